@@ -1,0 +1,1 @@
+"""Fit models whose equations and measurements are both imperfect."""

@@ -1,0 +1,1 @@
+"""Criteria, starts, solvers and the loop that runs them."""

@@ -1,0 +1,1 @@
+"""Structured matrices and their factorisations. Nothing here knows of models."""

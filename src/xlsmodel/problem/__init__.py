@@ -1,0 +1,1 @@
+"""From tables and error descriptions to one validated Problem."""

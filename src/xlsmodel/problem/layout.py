@@ -1,0 +1,156 @@
+"""Where each sample is stored, and which samples each row of each equation reads.
+
+Every variable is one array. Records lie end to end in it, each after ``padding`` places for the
+samples that precede the record.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import DataError, listed
+from xlsmodel.symbolic.spec import Equation, Slot, Spec
+
+# The length of a variable in each record, or None for a scalar, which is one entry a record.
+Lengths = tuple[int, ...] | None
+
+
+def error_key(equation: int) -> str:
+    """The name under which an equation's errors stand among the variables."""
+    return f"equation {equation}"
+
+
+class Rows(NamedTuple):
+    """The rows of one equation.
+
+    ``reads`` has an index into its variable for each slot; a slice of length one is shared by all
+    rows. ``index`` is t for each row, and ``record`` its record, or -1 if it spans a join; they
+    are a range and None where there is a single record.
+    """
+
+    size: int
+    reads: tuple[slice | np.ndarray, ...]
+    index: range | np.ndarray
+    record: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The storage of a model's variables, and the rows of its equations."""
+
+    spec: Spec
+    lengths: Mapping[str, Lengths]
+    records: int
+    preceded: frozenset[str]
+
+    @cached_property
+    def padding(self) -> int:
+        return max((self.spec.depths[name] for name in self.preceded), default=0)
+
+    @cached_property
+    def series(self) -> tuple[str, ...]:
+        """The variables that run along the index."""
+        return tuple(n for n in self.spec.variables if n in self.spec.series and self.lengths[n])
+
+    @cached_property
+    def samples(self) -> tuple[int, ...]:
+        """The length of each record's series."""
+        lengths = {self.lengths[name] for name in self.series}
+        if len(lengths) > 1:
+            record = next(r for r in range(self.records) if len({n[r] for n in lengths if n}) > 1)
+            counts = (f"{name} has {(self.lengths[name] or ())[record]}" for name in self.series)
+            where = f" in record {record}" if self.records > 1 else ""
+            raise DataError(f"the columns have unequal lengths{where}: {listed(counts)} rows.")
+        return next(iter(lengths), None) or (1,) * self.records
+
+    def spans(self, name: str) -> list[slice]:
+        """The place of each record's own samples in a variable's array."""
+        padding = self.padding if name in self.spec.series and self.lengths[name] else 0
+        spans, stop = [], 0
+        for length in self.lengths[name] or (1,) * self.records:
+            stop += padding + length
+            spans.append(slice(stop - length, stop))
+        return spans
+
+    @cached_property
+    def rows(self) -> tuple[Rows, ...]:
+        return tuple(self._rows(equation) for equation in self.spec.equations)
+
+    @cached_property
+    def sizes(self) -> dict[Any, int]:
+        """The length of each block: variables by name, equations by number, and their errors."""
+        sizes: dict[Any, int] = {n: self.spans(n)[-1].stop for n in self.spec.variables}
+        for number, rows in enumerate(self.rows):
+            sizes[number] = sizes[error_key(number)] = rows.size
+        return sizes
+
+    def _rows(self, equation: Equation) -> Rows:
+        moving = [s for s in equation.slots if not s.fixed and self.lengths[s.variable]]
+        if not moving:
+            each = np.arange(self.records) if self.records > 1 else None
+            reads = tuple(self._shared(slot, each) for slot in equation.slots)
+            return Rows(self.records, reads, np.zeros(self.records), each)
+        newest = max(slot.offset for slot in moving)
+        oldest = (
+            -s.offset - self.spec.depths[s.variable] * (s.variable in self.preceded) for s in moving
+        )
+        first = max(-newest, *oldest)
+        size = max(sum(self.samples) + self.padding * (self.records - 1) - newest - first, 0)
+        index: range | np.ndarray = range(first, first + size)
+        record = owner = None
+        if self.records > 1:
+            strides = np.array(self.samples) + self.padding
+            starts = np.cumsum(strides) - strides
+            owner = np.searchsorted(starts, np.arange(size), side="right") - 1
+            index = np.arange(size) + first - starts[owner]
+            record = np.where(index + newest < np.array(self.samples)[owner], owner, -1)
+        start = self.padding + first
+        reads = tuple(
+            slice(start + slot.offset, start + slot.offset + size)
+            if slot in moving
+            else self._shared(slot, owner)
+            for slot in equation.slots
+        )
+        return Rows(size, reads, index, record)
+
+    def _shared(self, slot: Slot, owner: np.ndarray | None) -> slice | np.ndarray:
+        """The entry that a fixed sample or a scalar reads in each row's record."""
+        spans = self.spans(slot.variable)
+        sample = slot.offset if slot.fixed else 0
+        shortest = min(span.stop - span.start for span in spans)
+        if sample >= shortest:
+            raise DataError(
+                f"the model reads {slot.variable}[{sample}], but {slot.variable} has only "
+                f"{shortest} samples, counted from 0."
+            )
+        if owner is None:
+            return slice(spans[0].start + sample, spans[0].start + sample + 1)
+        return np.array([span.start + sample for span in spans])[owner]
+
+
+@lru_cache(maxsize=32)
+def build_layout(
+    spec: Spec,
+    measured: tuple[tuple[str, Lengths], ...],
+    records: int = 1,
+    preceded: frozenset[str] = frozenset(),
+) -> Layout:
+    """Lay out the measured variables; the others get the length that the equations need.
+
+    ``preceded`` names the variables whose samples before the record are given.
+    """
+    lengths = dict(measured)
+    samples = next((n for name, n in measured if n and name in spec.series), None)
+    needed: dict[str, int] = {}
+    for equation in spec.equations:
+        for slot in equation.slots:
+            if slot.variable not in lengths:
+                needed[slot.variable] = max(needed.get(slot.variable, 1), slot.offset + 1)
+    for name, length in needed.items():
+        lengths[name] = samples if name in spec.series else (length,) * records
+    return Layout(spec, lengths, records, preceded)

@@ -1,0 +1,1 @@
+"""What a fit reports: estimates, uncertainty, predictions, diagnostics and plots."""

@@ -1,0 +1,1 @@
+"""From text or sympy to a Spec, and from a Spec to numeric kernels."""

@@ -1,0 +1,102 @@
+"""The record of a declared model: its equations as written, and what each name is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import sympy
+
+# Stands for the index where an equation uses it as a number. No user's name can look like this.
+INDEX = sympy.Symbol("<index>")
+
+
+class Slot(NamedTuple):
+    """One way in which an equation reads a variable: at a shift, or at a fixed sample."""
+
+    variable: str
+    offset: int = 0
+    fixed: bool = False
+
+    @property
+    def symbol(self) -> sympy.Symbol:
+        return sympy.Symbol(f"{self.variable}[{self.offset:{'d' if self.fixed else '+d'}}]")
+
+
+@dataclass(frozen=True)
+class Equation:
+    """``left = right``, over ``Slot.symbol``, ``INDEX`` and ``Symbol(parameter name)``.
+
+    Sums are written out. ``slots`` are sorted, and ``output`` is the one that the equation
+    generates, if that can be told. ``part`` marks one half of a complex equation.
+    """
+
+    left: sympy.Expr
+    right: sympy.Expr
+    slots: tuple[Slot, ...]
+    text: str
+    output: Slot | None = None
+    part: Literal["real", "imag"] | None = None
+
+    @cached_property
+    def residual(self) -> sympy.Expr:
+        """The g of the paper."""
+        return self.left - self.right
+
+    @cached_property
+    def shifts(self) -> tuple[int, ...]:
+        return tuple(slot.offset for slot in self.slots if not slot.fixed)
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A model. It compares by identity, so that caches keyed on it cost nothing.
+
+    ``parameters`` are single numbers (``"a"``, ``"a[1]"``) in the declared order, and
+    ``variables`` are sorted. ``index`` is the user's name for the index, if any equation has one.
+    ``doubt`` says why the outputs could not be told, and is None where they could.
+    """
+
+    equations: tuple[Equation, ...]
+    parameters: tuple[str, ...]
+    variables: tuple[str, ...]
+    known: frozenset[str] = frozenset()
+    latent: frozenset[str] = frozenset()
+    index: str | None = None
+    doubt: str | None = None
+
+    @cached_property
+    def is_lagged(self) -> bool:
+        """Whether the order of the samples matters."""
+        return len({shift for equation in self.equations for shift in equation.shifts}) > 1
+
+    @cached_property
+    def is_free_form(self) -> bool:
+        return any(slot.fixed for equation in self.equations for slot in equation.slots)
+
+    @cached_property
+    def counts_samples(self) -> bool:
+        """Whether an equation uses the index as a number."""
+        return any(INDEX in equation.residual.free_symbols for equation in self.equations)
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return any(equation.residual.has(sympy.I) for equation in self.equations)
+
+    @cached_property
+    def series(self) -> frozenset[str]:
+        """The variables that some equation reads along the index."""
+        slots = (slot for equation in self.equations for slot in equation.slots)
+        return frozenset(slot.variable for slot in slots if not slot.fixed)
+
+    @cached_property
+    def depths(self) -> dict[str, int]:
+        """How many samples before the record each series needs for no row to be lost."""
+        depths = dict.fromkeys(self.series, 0)
+        for equation in self.equations:
+            for slot in equation.slots:
+                if not slot.fixed:
+                    lag = max(equation.shifts) - slot.offset
+                    depths[slot.variable] = max(depths[slot.variable], lag)
+        return depths
