@@ -1,0 +1,228 @@
+"""Sequential kernels on band matrices, compiled once and cached on disk.
+
+Every array has a leading axis of members, and a NaN in one member stays in it. Indices are
+unsigned in the inner loops, which spares numba's handling of negative ones.
+
+A symmetric band is stored as a[i, d] = A[i, i - d]. A general band of half-width w is stored by
+columns, with room for the fill of pivoting, as a[j, 2w + i - j] = A[i, j].
+"""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+from numba import uintp
+
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+
+# A pivot this far below its column is rounding error, not information.
+NEGLIGIBLE = 1e-13
+_ULP = 4.5e-16
+
+
+@_compiled
+def ldl(a: np.ndarray) -> bool:
+    """Overwrite A with L and 1/D, where A = L D L'. False if A is not positive definite."""
+    members, n, stored = a.shape
+    scaled, before = np.empty(stored), np.empty(stored)
+    for member in range(members):
+        f = a[member]
+        steady = 0
+        for i in range(n):
+            row = f[uintp(i)]
+            repeats = i > 0
+            for d in range(uintp(stored)):
+                repeats &= row[d] == before[d]
+                before[d] = row[d]
+            if repeats and steady >= stored:  # the factor of a Toeplitz stretch has settled
+                for d in range(uintp(stored)):
+                    row[d] = f[uintp(i - 1), d]
+                continue
+            reach = min(i, stored - 1)
+            pivot = row[0]
+            for d in range(reach, 0, -1):
+                earlier = f[uintp(i - d)]
+                total = row[uintp(d)]
+                for k in range(uintp(1), uintp(reach - d + 1)):
+                    total -= scaled[uintp(d) + k] * earlier[k]
+                scaled[uintp(d)] = total
+                row[uintp(d)] = total * earlier[0]
+                pivot -= total * row[uintp(d)]
+            if pivot <= NEGLIGIBLE * row[0] < np.inf:
+                return False
+            row[0] = 1.0 / pivot
+            if repeats:
+                for d in range(uintp(stored)):
+                    repeats &= abs(row[d] - f[uintp(i - 1), d]) <= _ULP * abs(row[d])
+            steady = steady + 1 if repeats else 0
+    return True
+
+
+@_compiled
+def ldl_solve(a: np.ndarray, x: np.ndarray, whiten: bool) -> None:
+    """Overwrite x (columns, members, n) with A⁻¹x, or if ``whiten`` with D^-½ L⁻¹x."""
+    n, width = a.shape[1], a.shape[2] - 1
+    columns = x.shape[0]
+    for member in range(x.shape[1]):
+        f = a[member % len(a)]
+        for column in range(0, columns, 2):
+            # Two recurrences at once fill the time in which each waits for its last result.
+            y, z = x[column, member], x[min(column + 1, columns - 1), member]
+            for i in range(uintp(n)):
+                s, t = y[i], z[i]
+                for d in range(min(np.intp(i), width), 0, -1):
+                    s -= f[i, uintp(d)] * y[i - uintp(d)]
+                    t -= f[i, uintp(d)] * z[i - uintp(d)]
+                y[i], z[i] = s, t
+            if whiten:
+                for i in range(uintp(n)):
+                    root = np.sqrt(f[i, 0])
+                    y[i], z[i] = y[i] * root, z[i] * root
+                continue
+            for back in range(n):
+                i = uintp(n - 1 - back)
+                s, t = y[i] * f[i, 0], z[i] * f[i, 0]
+                for d in range(min(back, width), 0, -1):
+                    s -= f[i + uintp(d), uintp(d)] * y[i + uintp(d)]
+                    t -= f[i + uintp(d), uintp(d)] * z[i + uintp(d)]
+                y[i], z[i] = s, t
+
+
+@_compiled
+def ldl_inverse(a: np.ndarray) -> np.ndarray:
+    """The band of A⁻¹, stored as A was (Takahashi's recurrence)."""
+    members, n, stored = a.shape
+    inverse = np.zeros_like(a)
+    below, total = np.empty(stored), np.empty(stored)
+    for member in range(members):
+        f, z = a[member], inverse[member]
+        for back in range(n):
+            j = uintp(n - 1 - back)
+            stop = uintp(min(back + 1, stored))
+            for d in range(uintp(1), stop):
+                below[d], total[d] = f[j + d, d], 0.0
+            for d in range(uintp(1), stop):
+                own = z[j + d, 0] * below[d]
+                for k in range(uintp(1), d):
+                    own += z[j + d, d - k] * below[k]
+                    total[k] += z[j + d, d - k] * below[d]
+                total[d] += own
+            diagonal = f[j, 0]
+            for d in range(uintp(1), stop):
+                z[j + d, d] = -total[d]
+                diagonal += total[d] * below[d]
+            z[j, 0] = diagonal
+    return inverse
+
+
+@_compiled
+def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
+    """Overwrite A with its LU factors, by partial pivoting. Returns the swaps and the pins.
+
+    A column that depends on earlier ones gets ``pin`` added to its diagonal entry. For a
+    symmetric A, solutions of consistent systems are then zero there and otherwise exact.
+    """
+    members, n, stored = a.shape
+    w = stored // 3
+    top = uintp(2 * w)
+    swaps = np.zeros((members, n), np.int32)
+    pinned = np.zeros((members, n), np.bool_)
+    unit = np.empty(stored)
+    for member in range(members):
+        f = a[member]
+        reach = 0
+        for j in range(n):
+            column = f[uintp(j)]
+            below = uintp(min(w, n - 1 - j) + 1)
+            size = 0.0
+            for i in range(top):
+                size = max(size, abs(column[i]))
+            for attempt in range(2):
+                swap = uintp(0)
+                for i in range(uintp(1), below):
+                    if abs(column[top + i]) > abs(column[top + swap]):
+                        swap = i
+                if attempt or not abs(column[top + swap]) <= NEGLIGIBLE * size:
+                    break
+                pinned[member, j] = True
+                for i in range(stored):
+                    unit[i] = pin * (i == 2 * w)
+                for k in range(max(j - w, 0), j):  # replay the steps that reached row j
+                    here, there = 2 * w + k - j, 2 * w + k - j + swaps[member, k]
+                    unit[here], unit[there] = unit[there], unit[here]
+                    for i in range(1, w + 1):
+                        unit[here + i] -= f[k, 2 * w + i] * unit[here]
+                for i in range(stored):
+                    column[i] = unit[i] + (column[i] if i < 2 * w else 0.0)
+            swaps[member, j] = swap
+            reach = max(reach - 1, min(w + np.intp(swap), n - 1 - j))
+            pivot = column[top + swap]
+            column[top + swap] = column[top]
+            column[top] = pivot
+            for i in range(uintp(1), below):
+                column[top + i] /= pivot
+            for c in range(uintp(1), uintp(reach + 1)):
+                other = f[uintp(j) + c]
+                lead = other[top - c + swap]
+                other[top - c + swap] = other[top - c]
+                other[top - c] = lead
+                if lead != 0.0:
+                    for i in range(uintp(1), below):
+                        other[top - c + i] -= lead * column[top + i]
+    return swaps, pinned
+
+
+@_compiled
+def lu_solve(a: np.ndarray, swaps: np.ndarray, x: np.ndarray) -> None:
+    """Overwrite x (columns, members, n) with A⁻¹x."""
+    n, w = a.shape[1], a.shape[2] // 3
+    top = uintp(2 * w)
+    for member in range(x.shape[1]):
+        f, swap = a[member % len(a)], swaps[member % len(a)]
+        for column in range(x.shape[0]):
+            y = x[column, member]
+            for j in range(uintp(n)):
+                lead = y[j + uintp(swap[j])]
+                y[j + uintp(swap[j])] = y[j]
+                y[j] = lead
+                for i in range(uintp(1), uintp(min(w, n - 1 - np.intp(j)) + 1)):
+                    y[j + i] -= lead * f[j, top + i]
+            for back in range(n):
+                j = uintp(n - 1 - back)
+                total = y[j]
+                for c in range(min(2 * w, back), 0, -1):
+                    total -= f[j + uintp(c), top - uintp(c)] * y[j + uintp(c)]
+                y[j] = total / f[j, top]
+
+
+@_compiled
+def lu_inverse(a: np.ndarray, swaps: np.ndarray) -> np.ndarray:
+    """The band of the transpose of A⁻¹, stored as A was.
+
+    That matrix is ∂ log|det A| / ∂A, so it comes from running ``lu`` backwards as its adjoint.
+    """
+    members, n, stored = a.shape
+    w = stored // 3
+    top = uintp(2 * w)
+    adjoint = np.zeros_like(a)
+    for member in range(members):
+        f, z = a[member], adjoint[member]
+        for back in range(n):
+            j = uintp(n - 1 - back)
+            below, swap = uintp(min(w, back) + 1), uintp(swaps[member, j])
+            column, own = f[j], z[j]
+            for c in range(uintp(1), uintp(min(2 * w, back) + 1)):
+                other, lead = z[j + c], f[j + c, top - c]
+                total = 0.0
+                for i in range(uintp(1), below):
+                    total += other[top - c + i] * column[top + i]
+                    own[top + i] -= other[top - c + i] * lead
+                other[top - c] = other[top - c + swap]
+                other[top - c + swap] = -total
+            total = 1.0
+            for i in range(uintp(1), below):
+                total -= own[top + i] * column[top + i]
+                own[top + i] /= column[top]
+            own[top] = own[top + swap]
+            own[top + swap] = total / column[top]
+    return adjoint

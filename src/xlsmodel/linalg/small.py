@@ -1,0 +1,54 @@
+"""Dense algebra on stacks of small matrices, in which one bad member spoils no other."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each matrix times its vector."""
+    return np.vecdot(matrices, vectors[:, None])
+
+
+def congruent(matrices: np.ndarray, bases: np.ndarray) -> np.ndarray:
+    """B' A B for each member."""
+    return bases.mT @ matrices @ bases
+
+
+def diagonal(matrices: np.ndarray) -> np.ndarray:
+    return matrices.diagonal(axis1=-2, axis2=-1)
+
+
+def embed(vectors: np.ndarray) -> np.ndarray:
+    """Diagonal matrices."""
+    return vectors[:, None] * np.eye(vectors.shape[-1])
+
+
+def inverse_root(matrices: np.ndarray) -> np.ndarray:
+    """The upper triangular W with W' A W = I; NaN for a member that is not positive definite."""
+    members, size, _ = matrices.shape
+    if members <= 8:
+        try:
+            return np.linalg.inv(np.linalg.cholesky(matrices, upper=True))
+        except np.linalg.LinAlgError:
+            pass
+    # LAPACK is called once a member, and fails as a whole. Elimination across the batch does neither.
+    work = np.empty((size, 2 * size, members))
+    work[:, :size], work[:, size:] = matrices.transpose(1, 2, 0), np.eye(size)[:, :, None]
+    for k in range(size):
+        work[k] /= np.sqrt(np.where(work[k, k] > 0, work[k, k], np.nan))
+        work[k + 1 :] -= work[k, k + 1 : size, None] * work[k]
+    return np.ascontiguousarray(work[:, size:].transpose(2, 1, 0))
+
+
+def tamed(matrices: np.ndarray) -> np.ndarray:
+    """The matrices, with the identity for any that LAPACK would refuse as not finite."""
+    finite = np.isfinite(matrices).all((-2, -1), keepdims=True)
+    return matrices if finite.all() else np.where(finite, matrices, np.eye(*matrices.shape[-2:]))
+
+
+def inverse(matrices: np.ndarray) -> np.ndarray:
+    """Each inverse; NaN for a singular member."""
+    regular = np.abs(np.linalg.slogdet(matrices).sign)[:, None, None] == 1
+    safe = np.where(regular, matrices, np.eye(matrices.shape[-1]))
+    return np.where(regular, np.linalg.inv(safe), np.nan)

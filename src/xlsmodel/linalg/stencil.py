@@ -1,0 +1,272 @@
+"""Sparse block matrices made of diagonals, for a batch of problems at once.
+
+A vector is a dict from block names to arrays of shape (..., members, length), in which an absent
+block is zero. Products are taken diagonal by diagonal, so no index arrays are built for a matrix
+with regular structure.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Vector = dict[Any, np.ndarray]
+
+# With more diagonals than this in one block, a general sparse product is quicker than pairing them.
+_MOST_PARTNERS = 120
+
+
+class Piece(NamedTuple):
+    """``size`` entries of the block (``row``, ``column``).
+
+    If ``i`` and ``j`` are integers, the entries form a diagonal that starts there; otherwise they
+    are index arrays. ``values`` is a scalar, or broadcasts to (members, size).
+    """
+
+    row: Any
+    column: Any
+    i: Any
+    j: Any
+    size: int
+    values: Any
+
+    @property
+    def rows(self) -> Any:
+        return slice(self.i, self.i + self.size) if type(self.i) is int else self.i
+
+    @property
+    def columns(self) -> Any:
+        return slice(self.j, self.j + self.size) if type(self.j) is int else self.j
+
+    def holding(self, values: Any) -> Piece:
+        return Piece(*self[:5], values)
+
+    def indices(self) -> tuple[np.ndarray, np.ndarray]:
+        if type(self.i) is not int:
+            return self.i, self.j
+        steps = np.arange(self.size)
+        return self.i + steps, self.j + steps
+
+
+def between(row: Any, column: Any, rows: Any, columns: Any, size: int, values: Any) -> Piece:
+    """A piece from two slices or index arrays. A slice of length one is repeated."""
+    if type(rows) is type(columns) is slice:
+        if rows.stop - rows.start == columns.stop - columns.start == size:
+            return Piece(row, column, rows.start, columns.start, size, values)
+    i, j = (np.broadcast_to(np.r_[index], size) for index in (rows, columns))
+    return Piece(row, column, i, j, size, values)
+
+
+def select(values: Any, index: Any) -> Any:
+    """Index the last axis of values that may be constant along it."""
+    if type(values) is np.ndarray and values.ndim and values.shape[-1] != 1:
+        return values[..., index]
+    return values
+
+
+def times(a: Any, b: Any) -> Any:
+    """A product that makes no copy for a factor of one, the most common coefficient."""
+    if type(a) is not np.ndarray and a == 1:
+        return b
+    return a if type(b) is not np.ndarray and b == 1 else a * b
+
+
+def inner(a: Vector, b: Vector) -> Any:
+    """The inner product for each member."""
+    total = 0.0
+    for block, values in a.items():
+        if block in b:
+            total = total + np.vecdot(values, b[block])
+    return total
+
+
+def gram(a: Vector, b: Vector) -> Any:
+    """All inner products between two stacks of vectors, with shape (members, k, l)."""
+    total = 0.0
+    for block, left in a.items():
+        if block in b:
+            left, right = left.swapaxes(0, 1), b[block].swapaxes(0, 1)
+            if left.shape[1] * right.shape[1] <= 25:  # BLAS is slow on very thin products
+                total = total + np.vecdot(left[:, :, None], right[:, None])
+            else:
+                total = total + left @ right.swapaxes(1, 2)
+    return total
+
+
+def combine(a: Vector, b: Vector, factor: Any = 1) -> Vector:
+    """a + factor·b."""
+    total = dict(a)
+    subtract = type(factor) is int and factor == -1
+    for block, values in b.items():
+        if block not in total:
+            total[block] = times(factor, values)
+        else:
+            total[block] = total[block] - values if subtract else total[block] + times(factor, values)
+    return total
+
+
+class Stencil:
+    """A sum of pieces. ``sizes`` gives the length of every block."""
+
+    __slots__ = ("pieces", "sizes")
+
+    def __init__(self, pieces: Iterable[Piece], sizes: Mapping[Any, int]) -> None:
+        self.pieces = list(pieces)
+        self.sizes = sizes
+
+    @classmethod
+    def diagonal(cls, values: Mapping[Any, Any], sizes: Mapping[Any, int]) -> Stencil:
+        return cls([Piece(b, b, 0, 0, sizes[b], v) for b, v in values.items()], sizes)
+
+    @property
+    def T(self) -> Stencil:
+        flipped = [Piece(c, r, j, i, size, values) for r, c, i, j, size, values in self.pieces]
+        return Stencil(flipped, self.sizes)
+
+    @property
+    def members(self) -> int:
+        return max((len(p.values) for p in self.pieces if np.ndim(p.values)), default=1)
+
+    @property
+    def is_regular(self) -> bool:
+        return all(type(piece.i) is int for piece in self.pieces)
+
+    def map(self, function: Callable[[Any], Any]) -> Stencil:
+        return Stencil([p.holding(function(p.values)) for p in self.pieces], self.sizes)
+
+    def where(self, keep: Callable[[Piece], bool]) -> Stencil:
+        return Stencil(filter(keep, self.pieces), self.sizes)
+
+    def rows_in(self, blocks: Collection[Any]) -> Stencil:
+        return Stencil([p for p in self.pieces if p.row in blocks], self.sizes)
+
+    def columns_in(self, blocks: Collection[Any]) -> Stencil:
+        return Stencil([p for p in self.pieces if p.column in blocks], self.sizes)
+
+    def scaled(self, rows: Mapping[Any, Any], columns: Mapping[Any, Any]) -> Stencil:
+        """diag(rows) · self · diag(columns), in which an absent block is one."""
+        pieces = []
+        for p in self.pieces:
+            left, right = rows.get(p.row, 1), columns.get(p.column, 1)
+            pieces.append(p.holding(times(times(select(left, p.rows), p.values), select(right, p.columns))))
+        return Stencil(pieces, self.sizes)
+
+    def __add__(self, other: Stencil) -> Stencil:
+        return Stencil(self.pieces + other.pieces, self.sizes)
+
+    def __call__(self, vector: Vector) -> Vector:
+        """The product with a vector. The result may share memory with it."""
+        result: Vector = {}
+        owned = set()
+        for piece in self.pieces:
+            if piece.column not in vector:
+                continue
+            row, length = piece.row, self.sizes[piece.row]
+            term = times(piece.values, vector[piece.column][..., piece.columns])
+            total = result.get(row)
+            if total is None and type(piece.i) is int and piece.size == length:
+                result[row] = term
+                continue
+            if total is None:
+                total = np.zeros((*term.shape[:-1], length), term.dtype)
+            elif total.shape[:-1] != term.shape[:-1]:
+                total = total + np.zeros((*term.shape[:-1], 1))
+            elif row not in owned:
+                total = total.copy()
+            if type(piece.i) is int:
+                total[..., piece.rows] += term
+            else:
+                np.add.at(total, (..., piece.i), term)
+            result[row] = total
+            owned.add(row)
+        return result
+
+    def __matmul__(self, other: Stencil) -> Stencil:
+        return self._product(other, symmetric=False)
+
+    def outer(self, other: Stencil) -> Stencil:
+        """self · other', which the caller knows to be symmetric."""
+        return self._product(other.T, symmetric=True)
+
+    def _product(self, other: Stencil, symmetric: bool) -> Stencil:
+        by_row = defaultdict(list)
+        for piece in other.pieces:
+            by_row[piece.row].append(piece)
+        if not (self.is_regular and other.is_regular) or (
+            len(self.pieces) > _MOST_PARTNERS
+            and max(map(len, by_row.values()), default=0) > _MOST_PARTNERS
+        ):
+            return _general_product(self, other)
+        sums: dict[tuple[Any, ...], Any] = {}
+        for row, middle, i, j, size, values in self.pieces:
+            for _, column, k, m, other_size, other_values in by_row[middle]:
+                first, stop = max(j, k), min(j + size, k + other_size)
+                place = (row, column, i + first - j, m + first - k, stop - first)
+                if first >= stop or (symmetric and row == column and place[2] < place[3]):
+                    continue
+                term = times(
+                    select(values, slice(first - j, stop - j)),
+                    select(other_values, slice(first - k, stop - k)),
+                )
+                sums[place] = sums[place] + term if place in sums else term
+        pieces = [Piece._make((*place, values)) for place, values in sums.items()]
+        if symmetric:
+            pieces += [Piece(r, c, j, i, n, v) for r, c, i, j, n, v in pieces if r == c and i != j]
+        return Stencil(pieces, self.sizes)
+
+    def starts(self, blocks: Iterable[Any]) -> tuple[dict[Any, int], int]:
+        """Where each block begins when they are laid end to end, and their total length."""
+        names = list(dict.fromkeys(blocks))
+        edges = [0, *accumulate(self.sizes[name] for name in names)]
+        return dict(zip(names, edges, strict=False)), edges[-1]
+
+    def triplets(
+        self, rows: Mapping[Any, int], columns: Mapping[Any, int], members: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Row numbers, column numbers and values (members, entries), given where blocks begin."""
+        edges = [0, *accumulate(piece.size for piece in self.pieces)]
+        i, j = np.empty((2, edges[-1]), np.intp)
+        values = np.empty((members, edges[-1]))
+        for piece, first, stop in zip(self.pieces, edges, edges[1:], strict=False):
+            own_i, own_j = piece.indices()
+            i[first:stop], j[first:stop] = own_i + rows[piece.row], own_j + columns[piece.column]
+            values[:, first:stop] = piece.values
+        return i, j, values
+
+
+def _general_product(left: Stencil, right: Stencil) -> Stencil:
+    """A product through scipy's sparse matrices, or dense ones where they are nearly full."""
+    from scipy import sparse  # a model of diagonals never pays for this import
+
+    members = max(left.members, right.members)
+    middle, depth = left.starts([p.column for p in left.pieces] + [p.row for p in right.pieces])
+    rows, height = left.starts(piece.row for piece in left.pieces)
+    columns, width = left.starts(piece.column for piece in right.pieces)
+
+    def matrices(stencil: Stencil, down: Any, across: Any, shape: tuple[int, int]) -> list[Any]:
+        i, j, values = stencil.triplets(down, across, members)
+        # The first holds the pattern, which must not depend on values that happen to be zero.
+        built = (sparse.coo_array((v, (i, j)), shape=shape) for v in (np.ones(len(i)), *values))
+        return [m.toarray() if 20 * len(i) > shape[0] * shape[1] else m.tocsr() for m in built]
+
+    factors = matrices(left, rows, middle, (height, depth)), matrices(right, middle, columns, (depth, width))
+    pattern, *products = (a @ b for a, b in zip(*factors, strict=True))
+    i, j = pattern.nonzero()
+    if not len(i):
+        return Stencil([], left.sizes)
+    values = np.stack([product[i, j] for product in products])
+    row_names, column_names = list(rows), list(columns)
+    row_of = np.repeat(np.arange(len(rows)), [left.sizes[name] for name in rows])
+    column_of = np.repeat(np.arange(len(columns)), [left.sizes[name] for name in columns])
+    block = row_of[i] * len(columns) + column_of[j]
+    order = np.argsort(block, kind="stable")
+    pieces = []
+    for own in np.split(order, np.flatnonzero(np.diff(block[order])) + 1):
+        row, column = row_names[row_of[i[own[0]]]], column_names[column_of[j[own[0]]]]
+        place = i[own] - rows[row], j[own] - columns[column]
+        pieces.append(Piece(row, column, *place, len(own), values[:, own]))
+    return Stencil(pieces, left.sizes)
