@@ -1,0 +1,101 @@
+"""From the user's equations and lists of names to a Spec."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xlsmodel.errors import ModelError, listed, suggestion
+from xlsmodel.symbolic.names import names_of, split_name
+from xlsmodel.symbolic.outputs import find_outputs, named_outputs
+from xlsmodel.symbolic.reader import Reader, Scope
+from xlsmodel.symbolic.spec import Equation, Spec
+from xlsmodel.symbolic.syntax import Source
+from xlsmodel.symbolic.transcribe import lines_of
+
+
+def declare(
+    equations: Any, parameters: Any = (), known: Any = (), latent: Any = (), outputs: Any = None
+) -> Spec:
+    """Read equations, given as text or sympy objects, and say what each name in them is."""
+    declared, known, latent = names_of(parameters), names_of(known), names_of(latent)
+    _require_one_role(declared, known, latent)
+    lines = lines_of(equations, bare="{} = 0")
+    if not lines:
+        raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
+    sources = [Source(line, f"equation {number}", number) for number, line in enumerate(lines)]
+
+    scope = Scope({split_name(name)[0] for name in declared})
+    readers = [Reader(source, scope) for source in sources]
+    read = [_equation(reader) for reader in readers]
+    for number, reader in enumerate(readers):
+        if any(slot.variable == scope.index for slot in reader.slots):
+            # The name was met before a bracket showed it to be the index.
+            readers[number] = Reader(reader.source, Scope(scope.bases, scope.index))
+            read[number] = _equation(readers[number])
+
+    variables = sorted({slot.variable for equation in read for slot in equation.slots})
+    entries = _entries(declared, readers, variables)
+    for role, names in (("known", known), ("latent", latent)):
+        for name in sorted(set(names).difference(variables)):
+            advice = "It is the index." if name == scope.index else suggestion(name, variables)
+            raise ModelError(f"{role}= names {name!r}, which is no variable of the model. {advice}")
+    for reader in readers:
+        if not reader.slots and not reader.parameters:
+            raise reader.source.error("has neither a variable nor a parameter", None)
+    if not variables:
+        raise ModelError("the model has no variables: every name in it is a parameter.")
+
+    known, latent = frozenset(known), frozenset(latent)
+    if outputs is None:
+        generated, doubt = find_outputs(read, entries, known)
+    else:
+        generated, doubt = named_outputs(read, names_of(outputs), known), None
+    read = [replace(equation, output=slot) for equation, slot in zip(read, generated, strict=True)]
+    return Spec(tuple(read), entries, tuple(variables), known, latent, scope.index, doubt)
+
+
+def _equation(reader: Reader) -> Equation:
+    match reader.source.tree:
+        case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+            sides = reader.read(left), reader.read(right)
+            return Equation(*sides, tuple(sorted(reader.slots)), reader.source.text)
+    advice = "Write left = right, one equation a line. Inequalities go in fit(constraints=...)."
+    raise reader.source.error("needs exactly one '='", None, advice)
+
+
+def _require_one_role(*roles: Sequence[str]) -> None:
+    for name, count in Counter(name for names in roles for name in names).items():
+        if count > 1:
+            raise ModelError(f"{name!r} is listed twice among parameters=, known= and latent=.")
+
+
+def _entries(
+    declared: Sequence[str], readers: Sequence[Reader], variables: Collection[str]
+) -> tuple[str, ...]:
+    """The single parameters in the declared order, those of one name by their indices."""
+    used = {name: reader for reader in readers for name in reader.parameters}
+    families = defaultdict(list)
+    for name in sorted(used, key=split_name):
+        families[split_name(name)[0]].append(name)
+    for base, names in families.items():
+        ranks = {len(split_name(name)[1]): name for name in names}
+        if len(ranks) > 1:
+            raise ModelError(f"the parameter {base} is used both as {listed(ranks.values())}.")
+
+    entries: dict[str, None] = {}
+    for name in declared:
+        if name not in families and name not in used:
+            advice = suggestion(name, [*variables, *used])
+            if name == "pi":
+                advice = "pi is the constant; a name of your own is written `pi`."
+            raise ModelError(f"the parameter {name!r} is in no equation. {advice}")
+        entries.update(dict.fromkeys(families.get(name, [name])))
+    for name, reader in used.items():
+        if name not in entries:
+            advice = f"List it in parameters=, or list {split_name(name)[0]} for all its entries."
+            raise reader.source.error(f"uses {name}, undeclared", reader.parameters[name], advice)
+    return tuple(entries)

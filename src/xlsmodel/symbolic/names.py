@@ -1,0 +1,51 @@
+"""The user's names for parameters and variables, however they are spelt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import sympy
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from xlsmodel.errors import ModelError
+
+_SYMBOLS = (sympy.Symbol, sympy.IndexedBase, sympy.Indexed, sympy.MatrixSymbol, MatrixElement)
+_ENTRY = re.compile(r"([^\[\]]+)\[(\s*-?\d{1,18}\s*(?:,\s*-?\d{1,18}\s*)*)\]")
+_WORD = re.compile(r"(?:`[^`]*`|[^\s,\[`]+|[\[`])(?:\s*\[[^\[\]]*\])?")
+
+
+def entry_name(base: str, indices: Iterable[int]) -> str:
+    """``a`` and (0, 1) give ``a[0, 1]``; no indices give ``a``."""
+    inside = ", ".join(map(str, indices))
+    return f"{base}[{inside}]" if inside else base
+
+
+def split_name(name: str) -> tuple[str, tuple[int, ...]]:
+    """The inverse of ``entry_name``."""
+    match = _ENTRY.fullmatch(name)
+    return (match[1].strip(), tuple(map(int, match[2].split(",")))) if match else (name, ())
+
+
+def name_of(key: Any) -> str:
+    """The name of a string or a sympy symbol: ``"a"``, ``"a[1]"`` or ``"A[0, 1]"``."""
+    if not isinstance(key, (str, *_SYMBOLS)):
+        raise ModelError(f"{key!r} is not a name. Give a string or a sympy symbol.")
+    base, indices = split_name(str(getattr(key, "name", key)).strip())
+    return entry_name(base.strip("`"), indices)
+
+
+def names_of(keys: Any) -> tuple[str, ...]:
+    """The names in a string (``"a b"`` or ``"a, b"``), a symbol, or an iterable of them."""
+    if keys is None:
+        return ()
+    if isinstance(keys, str):
+        return tuple(map(name_of, _WORD.findall(keys)))
+    if isinstance(keys, sympy.MatrixBase):
+        keys = keys.flat()
+    if isinstance(keys, _SYMBOLS) or not isinstance(keys, Iterable):
+        return (name_of(keys),)
+    if isinstance(keys, (set, frozenset)):
+        keys = sorted(keys, key=str)
+    return tuple(name for key in keys for name in names_of(key))

@@ -1,0 +1,119 @@
+"""Which variable each equation generates.
+
+It is the lone variable on the left, or else the one newest term whose coefficient holds no
+parameter. Likelihoods and the removal of bias depend on the answer, so a guess is reported.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import sympy
+
+from xlsmodel.errors import ModelError, listed, suggestion
+from xlsmodel.symbolic.calculus import gradient
+from xlsmodel.symbolic.names import entry_name
+from xlsmodel.symbolic.spec import Equation, Slot
+
+
+class _Claim(NamedTuple):
+    """The slots that an equation might generate, and any reason to distrust the first."""
+
+    candidates: list[Slot]
+    doubt: str | None = None
+
+
+def find_outputs(
+    equations: Sequence[Equation], parameters: Collection[str], known: Collection[str]
+) -> tuple[list[Slot | None], str | None]:
+    """The best guess for each equation, and a sentence if any of them is in doubt."""
+    symbols = frozenset(map(sympy.Symbol, parameters))
+    claims = [_claim(equation, symbols, known) for equation in equations]
+    outputs: list[Slot | None] = [None] * len(equations)
+    owners: dict[str, int] = {}
+    doubts: dict[int, str] = {}
+    # Equations with the least choice go first, which may leave the others a single one.
+    for number in sorted(range(len(claims)), key=lambda n: len(claims[n].candidates)):
+        candidates, doubt = claims[number]
+        left = [slot for slot in candidates if _series(slot) not in owners]
+        if left:
+            outputs[number] = left[0]
+            owners[_series(left[0])] = number
+        if len(left) > 1:
+            doubt = f"could generate any of {listed(map(_series, left))}"
+        elif candidates and not left:
+            taken = _series(candidates[0])
+            doubt = f"would generate {taken}, as equation {owners[taken]} does"
+        if doubt:
+            doubts[number] = doubt
+    if not doubts:
+        return outputs, None
+    return outputs, (
+        f"equation {min(doubts)} {doubts[min(doubts)]}. "
+        "Name the variable that each equation generates with outputs=."
+    )
+
+
+def named_outputs(
+    equations: Sequence[Equation], names: Sequence[str], known: Collection[str]
+) -> list[Slot | None]:
+    """The newest slot of the variable named for each equation."""
+    if len(names) != len(equations):
+        raise ModelError(
+            f"outputs= needs one variable for each equation: {len(equations)}, not {len(names)}."
+        )
+    outputs = []
+    for number, (equation, name) in enumerate(zip(equations, names, strict=True)):
+        if name in known:
+            raise ModelError(f"{name} is known, so equation {number} cannot generate it.", number)
+        slots = [slot for slot in equation.slots if name in (slot.variable, _series(slot))]
+        if not slots:
+            advice = suggestion(name, (slot.variable for slot in equation.slots))
+            raise ModelError(f"the output {name!r} is not in equation {number}. {advice}", number)
+        outputs.append(max(slots, key=lambda slot: (not slot.fixed, slot.offset)))
+    series, count = Counter(map(_series, outputs)).most_common(1)[0]
+    if count > 1:
+        raise ModelError(f"outputs= names {series} for {count} equations. Each needs its own.")
+    return [*outputs]
+
+
+def _series(slot: Slot) -> str:
+    return entry_name(slot.variable, [slot.offset] if slot.fixed else [])
+
+
+def _claim(
+    equation: Equation, parameters: frozenset[sympy.Symbol], known: Collection[str]
+) -> _Claim:
+    slots = [slot for slot in equation.slots if slot.variable not in known]
+    slots = [slot for slot in slots if not slot.fixed] or slots
+    if not slots:
+        return _Claim([], "holds known variables only")
+    newest = {_series(slot): slot for slot in slots}  # slots are sorted, so the last one stays
+    on_left = equation.left.free_symbols
+    left = [slot for slot in slots if slot.symbol in on_left]
+    lone = len(set(map(_series, left))) == 1
+    if lone and _unscaled(equation.left, left[-1:], parameters):
+        candidates, written = [newest[_series(left[-1])]], left[-1]
+    elif plain := _unscaled(equation.residual, list(newest.values()), parameters):
+        written = max(plain, key=lambda slot: slot.offset)
+        candidates = [slot for slot in plain if slot.fixed or slot.offset == written.offset]
+    else:
+        guess = [newest[_series(left[-1])]] if lone else []
+        return _Claim(guess, "has a parameter on the newest term of every variable")
+    later = max(slots, key=lambda slot: slot.offset)
+    if written.fixed or later.offset == written.offset:
+        return _Claim(candidates)
+    return _Claim(
+        candidates, f"seems to generate {written.variable} from a later sample of {later.variable}"
+    )
+
+
+def _unscaled(
+    expression: sympy.Expr, slots: list[Slot], parameters: frozenset[sympy.Symbol]
+) -> list[Slot]:
+    """The slots whose coefficient holds no parameter."""
+    terms = [t for t in sympy.Add.make_args(expression) if t.free_symbols & parameters]
+    slopes = gradient(sympy.Add(*terms), {slot.symbol for slot in slots}) if terms else {}
+    return [s for s in slots if not slopes.get(s.symbol, sympy.S.One).free_symbols & parameters]
