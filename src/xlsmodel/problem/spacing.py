@@ -75,11 +75,17 @@ def index_clock(index: Any, text: bool = True) -> Clock | None:
         return Clock(np.where(index.isna(), np.nan, index.asi8), index, dated=True)
     if index.inferred_type in ("date", "datetime") or (text and index.inferred_type == "string"):
         times = pandas.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
-        return None if times.isna().all() else Clock(times.values, index, dated=True)
+        return (
+            None
+            if times.isna().all()
+            else Clock(times.tz_convert(None).to_numpy(), index, dated=True)
+        )
     if index.dtype.kind in "mM":
         forwards = getattr(getattr(index, "freq", None), "n", 0) > 0
-        local = index.tz_localize(None).values if getattr(index, "tz", None) else None
-        return Clock(np.asarray(index.values), index, True, local, forwards)
+        if getattr(index, "tz", None) is None:
+            return Clock(index.to_numpy(), index, True, None, forwards)
+        utc, local = index.tz_convert(None), index.tz_localize(None)
+        return Clock(utc.to_numpy(), index, True, local.to_numpy(), forwards)
     if index.dtype.kind in "iuf":
         return Clock(index.to_numpy(), index, dated=False)
     return None
