@@ -48,7 +48,8 @@ def members(name):
 
 def family(name):
     """Run a test on each case of a family. With no cases at hand, pytest skips it."""
-    return pytest.mark.parametrize("case", map(Case.load, members(name)), ids=members(name))
+    cases = [Case.load(member) for member in members(name)]
+    return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
 
 
 @dataclass(frozen=True)
