@@ -48,8 +48,8 @@ class Factor(ABC):
         """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
         total = 0.0
         for piece in direction.pieces:
-            terms = np.atleast_2d(self.inverse(piece) * piece.values)
-            total = total + terms.sum(-1) * (piece.size // terms.shape[-1])
+            terms = self.inverse(piece) * piece.values
+            total = total + terms.sum(-1) * (piece.size / terms.shape[-1])
         return total
 
 
@@ -57,12 +57,8 @@ class Diagonal(Factor):
     name = "diagonal"
 
     def __init__(self, matrix: Stencil, pin: float) -> None:
-        diagonal: dict[Any, Any] = {}
-        for block, *_, values in matrix.pieces:
-            diagonal[block] = diagonal[block] + values if block in diagonal else values
         self._sizes, self._reciprocal, self.pinned = matrix.sizes, {}, {}
-        for block, values in diagonal.items():
-            values = np.atleast_2d(values)
+        for block, values in matrix.row_sums().items():
             if not values.all():
                 typical = np.abs(values).mean(-1, keepdims=True)
                 zero = values == 0
@@ -255,10 +251,7 @@ def factorise(
     A matrix that is not ``definite`` is pivoted, after scaling its rows and columns: by
     ``scales``, or if it is symmetric by ``balance``. ``inverted`` announces calls of ``inverse``.
     """
-    if all(
-        type(i) is int and row == column and i == j and size == matrix.sizes[row]
-        for row, column, i, j, size, _ in matrix.pieces
-    ):
+    if all(type(i) is int and row == column and i == j for row, column, i, j, *_ in matrix.pieces):
         return Diagonal(matrix, pin)
     ordering = order(matrix)
     per_row = sum(piece.size for piece in matrix.pieces) / ordering.length
@@ -281,13 +274,9 @@ def balance(matrix: Stencil) -> Vector:
     """
     members, magnitude = matrix.members, matrix.map(abs)
     blocks = dict.fromkeys(b for p in matrix.pieces for b in (p.row, p.column))
-    diagonal = {block: np.zeros((members, matrix.sizes[block])) for block in blocks}
-    for piece in matrix.pieces:
-        if piece.row == piece.column and type(piece.i) is not int:
-            np.add.at(diagonal[piece.row], (..., piece.i), piece.values * (piece.i == piece.j))
-        elif piece.row == piece.column and piece.i == piece.j:
-            diagonal[piece.row][:, piece.rows] += piece.values
-    scales = {block: _reciprocal(np.sqrt(np.abs(d))) for block, d in diagonal.items()}
+    scales = {block: np.zeros((members, matrix.sizes[block])) for block in blocks}
+    for block, diagonal in matrix.diagonal_of(blocks).items():
+        scales[block][:] = _reciprocal(np.sqrt(np.abs(diagonal)))
     for _ in range(4):
         waiting = {block for block, scale in scales.items() if not scale.all()}
         for block, reached in magnitude.rows_in(waiting)(scales).items():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 
@@ -21,7 +23,7 @@ def diagonal(matrices: np.ndarray) -> np.ndarray:
 
 def embed(vectors: np.ndarray) -> np.ndarray:
     """Diagonal matrices."""
-    return vectors[:, None] * np.eye(vectors.shape[-1])
+    return vectors[:, None] * identities(1, vectors.shape[-1])
 
 
 def inverse_root(matrices: np.ndarray) -> np.ndarray:
@@ -52,3 +54,21 @@ def inverse(matrices: np.ndarray) -> np.ndarray:
     regular = np.abs(np.linalg.slogdet(matrices).sign)[:, None, None] == 1
     safe = np.where(regular, matrices, np.eye(matrices.shape[-1]))
     return np.where(regular, np.linalg.inv(safe), np.nan)
+
+
+def projector(normals: np.ndarray) -> np.ndarray:
+    """The orthogonal projector on what is normal to all the rows, some of which may be zero."""
+    lengths = np.linalg.norm(normals, axis=-1, keepdims=True)
+    _, strengths, rows = np.linalg.svd(tamed(normals / np.where(lengths > 0, lengths, 1.0)), False)
+    rows = rows * (strengths > 1e-13)[..., None]
+    return np.eye(normals.shape[-1]) - rows.mT @ rows
+
+
+def confined(matrices: np.ndarray, projectors: np.ndarray) -> np.ndarray:
+    """The matrices within the range of the projectors, and the identity across it."""
+    return congruent(matrices, projectors) + np.eye(matrices.shape[-1]) - projectors
+
+
+@lru_cache(maxsize=32)
+def identities(members: int, size: int) -> np.ndarray:
+    return np.broadcast_to(np.eye(size), (members, size, size))

@@ -97,6 +97,18 @@ def gram(a: Vector, b: Vector) -> Any:
     return total
 
 
+def stack(vectors: list[Vector], size: int) -> Vector:
+    """The vectors along a new first axis, followed by zeros up to ``size``."""
+    stacked = {}
+    for block in dict.fromkeys(block for vector in vectors for block in vector):
+        shape = max(vector[block].shape for vector in vectors if block in vector)
+        stacked[block] = np.zeros((size, *shape))
+        for position, vector in enumerate(vectors):
+            if block in vector:
+                stacked[block][position] = vector[block]
+    return stacked
+
+
 def combine(a: Vector, b: Vector, factor: Any = 1) -> Vector:
     """a + factor·b."""
     total = dict(a)
@@ -155,6 +167,27 @@ class Stencil:
             pieces.append(p.holding(times(times(select(left, p.rows), p.values), select(right, p.columns))))
         return Stencil(pieces, self.sizes)
 
+    def diagonal_of(self, blocks: Collection[Any]) -> Vector:
+        """The diagonal of a square stencil, in those of the blocks where it has one."""
+        on = [
+            p if type(p.i) is int else p.holding(p.values * (p.i == p.j))
+            for p in self.pieces
+            if p.row == p.column and p.row in blocks and (type(p.i) is not int or p.i == p.j)
+        ]
+        return Stencil(on, self.sizes).row_sums()
+
+    def row_sums(self) -> Vector:
+        """For each block of rows, an array (members or 1, length or 1)."""
+        sums: Vector = {}
+        for piece in self.pieces:
+            length, values = self.sizes[piece.row], np.atleast_2d(piece.values)
+            if type(piece.i) is not int or piece.size < length:
+                spread = np.zeros((len(values), length))
+                _accumulate(spread, piece, values)
+                values = spread
+            sums[piece.row] = sums[piece.row] + values if piece.row in sums else values
+        return sums
+
     def __add__(self, other: Stencil) -> Stencil:
         return Stencil(self.pieces + other.pieces, self.sizes)
 
@@ -173,14 +206,11 @@ class Stencil:
                 continue
             if total is None:
                 total = np.zeros((*term.shape[:-1], length), term.dtype)
-            elif total.shape[:-1] != term.shape[:-1]:
-                total = total + np.zeros((*term.shape[:-1], 1))
+            elif total.shape[:-1] != term.shape[:-1] or total.dtype != term.dtype:
+                total = total + np.zeros((*term.shape[:-1], 1), term.dtype)
             elif row not in owned:
                 total = total.copy()
-            if type(piece.i) is int:
-                total[..., piece.rows] += term
-            else:
-                np.add.at(total, (..., piece.i), term)
+            _accumulate(total, piece, term)
             result[row] = total
             owned.add(row)
         return result
@@ -236,6 +266,13 @@ class Stencil:
             i[first:stop], j[first:stop] = own_i + rows[piece.row], own_j + columns[piece.column]
             values[:, first:stop] = piece.values
         return i, j, values
+
+
+def _accumulate(total: np.ndarray, piece: Piece, terms: np.ndarray) -> None:
+    if type(piece.i) is int:
+        total[..., piece.i : piece.i + piece.size] += terms
+    else:
+        np.add.at(total, (..., piece.i), terms)
 
 
 def _general_product(left: Stencil, right: Stencil) -> Stencil:

@@ -89,6 +89,31 @@ class Layout:
             sizes[number] = sizes[error_key(number)] = rows.size
         return sizes
 
+    @cached_property
+    def errors(self) -> dict[str, int]:
+        """The number of the equation that each ``error_key`` stands for."""
+        return {error_key(number): number for number in range(len(self.spec.equations))}
+
+    def measured(self, key: str) -> np.ndarray:
+        """Which places of a variable or of an equation's errors belong to a record."""
+        if key in self.errors:
+            record = self.rows[self.errors[key]].record
+            return np.ones(self.sizes[key], bool) if record is None else record >= 0
+        inside = np.zeros(self.sizes[key], bool)
+        for span in self.spans(key):
+            inside[span] = True
+        return inside
+
+    def row_name(self, key: str, place: int) -> str:
+        """A place in a variable or in an equation's errors, as the user counts it."""
+        if key in self.errors:
+            rows = self.rows[self.errors[key]]
+            record, row = 0 if rows.record is None else rows.record[place], int(rows.index[place])
+        else:
+            record, span = next((r, s) for r, s in enumerate(self.spans(key)) if place < s.stop)
+            row = place - span.start
+        return f"row {row}" + (f" of record {record}" if self.records > 1 else "")
+
     def _rows(self, equation: Equation) -> Rows:
         moving = [s for s in equation.slots if not s.fixed and self.lengths[s.variable]]
         if not moving:

@@ -145,9 +145,13 @@ class Kernel:
         return self.linear_in_data and self.linear_in_parameters
 
     @cached_property
-    def couples(self) -> bool:
-        """Whether a free parameter multiplies an uncertain variable."""
-        return any(binding.template.mixed for binding in self.bindings)
+    def coupled(self) -> frozenset[str]:
+        """The uncertain variables that the derivatives in the parameters depend on."""
+        return frozenset(
+            equation.slots[slot].variable
+            for equation, binding in zip(self.spec.equations, self.bindings, strict=True)
+            for slot, _ in binding.template.mixed
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build_kernel, (self.spec, self.roles)  # generated functions do not pickle

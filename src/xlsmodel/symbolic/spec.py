@@ -67,6 +67,15 @@ class Spec:
     doubt: str | None = None
 
     @cached_property
+    def variable_set(self) -> frozenset[str]:
+        return frozenset(self.variables)
+
+    @cached_property
+    def outputs(self) -> frozenset[str]:
+        """The variables that the equations generate. The others are inputs."""
+        return frozenset(e.output.variable for e in self.equations if e.output)
+
+    @cached_property
     def is_lagged(self) -> bool:
         """Whether the order of the samples matters."""
         return len({shift for equation in self.equations for shift in equation.shifts}) > 1

@@ -1,0 +1,51 @@
+"""Records whose arrays all lead with the members of a batch, handled as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+Record = TypeVar("Record")
+
+
+def zipped(function: Callable[..., np.ndarray], *records: Any) -> Any:
+    """Apply the function to corresponding arrays. Anything else is taken from the first."""
+    first = records[0]
+    if isinstance(first, np.ndarray):
+        return function(*records)
+    if isinstance(first, dict):
+        return {key: zipped(function, *(record[key] for record in records)) for key in first}
+    if isinstance(first, tuple):
+        fields = [zipped(function, *own) for own in zip(*records, strict=True)]
+        return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
+    return first
+
+
+def take(record: Record, members: np.ndarray) -> Record:
+    return zipped(lambda values: values[members], record)
+
+
+def choose(mask: np.ndarray, chosen: Record, other: Record) -> Record:
+    """Each member from ``chosen`` where the mask is true, and otherwise from ``other``."""
+    if mask.all():
+        return chosen
+    if not mask.any():
+        return other
+    return zipped(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+
+
+def joined(records: list[Record]) -> Record:
+    return records[0] if len(records) == 1 else zipped(lambda *parts: np.concatenate(parts), *records)
+
+
+def updated(record: Record, members: np.ndarray, mask: np.ndarray, other: Record) -> Record:
+    """The record, with ``members[i]`` replaced by member i of ``other`` where ``mask[i]``."""
+
+    def replaced(values: np.ndarray, new: np.ndarray) -> np.ndarray:
+        values = values.copy()
+        values[members[mask]] = new[mask]
+        return values
+
+    return zipped(replaced, record, other) if mask.any() else record

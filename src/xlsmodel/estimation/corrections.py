@@ -1,0 +1,121 @@
+"""The terms that a criterion adds to the cost, with the slopes of their exact gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation.criteria import Criterion, traces
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.problem.losses import SmoothLoss
+from xlsmodel.problem.problem import Problem
+
+# Up to this many rows in all, the points of a difference formula are one batch.
+_BATCH_ROWS = 50_000
+
+
+class Corrections(NamedTuple):
+    """``absorbed`` (members, levels) is the part of tr(P Γj) that fitting θ takes up."""
+
+    criterion: Criterion
+    absorbed: np.ndarray
+
+    def __call__(self, frame: Frame, members: np.ndarray) -> np.ndarray:
+        """For each member, the value and then half the gradient in φ."""
+        return self.finish(self.extensive(frame), frame.problem, frame.phi, members)
+
+    def extensive(self, frame: Frame) -> np.ndarray:
+        """The part that grows with the length of the record."""
+        found = np.zeros((len(frame.phi), 1 + frame.phi.shape[1]))
+        for term in self.criterion.terms:
+            value, gradient = term(frame)
+            found[:, 0] += value
+            found[:, 1 : 1 + frame.count] += gradient
+        if frame.level_covariances:
+            found[:, 1 + frame.count :] = traces(frame.system.factor, frame.level_covariances, len(found)) / 2
+        return found
+
+    def finish(self, found: np.ndarray, problem: Problem, phi: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """Allow for θ, and for a loss that clips the errors, in the expected sums of squares."""
+        levels = self.absorbed.shape[1]
+        if levels:
+            noise, clipping = problem.noise, np.ones(levels)
+            for block, loss in noise.losses.items():
+                if block in noise.level_of and isinstance(loss, SmoothLoss):
+                    clipping[noise.level_of[block]] = loss.normal_pull
+            found[:, -levels:] = clipping * (found[:, -levels:] - self.absorbed[members] / 2)
+        return found
+
+
+def differences(
+    function: Callable[[Problem, np.ndarray, np.ndarray], np.ndarray],
+    problem: Problem,
+    phi: np.ndarray,
+    basis: np.ndarray,
+    share: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """``function(problem, φ, members)`` at φ, and its slopes along the basis in a last axis.
+
+    The step changes the whitened residuals by about ``share`` of their size.
+    """
+    step = share * np.sqrt(problem.rows)
+    points = np.concatenate([phi[None], phi + step * basis.transpose(2, 0, 1)])
+    members = np.arange(len(phi))
+    if points.shape[0] * len(phi) * problem.rows <= _BATCH_ROWS:
+        members = np.tile(members, len(points))
+        found = function(problem.take(members), points.reshape(len(members), -1), members)
+        found = found.reshape(len(points), len(phi), *found.shape[1:])
+    else:
+        found = np.stack([function(problem, point, members) for point in points])
+    return found[0], np.moveaxis(found[1:] - found[0], 0, -1) / step
+
+
+def with_slopes(
+    corrections: Corrections, problem: Problem, phi: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The value and gradient of the terms, and the slopes of the gradient along the basis."""
+
+    def at_length(length: int) -> np.ndarray:
+        short = problem if length == problem.length else problem.window(0, length)
+        share = 1e-6 * np.sqrt(problem.rows / short.rows)
+        base, slopes = differences(
+            lambda own, moved, _: corrections.extensive(Frame(own, moved)), short, phi, basis, share
+        )
+        return np.concatenate([base[..., None], slopes], axis=-1)
+
+    found = _extrapolated(at_length, problem, phi)
+    base, slopes, count = found[..., 0], found[:, 1:, 1:], len(problem.kernel.free)
+    expected = base[:, 1 + count :].copy()
+    base = corrections.finish(base, problem, phi, np.arange(len(phi)))
+    # What θ absorbs is nearly a fixed share of each trace.
+    slopes[:, count:] *= np.divide(base[:, 1 + count :], expected, where=expected != 0, out=expected)[..., None]
+    return base[:, 0], base[:, 1:], slopes
+
+
+def _extrapolated(at_length: Callable[[int], np.ndarray], problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """The terms of a long record in which nothing changes, from three short ones.
+
+    Once the ends of the record no longer feel each other, every further sample adds the same
+    amount. The third length tests that; if it fails, longer ones are tried.
+    """
+    unit = 100 + 20 * max(problem.spec.depths.values(), default=0)
+    while problem.length > 12 * unit and _is_stationary(problem, phi):
+        first, second, third = (at_length(multiple * unit) for multiple in (1, 2, 3))
+        growth = third - second
+        scale = np.abs(third[..., 0])
+        if not (np.abs(growth - (second - first))[..., 0] > 1e-10 * scale).any():
+            return third + growth * (problem.length / unit - 3)
+        unit *= 6
+    return at_length(problem.length)
+
+
+def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:
+    if not problem.is_sequential or problem.dead or problem.noise.free or problem.times:
+        return False
+    short = replace(problem.window(0, problem.layout.padding + 2 + 2 * max(problem.spec.depths.values())), tracked=problem.spec.outputs)
+    frame = Frame(short, phi)
+    pieces = frame.slopes.pieces + frame.root.pieces
+    return all(np.shape(piece.values)[1:] in ((), (1,)) for piece in pieces)

@@ -1,0 +1,88 @@
+"""The criteria: each is the XLS cost, on some version of the problem, plus terms free of the data.
+
+A term maps a Frame to its value and to half its gradient in θ. A term with no value makes the
+criterion a set of equations to solve, with nothing to minimise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.recursion import Recursion
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.unstructured import unstructured
+
+Term = Callable[[Frame], tuple[Any, np.ndarray]]
+
+
+def noise_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
+    """log det Γ; with gaps, that of the system in which they are explicit."""
+    system = frame.system
+    changes = [system.variation(change @ frame.root) for change in frame.mixed]
+    return system.factor.log_determinant(), traces(system.factor, changes, len(frame.phi))
+
+
+def output_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
+    """−2 log abs(det Ty), the Jacobian of the map from equation errors to outputs."""
+    value, gradient = Recursion(frame).log_determinant()
+    return -2 * value, -gradient
+
+
+def bias(frame: Frame) -> tuple[Any, np.ndarray]:
+    """−b, where b is the mean of the XLS gradient J'λ at the true parameters."""
+    recursion = Recursion(frame)
+    factor = recursion.joint()
+    gradient = traces(factor, recursion.couplings, len(frame.phi))
+    # Ty is numerically singular when the recursion explodes, and b with it.
+    exploded = sum(mask.any(-1) for block, mask in factor.pinned.items() if block in recursion.made)
+    return 0.0, np.where(np.reshape(exploded, (-1, 1)), np.nan, gradient)
+
+
+def traces(factor: Any, directions: list[Stencil], members: int) -> np.ndarray:
+    found = np.zeros((members, len(directions)))
+    for k, direction in enumerate(directions):
+        found[:, k] = factor.trace(direction)
+    return found
+
+
+class Criterion(NamedTuple):
+    """``view`` gives the problem that the criterion sees.
+
+    ``has_value`` says whether the terms are the gradient of something, and ``is_likelihood``
+    whether that also holds in the noise levels. Other criteria estimate those with the degrees of
+    freedom that θ takes allowed for.
+    """
+
+    name: str
+    title: str
+    terms: tuple[Term, ...] = ()
+    view: Callable[[Problem], Problem] = lambda problem: problem
+    has_value: bool = True
+    is_likelihood: bool = False
+
+
+def _exact_data(problem: Problem) -> Problem:
+    return problem.with_noise(problem.noise.only(problem.layout.errors.__contains__))
+
+
+def _exact_equations(problem: Problem) -> Problem:
+    return problem.with_noise(problem.noise.only(problem.spec.variable_set.__contains__))
+
+
+CRITERIA = {
+    criterion.name: criterion
+    for criterion in (
+        Criterion("xls", "extended least squares"),
+        Criterion("ls", "least squares", view=_exact_data),
+        Criterion("stls", "structured total least squares", view=_exact_equations),
+        Criterion("tls", "total least squares", view=lambda p: unstructured(_exact_equations(p))),
+        Criterion("jmap", "joint MAP-ML", (output_determinant,)),
+        Criterion("ml", "maximum likelihood", (noise_determinant, output_determinant), is_likelihood=True),
+        Criterion("debiased", "XLS with its bias removed", (bias,), has_value=False),
+    )
+}

@@ -1,0 +1,98 @@
+"""The quadratic model of the objective at one point: Newton's step, and the stationarity test."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.linalg import small
+
+
+class Local(NamedTuple):
+    """The model within the directions that are free. ``held`` marks what rests on a bound.
+
+    ``step`` is NaN where the model has no minimum. ``scale`` is the squared size of the residuals.
+    """
+
+    gradient: np.ndarray
+    curvature: np.ndarray
+    tangent: np.ndarray
+    held: np.ndarray
+    step: np.ndarray
+    scale: np.ndarray
+    gap: np.ndarray
+
+
+def local_model(objective: Objective, phi: np.ndarray, score: Score) -> Local:
+    scale = score.cost + 1e-300 if objective.is_plain else np.maximum(score.cost, objective.problem.rows)
+    gradient, curvature, tangent = score.gradient, score.curvature, score.tangent
+    held, bounds = np.zeros(phi.shape, bool), objective.region.bounds
+    sides = None if bounds is None else 1 * (phi >= bounds[:, 1]) - (phi <= bounds[:, 0])
+    if bounds is not None and (resting := (phi >= bounds[:, 1]) | (phi <= bounds[:, 0])).any():
+        slope = small.apply(small.inverse(score.basis).mT, gradient)
+        held = resting & (slope * sides <= 0)
+        tangent = _holding(score, held)
+        gradient = small.apply(tangent, gradient)
+    else:
+        sides = None
+    steepness = np.vecdot(gradient, gradient)
+    if score.bend is not None:
+        # While Gauss-Newton promises much, it is the better guide; the bend matters near the end.
+        curvature = curvature + score.bend * (steepness < 0.1 * scale)[:, None, None]
+    whole = curvature
+    for _ in range(phi.shape[1] + 1):
+        if sides is not None:
+            gradient, curvature = small.apply(tangent, gradient), small.confined(whole, tangent)
+        step = _newton_step(gradient, curvature, objective.has_value)
+        if sides is None or not (out := ~held & (small.apply(score.basis, step) * sides > 0)).any():
+            break
+        held = held | out
+        tangent = _holding(score, held)
+    distance = np.maximum(steepness, np.vecdot(step, step))
+    gap = np.maximum(distance - 16 * score.floor, 0.0) / scale
+    return Local(gradient, curvature, tangent, held, step, scale, np.where(gap >= 0, gap, np.inf))
+
+
+def _holding(score: Score, held: np.ndarray) -> np.ndarray:
+    normals = (score.basis * held[:, :, None]) @ score.tangent
+    return score.tangent @ small.projector(normals)
+
+
+def _newton_step(gradient: np.ndarray, curvature: np.ndarray, is_symmetric: bool) -> np.ndarray:
+    # The nudge lets a ridge, along which the objective is flat, count as a minimum.
+    curvature = curvature + 1e-10 * small.identities(1, gradient.shape[1])
+    if is_symmetric:
+        root = small.inverse_root(curvature)
+        return -small.apply(root, small.apply(root.mT, gradient))
+    # Equations have false roots, from which the flow down their gradient runs away.
+    attracts = (np.linalg.eigvals(small.tamed(curvature)).real > 0).all(-1, keepdims=True)
+    return np.where(attracts, -small.apply(small.inverse(curvature), gradient), np.nan)
+
+
+def bounded_step(
+    gradient: np.ndarray, curvature: np.ndarray, radius: np.ndarray, is_symmetric: bool
+) -> np.ndarray:
+    """The least of the quadratic model on a sphere: the step of a shifted curvature."""
+    curvature = small.tamed(curvature)
+    strengths, directions = np.linalg.eigh((curvature + curvature.mT) / 2)
+    along, radius = small.apply(directions.mT, np.nan_to_num(gradient)), radius[:, None]
+    least = np.minimum(strengths[:, :1], 0.0)
+    strengths = strengths - least
+    # Newton's method on 1/length rises to the shift from below, and never overshoots.
+    shift = np.maximum((np.abs(along) / radius - strengths).max(-1, keepdims=True), 1e-300)
+    for _ in range(6):
+        step = -along / (strengths + shift)
+        length = np.linalg.norm(step, axis=-1, keepdims=True)
+        slope = (step**2 / (strengths + shift)).sum(-1, keepdims=True)
+        shift = shift + np.fmax((length / radius - 1) * length**2 / slope, 0.0)
+    # At a saddle the gradient has no part in the direction that leads down.
+    step[:, :1] += (least < 0) * (length < 0.9 * radius) * np.sqrt(np.abs(radius**2 - length**2))
+    step = small.apply(directions, step)
+    if is_symmetric:
+        return step
+    shifted = curvature + (shift - least)[:, :, None] * np.eye(gradient.shape[1])
+    exact = -small.apply(small.inverse(shifted), gradient)
+    exact *= np.minimum(radius / np.linalg.norm(exact, axis=-1, keepdims=True), 1.0)
+    return np.where(np.isfinite(exact) & (length >= 0.9 * radius), exact, step)

@@ -1,0 +1,124 @@
+"""The one loop that every solver runs in. It owns the limits, the history and the verdict."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.objective import Objective, Score
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    OUT_OF_STEPS = 1
+    STALLED = 2
+    NO_VALUE = 3
+
+    def __str__(self) -> str:
+        return (
+            "converged",
+            "used up its iterations",
+            "could make no more progress",
+            "found no point at which the equations have a finite value",
+        )[self]
+
+
+class State(NamedTuple):
+    """An iterate.
+
+    ``gap`` is the squared distance to a stationary point, as a share of the squared size of the
+    residuals: it has no units, and is infinite where untested. ``memory`` is the solver's own.
+    """
+
+    phi: np.ndarray
+    value: np.ndarray
+    gap: np.ndarray
+    stalled: np.ndarray
+    memory: Any
+
+
+class Outcome(NamedTuple):
+    """The estimate, and the Score within the tolerance of it. ``details`` are a solver's own."""
+
+    phi: np.ndarray
+    score: Score
+    details: Any = None
+
+
+class Solution(NamedTuple):
+    """``history`` holds, for each member, the array of its objective at each iteration."""
+
+    phi: np.ndarray
+    score: Score
+    details: Any
+    status: np.ndarray
+    start: np.ndarray
+    history: np.ndarray
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
+    """A method's options, and how it starts, steps and ends."""
+
+    max_iter: int
+    tol: float
+
+    name: ClassVar[str]
+    # Whether it can estimate noise levels along with θ. If not, they are updated between its runs.
+    moves_levels: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_iter, Integral) or self.max_iter < 0:
+            raise ModelError(f"max_iter must be a whole number, not {self.max_iter!r}.")
+        if not isinstance(self.tol, Real) or not 0 <= self.tol < 1:
+            raise ModelError(f"tol must be a number from 0 to 1, not {self.tol!r}.")
+
+    def own_start(self, objective: Objective) -> np.ndarray | None:
+        """The start that the method itself prescribes, if any."""
+        return None
+
+    @abstractmethod
+    def begin(self, objective: Objective, phi: np.ndarray) -> State: ...
+
+    @abstractmethod
+    def advance(self, objective: Objective, state: State) -> State: ...
+
+    @abstractmethod
+    def finish(self, objective: Objective, state: State) -> Outcome: ...
+
+
+def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solution:
+    """Iterate from one start for each member. A member that ends leaves the batch."""
+    state = solver.begin(objective, objective.region.nearest(start))
+    members = np.arange(len(start))
+    values: list[np.ndarray] = []
+    ended: list[tuple[Any, ...]] = []
+    for iteration in range(solver.max_iter + 1):
+        values.append(np.empty(len(start)))
+        values[-1][members] = state.value
+        lost, converged = ~np.isfinite(state.value), state.gap <= solver.tol**2
+        done = lost | converged | state.stalled | (iteration == solver.max_iter)
+        if done.any():
+            status = np.where(lost, Status.NO_VALUE, ~converged * (Status.OUT_OF_STEPS + state.stalled))
+            record = (members, np.full(len(members), iteration + 1), status)
+            if done.all():
+                ended.append((*record, solver.finish(objective, state)))
+                break
+            leaving, staying = np.flatnonzero(done), np.flatnonzero(~done)
+            outcome = solver.finish(objective.take(leaving), batch.take(state, leaving))
+            ended.append((*batch.take(record, leaving), outcome))
+            objective, state, members = objective.take(staying), batch.take(state, staying), members[staying]
+        state = solver.advance(objective, state)
+    members, *rest = batch.joined(ended)
+    lengths, status, outcome = batch.take(tuple(rest), np.argsort(members)) if len(ended) > 1 else rest
+    history = np.empty(len(start), object)
+    for member, (own, length) in enumerate(zip(np.transpose(values), lengths.tolist(), strict=True)):
+        history[member] = own[:length]
+    return Solution(*outcome, status, start, history)

@@ -1,0 +1,223 @@
+"""A criterion as a function of φ: its value, gradient and curvature."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation.basis import rotated, whiten
+from xlsmodel.estimation.corrections import Corrections, differences, with_slopes
+from xlsmodel.estimation.criteria import Criterion
+from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.region import Region
+from xlsmodel.linalg import small
+from xlsmodel.linalg.stencil import Vector, gram, stack
+from xlsmodel.problem.problem import Problem
+
+EPSILON = np.finfo(float).eps
+
+
+class Score(NamedTuple):
+    """The objective near φ, in coordinates d for which a step is ``basis`` d.
+
+    ``gradient`` and ``curvature`` + ``bend`` are half its derivatives; ``bend`` holds the part
+    from ∂²g/∂θ². ``metric`` is J'PJ, which is the identity in θ unless parameters cannot be told
+    apart. ``tangent`` projects on the directions that are free to move. ``lengths`` is the
+    diagonal of J'PJ in the parameters' own units, and ``floor`` the cost of rounding them.
+    ``pinned`` counts dependent rows and undetermined entries.
+    """
+
+    value: np.ndarray
+    cost: np.ndarray
+    gradient: np.ndarray
+    curvature: np.ndarray
+    bend: np.ndarray | None
+    metric: np.ndarray
+    basis: np.ndarray
+    tangent: np.ndarray
+    lengths: np.ndarray
+    floor: np.ndarray
+    pinned: np.ndarray
+    warm: tuple[Vector, ...]
+
+
+class _Sums(NamedTuple):
+    """The parts of a Score that add up over independent stretches of the data."""
+
+    cost: Any
+    gradient: Any
+    curvature: Any
+    bend: Any
+    metric: Any
+    absorbed: Any
+    pinned: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """φ holds the free parameters and then, if ``has_levels``, the unknown variances."""
+
+    problem: Problem
+    criterion: Criterion
+    region: Region = Region()  # noqa: RUF009
+    has_levels: bool = False
+
+    @cached_property
+    def count(self) -> int:
+        """The number of free parameters."""
+        return len(self.problem.kernel.free)
+
+    @cached_property
+    def levels(self) -> int:
+        return len(self.problem.noise.levels) * self.has_levels
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the objective is the cost and nothing more."""
+        return not (self.criterion.terms or self.levels)
+
+    @cached_property
+    def has_value(self) -> bool:
+        """Whether the gradient is that of the value, or else only a set of equations."""
+        in_levels = self.criterion.is_likelihood and not self.problem.noise.losses
+        frozen = self.is_plain or self.problem.kernel.linear_in_data
+        return self.criterion.has_value and frozen and (in_levels or not self.levels)
+
+    def take(self, members: np.ndarray) -> Objective:
+        problem, region = self.problem.take(members), self.region.take(members)
+        if problem is self.problem and region is self.region:
+            return self
+        return replace(self, problem=problem, region=region)
+
+    def on(self, problem: Problem) -> Objective:
+        return replace(self, problem=problem)
+
+    def frozen(self, phi: np.ndarray) -> Objective:
+        """The objective in θ alone, with the variances held at those in φ."""
+        if not self.levels:
+            return self
+        noise = self.problem.noise.frozen(phi[:, self.count :])
+        problem = replace(self.problem, noise=noise, members=len(phi))
+        return Objective(problem, self.criterion, self.region.resized(self.count, 0))
+
+    def __call__(self, phi: np.ndarray, warm: tuple[Vector, ...] = ()) -> Score:
+        chunks, count = self.problem.chunks, self.count
+        warms = [*warm] or [{}] * len(chunks)
+
+        def measure(basis: np.ndarray | None) -> _Sums:
+            parts = []
+            for position, chunk in enumerate(chunks):
+                point = eliminate(chunk, phi, warms[position])
+                warms[position] = point.warm
+                parts.append(self._sums(point, basis))
+            return parts[0] if len(parts) == 1 else _Sums(*map(sum, zip(*parts, strict=True)))
+
+        normals = self.region.normals(phi) if self.region.sphere else None
+        sums, turn, basis, lengths = whiten(measure, count, normals)
+        linear = self.problem.kernel.linear_in_parameters
+        score = Score(
+            value=sums.cost,
+            cost=sums.cost,
+            gradient=small.apply(turn.mT, sums.gradient),
+            curvature=small.congruent(sums.curvature, turn),
+            bend=None if linear else small.congruent(sums.bend, basis),
+            metric=small.congruent(sums.metric, turn),
+            basis=basis,
+            tangent=small.identities(*phi.shape),
+            lengths=lengths,
+            floor=EPSILON**2 * np.vecdot(phi * phi, lengths),
+            pinned=sums.pinned,
+            warm=tuple(warms),
+        )
+        if not self.is_plain:
+            absorbed = np.einsum("bki,jbkl,bli->bj", turn, sums.absorbed, turn)
+            score = self._corrected(score, phi, absorbed)
+        if normals is not None or (small.diagonal(score.metric)[:, :count] < 0.5).any():
+            score = self._on_tangent(score, phi, normals)
+        return score
+
+    def _sums(self, point: Point, basis: np.ndarray | None) -> _Sums:
+        """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""
+        frame, multipliers, count = point.frame, point.multipliers, self.count
+        members, size = frame.phi.shape
+        entries = point.entries(self.problem.kernel.coupled)
+        jacobian, changes, bends = frame.derivatives(entries, self.levels)
+        mixed = stack([change.T(multipliers) for change in changes], size)
+        shifts: list[Vector] = [{}] * count
+        for level in range(self.levels):
+            # More variance moves the true values as a shift of the data would.
+            pulls = frame.level_slopes[level].T(multipliers)
+            shifts.append(point.problem.noise.unit_root({b: -pull for b, pull in pulls.items()}))
+            for row, values in frame.slopes(shifts[-1]).items():
+                jacobian[row][count + level] = values
+        jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)
+
+        gradient = gram(jacobian, {row: values[None] for row, values in multipliers.items()})[..., 0]
+        gradient[:, count:] /= 2
+        curvature = metric = point.system.factor.gram(jacobian)
+        if mixed or point.curved is not point.system:
+            curvature = point.curved.curvature(jacobian, frame.root.T(mixed))
+        absorbed = np.zeros((self.levels, members, size, size))
+        if self.levels:
+            direct = gram(mixed, rotated(stack(shifts, size), basis)) + np.zeros_like(metric)
+            curvature = curvature + direct + direct.mT
+        if self.levels and count and not self.criterion.is_likelihood:
+            weighted = point.system.solve({r: v[:count] for r, v in jacobian.items()}).multipliers
+            for level, slopes in enumerate(frame.level_slopes):
+                pulls = slopes.T(weighted)
+                absorbed[level, :, :count, :count] = gram(pulls, pulls)
+        bend = np.zeros((members, size, size))
+        for row, k, other, values in bends:
+            bend[:, k, other] += (multipliers[row] * values).sum(-1)
+            bend[:, other, k] = bend[:, k, other]
+        pinned = sum((mask.sum(-1) for mask in point.system.factor.pinned.values()), np.zeros(members))
+        return _Sums(point.cost, gradient, curvature, bend, metric, absorbed, pinned)
+
+    def _corrected(self, score: Score, phi: np.ndarray, absorbed: np.ndarray) -> Score:
+        """Add the criterion's terms, and the expected part of each level's sum of squares."""
+        problem, basis = self.problem, score.basis
+        corrections = Corrections(self.criterion, absorbed)
+        if problem.kernel.linear_in_data and not (problem.noise.losses and self.levels):
+            value, gradient, slopes = with_slopes(corrections, problem, phi, basis)
+            curvature, bend = score.curvature + basis.mT @ slopes, score.bend
+        else:
+            # Here the terms depend on the true values, so the whole gradient is differenced.
+            def whole(own: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
+                warm = {b: v[members] for b, v in score.warm[0].items()} if len(score.warm) == 1 else {}
+                point = eliminate(own, moved, warm)
+                plain = self._sums(point, None).gradient
+                return np.stack([corrections(point.frame, members), np.pad(plain, [(0, 0), (1, 0)])], 1)
+
+            base, slopes = differences(whole, problem, phi, basis, 1e-4)
+            value, gradient = base[:, 0, 0], base[:, 0, 1:]
+            curvature, bend = basis.mT @ slopes.sum(1)[:, 1:], None
+        value = np.where(np.isfinite(curvature).all((1, 2)), score.cost + value, np.nan)
+        gradient = score.gradient + small.apply(basis.mT, gradient)
+        if score.bend is not None and bend is None:
+            bend = np.zeros_like(curvature)
+        return score._replace(value=value, gradient=gradient, curvature=curvature, bend=bend)
+
+    def _on_tangent(self, score: Score, phi: np.ndarray, normals: np.ndarray | None) -> Score:
+        """Rule out steps off the sphere, and along directions that the data do not see."""
+        count, basis, curvature = self.count, score.basis, score.curvature
+        seen, barred = score.metric[:, :count, :count], []
+        if normals is not None:
+            own = basis[:, self.region.sphere]
+            radial = small.apply(small.inverse(basis), normals[:, 0])
+            curvature = curvature - np.vecdot(radial, score.gradient)[:, None, None] * (own.mT @ own)
+            barred.append(normals @ basis)
+            across = small.projector(barred[0])[:, :count, :count]
+            seen = small.congruent(seen, across) + np.eye(count) - across
+        strengths, directions = np.linalg.eigh(small.tamed(seen))
+        unseen = directions.mT * (strengths < 0.25)[:, :, None]
+        barred.append(np.pad(unseen, [(0, 0), (0, 0), (0, self.levels)]))
+        tangent = small.projector(np.concatenate(barred, axis=1))
+        return score._replace(
+            gradient=small.apply(tangent, score.gradient),
+            curvature=small.confined(curvature, tangent),
+            bend=None if score.bend is None else small.congruent(score.bend, tangent),
+            tangent=tangent,
+        )

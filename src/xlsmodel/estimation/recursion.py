@@ -1,0 +1,99 @@
+"""Ty, the block of T for the entries that the equations generate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.linalg.factor import Factor, balance, factorise
+from xlsmodel.linalg.stencil import Piece, Stencil, Vector, between
+from xlsmodel.problem.problem import Problem
+
+
+def with_outputs(problem: Problem) -> Problem:
+    """The same problem, with slopes for its outputs even where they are exact."""
+    outputs = problem.spec.outputs
+    return problem if outputs <= problem.kernel.roles.uncertain else replace(problem, tracked=outputs)
+
+
+class Recursion:
+    """Ty and its derivatives, as square stencils in which equation j stands for its output."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._noisy = frame
+        problem = self._problem = with_outputs(frame.problem)
+        self._frame = frame if problem is frame.problem else Frame(problem, frame.phi, frame.entries)
+        self._own, pieces = {}, []
+        for number, equation in enumerate(problem.spec.equations):
+            assert equation.output is not None
+            rows = problem.layout.rows[number]
+            read = self._own[number] = rows.reads[equation.slots.index(equation.output)]
+            live = 1.0 * ~problem.dead[number] if number in problem.dead else 1
+            where = read, slice(0, rows.size), rows.size
+            pieces.append(between(equation.output.variable, number, *where, live))
+        self._generated = Stencil(pieces, problem.sizes)
+        self.made = {("made", number): problem.sizes[number] for number in problem.equations}
+        self._idle = Stencil.diagonal({n: 1.0 * d for n, d in problem.dead.items()}, problem.sizes)
+
+    def _present(self, slopes: Stencil) -> Stencil:
+        """The part of a causal Ty that holds its determinant: the terms with no lag."""
+        problem = self._problem
+        own = self._frame.slopes.columns_in(problem.spec.outputs)
+        causal = not problem.spec.is_free_form and own.is_regular
+        if causal and all(piece.j <= self._own[piece.row].start for piece in own.pieces):
+            slopes = slopes.where(lambda piece: np.all(piece.j == self._own[piece.row].start))
+        return slopes @ self._generated
+
+    def log_determinant(self) -> tuple[Any, np.ndarray]:
+        """log abs(det Ty), and its gradient in θ."""
+        matrix = self._present(self._frame.slopes) + self._idle
+        factor = factorise(matrix, scales=self._scales(matrix), inverted=True)
+        gradient = np.zeros((len(self._frame.phi), self._frame.count))
+        for k, change in enumerate(self._frame.mixed):
+            gradient[:, k] = factor.trace(self._present(change))
+        singular = sum(mask.any(-1) for mask in factor.pinned.values())
+        return np.where(singular, -np.inf, factor.log_determinant()), gradient
+
+    def _scales(self, matrix: Stencil) -> tuple[Vector, Vector]:
+        """Rows in units of their errors, and columns that then have a unit sum."""
+        rows = {
+            number: np.broadcast_to(variance**-0.5, (len(variance), matrix.sizes[number]))
+            for number, variance in self._noisy.row_variances().items()
+        }
+        sums = matrix.map(abs).T(rows)
+        return rows, {number: 1 / np.where(sums[number] > 0, sums[number], 1.0) for number in rows}
+
+    @cached_property
+    def couplings(self) -> list[Stencil]:
+        """∂Ty/∂θk, placed where it enters the matrix of ``joint``."""
+        return [self._shifted(change @ self._generated, rows=False) for change in self._frame.mixed]
+
+    def joint(self, added: Stencil | None = None) -> Factor:
+        """The factor of [[K, 0], [Λg, Ty]], where K is the frame's system, plus ``added``.
+
+        Its trace along ``couplings[k]`` is −tr(P ∂Ty/∂θk Ty⁻¹ Λg), with no dense inverse.
+        """
+        frame = self._noisy
+        system, errors = frame.system.matrix, frame.problem.layout.errors
+        measured = frame.root.where(lambda piece: piece.column not in frame.problem.noise.free)
+        innovations = frame.slopes.columns_in(errors) @ measured
+        own = self._frame.slopes @ self._generated + self._idle
+        matrix = self._shifted(own) + self._shifted(innovations.outer(innovations), columns=False)
+        for part in (system, *(c.map(lambda _: 0.0) for c in self.couplings), *([added] if added else [])):
+            matrix += part
+        scales, (rows, columns) = balance(system), self._scales(own)
+        down = scales | {("made", number): 1e-3 * values for number, values in rows.items()}
+        across = scales | {("made", number): values for number, values in columns.items()}
+        return factorise(matrix, scales=(down, across), inverted=True)
+
+    def _shifted(self, stencil: Stencil, rows: bool = True, columns: bool = True) -> Stencil:
+        """The stencil with its rows or columns moved to the blocks of the generated entries."""
+        pieces = [
+            Piece(("made", p.row) if rows else p.row, ("made", p.column) if columns else p.column, *p[2:])
+            for p in stencil.pieces
+        ]
+        return Stencil(pieces, {**stencil.sizes, **self.made})

@@ -1,0 +1,137 @@
+"""The linear system that ties the multipliers λ to the standardised adjustments u."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.factor import Factor, NotDefinite, factorise
+from xlsmodel.linalg.stencil import Stencil, Vector, combine, gram, inner, times
+from xlsmodel.problem.problem import Problem
+
+# A row with no error at all gets this share of a typical variance, and so binds the parameters.
+_PIN = 1e-8
+# Beyond this condition, Γ has lost too many digits to be formed.
+_MOST_CONDITION = 1e10
+
+
+class System:
+    """[[W + Q, G'], [G, 0]] [d; λ] = [c; −r], for diagonal weights W and a coupling Q.
+
+    A block of d whose weights can be inverted is folded into Γ = G W⁻¹ G'. Those that are free or
+    coupled stay explicit, and the matrix is [[Γ, G], [G', −W − Q]] over λ and −d. If Γ proves too
+    ill-conditioned, all measured blocks become explicit. ``probes`` are directions in which
+    ``factor.trace`` will be taken; giving any, even none, prepares the system for determinants.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        slopes: Stencil,
+        weights: Vector | None = None,
+        coupling: Stencil | None = None,
+        probes: Collection[Stencil] | None = None,
+    ) -> None:
+        self._problem, self.slopes, self._coupling, self._probes = problem, slopes, coupling, probes
+        self._weights = weights or {}
+        explicit = {*problem.noise.free, *(p.row for p in (coupling.pieces if coupling else ()))}
+        self._is_careful = False
+        try:
+            self._factorise(explicit)
+        except NotDefinite:
+            self._take_care()
+
+    def _take_care(self) -> None:
+        self._is_careful = True
+        noise, errors = self._problem.noise, self._problem.layout.errors
+        measured = {piece.column for piece in noise.root.pieces if piece.row not in errors}
+        self._factorise(self.explicit | measured)
+
+    def _factorise(self, explicit: set[Any]) -> None:
+        problem, sizes = self._problem, self._problem.sizes
+        self.explicit = explicit
+        self._folded = self.slopes.where(lambda piece: piece.column not in explicit)
+        self._compliance = {b: 1 / w for b, w in self._weights.items() if b not in explicit}
+        self._yielding = self._folded.scaled({}, self._compliance) if self._weights else self._folded
+        matrix = self._yielding.outer(self._folded)
+        reached = {piece.row for piece in matrix.pieces}
+        idle = {row: 0.0 for row in problem.equations if row not in reached} | problem.dead
+        if idle:
+            matrix += Stencil.diagonal({row: 1.0 * mask for row, mask in idle.items()}, sizes)
+        if explicit:
+            border, free = self.slopes.columns_in(explicit), problem.noise.free
+            own = {
+                block: -self._weights.get(block, 1.0 * (block not in free)) - (block in free and ~free[block])
+                for block in (*problem.noise.blocks, *free)
+                if block in explicit
+            }
+            matrix += border + border.T + Stencil.diagonal(own, sizes)
+        if self._coupling:
+            matrix += self._coupling.map(np.negative)
+        if self._is_careful:
+            for probe in self._probes or ():
+                matrix += probe.map(lambda _: 0.0)
+        self.matrix = matrix
+        inverted = self._probes is not None
+        definite = not (explicit or self._is_careful)
+        self.factor: Factor = factorise(
+            matrix, definite=definite, pin=1.0 if inverted else _PIN, inverted=inverted
+        )
+
+    def _right_side(self, residual: Vector, force: Vector) -> Vector:
+        right = combine(residual, self._yielding(force))
+        return right | {block: force[block] for block in self.explicit if block in force}
+
+    def solve(self, residual: Vector, force: Vector | None = None) -> Response:
+        force = force or {}
+        return Response(self, self.factor.solve(self._right_side(residual, force)), force)
+
+    def solve_accurately(self, residual: Vector, force: Vector | None = None) -> Response:
+        """Solve, and factorise again without forming Γ if the solution shows that it must be."""
+        response = self.solve(residual, force)
+        if self._is_careful or self.factor.name == "diagonal":
+            return response
+        # λ leans towards the smallest eigenvalues of Γ, so its Rayleigh quotient reveals them.
+        multipliers = response.multipliers
+        diagonal = self.matrix.diagonal_of(multipliers)
+        gross = inner(multipliers, {row: times(diagonal[row], multipliers[row]) for row in diagonal})
+        net = np.abs(inner(multipliers, self._right_side(residual, force or {})))
+        if np.any(gross * self._problem.rows > _MOST_CONDITION * net):
+            self._take_care()
+            return self.solve(residual, force)
+        return response
+
+    def curvature(self, jacobian: Vector, mixed: Vector) -> Any:
+        """−[S; J]' K⁻¹ [S; J], for stacks of columns J and S, where K is this system."""
+        force = {block: -values for block, values in mixed.items() if block in self.explicit}
+        folded = {block: values for block, values in mixed.items() if block not in self.explicit}
+        right = combine(jacobian, self._yielding(folded), -1) | force
+        yielded = {b: times(self._compliance.get(b, 1), values) for b, values in folded.items()}
+        return self.factor.gram(right) - gram(folded, yielded)
+
+    def variation(self, change: Stencil) -> Stencil:
+        """Half the change in the matrix, as ``factor.trace`` sees it, when G changes."""
+        return change.columns_in(self.explicit) + change @ self._folded.T
+
+
+class Response:
+    """A solution of a System. The folded part of d is worked out only if asked for."""
+
+    def __init__(self, system: System, solved: Vector, force: Vector) -> None:
+        self._system, self._solved, self._force = system, solved, force
+        self.multipliers = {row: solved[row] for row in system._problem.equations if row in solved}
+
+    def steps_in(self, blocks: Collection[Any]) -> Vector:
+        system = self._system
+        pulls = system._folded.columns_in(blocks).T(self.multipliers)
+        force = {b: v for b, v in self._force.items() if b in blocks and b not in system.explicit}
+        folded = combine(force, pulls, -1)
+        steps = {b: times(system._compliance.get(b, 1), values) for b, values in folded.items()}
+        return steps | {b: -self._solved[b] for b in system.explicit if b in blocks}
+
+    @cached_property
+    def steps(self) -> Vector:
+        return self.steps_in(self._system._problem.sizes)

@@ -1,0 +1,98 @@
+"""Robust losses on standardised errors."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+
+
+class Loss(ABC):
+    """A convex, even function that stands in the cost where e² would."""
+
+    @abstractmethod
+    def convex(self, cvxpy: Any, errors: Any) -> Any:
+        """The loss of each error as a cvxpy expression."""
+
+    @abstractmethod
+    def __call__(self, errors: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        """Which errors count for much less than their squares would."""
+
+
+class SmoothLoss(Loss):
+    """A loss with a derivative everywhere, which Newton's method can minimise."""
+
+    @abstractmethod
+    def pull(self, errors: np.ndarray) -> np.ndarray:
+        """Half the derivative, ψ."""
+
+    @abstractmethod
+    def curvature(self, errors: np.ndarray) -> np.ndarray:
+        """Half the second derivative."""
+
+    @property
+    @abstractmethod
+    def normal_pull(self) -> float:
+        """The mean of ψ² for standard normal errors."""
+
+
+@dataclass(frozen=True)
+class Huber(SmoothLoss):
+    """e² up to ``k`` standard deviations, and 2k·abs(e) − k² beyond.
+
+    The default keeps 95% of the efficiency of least squares when the errors are normal.
+    """
+
+    k: float = 1.345
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.k, Real) or not 0 < self.k < math.inf:
+            raise ModelError(f"Huber's k must be a positive number, not {self.k!r}.")
+
+    def convex(self, cvxpy: Any, errors: Any) -> Any:
+        return cvxpy.huber(errors, self.k)
+
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        pull = self.pull(errors)
+        return pull * (2 * errors - pull)
+
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors) > self.k
+
+    def pull(self, errors: np.ndarray) -> np.ndarray:
+        return errors.clip(-self.k, self.k)
+
+    def curvature(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors) <= self.k
+
+    @property
+    def normal_pull(self) -> float:
+        inside = math.erf(self.k / math.sqrt(2))
+        density = math.exp(-(self.k**2) / 2) / math.sqrt(2 * math.pi)
+        return inside - 2 * self.k * density + self.k**2 * (1 - inside)
+
+
+@dataclass(frozen=True)
+class L1(Loss):
+    """abs(e), which fits medians where e² fits means."""
+
+    def convex(self, cvxpy: Any, errors: Any) -> Any:
+        return cvxpy.abs(errors)
+
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors)
+
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        # The level may be unknown, so the yardstick is the errors' own median size.
+        size = np.abs(errors)
+        moved = size[size > 1e-6 * size.max(initial=0)]
+        return size > (3 * 1.4826 * np.median(moved) if moved.size else 0)

@@ -1,0 +1,161 @@
+"""One validated problem, or a batch of them, and the smaller problems cut from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.stencil import Piece, Stencil, Vector, select
+from xlsmodel.problem.layout import Layout, build_layout
+from xlsmodel.problem.noise import Noise
+from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
+from xlsmodel.symbolic.spec import Spec
+
+_CHUNK = 25_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Equations, measurements and noise. Every array has shape (members or 1, length).
+
+    ``values`` hold a plausible number at each entry in ``gaps``. ``dead`` marks, by equation, the
+    rows that do not count, and ``times`` holds the index where the equations use it as a number.
+    ``tracked`` variables are differentiated even if exact. ``precision`` is the type in which the
+    equations are evaluated. If the variables are copies, ``origins`` says of what.
+    """
+
+    layout: Layout
+    values: Vector
+    gaps: Vector
+    noise: Noise
+    dead: Vector
+    times: Vector
+    fixed: Mapping[str, float]
+    members: int = 1
+    tracked: frozenset[str] = frozenset()
+    precision: type = np.float64
+    origins: Mapping[str, tuple[str, Any]] | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self.layout.spec
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        uncertain = (self.noise.uncertain & self.spec.variable_set) | self.tracked
+        return build_kernel(self.spec, Roles(uncertain, frozenset(self.fixed)))
+
+    @cached_property
+    def sizes(self) -> Mapping[Any, int]:
+        return self.noise.root.sizes
+
+    @cached_property
+    def equations(self) -> range:
+        return range(len(self.layout.rows))
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(rows.size for rows in self.layout.rows)
+
+    @cached_property
+    def surplus(self) -> Any:
+        """The rows that count, less the entries that they must determine, for each member."""
+        masks = (*self.dead.values(), *self.noise.free.values())
+        return np.full(self.members, self.rows) - sum(mask.sum(-1) for mask in masks)
+
+    @cached_property
+    def exact_equations(self) -> frozenset[int]:
+        errors = self.layout.errors.items()
+        return frozenset(number for key, number in errors if key not in self.noise.uncertain)
+
+    @cached_property
+    def is_sequential(self) -> bool:
+        """Whether nothing ties one stretch of samples to a distant one, so that it can be cut."""
+        layout = self.layout
+        scalars = self.spec.variable_set - set(layout.series)
+        return (
+            bool(layout.series)
+            and not self.spec.is_free_form
+            and not (scalars and (layout.records > 1 or scalars & self.noise.uncertain))
+            and all(rows.size > 1 for rows in layout.rows)
+            and all(type(p.i) is int and p.i == p.j for p in self.noise.root.pieces)
+        )
+
+    @cached_property
+    def is_separable(self) -> bool:
+        """Whether each sample is a problem of its own, given the parameters."""
+        return self.is_sequential and not self.spec.is_lagged
+
+    @cached_property
+    def length(self) -> int:
+        """The number of places along the index."""
+        return self.sizes[self.layout.series[0]] if self.layout.series else 1
+
+    @cached_property
+    def chunks(self) -> list[Problem]:
+        """Independent parts whose arrays fit in the processor's cache."""
+        count = round(self.length / _CHUNK) if self.is_separable else 1
+        edges = np.linspace(0, self.length, count + 1).astype(int).tolist()
+        return [self.window(*edge) for edge in pairwise(edges)] if count > 1 else [self]
+
+    def take(self, members: np.ndarray) -> Problem:
+        """Some members, which may repeat."""
+        if self.members == 1:
+            return self
+        taken = self._map(lambda v: v[members] if len(v) > 1 else v, self.noise.root.pieces, self.sizes)
+        return replace(taken, members=len(members))
+
+    def window(self, start: int, stop: int, step: int = 1) -> Problem:
+        """Some places of a sequential problem. A lagged one is only cut short."""
+        layout, cut = self.layout, self.length - stop
+        samples = (len(range(start, stop, step)) - layout.padding,)
+        lengths = tuple((name, n and samples) for name, n in layout.lengths.items())
+
+        def kept(size: int) -> int:
+            return len(range(start, size - cut, step)) if size > 1 else 1
+
+        pieces = [Piece(*p[:4], kept(p.size), p.values) for p in self.noise.root.pieces]
+        sizes = {block: kept(size) for block, size in self.sizes.items()}
+        part = self._map(lambda v: select(v, slice(start, v.shape[1] - cut, step)), pieces, sizes)
+        return replace(part, layout=build_layout(self.spec, lengths, 1, layout.preceded))
+
+    def _map(
+        self, function: Callable[[np.ndarray], np.ndarray], pieces: list[Piece], sizes: Any
+    ) -> Problem:
+        def each(vector: Vector) -> Vector:
+            return {block: function(values) for block, values in vector.items()}
+
+        noise = self.noise
+        root = Stencil(pieces, sizes).map(lambda values: function(values) if np.ndim(values) else values)
+        return replace(
+            self,
+            values=each(self.values),
+            gaps=each(self.gaps),
+            noise=replace(noise, root=root, free=each(noise.free), magnitudes=each(noise.magnitudes)),
+            dead=each(self.dead),
+            times=each(self.times),
+        )
+
+    def with_noise(self, noise: Noise) -> Problem:
+        return replace(self, noise=noise)
+
+    def without_rows_of(self, entries: Vector) -> Problem:
+        """The same, less the rows that read these missing entries, which stop being unknowns."""
+        dead = dict(self.dead)
+        for number, equation in enumerate(self.spec.equations):
+            rows = self.layout.rows[number]
+            for slot, read in zip(equation.slots, rows.reads, strict=True):
+                if slot.variable in entries:
+                    reached = entries[slot.variable][:, read]
+                    dead[number] = dead.get(number, np.zeros((1, rows.size), bool)) | reached
+        remaining = {
+            block[1]: mask & ~entries[block[1]] if block[1] in entries else mask
+            for block, mask in self.noise.free.items()
+            if block[0] == "gap"
+        }
+        return replace(self, dead=dead, noise=self.noise.with_gaps(remaining))
