@@ -1,1 +1,41 @@
 """Fit models whose equations and measurements are both imperfect."""
+
+from xlsmodel import linear, models
+from xlsmodel.errors import (
+    ConvergenceError,
+    DataError,
+    IdentifiabilityError,
+    InfeasibleError,
+    ModelError,
+    NotPseudoLinearError,
+    XLSError,
+)
+from xlsmodel.estimation.acm import ACM
+from xlsmodel.estimation.convex import Convex
+from xlsmodel.estimation.newton import Newton
+from xlsmodel.model import Model
+from xlsmodel.problem.losses import L1, Huber
+from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
+from xlsmodel.results.fit import Fit
+
+__all__ = [
+    "ACM",
+    "ESTIMATE",
+    "L1",
+    "ConvergenceError",
+    "Convex",
+    "DataError",
+    "Fit",
+    "Huber",
+    "IdentifiabilityError",
+    "InfeasibleError",
+    "Model",
+    "ModelError",
+    "Newton",
+    "NotPseudoLinearError",
+    "Relative",
+    "Weights",
+    "XLSError",
+    "linear",
+    "models",
+]

@@ -65,7 +65,9 @@ def test_agrees_with_dense_algebra(name, build, blocks, definite):
     assert factor.gram(stack) == pytest.approx(right.mT @ np.linalg.solve(full, right), rel=1e-6)
     assert factor.log_determinant() == pytest.approx(np.linalg.slogdet(full)[1])
 
-    direction = Stencil([p.holding(rng.normal(size=(MEMBERS, p.size))) for p in matrix.pieces], matrix.sizes)
+    direction = Stencil(
+        [p.holding(rng.normal(size=(MEMBERS, p.size))) for p in matrix.pieces], matrix.sizes
+    )
     expected = np.trace(np.linalg.solve(full, dense(direction, blocks, blocks)), axis1=1, axis2=2)
     assert factor.trace(direction) == pytest.approx(expected, rel=1e-6)
 

@@ -80,11 +80,17 @@ class ACM(Solver):
         return _theta_step(objective, frame, problem.values, held.solve(frame.residual), held)[0]
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
-        spreads = softening(Frame(objective.problem, phi)) if objective.problem.exact_equations else {}
-        return self._sweep(objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), spreads, {}))
+        spreads = (
+            softening(Frame(objective.problem, phi)) if objective.problem.exact_equations else {}
+        )
+        return self._sweep(
+            objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), spreads, {})
+        )
 
     def advance(self, objective: Objective, state: State) -> State:
-        return self._sweep(objective, objective.region.nearest(state.phi + state.memory.step), state.memory)
+        return self._sweep(
+            objective, objective.region.nearest(state.phi + state.memory.step), state.memory
+        )
 
     def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Memory) -> State:
         """The x̃-step at φ, and the θ-step that follows from it."""

@@ -59,7 +59,9 @@ def whiten(
         metric = measured.metric
         if normals is not None:
             weights = np.abs(normals[:, :1]) > 0
-            own = normals * np.sqrt(np.where(weights, lengths[:, None], np.inf).min(-1, keepdims=True))
+            own = normals * np.sqrt(
+                np.where(weights, lengths[:, None], np.inf).min(-1, keepdims=True)
+            )
             own = own if basis is None else own @ basis
             metric = metric + own.mT @ own
         if count < size:

@@ -37,7 +37,9 @@ def choose(mask: np.ndarray, chosen: Record, other: Record) -> Record:
 
 
 def joined(records: list[Record]) -> Record:
-    return records[0] if len(records) == 1 else zipped(lambda *parts: np.concatenate(parts), *records)
+    return (
+        records[0] if len(records) == 1 else zipped(lambda *parts: np.concatenate(parts), *records)
+    )
 
 
 def updated(record: Record, members: np.ndarray, mask: np.ndarray, other: Record) -> Record:

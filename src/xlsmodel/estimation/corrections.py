@@ -35,10 +35,14 @@ class Corrections(NamedTuple):
             found[:, 0] += value
             found[:, 1 : 1 + frame.count] += gradient
         if frame.level_covariances:
-            found[:, 1 + frame.count :] = traces(frame.system.factor, frame.level_covariances, len(found)) / 2
+            found[:, 1 + frame.count :] = (
+                traces(frame.system.factor, frame.level_covariances, len(found)) / 2
+            )
         return found
 
-    def finish(self, found: np.ndarray, problem: Problem, phi: np.ndarray, members: np.ndarray) -> np.ndarray:
+    def finish(
+        self, found: np.ndarray, problem: Problem, phi: np.ndarray, members: np.ndarray
+    ) -> np.ndarray:
         """Allow for θ, and for a loss that clips the errors, in the expected sums of squares."""
         levels = self.absorbed.shape[1]
         if levels:
@@ -91,11 +95,15 @@ def with_slopes(
     expected = base[:, 1 + count :].copy()
     base = corrections.finish(base, problem, phi, np.arange(len(phi)))
     # What θ absorbs is nearly a fixed share of each trace.
-    slopes[:, count:] *= np.divide(base[:, 1 + count :], expected, where=expected != 0, out=expected)[..., None]
+    slopes[:, count:] *= np.divide(
+        base[:, 1 + count :], expected, where=expected != 0, out=expected
+    )[..., None]
     return base[:, 0], base[:, 1:], slopes
 
 
-def _extrapolated(at_length: Callable[[int], np.ndarray], problem: Problem, phi: np.ndarray) -> np.ndarray:
+def _extrapolated(
+    at_length: Callable[[int], np.ndarray], problem: Problem, phi: np.ndarray
+) -> np.ndarray:
     """The terms of a long record in which nothing changes, from three short ones.
 
     Once the ends of the record no longer feel each other, every further sample adds the same
@@ -115,7 +123,10 @@ def _extrapolated(at_length: Callable[[int], np.ndarray], problem: Problem, phi:
 def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:
     if not problem.is_sequential or problem.dead or problem.noise.free or problem.times:
         return False
-    short = replace(problem.window(0, problem.layout.padding + 2 + 2 * max(problem.spec.depths.values())), tracked=problem.spec.outputs)
+    short = replace(
+        problem.window(0, problem.layout.padding + 2 + 2 * max(problem.spec.depths.values())),
+        tracked=problem.spec.outputs,
+    )
     frame = Frame(short, phi)
     pieces = frame.slopes.pieces + frame.root.pieces
     return all(np.shape(piece.values)[1:] in ((), (1,)) for piece in pieces)

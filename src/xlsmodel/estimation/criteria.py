@@ -82,7 +82,9 @@ CRITERIA = {
         Criterion("stls", "structured total least squares", view=_exact_equations),
         Criterion("tls", "total least squares", view=lambda p: unstructured(_exact_equations(p))),
         Criterion("jmap", "joint MAP-ML", (output_determinant,)),
-        Criterion("ml", "maximum likelihood", (noise_determinant, output_determinant), is_likelihood=True),
+        Criterion(
+            "ml", "maximum likelihood", (noise_determinant, output_determinant), is_likelihood=True
+        ),
         Criterion("debiased", "XLS with its bias removed", (bias,), has_value=False),
     )
 }

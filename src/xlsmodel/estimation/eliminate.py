@@ -35,6 +35,7 @@ class Point:
     """
 
     warm: Vector = {}  # noqa: RUF012
+    unsolved: Vector = {}  # noqa: RUF012
 
     def __init__(self, frame: Frame, offset: Vector | None = None) -> None:
         self.frame, self.problem = frame, frame.problem
@@ -78,6 +79,8 @@ class SettledPoint(Point):
         self._root = noise.at(phi[:, len(problem.kernel.free) :])
         self._linear = Frame(problem, phi) if problem.kernel.linear_in_data else None
         self._u = {block: warm[block] for block in (*noise.blocks, *noise.free) if block in warm}
+        if not warm and problem.guesses:
+            self._u = self._nearest_to(problem.guesses)
         self.multipliers = {row: warm[row] for row in problem.equations if row in warm}
         self.frame, residual = self._move_to(self._u)
         if warm and not (lost := np.isfinite(inner(residual, residual))).all():
@@ -98,7 +101,20 @@ class SettledPoint(Point):
                 self._u = ahead
                 break
             residual = self._search(step, size, residual, variances)
-        self.unsettled = ~settled
+        else:
+            # A missing entry may have no value that satisfies its equation.
+            restless = size > 1e-8 * self.cost[:, None] / size.shape[1]
+            self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
+            self.cost = np.where(size.sum(-1) > 1e-8 * self.cost, np.nan, self.cost)
+
+    def _nearest_to(self, guesses: Vector) -> Vector:
+        """The u that gives these true values, where each has an error of its own."""
+        spreads = self._root.diagonal_of(guesses)
+        shifts = {name: guesses[name] - self.problem.values[name] for name in spreads}
+        return {
+            n: np.where(s > 0, shifts[n] / s, 0.0) * np.ones((len(self._phi), 1))
+            for n, s in spreads.items()
+        }
 
     def _move_to(self, u: Vector) -> tuple[Frame, Vector]:
         """The frame at these adjustments, and what is left of the equations."""
@@ -132,7 +148,9 @@ class SettledPoint(Point):
         self.multipliers = response.multipliers
         return response
 
-    def _search(self, step: Vector, size: np.ndarray, residual: Vector, variances: Vector) -> Vector:
+    def _search(
+        self, step: Vector, size: np.ndarray, residual: Vector, variances: Vector
+    ) -> Vector:
         """Move along the step as far as the merit falls, and return the new residual."""
 
         def merit(u: Vector, left: Vector) -> np.ndarray:

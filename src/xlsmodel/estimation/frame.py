@@ -61,7 +61,9 @@ class Frame:
                 pieces.append(Piece(number, error_key(number), 0, 0, size, own))
         self.slopes = Stencil(pieces, problem.sizes)
 
-    def _evaluate(self, function: Any, number: int, entries: Vector, narrow: bool = True) -> Iterator[Any]:
+    def _evaluate(
+        self, function: Any, number: int, entries: Vector, narrow: bool = True
+    ) -> Iterator[Any]:
         problem = self.problem
         slots, reads = problem.spec.equations[number].slots, problem.layout.rows[number].reads
         data = [entries[slot.variable][:, read] for slot, read in zip(slots, reads, strict=True)]
@@ -147,9 +149,14 @@ class Frame:
         """Σ λ ∂²g/∂u², the curvature that a nonlinear model adds to the weights."""
         pieces = []
         for number, a, b, values in self.bends:
-            rows, slots = self.problem.layout.rows[number], self.problem.spec.equations[number].slots
+            rows, slots = (
+                self.problem.layout.rows[number],
+                self.problem.spec.equations[number].slots,
+            )
             own = multipliers[number] * values
             for down, across in dict.fromkeys([(a, b), (b, a)]):
                 blocks = slots[down].variable, slots[across].variable
-                pieces.append(between(*blocks, rows.reads[down], rows.reads[across], rows.size, own))
+                pieces.append(
+                    between(*blocks, rows.reads[down], rows.reads[across], rows.size, own)
+                )
         return self.root.T @ Stencil(pieces, self.problem.sizes) @ self.root

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 
 
@@ -26,17 +27,20 @@ class Local(NamedTuple):
 
 
 def local_model(objective: Objective, phi: np.ndarray, score: Score) -> Local:
-    scale = score.cost + 1e-300 if objective.is_plain else np.maximum(score.cost, objective.problem.rows)
+    scale = (
+        score.cost + 1e-300
+        if objective.is_plain
+        else np.maximum(score.cost, objective.problem.rows)
+    )
     gradient, curvature, tangent = score.gradient, score.curvature, score.tangent
     held, bounds = np.zeros(phi.shape, bool), objective.region.bounds
-    sides = None if bounds is None else 1 * (phi >= bounds[:, 1]) - (phi <= bounds[:, 0])
-    if bounds is not None and (resting := (phi >= bounds[:, 1]) | (phi <= bounds[:, 0])).any():
+    sides = None
+    if bounds is not None and (on_bound := resting(objective.region, phi)).any():
+        sides = 1 * (phi >= bounds[:, 1]) - (phi <= bounds[:, 0])
         slope = small.apply(small.inverse(score.basis).mT, gradient)
-        held = resting & (slope * sides <= 0)
-        tangent = _holding(score, held)
+        held = on_bound & (slope * sides <= 0)
+        tangent = holding(score, held)
         gradient = small.apply(tangent, gradient)
-    else:
-        sides = None
     steepness = np.vecdot(gradient, gradient)
     if score.bend is not None:
         # While Gauss-Newton promises much, it is the better guide; the bend matters near the end.
@@ -49,13 +53,21 @@ def local_model(objective: Objective, phi: np.ndarray, score: Score) -> Local:
         if sides is None or not (out := ~held & (small.apply(score.basis, step) * sides > 0)).any():
             break
         held = held | out
-        tangent = _holding(score, held)
+        tangent = holding(score, held)
     distance = np.maximum(steepness, np.vecdot(step, step))
     gap = np.maximum(distance - 16 * score.floor, 0.0) / scale
     return Local(gradient, curvature, tangent, held, step, scale, np.where(gap >= 0, gap, np.inf))
 
 
-def _holding(score: Score, held: np.ndarray) -> np.ndarray:
+def resting(region: Region, phi: np.ndarray) -> np.ndarray:
+    """Which entries of φ lie on a bound."""
+    if region.bounds is None:
+        return np.zeros(phi.shape, bool)
+    return (phi <= region.bounds[:, 0]) | (phi >= region.bounds[:, 1])
+
+
+def holding(score: Score, held: np.ndarray) -> np.ndarray:
+    """The projector on the directions that leave these entries of φ as they are."""
     normals = (score.basis * held[:, :, None]) @ score.tangent
     return score.tangent @ small.projector(normals)
 

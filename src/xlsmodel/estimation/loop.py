@@ -12,6 +12,7 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
+from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective, Score
 
 
@@ -71,8 +72,6 @@ class Solver(ABC):
     tol: float
 
     name: ClassVar[str]
-    # Whether it can estimate noise levels along with θ. If not, they are updated between its runs.
-    moves_levels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_iter, Integral) or self.max_iter < 0:
@@ -80,9 +79,19 @@ class Solver(ABC):
         if not isinstance(self.tol, Real) or not 0 <= self.tol < 1:
             raise ModelError(f"tol must be a number from 0 to 1, not {self.tol!r}.")
 
+    def moves_levels(self, objective: Objective) -> bool:
+        """Whether it estimates noise levels along with θ. If not, they are updated between runs."""
+        return False
+
     def own_start(self, objective: Objective) -> np.ndarray | None:
         """The start that the method itself prescribes, if any."""
         return None
+
+    def value(self, objective: Objective, phi: np.ndarray) -> float:
+        """The objective of a single member, at any φ."""
+        point = eliminate(objective.problem, phi)
+        terms = (term(point.frame)[0] for term in objective.criterion.terms)
+        return float(sum(terms, point.cost)[0])
 
     @abstractmethod
     def begin(self, objective: Objective, phi: np.ndarray) -> State: ...
@@ -106,7 +115,9 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solutio
         lost, converged = ~np.isfinite(state.value), state.gap <= solver.tol**2
         done = lost | converged | state.stalled | (iteration == solver.max_iter)
         if done.any():
-            status = np.where(lost, Status.NO_VALUE, ~converged * (Status.OUT_OF_STEPS + state.stalled))
+            status = np.where(
+                lost, Status.NO_VALUE, ~converged * (Status.OUT_OF_STEPS + state.stalled)
+            )
             record = (members, np.full(len(members), iteration + 1), status)
             if done.all():
                 ended.append((*record, solver.finish(objective, state)))
@@ -114,11 +125,19 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solutio
             leaving, staying = np.flatnonzero(done), np.flatnonzero(~done)
             outcome = solver.finish(objective.take(leaving), batch.take(state, leaving))
             ended.append((*batch.take(record, leaving), outcome))
-            objective, state, members = objective.take(staying), batch.take(state, staying), members[staying]
+            objective, state, members = (
+                objective.take(staying),
+                batch.take(state, staying),
+                members[staying],
+            )
         state = solver.advance(objective, state)
     members, *rest = batch.joined(ended)
-    lengths, status, outcome = batch.take(tuple(rest), np.argsort(members)) if len(ended) > 1 else rest
+    lengths, status, outcome = (
+        batch.take(tuple(rest), np.argsort(members)) if len(ended) > 1 else rest
+    )
     history = np.empty(len(start), object)
-    for member, (own, length) in enumerate(zip(np.transpose(values), lengths.tolist(), strict=True)):
+    for member, (own, length) in enumerate(
+        zip(np.transpose(values), lengths.tolist(), strict=True)
+    ):
         history[member] = own[:length]
     return Solution(*outcome, status, start, history)

@@ -40,7 +40,9 @@ class Newton(Solver):
     tol: float = 1e-6
 
     name: ClassVar[str] = "newton"
-    moves_levels: ClassVar[bool] = True
+
+    def moves_levels(self, objective: Objective) -> bool:
+        return True
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         score = objective(phi)
@@ -65,7 +67,9 @@ class Newton(Solver):
         trial = objective(phi, warm)
         ahead = local_model(objective, phi, trial)
         if objective.has_value:
-            blur = 1e-13 * (np.abs(score.value) + local.scale) + 4 * np.sqrt(local.scale * score.floor)
+            blur = 1e-13 * (np.abs(score.value) + local.scale) + 4 * np.sqrt(
+                local.scale * score.floor
+            )
             ratio = (score.value - trial.value + blur) / (promised + blur)
         else:
             back = (small.inverse(trial.basis) @ score.basis @ local.tangent).mT
@@ -84,7 +88,9 @@ class Newton(Solver):
         memory = _Memory(score, after, radius, np.maximum(units, np.sqrt(score.lengths)))
         return State(phi, score.value, gap, stalled, memory)
 
-    def _step(self, objective: Objective, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _step(
+        self, objective: Objective, state: State
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The step within the trust region, its length, and whether it is Newton's own."""
         score, local, radius, units = state.memory
         # A linear model is trusted as far as its residuals change, whatever its columns' scales.
@@ -101,9 +107,14 @@ class Newton(Solver):
         if shape is not None:
             across = shape[cut] @ tangent
             _, strengths, rows = np.linalg.svd(small.tamed(across))
-            free = np.arange(strengths.shape[1]) < np.trace(tangent, axis1=1, axis2=2)[:, None] - 0.5
+            free = (
+                np.arange(strengths.shape[1]) < np.trace(tangent, axis1=1, axis2=2)[:, None] - 0.5
+            )
             tangent = tangent @ rows.mT * np.where(free, 1 / strengths, 0.0)[:, None]
-            gradient, curvature = small.apply(tangent.mT, gradient), small.congruent(curvature, tangent)
+            gradient, curvature = (
+                small.apply(tangent.mT, gradient),
+                small.congruent(curvature, tangent),
+            )
         short = bounded_step(gradient, curvature, radius[cut], objective.has_value)
         step = step.copy()
         step[cut], length[cut] = small.apply(tangent, short), np.linalg.norm(short, axis=1)
@@ -111,7 +122,9 @@ class Newton(Solver):
 
     def finish(self, objective: Objective, state: State) -> Outcome:
         score, local, _, _ = state.memory
-        step = np.where((state.gap <= self.tol**2)[:, None] & np.isfinite(local.step), local.step, 0.0)
+        step = np.where(
+            (state.gap <= self.tol**2)[:, None] & np.isfinite(local.step), local.step, 0.0
+        )
         phi, step = _moved(objective, state, step)
         value = score.value + np.vecdot(step, local.gradient) * objective.has_value
         if objective.is_plain:

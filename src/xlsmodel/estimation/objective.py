@@ -16,6 +16,7 @@ from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Vector, gram, stack
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.restrictions import Restrictions
 
 EPSILON = np.finfo(float).eps
 
@@ -58,12 +59,16 @@ class _Sums(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """φ holds the free parameters and then, if ``has_levels``, the unknown variances."""
+    """φ holds the free parameters and then, if ``has_levels``, the unknown variances.
+
+    Calling it ignores ``restrictions``, whose simple bounds are also in ``region``.
+    """
 
     problem: Problem
     criterion: Criterion
     region: Region = Region()  # noqa: RUF009
     has_levels: bool = False
+    restrictions: Restrictions = Restrictions()  # noqa: RUF009
 
     @cached_property
     def count(self) -> int:
@@ -101,7 +106,8 @@ class Objective:
             return self
         noise = self.problem.noise.frozen(phi[:, self.count :])
         problem = replace(self.problem, noise=noise, members=len(phi))
-        return Objective(problem, self.criterion, self.region.resized(self.count, 0))
+        region = self.region.resized(self.count, 0)
+        return replace(self, problem=problem, region=region, has_levels=False)
 
     def __call__(self, phi: np.ndarray, warm: tuple[Vector, ...] = ()) -> Score:
         chunks, count = self.problem.chunks, self.count
@@ -155,7 +161,9 @@ class Objective:
                 jacobian[row][count + level] = values
         jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)
 
-        gradient = gram(jacobian, {row: values[None] for row, values in multipliers.items()})[..., 0]
+        gradient = gram(jacobian, {row: values[None] for row, values in multipliers.items()})[
+            ..., 0
+        ]
         gradient[:, count:] /= 2
         curvature = metric = point.system.factor.gram(jacobian)
         if mixed or point.curved is not point.system:
@@ -173,7 +181,9 @@ class Objective:
         for row, k, other, values in bends:
             bend[:, k, other] += (multipliers[row] * values).sum(-1)
             bend[:, other, k] = bend[:, k, other]
-        pinned = sum((mask.sum(-1) for mask in point.system.factor.pinned.values()), np.zeros(members))
+        pinned = sum(
+            (mask.sum(-1) for mask in point.system.factor.pinned.values()), np.zeros(members)
+        )
         return _Sums(point.cost, gradient, curvature, bend, metric, absorbed, pinned)
 
     def _corrected(self, score: Score, phi: np.ndarray, absorbed: np.ndarray) -> Score:
@@ -186,10 +196,16 @@ class Objective:
         else:
             # Here the terms depend on the true values, so the whole gradient is differenced.
             def whole(own: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
-                warm = {b: v[members] for b, v in score.warm[0].items()} if len(score.warm) == 1 else {}
+                warm = (
+                    {b: v[members] for b, v in score.warm[0].items()}
+                    if len(score.warm) == 1
+                    else {}
+                )
                 point = eliminate(own, moved, warm)
                 plain = self._sums(point, None).gradient
-                return np.stack([corrections(point.frame, members), np.pad(plain, [(0, 0), (1, 0)])], 1)
+                return np.stack(
+                    [corrections(point.frame, members), np.pad(plain, [(0, 0), (1, 0)])], 1
+                )
 
             base, slopes = differences(whole, problem, phi, basis, 1e-4)
             value, gradient = base[:, 0, 0], base[:, 0, 1:]
@@ -207,7 +223,9 @@ class Objective:
         if normals is not None:
             own = basis[:, self.region.sphere]
             radial = small.apply(small.inverse(basis), normals[:, 0])
-            curvature = curvature - np.vecdot(radial, score.gradient)[:, None, None] * (own.mT @ own)
+            curvature = curvature - np.vecdot(radial, score.gradient)[:, None, None] * (
+                own.mT @ own
+            )
             barred.append(normals @ basis)
             across = small.projector(barred[0])[:, :count, :count]
             seen = small.congruent(seen, across) + np.eye(count) - across

@@ -17,7 +17,9 @@ from xlsmodel.problem.problem import Problem
 def with_outputs(problem: Problem) -> Problem:
     """The same problem, with slopes for its outputs even where they are exact."""
     outputs = problem.spec.outputs
-    return problem if outputs <= problem.kernel.roles.uncertain else replace(problem, tracked=outputs)
+    return (
+        problem if outputs <= problem.kernel.roles.uncertain else replace(problem, tracked=outputs)
+    )
 
 
 class Recursion:
@@ -26,7 +28,9 @@ class Recursion:
     def __init__(self, frame: Frame) -> None:
         self._noisy = frame
         problem = self._problem = with_outputs(frame.problem)
-        self._frame = frame if problem is frame.problem else Frame(problem, frame.phi, frame.entries)
+        self._frame = (
+            frame if problem is frame.problem else Frame(problem, frame.phi, frame.entries)
+        )
         self._own, pieces = {}, []
         for number, equation in enumerate(problem.spec.equations):
             assert equation.output is not None
@@ -83,7 +87,11 @@ class Recursion:
         innovations = frame.slopes.columns_in(errors) @ measured
         own = self._frame.slopes @ self._generated + self._idle
         matrix = self._shifted(own) + self._shifted(innovations.outer(innovations), columns=False)
-        for part in (system, *(c.map(lambda _: 0.0) for c in self.couplings), *([added] if added else [])):
+        for part in (
+            system,
+            *(c.map(lambda _: 0.0) for c in self.couplings),
+            *([added] if added else []),
+        ):
             matrix += part
         scales, (rows, columns) = balance(system), self._scales(own)
         down = scales | {("made", number): 1e-3 * values for number, values in rows.items()}
@@ -93,7 +101,11 @@ class Recursion:
     def _shifted(self, stencil: Stencil, rows: bool = True, columns: bool = True) -> Stencil:
         """The stencil with its rows or columns moved to the blocks of the generated entries."""
         pieces = [
-            Piece(("made", p.row) if rows else p.row, ("made", p.column) if columns else p.column, *p[2:])
+            Piece(
+                ("made", p.row) if rows else p.row,
+                ("made", p.column) if columns else p.column,
+                *p[2:],
+            )
             for p in stencil.pieces
         ]
         return Stencil(pieces, {**stencil.sizes, **self.made})

@@ -28,7 +28,11 @@ class Region:
         """For ``count`` parameters followed by ``levels`` variances, which are not negative."""
         if self.bounds is None and not levels:
             return self
-        own = np.tile([[[-np.inf], [np.inf]]], count) if self.bounds is None else self.bounds[..., :count]
+        own = (
+            np.tile([[[-np.inf], [np.inf]]], count)
+            if self.bounds is None
+            else self.bounds[..., :count]
+        )
         variances = np.tile([[[0.0], [np.inf]]], (len(own), 1, levels))
         return replace(self, bounds=np.concatenate([own, variances], axis=-1))
 

@@ -21,8 +21,8 @@ _MOST_CONDITION = 1e10
 class System:
     """[[W + Q, G'], [G, 0]] [d; λ] = [c; −r], for diagonal weights W and a coupling Q.
 
-    A block of d whose weights can be inverted is folded into Γ = G W⁻¹ G'. Those that are free or
-    coupled stay explicit, and the matrix is [[Γ, G], [G', −W − Q]] over λ and −d. If Γ proves too
+    A block of d whose weights can be inverted is folded into Γ = G W⁻¹ G'. Those that are free,
+    shared or coupled stay explicit, and the matrix is [[Γ, G], [G', −W − Q]] over λ and −d. If Γ proves too
     ill-conditioned, all measured blocks become explicit. ``probes`` are directions in which
     ``factor.trace`` will be taken; giving any, even none, prepares the system for determinants.
     """
@@ -37,7 +37,8 @@ class System:
     ) -> None:
         self._problem, self.slopes, self._coupling, self._probes = problem, slopes, coupling, probes
         self._weights = weights or {}
-        explicit = {*problem.noise.free, *(p.row for p in (coupling.pieces if coupling else ()))}
+        coupled = (piece.row for piece in coupling.pieces) if coupling else ()
+        explicit = {*problem.noise.free, *problem.shared, *coupled}
         self._is_careful = False
         try:
             self._factorise(explicit)
@@ -55,7 +56,9 @@ class System:
         self.explicit = explicit
         self._folded = self.slopes.where(lambda piece: piece.column not in explicit)
         self._compliance = {b: 1 / w for b, w in self._weights.items() if b not in explicit}
-        self._yielding = self._folded.scaled({}, self._compliance) if self._weights else self._folded
+        self._yielding = (
+            self._folded.scaled({}, self._compliance) if self._weights else self._folded
+        )
         matrix = self._yielding.outer(self._folded)
         reached = {piece.row for piece in matrix.pieces}
         idle = {row: 0.0 for row in problem.equations if row not in reached} | problem.dead
@@ -64,7 +67,8 @@ class System:
         if explicit:
             border, free = self.slopes.columns_in(explicit), problem.noise.free
             own = {
-                block: -self._weights.get(block, 1.0 * (block not in free)) - (block in free and ~free[block])
+                block: -self._weights.get(block, 1.0 * (block not in free))
+                - (block in free and ~free[block])
                 for block in (*problem.noise.blocks, *free)
                 if block in explicit
             }
@@ -76,9 +80,9 @@ class System:
                 matrix += probe.map(lambda _: 0.0)
         self.matrix = matrix
         inverted = self._probes is not None
-        definite = not (explicit or self._is_careful)
+        self.is_definite = not (explicit or self._is_careful)
         self.factor: Factor = factorise(
-            matrix, definite=definite, pin=1.0 if inverted else _PIN, inverted=inverted
+            matrix, definite=self.is_definite, pin=1.0 if inverted else _PIN, inverted=inverted
         )
 
     def _right_side(self, residual: Vector, force: Vector) -> Vector:
@@ -97,7 +101,9 @@ class System:
         # λ leans towards the smallest eigenvalues of Γ, so its Rayleigh quotient reveals them.
         multipliers = response.multipliers
         diagonal = self.matrix.diagonal_of(multipliers)
-        gross = inner(multipliers, {row: times(diagonal[row], multipliers[row]) for row in diagonal})
+        gross = inner(
+            multipliers, {row: times(diagonal[row], multipliers[row]) for row in diagonal}
+        )
         net = np.abs(inner(multipliers, self._right_side(residual, force or {})))
         if np.any(gross * self._problem.rows > _MOST_CONDITION * net):
             self._take_care()
@@ -115,6 +121,19 @@ class System:
     def variation(self, change: Stencil) -> Stencil:
         """Half the change in the matrix, as ``factor.trace`` sees it, when G changes."""
         return change.columns_in(self.explicit) + change @ self._folded.T
+
+    def variances(self, root: Stencil) -> Vector:
+        """The variance of each entry of ``root`` u, given the equations."""
+        folded = root.where(lambda piece: piece.column not in self.explicit)
+        reach = folded @ self._folded.T + root.columns_in(self.explicit)
+        pattern = (reach.T @ reach).map(lambda _: 0.0)
+        factor = factorise(
+            self.matrix + pattern, definite=self.is_definite, pin=_PIN, inverted=True
+        )
+        inverse = pattern.merged(factor.inverse)
+        explained = (reach @ inverse @ reach.T).diagonal_of(root.sizes)
+        total = combine(folded.outer(folded).diagonal_of(root.sizes), explained, -1)
+        return {name: np.maximum(values, 0.0) for name, values in total.items()}
 
 
 class Response:

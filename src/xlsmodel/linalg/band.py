@@ -13,7 +13,9 @@ import numba
 import numpy as np
 from numba import uintp
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_compiled = numba.njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}
+)
 
 # A pivot this far below its column is rounding error, not information.
 NEGLIGIBLE = 1e-13

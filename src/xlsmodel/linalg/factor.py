@@ -44,6 +44,13 @@ class Factor(ABC):
         """stack' A⁻¹ stack."""
         return gram(stack, self.solve(stack))
 
+    def undetermined(self) -> Vector:
+        """Which unknowns the null space of a singular A reaches."""
+        draw = np.random.default_rng(0).uniform
+        response = self.solve({b: mask * draw(1, 2, mask.shape) for b, mask in self.pinned.items()})
+        largest = np.max([np.abs(values).max(-1, keepdims=True) for values in response.values()], 0)
+        return {block: np.abs(values) > 1e-7 * largest for block, values in response.items()}
+
     def trace(self, direction: Stencil) -> Any:
         """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
         total = 0.0
@@ -224,6 +231,9 @@ class Scaled(Factor):
     def __init__(self, inner: Factor, rows: Vector, columns: Vector) -> None:
         self._inner, self._rows, self._columns = inner, rows, columns
         self.name, self.pinned = inner.name, inner.pinned
+
+    def undetermined(self) -> Vector:
+        return self._inner.undetermined()
 
     def solve(self, vector: Vector) -> Vector:
         solved = self._inner.solve({b: v * self._rows[b] for b, v in vector.items()})

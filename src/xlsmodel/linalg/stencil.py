@@ -117,7 +117,9 @@ def combine(a: Vector, b: Vector, factor: Any = 1) -> Vector:
         if block not in total:
             total[block] = times(factor, values)
         else:
-            total[block] = total[block] - values if subtract else total[block] + times(factor, values)
+            total[block] = (
+                total[block] - values if subtract else total[block] + times(factor, values)
+            )
     return total
 
 
@@ -150,6 +152,17 @@ class Stencil:
     def map(self, function: Callable[[Any], Any]) -> Stencil:
         return Stencil([p.holding(function(p.values)) for p in self.pieces], self.sizes)
 
+    def merged(self, values: Callable[[Piece], Any]) -> Stencil:
+        """The same pattern, with each entry once, holding ``values(piece)``."""
+        if not self.is_regular:  # a general product has no repeats
+            return Stencil([piece.holding(values(piece)) for piece in self.pieces], self.sizes)
+        spans: dict[tuple[Any, Any, int], tuple[int, int]] = {}
+        for row, column, i, j, size, _ in self.pieces:
+            first, stop = spans.get((row, column, i - j), (i, i + size))
+            spans[row, column, i - j] = min(first, i), max(stop, i + size)
+        pieces = [Piece(r, c, i, i - d, stop - i, 0.0) for (r, c, d), (i, stop) in spans.items()]
+        return Stencil([piece.holding(values(piece)) for piece in pieces], self.sizes)
+
     def where(self, keep: Callable[[Piece], bool]) -> Stencil:
         return Stencil(filter(keep, self.pieces), self.sizes)
 
@@ -164,7 +177,9 @@ class Stencil:
         pieces = []
         for p in self.pieces:
             left, right = rows.get(p.row, 1), columns.get(p.column, 1)
-            pieces.append(p.holding(times(times(select(left, p.rows), p.values), select(right, p.columns))))
+            pieces.append(
+                p.holding(times(times(select(left, p.rows), p.values), select(right, p.columns)))
+            )
         return Stencil(pieces, self.sizes)
 
     def diagonal_of(self, blocks: Collection[Any]) -> Vector:
@@ -290,7 +305,10 @@ def _general_product(left: Stencil, right: Stencil) -> Stencil:
         built = (sparse.coo_array((v, (i, j)), shape=shape) for v in (np.ones(len(i)), *values))
         return [m.toarray() if 20 * len(i) > shape[0] * shape[1] else m.tocsr() for m in built]
 
-    factors = matrices(left, rows, middle, (height, depth)), matrices(right, middle, columns, (depth, width))
+    factors = (
+        matrices(left, rows, middle, (height, depth)),
+        matrices(right, middle, columns, (depth, width)),
+    )
     pattern, *products = (a @ b for a, b in zip(*factors, strict=True))
     i, j = pattern.nonzero()
     if not len(i):

@@ -27,7 +27,9 @@ def unrecoverable(problem: Problem) -> Vector:
     lost = {}
     for name in problem.gaps.keys() - problem.noise.noisy - spec.latent:
         roles = Roles(frozenset([name]), frozenset(problem.fixed))
-        if name in spec.known or not (name in spec.outputs or build_kernel(spec, roles).linear_in_data):
+        if name in spec.known or not (
+            name in spec.outputs or build_kernel(spec, roles).linear_in_data
+        ):
             lost[name] = problem.gaps[name]
     return lost
 

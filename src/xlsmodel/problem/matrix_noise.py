@@ -52,7 +52,9 @@ def from_covariance(
     return _split(root, places, "root", sizes)
 
 
-def from_weights(weights: Weights, layout: Layout, sizes: dict[Any, int]) -> tuple[list[Piece], Vector]:
+def from_weights(
+    weights: Weights, layout: Layout, sizes: dict[Any, int]
+) -> tuple[list[Piece], Vector]:
     """The root of the inverse weights, and the directions that have no weight."""
     spec = layout.spec
     equations = [error_key(number) for number in range(len(spec.equations))]
@@ -79,7 +81,9 @@ def from_weights(weights: Weights, layout: Layout, sizes: dict[Any, int]) -> tup
         size = sum(map(len, places.values()))
         root, null = square_root(_matrix(given, (size, size), what), what, inverse=True)
         if name == "joint":  # the joint weight is on x − x̃, and the root gives x̃ − x
-            signs = np.concatenate([np.full(len(places[k]), 1 - 2 * (k in variables)) for k in keys])
+            signs = np.concatenate(
+                [np.full(len(places[k]), 1 - 2 * (k in variables)) for k in keys]
+            )
             root, null = (sparse.diags_array(signs, dtype=float) @ each for each in (root, null))
         pieces += _split(root, places, "root", sizes)
         for piece in _split(null, places, "unweighted", sizes):

@@ -115,7 +115,7 @@ def build_noise(
         what = f"the sigma of {key}"
         spread = _numbers(given, key, layout, tables, gaps.get(key), what, 0.0, np.inf)
         if spread.any():
-            spreads[key] = spread * errors.gains[key] if key in errors.gains else spread
+            spreads[key] = spread * errors.gains.get(key, 1.0)  # which also makes our own copy
     level_of_key = {key: level for level, keys in enumerate(errors.levels) for key in keys}
     pieces: list[Piece] = []
     free: Vector = {}
@@ -140,7 +140,9 @@ def build_noise(
 
             pieces += from_covariance(group, errors, spreads, correlations, layout, sizes)
         elif len(group) > 1:
-            pieces += _correlated([k for k in group if k in spreads], spreads, correlations, layout, sizes)
+            pieces += _correlated(
+                [k for k in group if k in spreads], spreads, correlations, layout, sizes
+            )
         elif group[0] in spreads:
             pieces.append(_diagonal(group[0], group[0], spreads[group[0]], layout, sizes))
     if errors.weights is not None:
@@ -161,7 +163,14 @@ def build_noise(
 
 
 def _numbers(
-    given: Any, key: str, layout: Layout, tables: Sequence[Any], gaps: Any, what: str, low: float, high: float
+    given: Any,
+    key: str,
+    layout: Layout,
+    tables: Sequence[Any],
+    gaps: Any,
+    what: str,
+    low: float,
+    high: float,
 ) -> Any:
     """A number, array or column for each entry of a variable or row of an equation."""
     arrays = [
@@ -182,9 +191,17 @@ def _numbers(
         wrong = np.argwhere(np.atleast_2d(~((stored >= low) & (stored <= high))))
         if len(wrong):
             value = np.atleast_2d(stored)[*wrong[0]]
-            where = f" in {layout.row_name(key, wrong[0, 1])}" if any(a.ndim for a in arrays) else ""
+            where = (
+                f" in {layout.row_name(key, wrong[0, 1])}" if any(a.ndim for a in arrays) else ""
+            )
             allowed = "at least 0" if high == np.inf else f"from {low:g} to {high:g}"
-            found = "missing" if np.isnan(value) else f"negative ({value:g})" if low == 0 else f"{value:g}"
+            found = (
+                "missing"
+                if np.isnan(value)
+                else f"negative ({value:g})"
+                if low == 0
+                else f"{value:g}"
+            )
             raise DataError(f"{what} is {found}{where}. It must be {allowed}.")
     return stored if stored.ndim else stored[()]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,20 @@ from xlsmodel.symbolic.spec import Spec
 _CHUNK = 25_000
 
 
+class Origins(NamedTuple):
+    """``reads`` has, for each copy, the variable of ``problem`` and the entries that it copies."""
+
+    problem: Problem
+    reads: Mapping[str, tuple[str, Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Equations, measurements and noise. Every array has shape (members or 1, length).
 
     ``values`` hold a plausible number at each entry in ``gaps``. ``dead`` marks, by equation, the
     rows that do not count, and ``times`` holds the index where the equations use it as a number.
+    ``guesses`` are true values that the user gave to start from.
     ``tracked`` variables are differentiated even if exact. ``precision`` is the type in which the
     equations are evaluated. If the variables are copies, ``origins`` says of what.
     """
@@ -36,10 +44,11 @@ class Problem:
     dead: Vector
     times: Vector
     fixed: Mapping[str, float]
+    guesses: Vector
     members: int = 1
     tracked: frozenset[str] = frozenset()
     precision: type = np.float64
-    origins: Mapping[str, tuple[str, Any]] | None = None
+    origins: Origins | None = None
 
     @property
     def spec(self) -> Spec:
@@ -72,6 +81,17 @@ class Problem:
     def exact_equations(self) -> frozenset[int]:
         errors = self.layout.errors.items()
         return frozenset(number for key, number in errors if key not in self.noise.uncertain)
+
+    @cached_property
+    def shared(self) -> frozenset[Any]:
+        """The blocks of u for entries that many rows read, which would make Γ dense."""
+        names = {
+            slot.variable
+            for equation, rows in zip(self.spec.equations, self.layout.rows, strict=True)
+            for slot in equation.slots
+            if rows.size > 50 and (slot.fixed or slot.variable not in self.layout.series)
+        }
+        return frozenset(piece.column for piece in self.noise.root.pieces if piece.row in names)
 
     @cached_property
     def is_sequential(self) -> bool:
@@ -107,7 +127,9 @@ class Problem:
         """Some members, which may repeat."""
         if self.members == 1:
             return self
-        taken = self._map(lambda v: v[members] if len(v) > 1 else v, self.noise.root.pieces, self.sizes)
+        taken = self._map(
+            lambda v: v[members] if len(v) > 1 else v, self.noise.root.pieces, self.sizes
+        )
         return replace(taken, members=len(members))
 
     def window(self, start: int, stop: int, step: int = 1) -> Problem:
@@ -131,14 +153,19 @@ class Problem:
             return {block: function(values) for block, values in vector.items()}
 
         noise = self.noise
-        root = Stencil(pieces, sizes).map(lambda values: function(values) if np.ndim(values) else values)
+        root = Stencil(pieces, sizes).map(
+            lambda values: function(values) if np.ndim(values) else values
+        )
         return replace(
             self,
             values=each(self.values),
             gaps=each(self.gaps),
-            noise=replace(noise, root=root, free=each(noise.free), magnitudes=each(noise.magnitudes)),
+            noise=replace(
+                noise, root=root, free=each(noise.free), magnitudes=each(noise.magnitudes)
+            ),
             dead=each(self.dead),
             times=each(self.times),
+            guesses=each(self.guesses),
         )
 
     def with_noise(self, noise: Noise) -> Problem:

@@ -17,7 +17,9 @@ from xlsmodel.symbolic.spec import Spec
 Columns = dict[str, list[np.ndarray]]
 
 
-def require_names(names: Any, choices: Collection[str], argument: str, kind: str) -> tuple[str, ...]:
+def require_names(
+    names: Any, choices: Collection[str], argument: str, kind: str
+) -> tuple[str, ...]:
     """The names in one key of an argument, each of which must be among the choices."""
     found = (names,) if isinstance(names, str) and names in choices else names_of(names)
     for name in found:

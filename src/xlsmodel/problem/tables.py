@@ -20,10 +20,14 @@ _TABLES = "a mapping such as {'x': x, 'y': y}, a pandas or polars frame, or a st
 class Table:
     """Named columns, each converted only when it is asked for.
 
-    ``headers`` pairs each name with the key under which ``fetch`` finds its column.
+    ``headers`` pairs each name with the key under which ``fetch`` finds its column. In a
+    ``batched`` table, a column may have a leading axis of independent fits.
     """
 
-    def __init__(self, headers: Iterable[tuple[str, Any]], fetch: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, headers: Iterable[tuple[str, Any]], fetch: Callable[[Any], Any], batched: bool = False
+    ) -> None:
+        self.batched = batched
         self._keys: dict[str, list[Any]] = {}
         for name, key in headers:
             self._keys.setdefault(name, []).append(key)

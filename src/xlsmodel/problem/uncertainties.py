@@ -11,6 +11,7 @@ from typing import Any
 from xlsmodel.errors import ModelError
 from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.losses import Loss
+from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of, require_names
 from xlsmodel.symbolic.spec import Spec
 
@@ -99,18 +100,10 @@ class Uncertainties:
         )
 
 
-def describe(
-    spec: Spec,
-    sigma: Any = None,
-    equation_sigma: Any = None,
-    correlation: Any = None,
-    covariance: Any = None,
-    absolute_sigma: bool = True,
-    weights: Any = None,
-    loss: Any = None,
-    equation_loss: Any = None,
-) -> Uncertainties:
-    """Check the names in the arguments of ``fit`` that describe errors."""
+def describe(spec: Spec, options: Options) -> Uncertainties:
+    """Check the names in the arguments that describe errors."""
+    sigma, equation_sigma, _, correlation, covariance, absolute_sigma, weights, *_ = options
+    loss, equation_loss = options.loss, options.equation_loss
     for argument, given in (("loss", loss), ("equation_loss", equation_loss)):
         if given is not None and not isinstance(given, Loss):
             raise ModelError(f"{argument} must be xm.Huber(k) or xm.L1(), not {given!r}.")
@@ -198,10 +191,14 @@ def _links(spec: Spec, mapping: Any, argument: str) -> dict[tuple[str, str], Any
         keys = [
             name
             for each in (key if isinstance(key, tuple) else (key,))
-            for name in (_equations if isinstance(each, Integral) else _variables)(spec, each, argument)
+            for name in (_equations if isinstance(each, Integral) else _variables)(
+                spec, each, argument
+            )
         ]
         if len(keys) > 2 or (argument == "correlation" and len(set(keys)) != 2):
-            raise ModelError(f"a key of {argument} is a pair of variables or equations, not {key!r}.")
+            raise ModelError(
+                f"a key of {argument} is a pair of variables or equations, not {key!r}."
+            )
         if (keys[-1], keys[0]) in links:
             raise ModelError(f"the {argument} of {keys[0]} and {keys[-1]} is given twice.")
         links[keys[0], keys[-1]] = value

@@ -11,7 +11,7 @@ import numpy as np
 from xlsmodel.errors import ModelError
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.problem.layout import build_layout
-from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.problem import Origins, Problem
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 
@@ -23,7 +23,9 @@ def unstructured(problem: Problem) -> Problem:
     spec, layout, noise = problem.spec, problem.layout, problem.noise
     if not (spec.is_lagged or spec.is_free_form):
         return problem
-    if layout.records > 1 or any(p.row != p.column for p in noise.root.pieces if p.column not in noise.free):
+    if layout.records > 1 or any(
+        p.row != p.column for p in noise.root.pieces if p.column not in noise.free
+    ):
         raise ModelError(
             'criterion="tls" takes one record of a lagged model, with independent errors. '
             'Use criterion="stls", which keeps the structure.'
@@ -33,23 +35,33 @@ def unstructured(problem: Problem) -> Problem:
     for name, (number, slot) in sources.items():
         origins[name] = spec.equations[number].slots[slot].variable, layout.rows[number].reads[slot]
     values = {name: problem.values[source][:, read] for name, (source, read) in origins.items()}
-    lengths = tuple((name, (own.shape[1],) if own.shape[1] > 1 else None) for name, own in values.items())
+    lengths = tuple(
+        (name, (own.shape[1],) if own.shape[1] > 1 else None) for name, own in values.items()
+    )
     new = build_layout(copied, lengths)
     if [rows.size for rows in new.rows] != [rows.size for rows in layout.rows]:
-        raise ModelError('criterion="tls" needs the same lags in every equation. Use criterion="stls".')
+        raise ModelError(
+            'criterion="tls" needs the same lags in every equation. Use criterion="stls".'
+        )
     spreads = noise.root.columns_in(noise.blocks).row_sums()
 
     def copies(vector: Any) -> dict[str, Any]:
         return {
-            name: np.broadcast_to(vector[source], (len(vector[source]), layout.sizes[source]))[:, read]
+            name: np.broadcast_to(vector[source], (len(vector[source]), layout.sizes[source]))[
+                :, read
+            ]
             for name, (source, read) in origins.items()
             if source in vector
         }
 
     def inherited(by_block: Any) -> dict[str, Any]:
-        return {name: by_block[source] for name, (source, _) in origins.items() if source in by_block}
+        return {
+            name: by_block[source] for name, (source, _) in origins.items() if source in by_block
+        }
 
-    pieces = [Piece(name, name, 0, 0, new.sizes[name], own) for name, own in copies(spreads).items()]
+    pieces = [
+        Piece(name, name, 0, 0, new.sizes[name], own) for name, own in copies(spreads).items()
+    ]
     own_noise = replace(
         noise,
         root=Stencil(pieces, new.sizes),
@@ -59,14 +71,18 @@ def unstructured(problem: Problem) -> Problem:
         magnitudes=copies(noise.magnitudes),
     ).with_gaps(copies({block[1]: mask for block, mask in noise.free.items()}))
     return replace(
-        problem, layout=new, values=values, gaps=copies(problem.gaps), noise=own_noise, origins=origins
+        problem,
+        layout=new,
+        values=values,
+        gaps=copies(problem.gaps),
+        noise=own_noise,
+        guesses={},
+        origins=Origins(problem, origins),
     )
 
 
 @lru_cache(maxsize=32)
-def _copy_slots(
-    spec: Spec, sizes: tuple[int, ...]
-) -> tuple[Spec, dict[str, tuple[int, int]]]:
+def _copy_slots(spec: Spec, sizes: tuple[int, ...]) -> tuple[Spec, dict[str, tuple[int, int]]]:
     """A static model over the copies, and the equation and slot that each one copies.
 
     Equations that run along the index share the copy of a slot, as the columns of one data
@@ -79,5 +95,9 @@ def _copy_slots(
         sources |= {copy.variable: (number, slot) for slot, copy in enumerate(copies)}
         renaming = {old.symbol: new.symbol for old, new in zip(equation.slots, copies, strict=True)}
         sides = equation.left.xreplace(renaming), equation.right.xreplace(renaming)
-        equations.append(Equation(*sides, tuple(sorted(copies)), equation.text, None, equation.part))
-    return Spec(tuple(equations), spec.parameters, tuple(sorted(sources)), index=spec.index), sources
+        equations.append(
+            Equation(*sides, tuple(sorted(copies)), equation.text, None, equation.part)
+        )
+    return Spec(
+        tuple(equations), spec.parameters, tuple(sorted(sources)), index=spec.index
+    ), sources

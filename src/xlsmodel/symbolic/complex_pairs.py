@@ -90,5 +90,7 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
 
 
 def _is_real(expression: sympy.Expr) -> bool:
-    real = expression.xreplace({s: sympy.Dummy(s.name, positive=True) for s in expression.free_symbols})
+    real = expression.xreplace(
+        {s: sympy.Dummy(s.name, positive=True) for s in expression.free_symbols}
+    )
     return not real.has(sympy.I) or vanishes(real - sympy.conjugate(real))

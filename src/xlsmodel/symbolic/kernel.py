@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.calculus import gradient, numeric
+from xlsmodel.symbolic.calculus import gradient, numeric, vanishes
 from xlsmodel.symbolic.spec import INDEX, Equation, Spec
 
 Table = dict[Any, sympy.Expr]
@@ -152,6 +152,28 @@ class Kernel:
             for equation, binding in zip(self.spec.equations, self.bindings, strict=True)
             for slot, _ in binding.template.mixed
         )
+
+    @cached_property
+    def is_elementary(self) -> bool:
+        """Whether numpy alone evaluates it, which it can do in extended precision."""
+        used = {type(f) for b in self.bindings for f in b.template.residual.atoms(sympy.Function)}
+        return all(kind.__module__.startswith("sympy.functions.elementary") for kind in used)
+
+    @cached_property
+    def scalable(self) -> frozenset[str]:
+        """The free parameters of equations that hold whenever their parameters are all zero."""
+        names, homogeneous, anchored = self.spec.parameters, set(), set()
+        for equation, (template, parameters, columns) in zip(
+            self.spec.equations, self.bindings, strict=True
+        ):
+            free = [k for k, column in enumerate(columns) if column >= 0]
+            if free:
+                rest = template.residual.xreplace(
+                    {template.parameters[k]: sympy.S.Zero for k in free}
+                )
+                is_void = bool(equation.slots) and vanishes(rest)
+                (homogeneous if is_void else anchored).update(names[parameters[k]] for k in free)
+        return frozenset() if homogeneous & anchored else frozenset(homogeneous)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build_kernel, (self.spec, self.roles)  # generated functions do not pickle

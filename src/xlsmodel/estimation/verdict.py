@@ -1,0 +1,186 @@
+"""Whether a solution can be reported, and if not, why in the user's terms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import (
+    ConvergenceError,
+    DataError,
+    IdentifiabilityError,
+    InfeasibleError,
+    XLSError,
+    listed,
+)
+from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.local import resting
+from xlsmodel.estimation.loop import Solution, Status
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.plan import Task
+from xlsmodel.linalg import small
+from xlsmodel.linalg.stencil import Vector, combine, gram, stack
+
+
+def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
+    """The error for each member that has one."""
+    score, objective = solution.score, task.objective
+    blind = (small.diagonal(score.metric)[:, : objective.count] < 0.5).any(-1)
+    found = {}
+    for member in np.flatnonzero(solution.status | blind | (score.pinned > 0)).tolist():
+        own = objective.take(np.array([member]))
+        status = Status(solution.status[member])
+        fault = (
+            _no_value(task, own, solution.phi[[member]])
+            if status is Status.NO_VALUE
+            else (_contradiction(own, solution.phi[[member]]) if score.pinned[member] else None)
+        )
+        fault = fault or _unidentified(task, solution, member)
+        if fault is None and status is not Status.CONVERGED:
+            fault = ConvergenceError(_failure(task, status, len(solution.history[member]) - 1))
+        if fault is not None:
+            found[member] = fault
+    return found
+
+
+def _failure(task: Task, status: Status, iterations: int) -> str:
+    if not task.objective.problem.kernel.linear_in_parameters:
+        advice = "Give start= with rough values of the parameters" + " nearer the answer" * bool(
+            task.start
+        )
+    elif task.solver.name == "acm":
+        advice = 'Use solver="newton", which needs far fewer steps, or raise max_iter'
+    else:
+        advice = "Check that the model and the sigmas suit the data, give start=, or raise max_iter"
+    return (
+        f"the fit did not converge: the {task.solver.name} solver {status!s}, after {iterations} "
+        f"iterations. {advice}; strict=False returns the last iterate."
+    )
+
+
+def _no_value(task: Task, objective: Objective, phi: np.ndarray) -> XLSError:
+    problem = objective.problem
+    for number, residual in Frame(problem, phi).residual.items():
+        rows = np.flatnonzero(~np.isfinite(residual))
+        if len(rows):
+            where = problem.layout.row_name(list(problem.layout.errors)[number], rows[0])
+            text = f"{problem.spec.equations[number].text} has no finite value in {where}"
+            if problem.kernel.linear_in_parameters:
+                return DataError(f"{text}. Remove the row, or mark its values as missing.")
+            return ConvergenceError(f"{text} at any start tried. Check that row, or give start=.")
+    return ConvergenceError(_failure(task, Status.NO_VALUE, 0))
+
+
+def _left_over(point: Point, residual: Vector) -> Vector:
+    """What no adjustment can remove of a residual, or of a stack of them."""
+    return combine(residual, point.frame.whitened(point.system.solve(residual).steps))
+
+
+def _contradiction(objective: Objective, phi: np.ndarray) -> XLSError | None:
+    problem = objective.problem
+    if not problem.kernel.linear_in_data or objective.restrictions.need_cvxpy:
+        return None
+    point = Point(Frame(problem, phi))
+    frame, broken = point.frame, []
+    left, variances = _left_over(point, frame.residual), frame.row_variances()
+    sizes = frame.slopes.map(abs)({name: np.abs(values) for name, values in problem.values.items()})
+    for row, pinned in point.system.factor.pinned.items():
+        if row in left:
+            allowed = 1e-4 * np.sqrt(variances[row]) + 1e-9 * sizes.get(row, 0.0)
+            broken += [(row, at) for at in np.flatnonzero(pinned & (np.abs(left[row]) > allowed))]
+    if not broken:
+        return None
+    pulls = {
+        row: np.abs(own * np.sqrt(variances[row])).max() for row, own in point.multipliers.items()
+    }
+    guilty = [row for row, pull in pulls.items() if pull > 1e-3 * max(pulls.values())]
+    where = problem.layout.row_name(list(problem.layout.errors)[broken[0][0]], broken[0][1])
+    return InfeasibleError(
+        f"no true values satisfy {listed((problem.spec.equations[row].text for row in guilty), 6)} "
+        f"in {where}: exact equations and exact data contradict each other. Give them a sigma or "
+        "an equation_sigma, or remove one."
+    )
+
+
+def surplus_of_pins(objective: Objective, phi: np.ndarray) -> np.ndarray:
+    """The degrees of freedom that undetermined entries give back, less the redundant rows."""
+    point = Point(Frame(objective.problem, phi, eliminate(objective.problem, phi).frame.entries))
+    pinned, surplus = point.system.factor.pinned, np.zeros(len(phi), int)
+    jacobian = point.frame.derivatives(point.entries(objective.problem.kernel.coupled)).jacobian
+    left = _left_over(point, jacobian) if objective.count else jacobian
+    for block, mask in pinned.items():
+        if block not in jacobian:
+            surplus += mask.sum(-1)
+            continue
+        # A dependent row that still holds the parameters is no repetition.
+        size = np.abs(jacobian[block]).max(-1, keepdims=True)
+        surplus -= (mask & ~(np.abs(left[block]) > 1e-4 * size).any(0)).sum(-1)
+    return surplus
+
+
+def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | None:
+    objective, count = task.objective, task.objective.count
+    score = solution.score
+    if (
+        objective.restrictions.need_cvxpy
+        or not count
+        or not np.isfinite(score.metric[member]).all()
+    ):
+        return None
+    basis, phi = score.basis[member, :count, :count], solution.phi[[member]]
+    normals = [basis * resting(objective.take(np.array([member])).region, phi)[0, :count, None]]
+    if objective.region.sphere:
+        normals.append(objective.region.normals(phi)[0, :, :count] @ basis)
+    across = small.projector(np.concatenate(normals)[None])
+    strengths, directions = np.linalg.eigh(
+        small.confined(score.metric[[member], :count, :count], across)[0]
+    )
+    if strengths[0] >= 0.25:
+        return None
+    parts = np.abs(basis @ directions[:, strengths < 0.25]) * np.sqrt(
+        score.lengths[member, :count, None]
+    )
+    guilty = (parts > 1e-4 * parts.max(0)).any(1)
+    free = {
+        name
+        for name, is_guilty in zip(objective.problem.kernel.free, guilty, strict=True)
+        if is_guilty
+    }
+    names = [n for n in task.spec.parameters if free.intersection(task.pairing.parts.get(n, (n,)))]
+    cause = (
+        f"{listed(names)} cannot be told apart" if len(names) > 1 else f"{names[0]} has no effect"
+    )
+    advice = (
+        "Fix or drop one, or supply data that separate them"
+        if len(names) > 1
+        else "Fix it or drop it"
+    )
+    if not objective.problem.kernel.linear_in_parameters:
+        cause, advice = f"{cause} where the fit ended", f"{advice}, or give another start="
+    return IdentifiabilityError(f"on these data, {cause}. {advice}.")
+
+
+def require_distinct_levels(task: Task, phi: np.ndarray) -> None:
+    """Refuse levels whose parts of Γ are linearly dependent, as far as P lets them be seen."""
+    frame = Frame(task.objective.problem.take(np.arange(1)), phi[:1])
+    problem, draw = frame.problem, np.random.default_rng(0)
+    if problem.is_sequential and problem.length > 3000 and not problem.gaps:
+        frame = Frame(problem.window(0, 3000), phi[:1])
+    spreads = {row: np.sqrt(variance) for row, variance in frame.row_variances().items()}
+    probe = {row: s * draw.normal(size=(1, frame.problem.sizes[row])) for row, s in spreads.items()}
+    multipliers = frame.system.solve(probe).multipliers
+    columns = stack([own(multipliers) for own in frame.level_covariances], task.objective.levels)
+    products = gram(columns, frame.system.solve(columns).multipliers)[0]
+    sizes = np.sqrt(np.diagonal(products))
+    if not (np.isfinite(products).all() and sizes.all()):
+        return
+    strengths, directions = np.linalg.eigh(products / np.outer(sizes, sizes))
+    if strengths[0] < 1e-10:
+        guilty = np.flatnonzero(np.abs(directions[:, 0]) > 1e-3)
+        names: Any = [" with ".join(problem.noise.levels[level]) for level in guilty]
+        raise IdentifiabilityError(
+            f"the noise levels of {listed(names)} cannot be told apart: they change the scatter in "
+            "the same way. Give all but one of them, or share one level under a tuple of names."
+        )

@@ -1,0 +1,206 @@
+"""The front door: declare a model, look at it, and fit it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from xlsmodel.estimation.plan import plan
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.tables import read_tables
+from xlsmodel.results.estimates import quietly
+from xlsmodel.results.fit import Fit, fitted
+from xlsmodel.symbolic.declare import declare
+from xlsmodel.symbolic.linearity import declared_kernel, explain
+from xlsmodel.symbolic.printing import as_latex, as_text
+
+if TYPE_CHECKING:
+    from xlsmodel.form import PseudoLinearForm
+    from xlsmodel.symbolic.derive import Derivation
+
+
+class Model:
+    """Equations that tie measured variables to unknown parameters.
+
+    Parameters
+    ----------
+    equations
+        Text such as ``"y[t] = a*y[t-1] + b*u[t]"``, sympy equations or expressions (meaning
+        ``= 0``), or a list of them. Text is parsed and never evaluated.
+    parameters
+        The unknowns, as ``"a b"`` or as symbols. Every other name is a variable.
+    known
+        Variables that are free of error, and so may pass through any function.
+    latent
+        Variables that have no measurements.
+    outputs
+        The variable that each equation generates, where the equations leave that in doubt.
+
+    Examples
+    --------
+    >>> line = Model("y = a + b*x", parameters="a b")
+    >>> fit = line.fit({"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]}, sigma={"x": 0.1, "y": 0.2})
+    >>> round(fit.params["b"], 6)
+    2.0
+    """
+
+    def __init__(
+        self,
+        equations: Any,
+        parameters: Any = (),
+        *,
+        known: Any = (),
+        latent: Any = (),
+        outputs: Any = None,
+    ) -> None:
+        self.spec = declare(equations, parameters, known, latent, outputs)
+
+    @classmethod
+    def from_matrices(cls, matrices: Any) -> Model:
+        """The model (A0 + Σ x[n]·An) [1, θ]' = 0, with variable ``x`` and parameters ``theta``."""
+        from xlsmodel.symbolic.matrices import spec_from_matrices
+
+        model = cls.__new__(cls)
+        model.spec = spec_from_matrices(matrices)
+        return model
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The parameters' names, in the declared order."""
+        return self.spec.parameters
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables' names, sorted."""
+        return self.spec.variables
+
+    @property
+    def is_pseudo_linear(self) -> bool:
+        """Whether the model is linear in its parameters, and in the variables that are not known."""
+        return declared_kernel(self.spec).is_pseudo_linear
+
+    def explain(self) -> str:
+        """What kind of model this is and why, with each term that is not pseudo-linear marked."""
+        return explain(self.spec)
+
+    def compile(
+        self, n_or_data: Any, *, initial: Any = None, strict: bool = True
+    ) -> PseudoLinearForm:
+        """The matrices A0..AN and the vector v(θ), for a number of samples or for a table.
+
+        With ``strict=False``, a model that is linear in the data alone also compiles.
+        """
+        from xlsmodel.form import compile_form  # a fit has no need to wait for scipy.sparse
+
+        return compile_form(self.spec, n_or_data, initial, strict)
+
+    def derive(
+        self, sigma: Any = None, equation_sigma: Any = None, n: int | None = None
+    ) -> Derivation:
+        """The XLS estimator of this model as formulas. The sigmas may be symbols.
+
+        A regression is shown for any number of rows, and a lagged model for a small ``n``.
+        """
+        from xlsmodel.symbolic.derive import derive
+
+        return derive(self.spec, sigma, equation_sigma, n)
+
+    @quietly
+    def fit(
+        self,
+        data: Any,
+        sigma: Any = None,
+        equation_sigma: Any = None,
+        *,
+        columns: Any = None,
+        correlation: Any = None,
+        covariance: Any = None,
+        absolute_sigma: bool = True,
+        weights: Any = None,
+        initial: Any = None,
+        criterion: str = "auto",
+        solver: Any = "auto",
+        start: Any = None,
+        fixed: Any = None,
+        normalize: Any = None,
+        real: Any = None,
+        constraints: Any = None,
+        loss: Any = None,
+        equation_loss: Any = None,
+        penalty: Any = None,
+        strict: bool = True,
+    ) -> Fit:
+        """Estimate the parameters, and the true values of the variables.
+
+        Parameters
+        ----------
+        data
+            A mapping of arrays, a pandas or polars frame, or a structured array; or a list of
+            them, for several records of one system. NaN, null and masked values are missing.
+        sigma
+            variable → standard deviation: a number, an array, a column's name, ``Relative(cv)``
+            or ``ESTIMATE``. A variable left out, or a 0, is exact. A tuple of variables as key
+            shares one level.
+        equation_sigma
+            The same for the errors of the equations: one value, or a mapping from their numbers.
+            It is 0 by default, and ``ESTIMATE`` if no other error is given.
+        columns
+            variable → column, where the header is not the variable's name.
+        correlation
+            ``{("x", "y"): rho}`` within a sample, or ``{(0, 1): rho}`` between equations.
+        covariance
+            ``{"y": C}`` or ``{("x", "y"): Cxy}`` across samples, dense or sparse.
+        absolute_sigma
+            If False, the errors are right only up to one common factor, which is estimated.
+        weights
+            ``Weights``, in place of all the above.
+        initial
+            The samples before the record: None (unknown), 0, or variable → values, oldest first.
+        criterion
+            ``"auto"``, ``"xls"``, ``"jmap"``, ``"ml"``, ``"debiased"``, ``"ls"``, ``"tls"`` or
+            ``"stls"``. The default is XLS, with its bias removed where it has one.
+        solver
+            ``"auto"``, ``"newton"``, ``"acm"``, ``"cvxpy"``, or ``Newton``, ``ACM`` or ``Convex``.
+        start
+            parameter or variable → value. Starts are otherwise found automatically.
+        fixed
+            parameter → value.
+        normalize
+            Parameters to hold to unit Euclidean norm, for a homogeneous model.
+        real
+            Parameters that stay real although some columns are complex.
+        constraints
+            Convex relations on parameters or true values, such as ``"0 <= b <= 1"``; or a function
+            from a mapping of cvxpy variables to a list of cvxpy constraints.
+        loss, equation_loss
+            ``Huber(k)`` or ``L1()``, on the standardised measurement errors or equation errors.
+        penalty
+            A convex term to add to the cost, in the same forms as ``constraints``.
+        strict
+            If False, a fit that did not converge is returned instead of raised.
+
+        Raises
+        ------
+        ModelError, DataError, IdentifiabilityError, InfeasibleError, ConvergenceError
+        """
+        given = locals()
+        options = Options._make(given[name] for name in Options._fields)
+        tables, listed = read_tables(data)
+        return fitted(plan(self.spec, tables, options), listed, strict)
+
+    def __str__(self) -> str:
+        return as_text(self.spec)
+
+    def __repr__(self) -> str:
+        spec = self.spec
+        roles = {
+            "parameters": spec.parameters,
+            "known": sorted(spec.known),
+            "latent": sorted(spec.latent),
+        }
+        arguments = "".join(
+            f", {role}={' '.join(names)!r}" for role, names in roles.items() if names
+        )
+        return f"Model({str(self)!r}{arguments})"
+
+    def _repr_latex_(self) -> str:
+        return f"$${as_latex(self.spec)}$$"

@@ -1,0 +1,291 @@
+"""The numbers of one fit, in the user's names and shapes. Each is worked out on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError
+from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.loop import Solution, Status
+from xlsmodel.estimation.plan import Task
+from xlsmodel.estimation.solve import smooth
+from xlsmodel.linalg.stencil import Vector
+from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.results.named import Named, frozen
+from xlsmodel.results.presumed import Presumed
+from xlsmodel.results.uncertainty import Uncertainty
+from xlsmodel.results.unpack import by_equation, by_parameter, by_variable
+
+quietly = np.errstate(all="ignore")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """A task and its solution, for a single member. ``listed`` says that records came as a list."""
+
+    task: Task
+    solution: Solution
+    listed: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.task, self.solution)
+
+    @cached_property
+    @quietly
+    def truth(self) -> Presumed:
+        problem = smooth(self.task.objective.on(self.task.problem)).problem
+        return Presumed(problem, self.solution.phi)
+
+    @property
+    def criterion(self) -> str:
+        """The criterion that ran."""
+        return self.task.objective.criterion.name
+
+    @property
+    def solver(self) -> str:
+        """The solver that ran."""
+        return self.task.solver.name
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate passed the test of stationarity."""
+        return bool(self.solution.status[0] == Status.CONVERGED)
+
+    @property
+    def history(self) -> np.ndarray:
+        """The objective at each iteration of the run that gave the estimate."""
+        return frozen(self.solution.history[0])
+
+    @cached_property
+    def params(self) -> Named:
+        """parameter → estimate."""
+        return Named(by_parameter(self.task, self.solution.phi[0], self.task.problem.fixed))
+
+    @cached_property
+    @quietly
+    def stderr(self) -> Named:
+        """parameter → standard error. NaN on a bound, where none is meaningful; 0 if fixed."""
+        fixed = dict.fromkeys(self.task.problem.fixed, 0.0)
+        return Named(by_parameter(self.task, self.uncertainty.errors[0], fixed, spread=True))
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        """The estimates, in the declared order."""
+        return frozen(np.array(list(self.params.values())))
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        """Their covariance; for complex ones, that of the real and then the imaginary parts."""
+        return self.covariance()
+
+    @quietly
+    def covariance(self, kind: str = "sandwich") -> np.ndarray:
+        """The covariance of ``theta``.
+
+        ``"sandwich"``, the default, allows for noise in the inputs. ``"linearized"`` is the figure
+        of York, ODRPACK and the textbooks, which is too small when the inputs are noisy.
+        """
+        if kind not in ("sandwich", "linearized"):
+            raise ModelError(f'the covariance is "sandwich" or "linearized", not {kind!r}.')
+        names, count = self.task.problem.spec.parameters, self.task.objective.count
+        free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
+        unreliable = np.array(free, int)[self.uncertainty.unreliable[0, :count]]
+        covariance = np.zeros((len(names), len(names)))
+        covariance[np.ix_(free, free)] = getattr(self.uncertainty, kind)[0, :count, :count]
+        covariance[unreliable] = covariance[:, unreliable] = np.nan
+        return frozen(covariance)
+
+    @cached_property
+    def presumed(self) -> Named:
+        """variable → estimated true values, with gaps filled; NaN where nothing determines one."""
+        return Named(by_variable(self.task, self.truth.values, self.listed))
+
+    @cached_property
+    @quietly
+    def presumed_stderr(self) -> Named:
+        """variable → the standard error of ``presumed``, the parameters' uncertainty included."""
+        count, uncertainty = self.task.objective.count, self.uncertainty
+        errors = self.truth.errors(uncertainty.scale[0], uncertainty.sandwich[0, :count, :count])
+        return Named(by_variable(self.task, errors, self.listed, spread=True))
+
+    @cached_property
+    def adjustments(self) -> Named:
+        """variable → presumed less measured values; NaN where there is no measurement."""
+        return Named(by_variable(self.task, self.truth.adjustments, self.listed))
+
+    @cached_property
+    def equation_errors(self) -> Named:
+        """equation number → left less right side at the presumed values, for each row."""
+        return Named(by_equation(self.task, self.truth.values, self.listed))
+
+    @cached_property
+    @quietly
+    def _spreads(self) -> tuple[Vector, Vector]:
+        """Each error's standard deviation, and the standard error of those that are estimated."""
+        problem, uncertainty = self.task.problem, self.uncertainty
+        noise = replace(problem.noise, magnitudes={})
+        sizes = {key: 0.0 for key in (*problem.spec.variables, *problem.layout.errors)}
+        root = noise.at(uncertainty.variances).columns_in(set(noise.blocks))
+        sizes |= {key: np.sqrt(own) for key, own in root.map(np.square).row_sums().items()}
+        shares = uncertainty.variance_errors[0] / uncertainty.variances[0] / 2
+        errors = {
+            key: sizes[key] * shares[noise.level_of[piece.column]]
+            for piece in root.pieces
+            if (key := piece.row) and piece.column in noise.level_of
+        }
+        return sizes, errors
+
+    @cached_property
+    def sigma(self) -> Named:
+        """variable → standard deviation, as given or as estimated."""
+        spec, parts = self.task.spec, self.task.pairing.parts
+        found = by_variable(self.task, self._spreads[0], self.listed, spread=True, brief=True)
+        problem = self.task.problem
+        relative = (problem.origins.problem if problem.origins else problem).noise.magnitudes
+        for name in found:
+            if parts.get(name, (name,))[0] in relative:
+                found[name] = Relative(frozen(found[name]))
+        return Named({n: own for n, own in found.items() if n not in spec.known | spec.latent})
+
+    @cached_property
+    def sigma_stderr(self) -> Named:
+        """variable → the standard error of an estimated sigma; NaN if that is at zero."""
+        return Named(by_variable(self.task, self._spreads[1], self.listed, spread=True, brief=True))
+
+    @cached_property
+    def equation_sigma(self) -> Named:
+        """equation number → the standard deviation of its errors, as given or as estimated."""
+        return Named(by_equation(self.task, self._spreads[0], self.listed, spread=True, brief=True))
+
+    @cached_property
+    def equation_sigma_stderr(self) -> Named:
+        """equation number → the standard error of an estimated equation sigma."""
+        return Named(by_equation(self.task, self._spreads[1], self.listed, spread=True, brief=True))
+
+    @cached_property
+    @quietly
+    def cost(self) -> float:
+        """The XLS cost, with its losses and penalty.
+
+        Where one unknown level scales all the errors, it is taken as one; so for ordinary least
+        squares this is the residual sum of squares.
+        """
+        objective, phi = self.task.objective, self.solution.phi
+        noise, cost = objective.problem.noise, self.solution.score.cost[0]
+        if noise.losses or objective.restrictions.need_cvxpy:
+            return float(cost)
+        is_ordinary = (
+            noise.noisy <= objective.problem.layout.errors.keys()
+            and noise.level_of.keys() >= {*noise.blocks}
+        )
+        if (
+            is_ordinary
+            and self.task.options.absolute_sigma
+            and (len(noise.levels) > 1 or self.task.pairing.parts)
+        ):
+            return float(sum(np.nansum(np.square(self.truth.values[key])) for key in noise.noisy))
+        if objective.is_plain:
+            return float(cost)
+        return float(
+            eliminate(objective.problem, phi).cost[0] * (phi[0, -1] if noise.has_one_scale else 1)
+        )
+
+    @property
+    def dof(self) -> int:
+        """The degrees of freedom: independent rows, less missing entries and free parameters."""
+        return int(self.uncertainty.dof[0])
+
+    @property
+    def mswd(self) -> float:
+        """The cost for each degree of freedom, which is near one if the sigmas are right."""
+        return self.cost / self.dof if self.dof > 0 else np.nan
+
+    @property
+    def pvalue(self) -> float | None:
+        """The chance of a cost this high. None where the cost has no χ² law to be tested by."""
+        from scipy.special import chdtrc
+
+        objective = self.task.objective
+        noise = objective.problem.noise
+        if noise.levels or noise.losses or objective.restrictions.penalties or self.dof <= 0:
+            return None
+        return float(chdtrc(self.dof, self.cost))
+
+    @cached_property
+    @quietly
+    def loglike(self) -> float | None:
+        """The Gaussian log-likelihood of the outputs. None where the inputs are uncertain."""
+        objective, phi = self.task.objective, self.solution.phi
+        problem = objective.problem
+        spec, kernel, noise = problem.spec, problem.kernel, problem.noise
+        is_gaussian = kernel.linear_in_data and not (
+            noise.losses or objective.restrictions.need_cvxpy
+        )
+        if (
+            spec.doubt
+            or problem.origins
+            or not is_gaussian
+            or kernel.roles.uncertain - spec.outputs
+        ):
+            return None
+        cost, rows = eliminate(problem, phi).cost[0], self.uncertainty.observations[0]
+        if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
+            cost = rows * (1 + np.log(cost / rows))
+        frame = Frame(problem, phi)
+        determinants = sum(np.ravel(term(frame)[0])[0] for term in CRITERIA["ml"].terms)
+        # Noisy initial samples are diffuse: each is an observation that leaves no residual.
+        for key, equation in zip(problem.layout.errors, spec.equations, strict=True):
+            output = equation.output
+            if output and not output.fixed and output.variable in noise.noisy | spec.latent:
+                rows += (
+                    problem.layout.measured(output.variable).sum()
+                    - problem.layout.measured(key).sum()
+                )
+        return float(-(cost + determinants + rows * np.log(2 * np.pi)) / 2)
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion, counting estimated noise levels among the parameters."""
+        return self._penalised(2.0)
+
+    @property
+    def bic(self) -> float | None:
+        """Schwarz's criterion, counting estimated noise levels among the parameters."""
+        return self._penalised(np.log(self.uncertainty.observations[0]))
+
+    def _penalised(self, price: float) -> float | None:
+        unknowns = self.uncertainty.observations[0] - self.dof + len(self.task.problem.noise.levels)
+        return None if self.loglike is None else float(price * unknowns - 2 * self.loglike)
+
+    @quietly
+    def objective(self, params: Any) -> float:
+        """What the criterion minimises, at other parameters and the same noise levels.
+
+        ``params`` is a mapping, in which those left out keep their estimates, or an array like
+        ``theta``. ``"debiased"`` minimises nothing, and gives the XLS cost.
+        """
+        task = self.task
+        if not isinstance(params, Mapping):
+            params = {task.spec.parameters: params}
+        given = parameter_values(task.spec, params, "params")
+        values = task.pairing.split({**self.params, **given})
+        if any(isinstance(value, complex) for value in values.values()):
+            raise DataError("params gives a complex value to a parameter that is real in this fit.")
+        objective, phi = task.objective, self.solution.phi.copy()
+        phi[0, : objective.count] = [values[name] for name in objective.problem.kernel.free]
+        problem = replace(
+            objective.problem, fixed={name: values[name] for name in task.problem.fixed}
+        )
+        return task.solver.value(objective.on(problem), phi)

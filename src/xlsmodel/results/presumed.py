@@ -1,0 +1,94 @@
+"""The estimated true values of one fit, and their uncertainty."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.linalg.stencil import Vector, combine
+from xlsmodel.problem.problem import Problem
+
+
+class Presumed:
+    """Arrays (1, size) by variable or by ``error_key``, stored as the problem's layout has them.
+
+    ``shifts`` are the solver's own, where it has found them; otherwise they follow from φ.
+    """
+
+    def __init__(self, problem: Problem, phi: np.ndarray, shifts: Vector | None = None) -> None:
+        self.problem, self._given = problem, shifts
+        self.point = eliminate(problem, phi)
+
+    @cached_property
+    def shifts(self) -> Vector:
+        """True values less measured ones, and the equation errors."""
+        shifts = self._given or self.point.shifts(self.problem.noise.uncertain)
+        keys = (*self.problem.spec.variables, *self.problem.layout.errors)
+        return {key: shifts.get(key, 0.0) + np.zeros((1, self.problem.sizes[key])) for key in keys}
+
+    @cached_property
+    def undetermined(self) -> Vector:
+        """The missing entries that the equations leave open, and the rows that do not count."""
+        problem, factor = self.problem, self.point.system.factor
+        free, marks = problem.noise.free, {}
+        for name, gaps in problem.gaps.items():
+            marks[name] = gaps & ~free.get(("gap", name), np.False_)
+        if factor.pinned.keys() & free.keys():
+            null = {
+                block: 1.0 * mask for block, mask in factor.undetermined().items() if block in free
+            }
+            for name, reach in self.point.frame.root.map(abs)(null).items():
+                marks[name] = marks.get(name, False) | (reach > 0)
+        for name, mask in self.point.unsolved.items():
+            marks[name] = marks.get(name, False) | mask
+        keys = list(problem.layout.errors)
+        return marks | {keys[row]: dead for row, dead in problem.dead.items()}
+
+    def _blanked(self, vector: Vector) -> Vector:
+        return {
+            key: np.where(self.undetermined.get(key, False), np.nan, v) for key, v in vector.items()
+        }
+
+    @cached_property
+    def values(self) -> Vector:
+        """The true values, and the equation errors."""
+        return self._blanked(combine(self.shifts, self.problem.values))
+
+    @cached_property
+    def adjustments(self) -> Vector:
+        gaps = self.problem.gaps
+        return {
+            n: np.where(gaps.get(n, False), np.nan, self.shifts[n]) for n in self.problem.values
+        }
+
+    def errors(self, scale: float, covariance: np.ndarray) -> Vector:
+        """The standard error of each true value, given the covariance of the free parameters.
+
+        ``scale`` multiplies the variances of the problem's noise.
+        """
+        point, problem = self.point, self.problem
+        root = point.frame.root.rows_in(problem.spec.variable_set)
+        variances = {name: scale * own for name, own in point.system.variances(root).items()}
+        if len(covariance):
+            jacobian = point.frame.derivatives(point.entries(problem.kernel.coupled)).jacobian
+            # Along a root of the covariance, the effects of correlated parameters cancel exactly.
+            sizes = np.sqrt(np.diagonal(covariance))
+            sizes = np.where(sizes > 0, sizes, 1.0)
+            strengths, directions = np.linalg.eigh(
+                np.nan_to_num(covariance / np.outer(sizes, sizes))
+            )
+            spread = sizes[:, None] * directions * np.sqrt(np.maximum(strengths, 0.0))
+            moves = {
+                row: np.tensordot(spread.T, stack, 1).astype(float)
+                for row, stack in jacobian.items()
+            }
+            effects = root(point.system.solve(moves).steps)
+            variances = combine(variances, {n: np.square(own).sum(0) for n, own in effects.items()})
+        return self._blanked(
+            {
+                n: np.sqrt(variances.get(n, 0.0)) + np.zeros((1, problem.sizes[n]))
+                for n in problem.values
+            }
+        )

@@ -1,0 +1,80 @@
+"""From the arrays of a Problem back to the user's names, records and complex numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.estimation.plan import Task
+from xlsmodel.linalg.stencil import Vector
+from xlsmodel.problem.problem import Problem
+
+
+def by_parameter(
+    task: Task, free: np.ndarray, fixed: Mapping[str, Any], spread: bool = False
+) -> dict[str, Any]:
+    """The parameters in their declared order. ``free`` runs over φ along its first axis."""
+    values = {**fixed, **dict(zip(task.objective.problem.kernel.free, free, strict=False))}
+    return task.pairing.join(values, task.spec.parameters, spread)
+
+
+def by_variable(
+    task: Task, vector: Vector, listed: bool, spread: bool = False, brief: bool = False
+) -> dict[str, Any]:
+    """Each variable of a single member. If ``brief``, equal values become one number.
+
+    ``spread`` marks standard deviations, which for a complex variable add in quadrature.
+    """
+    problem = task.problem
+    if problem.origins:
+        problem, vector = problem.origins.problem, _averaged(problem, vector)
+    layout, found = problem.layout, {}
+    for name, own in task.pairing.join(vector, task.spec.variables, spread).items():
+        part = task.pairing.parts.get(name, (name,))[0]
+        stored = np.broadcast_to(own, (1, layout.sizes[part]))[0]
+        records = [
+            stored[span] if layout.lengths[part] else stored[span.start]
+            for span in layout.spans(part)
+        ]
+        found[name] = _shaped(records, listed, brief)
+    return found
+
+
+def by_equation(
+    task: Task, vector: Vector, listed: bool, spread: bool = False, brief: bool = False
+) -> dict[int, Any]:
+    """The same for the errors of each equation."""
+    layout, found = task.problem.layout, {}
+    numbered = {number: vector[key] for key, number in layout.errors.items() if key in vector}
+    for number, own in task.pairing.join(numbered, range(len(task.spec.equations)), spread).items():
+        rows = layout.rows[task.pairing.parts.get(number, (number,))[0]]
+        stored = np.broadcast_to(own, (1, rows.size))[0]
+        records = [stored]
+        if rows.record is not None:
+            owners = rows.record[rows.record >= 0]
+            records = np.split(
+                stored[rows.record >= 0], np.searchsorted(owners, np.arange(1, layout.records))
+            )
+        found[number] = _shaped(records, listed, brief)
+    return found
+
+
+def _shaped(records: list[Any], listed: bool, brief: bool) -> Any:
+    if brief and len(distinct := np.unique(np.hstack(records))) == 1:
+        return distinct[0]
+    return records if listed else records[0]
+
+
+def _averaged(problem: Problem, vector: Vector) -> Vector:
+    """For each entry of the original problem, the mean over its copies."""
+    assert problem.origins is not None
+    sums: Vector = {}
+    for name, (source, read) in problem.origins.reads.items():
+        if name in vector:
+            total = sums.setdefault(source, np.zeros((2, problem.origins.problem.sizes[source])))
+            # A running mean keeps equal copies exactly equal.
+            total[0, read] += 1
+            total[1, read] += (np.ravel(vector[name]) - total[1, read]) / total[0, read]
+    return {source: np.where(count > 0, mean, np.nan) for source, (count, mean) in sums.items()}
