@@ -14,7 +14,9 @@ from xlsmodel.symbolic.linearity import declared_kernel, explain
 from xlsmodel.symbolic.printing import as_latex, as_text
 
 if TYPE_CHECKING:
+    from xlsmodel.estimation.simulate import Simulation
     from xlsmodel.form import PseudoLinearForm
+    from xlsmodel.results.many import Fits
     from xlsmodel.symbolic.derive import Derivation
 
 
@@ -186,6 +188,69 @@ class Model:
         options = Options._make(given[name] for name in Options._fields)
         tables, listed = read_tables(data)
         return fitted(plan(self.spec, tables, options), listed, strict)
+
+    @quietly
+    def fit_many(
+        self,
+        tables: Any,
+        sigma: Any = None,
+        equation_sigma: Any = None,
+        *,
+        n_jobs: int | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> Fits:
+        """Independent fits, side by side. One bad table spoils no other.
+
+        Parameters
+        ----------
+        tables
+            A list of tables, or a mapping of 2-D arrays with one row for each fit.
+        n_jobs
+            The number of joblib workers. The results do not depend on it.
+        progress
+            Whether a long run shows a progress bar.
+        sigma, equation_sigma, **options
+            As in ``fit``.
+        """
+        from xlsmodel.results.many import fit_many
+
+        options |= {"sigma": sigma, "equation_sigma": equation_sigma}
+        return fit_many(self.spec, tables, options, n_jobs, progress)
+
+    @quietly
+    def simulate(
+        self,
+        params: Any,
+        n_or_inputs: Any,
+        sigma: Any = None,
+        equation_sigma: Any = None,
+        *,
+        correlation: Any = None,
+        covariance: Any = None,
+        initial: Any = None,
+        truth: Any = None,
+        rng: Any = None,
+    ) -> Simulation:
+        """Draw a record from the model: ``data`` as measured, and its ``truth``.
+
+        Parameters
+        ----------
+        params
+            parameter → true value.
+        n_or_inputs
+            The number of samples, or a table of the inputs' true values.
+        sigma, equation_sigma, correlation, covariance, initial
+            As in ``fit``.
+        truth
+            variable → true values, for variables that the equations are not to generate.
+        rng
+            A seed or a ``numpy.random.Generator``.
+        """
+        from xlsmodel.estimation.simulate import simulate
+
+        options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
+        return simulate(self.spec, params, n_or_inputs, options, truth, rng)
 
     def __str__(self) -> str:
         return as_text(self.spec)

@@ -62,7 +62,7 @@ class Regression:
             basis = basis if normals is not None else basis @ self.metric @ self.metric
         self.basis = basis
         self.theta = phi[:, : frame.count].copy()
-        self.theta[:, columns or slice(None)] += small.apply(basis, step)
+        self.theta[:, slice(None) if columns is None else columns] += small.apply(basis, step)
         self.cost = np.maximum(inner(frame.residual, pulls)[0] - np.vecdot(step, step), 0.0)
 
     def noise_gram(self, with_constant: bool) -> np.ndarray:

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 from xlsmodel.errors import ConvergenceError
 from xlsmodel.estimation.plan import Task
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.verdict import faults
 from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.named import Named
+
+if TYPE_CHECKING:
+    from xlsmodel.results.derived import Estimate
+    from xlsmodel.results.diagnostics import Diagnosis
+    from xlsmodel.results.summary import Summary
+    from xlsmodel.results.validation import Validation
 
 
 class Fit(Estimates):
@@ -15,6 +24,101 @@ class Fit(Estimates):
     A fit is immutable. It can be pickled to pass it between processes that run the same version
     of xlsmodel; a pickle is no way to store it.
     """
+
+    # Each method imports its own module, so that a first fit does not wait for them all.
+
+    @quietly
+    def summary(self) -> Summary:
+        """A report that leads with its verdict: text, which shows as HTML in a notebook."""
+        from xlsmodel.results.summary import summarise
+
+        return summarise(self)
+
+    def to_frame(self) -> Any:
+        """The estimates, their standard errors and 95% intervals, as a pandas frame."""
+        from xlsmodel.results.summary import to_frame
+
+        return to_frame(self)
+
+    @quietly
+    def plot(self, kind: str = "auto", ax: Any = None) -> Any:
+        """Draw the fit with its residuals, and return the matplotlib axes.
+
+        ``kind`` is ``"auto"``, ``"curve"``, ``"series"``, ``"residuals"``, ``"convergence"`` or
+        ``"profile"``. ``ax`` is the axes, or several, to draw on.
+        """
+        from xlsmodel.results.plots import plot
+
+        return plot(self, kind, ax)
+
+    @quietly
+    def diagnose(self) -> Diagnosis:
+        """Test the residuals for whiteness and normality, and each measurement for gross error."""
+        from xlsmodel.results.diagnostics import diagnose
+
+        return diagnose(self)
+
+    @quietly
+    def conf_int(
+        self,
+        level: float = 0.95,
+        method: str = "wald",
+        *,
+        runs: int = 1000,
+        rng: Any = 0,
+        n_jobs: int | None = None,
+    ) -> Named:
+        """parameter → (low, high).
+
+        ``"wald"`` uses the standard errors. ``"profile"`` follows the criterion itself, and
+        ``"bootstrap"`` refits ``runs`` simulated records, spread over ``n_jobs`` workers.
+        """
+        from xlsmodel.results.intervals import conf_int
+
+        return conf_int(self, level, method, runs, rng, n_jobs)
+
+    @quietly
+    def derived(self, quantity: Any) -> Estimate:
+        """A quantity such as ``"a/b"``, or a function of ``params``, with its standard error."""
+        from xlsmodel.results.derived import derived
+
+        return derived(self, quantity)
+
+    @quietly
+    def predict(
+        self, data: Any, target: Any = None, horizon: int | None = 1, *, sigma: Any = None
+    ) -> Named:
+        """variable → its predicted true values, with ``value``, ``stderr`` and ``conf_int()``.
+
+        ``target`` is by default the outputs; an input as target is inverse prediction. A lagged
+        model predicts ``horizon`` steps ahead, or runs free if that is None. ``sigma`` gives the
+        errors of the new data, where they differ from those of the fit.
+        """
+        from xlsmodel.results.prediction import predict
+
+        return predict(self, data, target, horizon, sigma)
+
+    @quietly
+    def forecast(self, steps: int, inputs: Any = None) -> Named:
+        """variable → its true values for ``steps`` samples after the record, given any inputs."""
+        from xlsmodel.results.prediction import forecast
+
+        return forecast(self, steps, inputs)
+
+    @quietly
+    def score(self, data: Any, *, sigma: Any = None) -> Validation:
+        """How well the fitted model, unchanged, explains a new record."""
+        from xlsmodel.results.validation import score
+
+        return score(self, data, sigma)
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value:.6g}" for name, value in self.params.items())
+        verdict = "" if self.converged else ", not converged"
+        return f"<Fit by {self.criterion}{verdict}: {values or 'no parameters'}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 @quietly
