@@ -32,7 +32,7 @@ def _derivative(term: sympy.Expr, symbol: sympy.Symbol) -> sympy.Expr:
     constant, rest = term.as_independent(symbol, as_Add=False)
     if rest == symbol:
         return constant
-    derivative = rest.diff(symbol).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
+    derivative = rest.diff(symbol)
     if any(not power.exp.is_number for power in rest.atoms(sympy.Pow)):
         # sympy writes b*x**b/x, which has no value at x = 0.
         derivative = sympy.powsimp(derivative, combine="exp")
@@ -61,6 +61,9 @@ class _Printer(SciPyPrinter):
 
     def _print_Integer(self, number: sympy.Integer) -> str:
         return str(number) if abs(number) < 2**53 else repr(float(number))
+
+    def _print_DiracDelta(self, _: sympy.Expr) -> str:
+        return "0.0"  # it stays in the tables, so that a kink does not pass for linear
 
     def _print_Pi(self, _: sympy.Expr) -> str:
         return "numpy.pi"  # spares the import of scipy.constants

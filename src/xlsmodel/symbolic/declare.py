@@ -28,7 +28,7 @@ def declare(
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
     sources = [Source(line, f"equation {number}", number) for number, line in enumerate(lines)]
 
-    scope = Scope({split_name(name)[0] for name in declared})
+    scope = Scope.of(declared)
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):

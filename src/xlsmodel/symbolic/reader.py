@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ import sympy
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.symbolic.functions import FUNCTIONS, Undefined, checked, number, power
-from xlsmodel.symbolic.names import entry_name
+from xlsmodel.symbolic.names import entry_name, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot
 from xlsmodel.symbolic.syntax import MAX_NESTING, Source
 
@@ -35,6 +35,10 @@ class Scope:
     bases: Collection[str]
     index: str | None = None
     size: int = 0
+
+    @classmethod
+    def of(cls, parameters: Iterable[str], index: str | None = None) -> Scope:
+        return cls({split_name(name)[0] for name in parameters}, index)
 
 
 @dataclass
@@ -81,10 +85,10 @@ class Reader:
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.read(node.operand)
             case ast.BinOp(op=ast.Add() | ast.Sub()):
-                terms = ((self.read(n), minus) for n, minus in _run(node, ast.Add, ast.Sub))
+                terms = ((self.read(n), minus) for n, minus in operands(node, ast.Add, ast.Sub))
                 return checked(sympy.Add(*(-term if minus else term for term, minus in terms)))
             case ast.BinOp(op=ast.Mult() | ast.Div()):
-                return self.multiply(_run(node, ast.Mult, ast.Div))
+                return self.multiply(operands(node, ast.Mult, ast.Div))
             case ast.BinOp(op=ast.Pow()):
                 return power(self.read(node.left), self.read(node.right))
             case ast.Call(func=ast.Name() as function, keywords=[]):
@@ -179,7 +183,7 @@ class Reader:
             match node.args:
                 case [ast.GeneratorExp() | ast.ListComp() as loop]:
                     size = sum(isinstance(part, ast.expr) for part in ast.walk(loop))
-                    turns = self._turns(loop.generators, size)
+                    turns = self.turns(loop.generators, size)
                     return checked(sympy.Add(*[self.read(loop.elt) for _ in turns]))
             advice = "Write it like sum(a[k]*y[t-k] for k in range(1, 5))."
             raise self.source.error("has a sum without a loop", node, advice)
@@ -192,7 +196,7 @@ class Reader:
             raise self.source.error(f"gives {name} {len(node.args)} arguments, not {wanted}", node)
         return build(*map(self.read, node.args))
 
-    def _turns(self, loops: Sequence[ast.comprehension], size: int) -> Iterator[None]:
+    def turns(self, loops: Sequence[ast.comprehension], size: int = 0) -> Iterator[None]:
         """Yields once for each term of a sum, with the counters set."""
         if not loops:
             yield
@@ -211,7 +215,7 @@ class Reader:
         for value in values:
             self._counters = {**counters, self._name(loop.target): value}
             if all(map(self._whole, loop.ifs)):
-                yield from self._turns(loops[1:], size)
+                yield from self.turns(loops[1:], size)
         self._counters, self._repeats = counters, repeats
         self._depth -= 1
 
@@ -226,10 +230,10 @@ class Reader:
         raise self.source.error("needs range(...) or a list of whole numbers here", node)
 
 
-def _run(node: ast.expr, direct: type, inverse: type) -> list[tuple[ast.expr, bool]]:
+def operands(node: ast.expr, direct: type, inverse: type) -> list[tuple[ast.expr, bool]]:
     """The operands of a - b + c or a / b * c, each with whether it follows the inverse sign."""
-    operands = []
+    later = []
     while isinstance(node, ast.BinOp) and isinstance(node.op, (direct, inverse)):
-        operands.append((node.right, isinstance(node.op, inverse)))
+        later.append((node.right, isinstance(node.op, inverse)))
         node = node.left
-    return [(node, False), *reversed(operands)]
+    return [(node, False), *reversed(later)]

@@ -100,6 +100,10 @@ class Source:
         """A name as it was written, with any backticks."""
         return self._starts[node.col_offset][0]
 
+    def replace(self, name: str, text: str) -> str:
+        """The statement with other text wherever it has this name."""
+        return _TOKEN.sub(lambda token: text if token[0] == name else token[0], self.text)
+
     def span(self, first: ast.expr, last: ast.expr | None = None) -> Span:
         """The text from one node to another, widened to hold whole pairs of brackets."""
         start = self._starts[first.col_offset].start()

@@ -1,0 +1,89 @@
+"""Ready-made models.
+
+The output is ``y``. In the lagged ones, ``a[1]``, ``a[2]``... multiply its past values, on the right
+side of the equation, and ``b[0]``, ``b[1]``... multiply the input ``u``.
+"""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+from xlsmodel.errors import ModelError
+from xlsmodel.model import Model
+from xlsmodel.symbolic.reader import MAX_TERMS
+from xlsmodel.symbolic.tracing import function_text
+from xlsmodel.symbolic.transcribe import sum_text
+
+__all__ = ["ar", "arx", "hyperplane", "line", "local_level", "moving_average", "polynomial"]
+
+
+def line() -> Model:
+    """``y = a + b*x``."""
+    return Model("y = a + b*x", parameters="a b")
+
+
+def polynomial(degree: int) -> Model:
+    """``y = a[0] + a[1]*x + ... + a[degree]*x**degree``."""
+    _require_count("degree", degree, least=0)
+    return Model(f"y = sum(a[k]*x**k for k in range({degree + 1}))", parameters="a")
+
+
+def hyperplane(n: int) -> Model:
+    """``y = a + b[1]*x1 + ... + b[n]*xn``."""
+    _require_count("n", n)
+    slopes = sum_text([f"b[{k}]*x{k}" for k in range(1, n + 1)])
+    return Model(f"y = a + {slopes}", parameters="a b")
+
+
+def ar(p: int) -> Model:
+    """The autoregression ``y[t] = a[1]*y[t-1] + ... + a[p]*y[t-p]``."""
+    _require_count("p", p)
+    return Model(f"y[t] = {_past(p)}", parameters="a")
+
+
+def arx(na: int, nb: int, delay: int = 1) -> Model:
+    """``ar(na)`` plus ``b[0]*u[t-delay] + ... + b[nb-1]*u[t-delay-nb+1]``. ``na`` may be 0."""
+    _require_count("na", na, least=0)
+    _require_count("nb", nb)
+    _require_count("delay", delay, least=0)
+    inputs = f"sum(b[k]*u[t-{f'{delay}-' if delay else ''}k] for k in range({nb}))"
+    if not na:
+        return Model(f"y[t] = {inputs}", parameters="b")
+    return Model(f"y[t] = {_past(na)} + {inputs}", parameters="a b")
+
+
+def moving_average(m: int, f: Any = "u") -> Model:
+    """``y[t] = b[0]*f(u[t]) + ... + b[m-1]*f(u[t-m+1])``, with a known input ``u``.
+
+    Parameters
+    ----------
+    m
+        The number of terms.
+    f
+        A function's name (``"cos"``), text or a sympy expression in ``u`` (``"u**2"``), a sympy
+        function, or a callable such as ``np.cos`` or ``lambda u: np.exp(-u**2)``.
+    """
+    _require_count("m", m)
+    term = function_text(f, "u", "u[t-k]")
+    return Model(f"y[t] = sum(b[k]*{term} for k in range({m}))", parameters="b", known="u")
+
+
+def local_level() -> Model:
+    """The random walk ``y[t] = y[t-1]``, whose steps are the equation errors."""
+    return Model("y[t] = y[t-1]")
+
+
+def _past(order: int) -> str:
+    return f"sum(a[k]*y[t-k] for k in range(1, {order + 1}))"
+
+
+def _require_count(name: str, value: Any, least: int = 1) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= MAX_TERMS
+    ):
+        raise ModelError(
+            f"{name} must be a whole number from {least} to {MAX_TERMS:,}, not {value!r}."
+        )

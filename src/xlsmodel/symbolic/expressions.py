@@ -1,0 +1,122 @@
+"""Expressions and relations over a declared model: constraints, penalties, derived quantities."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+import sympy
+
+from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.symbolic.blame import Guilty, smallest_term
+from xlsmodel.symbolic.marking import marked_error
+from xlsmodel.symbolic.names import entry_name, split_name
+from xlsmodel.symbolic.reader import Reader, Scope
+from xlsmodel.symbolic.spec import INDEX, Slot, Spec
+from xlsmodel.symbolic.syntax import Source
+from xlsmodel.symbolic.transcribe import lines_of
+
+# Pairs of the bare name of an indexed parameter, and the entry that it stands for.
+Entries = tuple[tuple[sympy.Symbol, sympy.Symbol], ...]
+
+
+@dataclass(frozen=True)
+class _Written:
+    spec: Spec
+    text: str
+    slots: tuple[Slot, ...]
+    entries: Entries
+
+    def error(self, cause: str, guilty: Guilty | None = None, advice: str = "") -> ModelError:
+        """An error that marks the smallest term of the text for which ``guilty`` holds."""
+        if guilty is None:
+            return marked_error(cause, self.text, None, advice)
+        entries = dict(self.entries)
+        span = smallest_term(self.spec, self.text, lambda term: guilty(term.xreplace(entries)))
+        return marked_error(cause, self.text, span, advice)
+
+
+@dataclass(frozen=True)
+class Expression(_Written):
+    """An expression in the symbols of a Spec."""
+
+    expression: sympy.Expr
+
+
+@dataclass(frozen=True)
+class Relation(_Written):
+    """``left <= right`` or ``left == right``. ``text`` is the whole chain that it came from."""
+
+    left: sympy.Expr
+    operator: Literal["<=", "=="]
+    right: sympy.Expr
+
+
+def read_expression(spec: Spec, given: Any) -> Expression:
+    """One expression, from text or sympy."""
+    lines = lines_of(given)
+    if len(lines) != 1:
+        raise ModelError(f"expected one expression, such as 'a/b', but found {len(lines)}.")
+    source = Source(lines[0], "the expression")
+    reader, (value,) = _read(spec, source, [source.tree])
+    _require_parameters(spec, reader, {})
+    return Expression(spec, source.text, tuple(sorted(reader.slots)), (), value)
+
+
+def read_relations(spec: Spec, given: Any) -> list[Relation]:
+    """The relations in text, sympy objects or a list of them.
+
+    A chain gives one for each link, and ``<`` is taken as ``<=``. The bare name of an indexed
+    parameter gives one for each of its entries.
+    """
+    relations = []
+    for line in lines_of(given):
+        source = Source(line, "the constraint")
+        tree = source.tree
+        if not isinstance(tree, ast.Compare) or any(isinstance(op, ast.NotEq) for op in tree.ops):
+            raise source.error("needs one of <=, >= and ==", None, 'For example, "0 <= b <= 1".')
+        for op, sides in zip(tree.ops, pairwise([tree.left, *tree.comparators]), strict=True):
+            reader, values = _read(spec, source, list(sides))
+            if not reader.slots and not reader.parameters:
+                raise source.error("compares two constants", source.span(*sides))
+            if isinstance(op, ast.Gt | ast.GtE):
+                values.reverse()
+            operator: Any = "==" if isinstance(op, ast.Eq) else "<="
+            slots = tuple(sorted(reader.slots))
+            for entries in _each_entry(spec, reader):
+                _require_parameters(spec, reader, entries)
+                pairs = tuple((sympy.Symbol(a), sympy.Symbol(b)) for a, b in entries.items())
+                left, right = (value.xreplace(dict(pairs)) for value in values)
+                relations.append(Relation(spec, line, slots, pairs, left, operator, right))
+    return relations
+
+
+def _read(spec: Spec, source: Source, nodes: list[ast.expr]) -> tuple[Reader, list[sympy.Expr]]:
+    reader = Reader(source, Scope.of(spec.parameters, spec.index))
+    values = [reader.read(node) for node in nodes]
+    for slot, node in reader.slots.items():
+        if slot.variable not in spec.variables:
+            advice = suggestion(slot.variable, [*spec.parameters, *spec.variables])
+            raise source.error(f"names {slot.variable!r}, which is not in the model", node, advice)
+    index = reader.scope.index
+    if index in spec.variables and any(value.has(INDEX) for value in values):
+        raise source.error(f"uses the variable {index} as an index", None, "Use another letter.")
+    return reader, values
+
+
+def _each_entry(spec: Spec, reader: Reader) -> list[dict[str, str]]:
+    bare = [name for name in reader.parameters if "[" not in name and name not in spec.parameters]
+    if not bare:
+        return [{}]
+    indices = {index for base, index in map(split_name, spec.parameters) if base in bare}
+    return [{name: entry_name(name, index) for name in bare} for index in sorted(indices)]
+
+
+def _require_parameters(spec: Spec, reader: Reader, entries: dict[str, str]) -> None:
+    for written, node in reader.parameters.items():
+        name = entries.get(written, written)
+        if name not in spec.parameters:
+            fault = f"names {name!r}, which is not a parameter of the model"
+            raise reader.source.error(fault, node, suggestion(name, spec.parameters))

@@ -1,0 +1,68 @@
+"""A model as text and as LaTeX."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import sympy
+from sympy.printing.latex import LatexPrinter, latex_escape
+
+from xlsmodel.symbolic.spec import INDEX, Slot, Spec
+
+_PLAIN = re.compile(r"\\?[^\W_]+(_[^\W_]+|_\{\w+\})*")
+
+
+def as_text(spec: Spec) -> str:
+    """The equations, one a line. Declared again, they give the same model."""
+    return "\n".join(equation.text for equation in spec.equations)
+
+
+def as_latex(spec: Spec) -> str:
+    """The equations as LaTeX, without the delimiters of a formula."""
+    lines = []
+    for equation in spec.equations:
+        names = {slot.symbol: sympy.Symbol(slot_text(spec, slot)) for slot in equation.slots}
+        names[INDEX] = sympy.Symbol(spec.index or "t")
+        left, right = (latex(side.xreplace(names)) for side in (equation.left, equation.right))
+        lines.append(f"{left} &= {right}")
+    return lines[0].replace(" &= ", " = ") if len(lines) == 1 else aligned(lines)
+
+
+def slot_text(spec: Spec, slot: Slot) -> str:
+    """A slot as the user would write it: ``y``, ``y[t]``, ``y[t-1]`` or ``y[3]``."""
+    if slot.fixed:
+        return f"{slot.variable}[{slot.offset}]"
+    if spec.index is None:
+        return slot.variable
+    return f"{slot.variable}[{spec.index}{f'{slot.offset:+d}' if slot.offset else ''}]"
+
+
+def latex(expression: Any) -> str:
+    """As ``sympy.latex``, with ``a[1]`` as a subscript and unusual names escaped."""
+    return _Printer().doprint(expression)
+
+
+def aligned(lines: list[str]) -> str:
+    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+
+class _Printer(LatexPrinter):
+    def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
+        base, _, inside = symbol.name.removesuffix("]").partition("[")
+        if _PLAIN.fullmatch(base):
+            printed = super()._print_Symbol(sympy.Symbol(base), style)
+        else:
+            printed = rf"\text{{{latex_escape(base)}}}"
+        if inside and "_" in printed:
+            printed = f"{{{printed}}}"
+        return f"{printed}_{{{latex_escape(inside)}}}" if inside else printed
+
+
+class Prose(str):
+    """Text that shows as itself, without quotes, at a prompt or in a notebook."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
