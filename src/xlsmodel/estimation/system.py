@@ -16,6 +16,8 @@ from xlsmodel.problem.problem import Problem
 _PIN = 1e-8
 # Beyond this condition, Γ has lost too many digits to be formed.
 _MOST_CONDITION = 1e10
+# The system without Γ is best conditioned when G exceeds W by about the condition of G.
+_LEAD = 1e6
 
 
 class System:
@@ -79,11 +81,14 @@ class System:
             for probe in self._probes or ():
                 matrix += probe.map(lambda _: 0.0)
         self.matrix = matrix
-        inverted = self._probes is not None
         self.is_definite = not (explicit or self._is_careful)
-        self.factor: Factor = factorise(
-            matrix, definite=self.is_definite, pin=1.0 if inverted else _PIN, inverted=inverted
-        )
+        inverted = self._probes is not None
+        self.factor = self.factorised(matrix, 1.0 if inverted else _PIN, inverted)
+
+    def factorised(self, matrix: Stencil, pin: float = 1.0, inverted: bool = True) -> Factor:
+        """The factor of this system's matrix, or of one near it."""
+        lead = _LEAD if self._is_careful else 1.0
+        return factorise(matrix, definite=self.is_definite, pin=pin, inverted=inverted, lead=lead)
 
     def _right_side(self, residual: Vector, force: Vector) -> Vector:
         right = combine(residual, self._yielding(force))
@@ -127,10 +132,7 @@ class System:
         folded = root.where(lambda piece: piece.column not in self.explicit)
         reach = folded @ self._folded.T + root.columns_in(self.explicit)
         pattern = (reach.T @ reach).map(lambda _: 0.0)
-        factor = factorise(
-            self.matrix + pattern, definite=self.is_definite, pin=_PIN, inverted=True
-        )
-        inverse = pattern.merged(factor.inverse)
+        inverse = pattern.merged(self.factorised(self.matrix + pattern, _PIN).inverse)
         explained = (reach @ inverse @ reach.T).diagonal_of(root.sizes)
         total = combine(folded.outer(folded).diagonal_of(root.sizes), explained, -1)
         return {name: np.maximum(values, 0.0) for name, values in total.items()}

@@ -42,7 +42,8 @@ class Factor(ABC):
 
     def gram(self, stack: Vector) -> Any:
         """stack' A⁻¹ stack."""
-        return gram(stack, self.solve(stack))
+        products = gram(stack, self.solve(stack))
+        return (products + products.mT) / 2  # the errors of a solve are mostly antisymmetric
 
     def undetermined(self) -> Vector:
         """Which unknowns the null space of a singular A reaches."""
@@ -75,6 +76,9 @@ class Diagonal(Factor):
 
     def solve(self, vector: Vector) -> Vector:
         return {block: values * self._reciprocal[block] for block, values in vector.items()}
+
+    def gram(self, stack: Vector) -> Any:
+        return gram(stack, self.solve(stack))
 
     def log_determinant(self) -> Any:
         return -sum(
@@ -255,11 +259,13 @@ def factorise(
     pin: float = 1.0,
     scales: tuple[Vector, Vector] | None = None,
     inverted: bool = False,
+    lead: float = 1.0,
 ) -> Factor:
     """Pick the factorisation that suits the structure.
 
     A matrix that is not ``definite`` is pivoted, after scaling its rows and columns: by
-    ``scales``, or if it is symmetric by ``balance``. ``inverted`` announces calls of ``inverse``.
+    ``scales``, or if it is symmetric by ``balance`` with this ``lead``. ``inverted`` announces
+    calls of ``inverse``.
     """
     if all(type(i) is int and row == column and i == j for row, column, i, j, *_ in matrix.pieces):
         return Diagonal(matrix, pin)
@@ -270,17 +276,17 @@ def factorise(
     )
     if definite and stays_banded:
         return BandCholesky(matrix, ordering)
-    rows, columns = scales or (balance(matrix),) * 2
-    kind = BandLU if stays_banded else SparseLU
-    return Scaled(kind(matrix.scaled(rows, columns), ordering, pin), rows, columns)
+    kind, lead = (BandLU, lead) if stays_banded else (SparseLU, 1.0)
+    rows, columns = scales or (balance(matrix, lead),) * 2
+    return Scaled(kind(matrix.scaled(rows, columns), ordering, pin * lead**2), rows, columns)
 
 
-def balance(matrix: Stencil) -> Vector:
+def balance(matrix: Stencil, lead: float = 1.0) -> Vector:
     """Scales for the unknowns of a symmetric matrix that free it of units.
 
-    Unknowns with a diagonal entry make it one. The others follow from their neighbours, and are
-    made large, so that pivoting prefers them: that keeps a saddle-point matrix from forming the
-    product whose condition is squared.
+    Unknowns with a diagonal entry make it one. The others get entries of size ``lead`` beside
+    those. A large one makes pivoting prefer them, which keeps the elimination of a saddle-point
+    matrix from forming the product whose condition is squared.
     """
     members, magnitude = matrix.members, matrix.map(abs)
     blocks = dict.fromkeys(b for p in matrix.pieces for b in (p.row, p.column))
@@ -290,7 +296,7 @@ def balance(matrix: Stencil) -> Vector:
     for _ in range(4):
         waiting = {block for block, scale in scales.items() if not scale.all()}
         for block, reached in magnitude.rows_in(waiting)(scales).items():
-            scales[block] = np.where(scales[block] > 0, scales[block], 1e3 * _reciprocal(reached))
+            scales[block] = np.where(scales[block] > 0, scales[block], lead * _reciprocal(reached))
     for block, scale in scales.items():
         if not scale.all():  # far from any diagonal entry: keep the scale of the block
             largest = scale.max(-1, keepdims=True)
