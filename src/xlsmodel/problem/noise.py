@@ -239,7 +239,7 @@ def _diagonal(key: str, block: str, values: Any, layout: Layout, sizes: dict[Any
     """The entries of a key against the last of a block. Initial samples are exact."""
     size, skipped = layout.sizes[key], layout.padding * (key in layout.series)
     if skipped and layout.records > 1:
-        values, skipped = values * layout.measured(key), 0
+        values, skipped = values * layout.measured(key)[None], 0
     if np.ndim(values):
         values = values[:, skipped - size :]
     return Piece(key, block, skipped, sizes[block] - size + skipped, size - skipped, values)
