@@ -1,4 +1,4 @@
-"""The view of a model as g = (A0 + Σ x̃ₙ Aₙ) v(θ), equations (7) and (8) of Yeredor and Weinstein."""
+"""A model as g = (A0 + Σ x̃ₙ Aₙ) v(θ), equations (7) and (8) of Yeredor and Weinstein."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Ready-made models.
 
-The output is ``y``. In the lagged ones, ``a[1]``, ``a[2]``... multiply its past values, on the right
-side of the equation, and ``b[0]``, ``b[1]``... multiply the input ``u``.
+The output is ``y``. In the lagged ones, ``a[1]``, ``a[2]``... multiply its past values, on the
+right side of the equation, and ``b[0]``, ``b[1]``... multiply the input ``u``.
 """
 
 from __future__ import annotations

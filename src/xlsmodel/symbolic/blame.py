@@ -51,6 +51,6 @@ def _search(reader: Reader, node: ast.expr, guilty: Guilty) -> Span:
     if not factors:
         return reader.source.span(node)
     for kept in (slice(1, None), slice(-1)):  # shed innocent factors from each end
-        while len(factors) > 1 and guilty(reader.multiply(factors[kept])):
+        while len(factors) > 2 and guilty(reader.multiply(factors[kept])):
             factors = factors[kept]
     return reader.source.span(factors[0][0], factors[-1][0])

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 import sympy
 from sympy.printing.numpy import SciPyPrinter
+
+_MODULES = {"numpy": np, "scipy": scipy, "functools": functools}
 
 
 def gradient(
@@ -104,7 +108,7 @@ def numeric(
     return sympy.lambdify(
         arguments,
         list(expressions),
-        modules=[{"numpy": np, "whole_power": _whole_power, "log_factor": _log_factor}],
+        modules=[_MODULES, {"whole_power": _whole_power, "log_factor": _log_factor}],
         printer=(_DerivativePrinter if derivatives else _Printer)(),
         cse=any(expression.atoms(sympy.Function, sympy.Pow) for expression in expressions),
         docstring_limit=0,

@@ -1,13 +1,14 @@
 """The two kinds of model whose XLS estimate has a formula.
 
-Where the variance of the residuals holds no parameter, the estimate is weighted least squares. Where
-it holds one, and is the same in every row, the cost is a ratio of two quadratics in it, as in
+Where the variance of the residuals holds no parameter, the estimate is weighted least squares.
+Where it holds one, and is the same in every row, the cost is a ratio of two quadratics in it, as in
 Deming's regression.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import sympy
 from sympy import ImmutableMatrix as Matrix
@@ -19,9 +20,20 @@ _MOST_SOLVED = 8
 Formulas = dict[sympy.Symbol, sympy.Expr]
 
 
+class HeldInverse(sympy.Inverse):
+    """An inverse that is worked out only once it holds numbers.
+
+    sympy's LaTeX printer calls ``doit`` on every matrix product, and a symbolic inverse of even
+    three rows can take minutes.
+    """
+
+    def doit(self, **hints: Any) -> Any:
+        return self if self.free_symbols else super().doit(**hints)
+
+
 def solved(products: Matrix) -> sympy.MatrixExpr:
     """−B⁻¹ b, left as it stands, from the matrix [[., b'], [b, B]]."""
-    return sympy.MatMul(sympy.Inverse(products[1:, 1:]), -products[1:, 0])
+    return sympy.MatMul(HeldInverse(products[1:, 1:]), -products[1:, 0])
 
 
 def closed_form(

@@ -16,7 +16,7 @@ from sympy import ImmutableMatrix as Matrix
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from xlsmodel.errors import DataError, ModelError, suggestion
-from xlsmodel.symbolic.closed_form import closed_form, solved
+from xlsmodel.symbolic.closed_form import HeldInverse, closed_form, solved
 from xlsmodel.symbolic.derivation import Derivation
 from xlsmodel.symbolic.functions import number as literal
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -24,9 +24,9 @@ from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.separation import Separation, separate
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 
-MAX_ROWS = 24
-MAX_PARAMETERS = 24
-MAX_ENTRIES = 600  # terms in all the rows of A
+MAX_ROWS = 12
+MAX_PARAMETERS = 12
+MAX_ENTRIES = 200  # terms in all the rows of A
 
 Total = Callable[[sympy.Expr], sympy.Expr]
 
@@ -87,7 +87,7 @@ def derive(
         if K.is_diagonal():
             step = start - gain * Matrix([r[k] / K[k, k] for k in range(len(r))])
         else:
-            step = sympy.MatAdd(start, sympy.MatMul(-gain, sympy.Inverse(K), r))
+            step = sympy.MatAdd(start, sympy.MatMul(-gain, HeldInverse(K), r))
         x_step = sympy.Eq(Matrix(noisy + free), step, evaluate=False)
 
     theta_step, solution, moments = None, {}, {}
@@ -113,7 +113,7 @@ def _cost(r: Matrix, K: Matrix, theta: Sequence[sympy.Symbol]) -> tuple[Any, lis
             sum(e.diff(p) * e / s - s.diff(p) / 2 * e**2 / s**2 for e, s in pairs) for p in theta
         ]
         return sum(e**2 / s for e, s in pairs), slopes
-    inverse = sympy.Inverse(K)
+    inverse = HeldInverse(K)
 
     def form(*factors: Any) -> sympy.Expr:
         if any(isinstance(factor, Matrix) and not any(factor) for factor in factors):

@@ -97,8 +97,17 @@ _PLAIN = (*_CIRCULAR, *("a" + name for name in _CIRCULAR), "Abs", "sign", "re", 
 _RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
 _SPELLINGS = {
     **{"arc" + name: "a" + name for name in (*_CIRCULAR, "tan2")},
-    **{"abs": "Abs", "ln": "log", "conj": "conjugate", "real": "re", "imag": "im", "pow": "power"},
-    **{"max": "Max", "maximum": "Max", "min": "Min", "minimum": "Min", "gammaln": "loggamma"},
+    "abs": "Abs",
+    "ln": "log",
+    "conj": "conjugate",
+    "real": "re",
+    "imag": "im",
+    "pow": "power",
+    "max": "Max",
+    "maximum": "Max",
+    "min": "Min",
+    "minimum": "Min",
+    "gammaln": "loggamma",
 }
 
 

@@ -22,10 +22,17 @@ from xlsmodel.symbolic.transcribe import lines_of
 
 _OPERATIONS = {
     **{name: function.build for name, function in FUNCTIONS.items()},
-    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
-    **{"divide": operator.truediv, "negative": operator.neg, "positive": operator.pos},
-    **{"absolute": sympy.Abs, "fabs": sympy.Abs, "reciprocal": lambda x: 1 / x},
-    **{"exp2": lambda x: 2**x, "expit": lambda x: 1 / (1 + sympy.exp(-x))},
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "absolute": sympy.Abs,
+    "fabs": sympy.Abs,
+    "reciprocal": lambda x: 1 / x,
+    "exp2": lambda x: 2**x,
+    "expit": lambda x: 1 / (1 + sympy.exp(-x)),
 }
 
 
@@ -69,7 +76,7 @@ def _trace(function: Any, variable: str) -> sympy.Expr:
         return _expression(function(_Tracer(symbol)))
     except Exception as error:
         raise ModelError(
-            "f cannot be written as a formula: it must be made of arithmetic and numpy's or sympy's "
+            "f cannot be written as a formula: it must use only arithmetic and numpy's or sympy's "
             f"elementary functions, with no branches. For any other f, leave it out and put "
             f"f({variable}) in the column {variable}."
         ) from error

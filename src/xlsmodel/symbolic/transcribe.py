@@ -54,7 +54,7 @@ def _texts(given: Any, bare: str, depth: int) -> Iterator[str]:
     elif isinstance(given, (bool, sympy.logic.boolalg.BooleanAtom)):
         raise ModelError(
             f"a relation was reduced to {given} before it arrived. With sympy objects write "
-            "Eq(left, right), not left == right, and check that the sides differ and have one shape."
+            "Eq(left, right), not left == right, with sides that differ and have one shape."
         )
     elif isinstance(given, Iterable) and not isinstance(given, (bytes, Mapping)) and depth > 0:
         for part in given:
