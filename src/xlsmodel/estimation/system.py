@@ -13,7 +13,7 @@ from xlsmodel.linalg.stencil import Stencil, Vector, combine, gram, inner, times
 from xlsmodel.problem.problem import Problem
 
 # A row with no error at all gets this share of a typical variance, and so binds the parameters.
-_PIN = 1e-8
+_PIN = 1e-10
 # Beyond this condition, Γ has lost too many digits to be formed.
 _MOST_CONDITION = 1e10
 # The system without Γ is best conditioned when G exceeds W by about the condition of G.

@@ -30,13 +30,11 @@ def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
     blind = (small.diagonal(score.metric)[:, : objective.count] < 0.5).any(-1)
     found = {}
     for member in np.flatnonzero(solution.status | blind | (score.pinned > 0)).tolist():
-        own = objective.take(np.array([member]))
+        own, phi = objective.take(np.array([member])), solution.phi[[member]]
         status = Status(solution.status[member])
-        fault = (
-            _no_value(task, own, solution.phi[[member]])
-            if status is Status.NO_VALUE
-            else (_contradiction(own, solution.phi[[member]]) if score.pinned[member] else None)
-        )
+        fault = _no_value(task, own, phi) if status is Status.NO_VALUE else None
+        if fault is None and score.pinned[member]:
+            fault = _contradiction(own, phi, score.floor[member])
         fault = fault or _unidentified(task, solution, member)
         if fault is None and status is not Status.CONVERGED:
             fault = ConvergenceError(_failure(task, status, len(solution.history[member]) - 1))
@@ -78,7 +76,7 @@ def _left_over(point: Point, residual: Vector) -> Vector:
     return combine(residual, point.frame.whitened(point.system.solve(residual).steps))
 
 
-def _contradiction(objective: Objective, phi: np.ndarray) -> XLSError | None:
+def _contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSError | None:
     problem = objective.problem
     if not problem.kernel.linear_in_data or objective.restrictions.need_cvxpy:
         return None
@@ -86,10 +84,15 @@ def _contradiction(objective: Objective, phi: np.ndarray) -> XLSError | None:
     frame, broken = point.frame, []
     left, variances = _left_over(point, frame.residual), frame.row_variances()
     sizes = frame.slopes.map(abs)({name: np.abs(values) for name, values in problem.values.items()})
-    for row, pinned in point.system.factor.pinned.items():
-        if row in left:
-            allowed = 1e-4 * np.sqrt(variances[row]) + 1e-9 * sizes.get(row, 0.0)
-            broken += [(row, at) for at in np.flatnonzero(pinned & (np.abs(left[row]) > allowed))]
+    pinned = {row: mask for row, mask in point.system.factor.pinned.items() if row in left}
+    # A dependent row yields so little that it adds next to nothing to the cost, unless it must.
+    strains = {
+        row: mask * np.abs(left[row] * point.multipliers[row]) for row, mask in pinned.items()
+    }
+    if 1e3 * sum(strain.sum() for strain in strains.values()) > point.cost[0] + 1e6 * floor:
+        for row, strain in strains.items():
+            is_real = np.abs(left[row]) > 1e-9 * sizes.get(row, 0.0)
+            broken += [(row, at) for at in np.flatnonzero(is_real & (1e4 * strain > point.cost[0]))]
     if not broken:
         return None
     pulls = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -65,14 +66,15 @@ class Diagonal(Factor):
     name = "diagonal"
 
     def __init__(self, matrix: Stencil, pin: float) -> None:
-        self._sizes, self._reciprocal, self.pinned = matrix.sizes, {}, {}
-        for block, values in matrix.row_sums().items():
-            if not values.all():
-                typical = np.abs(values).mean(-1, keepdims=True)
+        diagonal = matrix.row_sums()
+        self._sizes, self.pinned = matrix.sizes, {}
+        self._reciprocal = {block: 1.0 / values for block, values in diagonal.items()}
+        for block, values in diagonal.items():
+            if np.count_nonzero(values) < values.size:
                 zero = values == 0
                 self.pinned[block] = np.broadcast_to(zero, (len(zero), self._sizes[block]))
-                values = np.where(zero, pin * np.where(typical > 0, typical, 1.0), values)
-            self._reciprocal[block] = 1.0 / values
+                stiffest = _largest(*(_reciprocal(np.abs(v)) for v in (values, *diagonal.values())))
+                self._reciprocal[block] = np.where(zero, stiffest / pin, self._reciprocal[block])
 
     def solve(self, vector: Vector) -> Vector:
         return {block: values * self._reciprocal[block] for block, values in vector.items()}
@@ -298,10 +300,18 @@ def balance(matrix: Stencil, lead: float = 1.0) -> Vector:
         for block, reached in magnitude.rows_in(waiting)(scales).items():
             scales[block] = np.where(scales[block] > 0, scales[block], lead * _reciprocal(reached))
     for block, scale in scales.items():
-        if not scale.all():  # far from any diagonal entry: keep the scale of the block
-            largest = scale.max(-1, keepdims=True)
-            scales[block] = np.where(scale > 0, scale, np.where(largest > 0, largest, 1.0))
+        if not scale.all():  # cut off from any diagonal entry, so that its units can only be guessed
+            scales[block] = np.where(scale > 0, scale, _largest(scale, *scales.values()))
     return scales
+
+
+def _largest(own: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """For each member, the largest of its own values; or if they are all zero, of the others."""
+    largest = own.max(-1, keepdims=True)
+    if largest.all():
+        return largest
+    anywhere = reduce(np.maximum, (values.max(-1, keepdims=True) for values in others))
+    return np.where(largest > 0, largest, np.where(anywhere > 0, anywhere, 1.0))
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:

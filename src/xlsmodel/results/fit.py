@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from xlsmodel.errors import ConvergenceError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from xlsmodel.results.validation import Validation
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit(Estimates):
     """The estimates of a model's parameters and true values, and what follows from them.
 
