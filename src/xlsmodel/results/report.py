@@ -1,0 +1,117 @@
+"""A report as one set of fields, shown as text or as HTML, and how its numbers are rounded."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+_WIDTH = 88
+
+
+class Report(NamedTuple):
+    """``facts`` are (label, text) pairs, and ``table`` is rows of cells, the header first."""
+
+    verdict: str
+    facts: Sequence[tuple[str, str]] = ()
+    table: Sequence[Sequence[str]] = ()
+    figures: Sequence[tuple[str, str]] = ()
+    notes: Sequence[str] = ()
+
+    def text(self) -> str:
+        indent = 2 + max((len(label) for label, _ in (*self.facts, *self.figures)), default=0)
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+
+        def labelled(pairs: Sequence[tuple[str, str]]) -> list[str]:
+            return [_wrapped(label.ljust(indent), text) for label, text in pairs]
+
+        def row(cells: Sequence[str]) -> str:
+            others = map(str.rjust, cells[1:], widths[1:])
+            return "   ".join([cells[0].ljust(widths[0]), *others]).rstrip()
+
+        blocks = (
+            [self.verdict],
+            labelled(self.facts),
+            list(map(row, self.table)),
+            labelled(self.figures),
+            [_wrapped("* ", note) for note in self.notes],
+        )
+        return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+    def html(self) -> str:
+        def table(rows: Sequence[Sequence[str]], align: str, headed: bool = False) -> str:
+            def cell(row: int, column: int, text: str) -> str:
+                tag = "td" if column and (row or not headed) else "th"
+                side = align if column else "left"
+                return f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
+
+            lines = (
+                f"<tr>{''.join(cell(i, j, text) for j, text in enumerate(cells))}</tr>"
+                for i, cells in enumerate(rows)
+            )
+            return f"<table>{''.join(lines)}</table>" * bool(rows)
+
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        # Notebooks would otherwise read whatever stands between two dollar signs as LaTeX.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.verdict)}</b></p>'
+            f"{table(self.facts, 'left')}{table(self.table, 'right', headed=True)}"
+            f"{table(self.figures, 'left')}{f'<ul>{notes}</ul>' * bool(notes)}</div>"
+        )
+
+
+class Summary(str):
+    """The text of a report. A prompt shows it without quotes, and a notebook shows it as HTML."""
+
+    report: Report
+
+    def __new__(cls, report: Report) -> Summary:
+        summary = super().__new__(cls, report.text())
+        summary.report = report
+        return summary
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Summary, (self.report,)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.report.html()
+
+
+def _wrapped(lead: str, text: str) -> str:
+    return lead + f"\n{' ' * len(lead)}".join(
+        textwrap.wrap(text, _WIDTH - len(lead), break_long_words=False, break_on_hyphens=False)
+    )
+
+
+def rounded(value: complex, error: float) -> str:
+    """A number to the second significant digit of its error, or to 6 digits if it has none."""
+    if isinstance(value, complex):
+        imaginary = rounded(value.imag, error)
+        return f"{rounded(value.real, error)}{'+' * (imaginary[0] != '-')}{imaginary}j"
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return f"{value:z.6g}"
+    size = max(abs(value), error)
+    # An error at the level of rounding must not ask for more digits than a float has.
+    last = _exponent(max(error, 1e-13 * size)) - 1
+    if size >= 1e-4 and last <= 3:
+        return f"{round(value, -last):z.{max(-last, 0)}f}"
+    value = round(value, -last)
+    return f"{value:.{max(int(f'{value:e}'.split('e')[1]) - last, 0)}e}" if value else "0"
+
+
+def _exponent(error: float) -> int:
+    """The power of ten of a number that has been rounded to two digits."""
+    return int(f"{error:.1e}".split("e")[1])
+
+
+def chance(pvalue: float) -> str:
+    return f"p = {pvalue:.2g}" if pvalue >= 1e-4 else "p < 0.0001"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -1,0 +1,66 @@
+"""A fit's measurements, and which of them a robust loss discounted, as the user laid them out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.stencil import Vector
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.unpack import by_equation, by_variable
+
+
+def by_source(fit: Estimates, vector: Vector, spread: bool = False) -> dict[Any, Any]:
+    """Variables by name and then equations by number, with a list of records for each."""
+    return {
+        **by_variable(fit.task, vector, True, spread),
+        **by_equation(fit.task, vector, True, spread),
+    }
+
+
+def measured(fit: Estimates) -> dict[str, list[Any]]:
+    """variable → its measurements in each record, NaN where one is missing."""
+    problem = fit.task.problem
+    values = {n: np.where(problem.gaps.get(n, False), np.nan, v) for n, v in problem.values.items()}
+    return by_source(fit, values)
+
+
+def spreads(fit: Estimates) -> Vector:
+    """The standard deviation of each error, on the scale of the problem's own noise."""
+    root = fit.truth.point.frame.root.columns_in(fit.task.problem.noise.blocks)
+    return {key: np.sqrt(own) for key, own in root.map(np.square).row_sums().items()}
+
+
+def discounted(fit: Estimates) -> dict[Any, list[Any]]:
+    """For each source under a robust loss, the standardised size of the errors that it discounted.
+
+    The others are zero.
+    """
+    noise, sizes = fit.task.problem.noise, {}
+    losses = {p.row: noise.losses[p.column] for p in noise.root.pieces if p.column in noise.losses}
+    for key, spread in spreads(fit).items() if losses else ():
+        if key in losses:
+            errors = np.abs(np.where(spread > 0, fit.truth.shifts[key] / spread, 0.0))
+            sizes[key] = errors * losses[key].discounts(errors)
+    return by_source(fit, sizes, spread=True)
+
+
+def source_name(source: Any) -> str:
+    return source if isinstance(source, str) else f"equation {source}"
+
+
+def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:
+    """For each record, the row of the table that each entry of a variable or equation is in."""
+    task = fit.task
+    problem = task.problem.origins.problem if task.problem.origins else task.problem
+    part, layout = task.pairing.parts.get(source, (source,))[0], problem.layout
+    if isinstance(part, str):
+        return [np.arange(span.stop - span.start) for span in layout.spans(part)]
+    newest = max(problem.spec.equations[part].shifts, default=0)
+    index = np.asarray(layout.rows[part].index, int) + newest
+    return by_equation(task, {list(layout.errors)[part]: index}, True)[source]
+
+
+def place_name(fit: Estimates, record: int, row: int) -> str:
+    return f"row {row}" + f" of record {record}" * fit.listed
