@@ -227,7 +227,8 @@ def _non_zeros(
     samples = {slot.symbol: each_row(values[slot.variable][0, at]) for slot, at in reads.items()}
     if layout.spec.counts_samples:
         samples[INDEX] = each_row(rows.index).astype(float)
-    row, found = np.arange(len(counted)), []
+    row = np.arange(len(counted))
+    found: list[tuple[np.ndarray, ...]] = []
     coefficients = _evaluate([entry.coefficient for entry in entries], samples)
     for (slot, column, _), coefficient in zip(entries, coefficients, strict=True):
         n, value = np.zeros_like(row), np.broadcast_to(coefficient, row.shape)

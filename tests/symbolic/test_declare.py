@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.calculus import numeric
+from xlsmodel.symbolic.calculus import gradient, numeric
 from xlsmodel.symbolic.declare import declare
 from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.printing import as_latex, as_text
@@ -43,7 +43,7 @@ def test_names_are_the_users_own(name):
 
 def test_sums_shifts_and_indexed_parameters():
     spec = declare(
-        "y[t+1] = c*t + sum(A[i, j]*y[t-i-j] for i in range(11) for j in range(2) if i > 9 + j - 1)",
+        "y[t+1] = c*t + sum(A[i, j]*y[t-i-j] for i in range(11) for j in range(2) if i > 8 + j)",
         "c A",
     )
     assert spec.parameters == ("c", "A[9, 0]", "A[10, 0]", "A[10, 1]")
@@ -89,6 +89,12 @@ def test_functions_agree_with_numpy(text, expected):
     z, values = S("z", real=True), np.array([0.9, 1.2])
     function = numeric([z], [right(f"y = {text}").xreplace({x: z})])
     np.testing.assert_allclose(function(values)[0], expected(values), rtol=1e-12)
+
+
+def test_abs_of_a_logarithm_has_a_numeric_derivative():
+    z = S("z", real=True)
+    slope = gradient(right("y = abs(log(x))").xreplace({x: z}), {z})[z]
+    np.testing.assert_allclose(numeric([z], [slope])(np.array([0.5, 4.0]))[0], [-2, 0.25])
 
 
 def test_latex():

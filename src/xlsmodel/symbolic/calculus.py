@@ -36,11 +36,18 @@ def _derivative(term: sympy.Expr, symbol: sympy.Symbol) -> sympy.Expr:
     constant, rest = term.as_independent(symbol, as_Add=False)
     if rest == symbol:
         return constant
-    derivative = rest.diff(symbol)
+    derivative = rest.replace(sympy.Abs, _real_abs).diff(symbol)
     if any(not power.exp.is_number for power in rest.atoms(sympy.Pow)):
         # sympy writes b*x**b/x, which has no value at x = 0.
         derivative = sympy.powsimp(derivative, combine="exp")
     return constant * derivative
+
+
+def _real_abs(argument: sympy.Expr) -> sympy.Expr:
+    """sympy cannot prove that log(x) is real, and so would differentiate a complex modulus."""
+    if argument.is_real or argument.has(sympy.I):
+        return sympy.Abs(argument)
+    return sympy.Max(argument, -argument)
 
 
 def vanishes(expression: sympy.Expr) -> bool:

@@ -16,7 +16,7 @@ from sympy import ImmutableMatrix as Matrix
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from xlsmodel.errors import DataError, ModelError, suggestion
-from xlsmodel.symbolic.closed_form import HeldInverse, closed_form, solved
+from xlsmodel.symbolic.closed_form import Formulas, HeldInverse, closed_form, solved
 from xlsmodel.symbolic.derivation import Derivation
 from xlsmodel.symbolic.functions import number as literal
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -27,6 +27,7 @@ from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 MAX_ROWS = 12
 MAX_PARAMETERS = 12
 MAX_ENTRIES = 200  # terms in all the rows of A
+MAX_REPEATED = 2_000  # terms of Γ, counted once for each equation of stationarity
 
 Total = Callable[[sympy.Expr], sympy.Expr]
 
@@ -90,7 +91,9 @@ def derive(
             step = sympy.MatAdd(start, sympy.MatMul(-gain, HeldInverse(K), r))
         x_step = sympy.Eq(Matrix(noisy + free), step, evaluate=False)
 
-    theta_step, solution, moments = None, {}, {}
+    theta_step = None
+    solution: Formulas = {}
+    moments: Formulas = {}
     if theta and kernel.linear_in_parameters:
         # A common weight cancels; and ACM gives exact equations a finite one.
         uniform = len(set(errors)) == 1 and not errors[0].has(sympy.Indexed)
@@ -113,6 +116,8 @@ def _cost(r: Matrix, K: Matrix, theta: Sequence[sympy.Symbol]) -> tuple[Any, lis
             sum(e.diff(p) * e / s - s.diff(p) / 2 * e**2 / s**2 for e, s in pairs) for p in theta
         ]
         return sum(e**2 / s for e, s in pairs), slopes
+    repeated = len(theta) * sum(len(sympy.Add.make_args(entry)) for entry in K if entry != 0)
+    _require_small(repeated, MAX_REPEATED, "terms")
     inverse = HeldInverse(K)
 
     def form(*factors: Any) -> sympy.Expr:

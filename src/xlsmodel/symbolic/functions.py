@@ -13,6 +13,7 @@ from typing import NamedTuple
 import sympy
 
 MAX_EXPONENT = 1_000
+MAX_SPECIAL = 100  # a constant argument of a special function
 _MAX_BITS = 1_024
 
 
@@ -58,8 +59,8 @@ def _apply(function: type[sympy.Function], *arguments: sympy.Expr) -> sympy.Expr
     """The call as it was written, or its value if it is a constant."""
     if not all(argument.is_number for argument in arguments):
         return function(*arguments, evaluate=False)
-    if function in _SPECIAL and any(abs(complex(a)) > MAX_EXPONENT for a in arguments):
-        raise Undefined(f"calls {function} on a constant beyond the limit of {MAX_EXPONENT:,}")
+    if function in _SPECIAL and any(abs(complex(a)) > MAX_SPECIAL for a in arguments):
+        raise Undefined(f"calls {function} on a constant beyond the limit of {MAX_SPECIAL}")
     if function in (sympy.sin, sympy.cos, sympy.tan) and (arguments[0] / sympy.pi).is_Rational:
         return checked(function(*arguments).evalf(17))  # so that cos(pi/2) is 0
     return number(complex(checked(function(*(argument.evalf(17) for argument in arguments)))))

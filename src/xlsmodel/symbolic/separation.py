@@ -47,7 +47,7 @@ def separate(kernel: Kernel) -> Separation:
     if kernel.linear_in_parameters:
         functions.update(parameters)
     v = sorted(
-        functions | {_ONE}, key=lambda f: (sorted(map(parameters.get, f.free_symbols)), str(f))
+        functions | {_ONE}, key=lambda f: (sorted(parameters[s] for s in f.free_symbols), str(f))
     )
     columns = {function: column for column, function in enumerate(v)}
     entries = (
@@ -78,7 +78,8 @@ def _table(
     if _conjugates(equation.residual):
         advice = "Write the real and imaginary parts as two equations. fit() needs no such form."
         raise refuse("is not linear over the complex numbers", _conjugates, advice)
-    parts = {None: template.residual, **{slots[s]: d for s, d in template.slopes.items()}}
+    parts: dict[Slot | None, sympy.Expr] = {None: template.residual}
+    parts.update({slots[s]: d for s, d in template.slopes.items()})
     table = {}
     if not template.parameter_bends:
         zeros = {*uncertain, *own}

@@ -18,7 +18,8 @@ def lines_of(given: Any, bare: str = "{}") -> list[str]:
 
     ``bare`` is the form that a sympy expression without a relation takes.
     """
-    lines, length = [], 0
+    lines: list[str] = []
+    length = 0
     try:
         for text in _texts(given, bare, MAX_NESTING):
             length += len(text)
@@ -45,7 +46,10 @@ def _texts(given: Any, bare: str, depth: int) -> Iterator[str]:
         yield from _texts(_entries(given), bare, depth - 1)
     elif isinstance(given, sympy.Rel):
         sign = "=" if given.rel_op == "==" else given.rel_op
-        for left, right in zip(_entries(given.lhs), _entries(given.rhs), strict=False):
+        lefts, rights = _entries(given.lhs), _entries(given.rhs)
+        if len(lefts) != len(rights):
+            raise ModelError(f"a relation has sides of {len(lefts)} and {len(rights)} entries.")
+        for left, right in zip(lefts, rights, strict=True):
             yield f"{_Printer().doprint(left)} {sign} {_Printer().doprint(right)}"
     elif isinstance(given, sympy.And):
         yield from _texts(given.args, bare, depth - 1)
