@@ -50,6 +50,10 @@ def traces(factor: Any, directions: list[Stencil], members: int) -> np.ndarray:
     return found
 
 
+def _as_given(problem: Problem) -> Problem:
+    return problem
+
+
 class Criterion(NamedTuple):
     """``view`` gives the problem that the criterion sees.
 
@@ -61,7 +65,7 @@ class Criterion(NamedTuple):
     name: str
     title: str
     terms: tuple[Term, ...] = ()
-    view: Callable[[Problem], Problem] = lambda problem: problem
+    view: Callable[[Problem], Problem] = _as_given
     has_value: bool = True
     is_likelihood: bool = False
 
@@ -74,13 +78,17 @@ def _exact_equations(problem: Problem) -> Problem:
     return problem.with_noise(problem.noise.only(problem.spec.variable_set.__contains__))
 
 
+def _unstructured(problem: Problem) -> Problem:
+    return unstructured(_exact_equations(problem))
+
+
 CRITERIA = {
     criterion.name: criterion
     for criterion in (
         Criterion("xls", "extended least squares"),
         Criterion("ls", "least squares", view=_exact_data),
         Criterion("stls", "structured total least squares", view=_exact_equations),
-        Criterion("tls", "total least squares", view=lambda p: unstructured(_exact_equations(p))),
+        Criterion("tls", "total least squares", view=_unstructured),
         Criterion("jmap", "joint MAP-ML", (output_determinant,)),
         Criterion(
             "ml", "maximum likelihood", (noise_determinant, output_determinant), is_likelihood=True
