@@ -17,6 +17,7 @@ from xlsmodel.model import Model
 from xlsmodel.problem.losses import L1, Huber
 from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
 from xlsmodel.results.fit import Fit
+from xlsmodel.studies import monte_carlo
 
 __all__ = [
     "ACM",
@@ -38,4 +39,5 @@ __all__ = [
     "XLSError",
     "linear",
     "models",
+    "monte_carlo",
 ]

@@ -1,0 +1,176 @@
+"""The tables of many independent fits, sorted into stacks that can be fitted as one batch."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, XLSError
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.samples import by_name, read_columns
+from xlsmodel.problem.tables import Table, as_numbers, read_table
+from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.symbolic.spec import Spec
+
+_FLOAT = np.dtype(float)
+_MANY = "a list of tables, or a mapping of 2-D arrays with one row for each fit"
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """The columns of some ``members``: a row for each in ``own``, and one for all in ``shared``."""
+
+    members: np.ndarray
+    own: Mapping[str, np.ndarray]
+    shared: Mapping[str, np.ndarray]
+
+    @property
+    def rows(self) -> int:
+        """The length of the longest column."""
+        columns = (*self.own.values(), *self.shared.values())
+        return max(max(column.shape[-1:], default=1) for column in columns)
+
+    def take(self, places: np.ndarray) -> Stack:
+        own = {name: rows[places] for name, rows in self.own.items()}
+        return Stack(self.members[places], own, self.shared)
+
+    def table(self) -> Table:
+        """A lone member is an ordinary table, so that its errors are worded as those of a fit."""
+        if len(self.members) == 1:
+            own = {
+                n: rows[0, 0] if rows.shape[1:] == (1,) else rows[0] for n, rows in self.own.items()
+            }
+            return read_table({**self.shared, **own})
+        columns = {**self.shared, **self.own}
+        return Table([(name, name) for name in columns], columns.__getitem__, batched=True)
+
+
+class Stacks:
+    """``count`` members, each in one of the ``stacks`` or else among the ``failures``.
+
+    In ``options``, each array that differs between members has become the name of a column.
+    """
+
+    def __init__(self, spec: Spec, tables: Any, options: Options) -> None:
+        self._spec, self.failures = spec, dict[int, XLSError]()
+        self._error_columns: list[str] = []
+        self._arguments: dict[str, Any] = {}
+        described = ("sigma", "equation_sigma", "correlation")
+        self.options = options._replace(
+            **{n: self._lift(getattr(options, n), n) for n in described}
+        )
+        for name, guess in options.start.items() if isinstance(options.start, Mapping) else ():
+            if str(name) in spec.variable_set and _differs(guess):
+                raise ModelError(f"start[{name!r}] is shared by all fits, so it must be 1-D.")
+        headers = by_name(options.columns, spec.variables, "columns", "variable")
+        measured = [str(headers.get(n, n)) for n in spec.variables if n not in spec.latent]
+        self._names = list(dict.fromkeys(measured + self._error_columns))
+        is_list = isinstance(tables, Sequence | Iterator) and not isinstance(tables, str | bytes)
+        shaped = self._from_list(list(tables)) if is_list else self._from_arrays(tables)
+        self.stacks = [stack for each in shaped for stack in self._by_kind(each)]
+
+    def _lift(self, given: Any, what: str) -> Any:
+        if isinstance(given, Mapping):
+            return {key: self._lift(value, f"{what}[{key!r}]") for key, value in given.items()}
+        if isinstance(given, Relative):
+            return Relative(self._lift(given.cv, what))
+        if isinstance(given, str):
+            self._error_columns.append(given)
+        elif _differs(given):
+            self._arguments[what] = (
+                given if isinstance(given, list | tuple) else np.asanyarray(given)
+            )
+            return what
+        return given
+
+    def _count(self, columns: Mapping[str, Any]) -> None:
+        counts = {name: len(rows) for name, rows in (columns | self._arguments).items()}
+        if len(set(counts.values())) > 1:
+            found = ", ".join(f"{count} in {name}" for name, count in counts.items())
+            raise DataError(f"the numbers of fits differ: {found}.")
+        self.count = max(counts.values(), default=0)
+        if not self.count:
+            raise DataError(f"there is nothing to fit. Give {_MANY}.")
+
+    def _from_arrays(self, data: Any) -> list[Stack]:
+        if not (isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names)):
+            raise DataError(f"fit_many takes {_MANY}, not a {type(data).__name__}.")
+        keys = data if isinstance(data, Mapping) else data.dtype.names or ()
+        given = {str(key): data[key] for key in keys}
+        own = {
+            name: rows if isinstance(rows, list | tuple) else np.asanyarray(rows)
+            for name, rows in given.items()
+            if name in self._names and _differs(rows)
+        }
+        # What all members have in common is checked once, and is no one member's failure.
+        common = read_table(given | dict.fromkeys(own, 0.0))
+        read_columns(self._spec, [common], self.options.columns)
+        shared = {name: common.column(name).copy() for name in self._names if name not in own}
+        self._count(own)
+        columns = own | self._arguments
+        if all(type(c) is np.ndarray and c.dtype.kind in "biufc" for c in columns.values()):
+            return [Stack(np.arange(self.count), columns, shared)]
+        tables = [{name: rows[k] for name, rows in own.items()} for k in range(self.count)]
+        return self._from_list([shared | table for table in tables])
+
+    def _from_list(self, tables: list[Any]) -> list[Stack]:
+        self._count({"the list": tables})
+        groups = defaultdict(list)
+        for member, table in enumerate(tables):
+            try:
+                arrays = self._read(table, member)
+            except XLSError as error:
+                self.failures[member] = error.with_traceback(None)
+            else:
+                groups[tuple([(a.shape, a.dtype is _FLOAT) for a in arrays])].append(
+                    (member, *arrays)
+                )
+        stacks = []
+        for group in groups.values():
+            members, *columns = map(np.array, zip(*group, strict=True))
+            own = [rows if rows.ndim > 1 else rows[:, None] for rows in columns]
+            names = (*self._names, *self._arguments)
+            stacks.append(Stack(members, dict(zip(names, own, strict=True)), {}))
+        return stacks
+
+    def _read(self, table: Any, member: int) -> list[np.ndarray]:
+        """A member's columns. Plain arrays need no reading: their stack is checked as a whole."""
+        spec, arrays = self._spec, []
+        if type(table) is dict and not (spec.is_lagged or spec.counts_samples):
+            found = map(table.get, self._names)
+            arrays = [a for a in found if type(a) is np.ndarray and a.dtype is _FLOAT]
+        if len(arrays) < len(self._names):
+            table = read_table(table, f"Table {member}")
+            read_columns(spec, [table], self.options.columns)
+            arrays = [table.column(name) for name in self._names]
+        for what, rows in self._arguments.items():
+            arrays.append(as_numbers(rows[member], what))
+        return arrays
+
+    def _by_kind(self, stack: Stack) -> list[Stack]:
+        """Apart, the members for which a plan would differ. The stacks are our own copies.
+
+        Gaps and sigmas of zero decide which variables are uncertain, and so what "auto" means.
+        """
+        marks = []
+        for name, rows in stack.own.items():
+            rows = rows.reshape(len(rows), -1)
+            marks += [np.isnan(rows).any(1), np.isinf(rows).any(1)]
+            if name in self._error_columns or name in self._arguments:
+                marks += [(rows > 0).any(1), (rows == 0).any(1)]
+        kinds = np.zeros(len(stack.members), int)
+        for mark in marks:
+            if mark.any() and not mark.all():
+                kinds = np.unique(2 * kinds + mark, return_inverse=True)[1]
+        return [stack.take(np.flatnonzero(kinds == kind)) for kind in range(kinds.max() + 1)]
+
+
+def _differs(given: Any) -> bool:
+    """Whether this holds an array for each member."""
+    if isinstance(given, list | tuple):
+        return any(isinstance(row, list | tuple) or np.ndim(row) for row in given)
+    return getattr(given, "ndim", 0) > 1

@@ -1,0 +1,261 @@
+"""Compare estimators by simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, XLSError
+from xlsmodel.model import Model
+from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.options import Options
+from xlsmodel.results.canvas import pyplot
+from xlsmodel.results.named import Named
+
+if TYPE_CHECKING:
+    from xlsmodel.symbolic.spec import Spec
+
+_ERRORS = ("sigma", "equation_sigma", "correlation", "covariance")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """The result of ``monte_carlo``. Each figure maps estimator → parameter → number.
+
+    The runs in which an estimator failed are left out of its figures.
+
+    Attributes
+    ----------
+    params
+        parameter → true value.
+    estimates
+        estimator → parameter → its estimate in each run, or NaN.
+    failures
+        estimator → the number of runs in which it failed.
+    """
+
+    params: Named
+    estimates: Named
+    failures: Named
+    runs: int
+    level: float
+    _half_widths: Mapping[Any, Mapping[str, np.ndarray]]
+
+    @cached_property
+    def bias(self) -> Named:
+        """The mean of the estimates, less the true value."""
+        return self._mean(lambda errors, _: errors)
+
+    @cached_property
+    def variance(self) -> Named:
+        """The mean squared distance of the estimates from their mean."""
+        return self._mean(lambda errors, _: np.abs(errors - errors.mean()) ** 2)
+
+    @cached_property
+    def mse(self) -> Named:
+        """The mean squared error, which is the variance plus the squared bias."""
+        return self._mean(lambda errors, _: np.abs(errors) ** 2)
+
+    @cached_property
+    def coverage(self) -> Named:
+        """The share of Wald intervals that hold the true value. A run with none is a miss.
+
+        The real and the imaginary part of a complex parameter count as one interval each.
+        """
+
+        def covered(errors: np.ndarray, reach: np.ndarray) -> np.ndarray:
+            if np.iscomplexobj(errors):
+                return np.abs([errors.real, errors.imag]) <= reach / np.sqrt(2)
+            return np.abs(errors) <= reach
+
+        return self._mean(covered)
+
+    def _mean(self, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Named:
+        def of(estimator: Any, name: str) -> Any:
+            errors = self.estimates[estimator][name] - self.params[name]
+            kept = ~np.isnan(errors)
+            reach = self._half_widths[estimator][name]
+            return figure(errors[kept], reach[kept]).mean() if kept.any() else np.nan
+
+        return Named({e: Named({n: of(e, n) for n in self.params}) for e in self.estimates})
+
+    def _table(self) -> list[list[str]]:
+        header = ["parameter", "estimator", "true", "bias", "std", "mse", "coverage", "failures"]
+        return [header] + [
+            [
+                name,
+                str(estimator),
+                f"{true:.6g}",
+                f"{self.bias[estimator][name]:.3g}",
+                f"{self.variance[estimator][name] ** 0.5:.3g}",
+                f"{self.mse[estimator][name]:.3g}",
+                f"{self.coverage[estimator][name]:.1%}",
+                str(self.failures[estimator]),
+            ]
+            for name, true in self.params.items()
+            for estimator in self.estimates
+        ]
+
+    @property
+    def _title(self) -> str:
+        return f"{self.runs:,} runs; coverage of {100 * self.level:g}% intervals"
+
+    def __repr__(self) -> str:
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        line = "  ".join(f"{{:{'<' if k < 2 else '>'}{width}}}" for k, width in enumerate(widths))
+        return "\n".join([self._title, *(line.format(*row) for row in table)])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for number, row in enumerate(self._table())
+            for tag in ["td" if number else "th"]
+        )
+        return f"<table><caption>{escape(self._title)}</caption>{rows}</table>"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the spread of each estimator around the truth, and return the matplotlib axes.
+
+        ``ax`` has one axes for each parameter. Whiskers span 95% of the estimates, and a diamond
+        marks their mean. Of a complex parameter, the size of the error is drawn.
+        """
+        count, labels = len(self.params), [str(name).replace("$", r"\$") for name in self.estimates]
+        if ax is None:
+            across = min(count, 3)
+            down = -(-count // across)
+            size = (1.5 + 3.5 * across, down * (1.2 + 0.45 * len(labels)))
+            figure = pyplot().figure(figsize=size, layout="constrained")
+            ax = np.array([figure.add_subplot(down, across, k + 1) for k in range(count)])
+            ax = ax[0] if count == 1 else ax
+        if np.size(ax) != count:
+            raise ModelError(f"ax must hold {count} axes, one for each parameter.")
+        for axes, (name, true) in zip(np.ravel(ax), self.params.items(), strict=True):
+            found = [own[name][~np.isnan(own[name])] for own in self.estimates.values()]
+            if any(map(np.iscomplexobj, found)):
+                found, true, name = [np.abs(own - true) for own in found], 0.0, f"error of {name}"
+            axes.axvline(true, color="0.4", linestyle="--", linewidth=1)
+            for place, own in enumerate(found):
+                if len(own):
+                    ends = np.quantile(own, [0.025, 0.975, 0.25, 0.75]).reshape(2, 2)
+                    axes.hlines([place] * 2, *ends.T, color=f"C{place}", linewidth=[1.5, 9])
+                    axes.plot(own.mean(), place, "D", color="white", markeredgecolor="black")
+            axes.set_yticks(range(len(labels)), labels)
+            axes.set(xlabel=name, ylim=(len(labels) - 0.5, -0.5))
+        return ax
+
+
+def monte_carlo(
+    model: Model,
+    params: Any,
+    n_or_inputs: Any,
+    *,
+    sigma: Any = None,
+    equation_sigma: Any = None,
+    correlation: Any = None,
+    covariance: Any = None,
+    initial: Any = None,
+    truth: Any = None,
+    estimators: Mapping[Any, Mapping[str, Any]] | None = None,
+    runs: int = 1000,
+    level: float = 0.95,
+    rng: Any = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Study:
+    """Draw many records from a model, and fit each of them with every estimator.
+
+    Parameters
+    ----------
+    params, n_or_inputs, sigma, equation_sigma, correlation, covariance, initial, truth, rng
+        As in ``Model.simulate``.
+    estimators
+        name → arguments of ``Model.fit``; by default, the default fit. Each takes ``initial``
+        from the simulation, and its errors too unless it gives its own or ``weights``.
+    runs
+        The number of records.
+    level
+        That of the intervals whose coverage is counted.
+    n_jobs, progress
+        As in ``Model.fit_many``. The results do not depend on the number of workers.
+
+    Examples
+    --------
+    >>> line = Model("y = a + b*x", parameters="a b")
+    >>> study = monte_carlo(
+    ...     line, {"a": 0, "b": 1}, {"x": np.linspace(0, 3, 50)}, sigma={"x": 0.5, "y": 0.5},
+    ...     estimators={"xls": {}, "ls": {"criterion": "ls"}}, runs=200, rng=1,
+    ... )
+    >>> study.mse["xls"]["b"] < study.mse["ls"]["b"]
+    True
+    """
+    from xlsmodel.estimation.parallel import seeded_batches, spread
+    from xlsmodel.estimation.simulate import simulate
+
+    if not (isinstance(model, Model) and model.parameters):
+        raise ModelError("monte_carlo takes an xm.Model that has parameters.")
+    spec = model.spec
+    options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
+    arguments = _arguments({"auto": {}} if estimators is None else estimators, options)
+    example = simulate(spec, params, n_or_inputs, options, truth, 0).data
+    if isinstance(example, list):
+        raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
+    draw = (spec, params, n_or_inputs, options, truth)
+    batches = seeded_batches(runs, max(map(np.size, example.values())), rng)
+    parts = spread(_run, [(draw, arguments, level, *batch) for batch in batches], n_jobs, progress)
+
+    def joined(estimator: Any, field: int) -> Named:
+        own = [part[estimator][field] for part in parts]
+        return Named({n: np.concatenate([each[n] for each in own]) for n in spec.parameters})
+
+    given = params if hasattr(params, "items") else {spec.parameters: params}
+    true = parameter_values(spec, given, "params")
+    return Study(
+        Named({name: true[name] for name in spec.parameters}),
+        Named({estimator: joined(estimator, 0) for estimator in arguments}),
+        Named({estimator: sum(part[estimator][2] for part in parts) for estimator in arguments}),
+        runs,
+        level,
+        {estimator: joined(estimator, 1) for estimator in arguments},
+    )
+
+
+def _arguments(estimators: Any, simulated: Options) -> dict[Any, dict[str, Any]]:
+    """Each estimator's arguments, with those of the simulation as defaults."""
+    is_mapping = isinstance(estimators, Mapping) and len(estimators) > 0
+    if not (is_mapping and all(isinstance(own, Mapping) for own in estimators.values())):
+        raise ModelError(
+            'estimators must map names to arguments of fit, such as {"ml": {"criterion": "ml"}}.'
+        )
+    found = {}
+    for name, own in estimators.items():
+        inherited = ("initial", *(_ERRORS if own.get("weights") is None else ()))
+        found[name] = {key: getattr(simulated, key) for key in inherited} | dict(own)
+    return found
+
+
+def _run(
+    draw: tuple[Spec, Any, Any, Options, Any],
+    arguments: Mapping[Any, Mapping[str, Any]],
+    level: float,
+    runs: int,
+    rng: np.random.Generator,
+) -> dict[Any, tuple[Named, Named, int]]:
+    """For one batch of draws: each estimator's estimates, intervals and number of failures."""
+    from xlsmodel.estimation.simulate import simulate_many
+    from xlsmodel.results.many import fit_many
+
+    data, found = simulate_many(*draw, rng, runs).data, {}
+    for estimator, own in arguments.items():
+        try:
+            fits = fit_many(draw[0], data, own, n_jobs=1, progress=False)
+        except XLSError as error:
+            error.args = (f"estimator {estimator!r}: {error}",)
+            raise
+        found[estimator] = fits.params, fits.half_widths(level), len(fits.failures)
+    return found
