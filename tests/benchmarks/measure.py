@@ -1,0 +1,29 @@
+"""Time and memory of one call."""
+
+import time
+import tracemalloc
+
+
+def seconds(call, budget=1.0):
+    """The least of repeated calls, after one to warm up. Also returns the call's result."""
+    result = call()
+    times = []
+    while sum(times) < budget or len(times) < 2:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+        if times[-1] > 3 * budget:
+            break
+    return min(times), result
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def duration(value):
+    return f"{value:.3g} s" if value >= 1 else f"{1e3 * value:.3g} ms"
