@@ -10,7 +10,7 @@ import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.acm import ACM
-from xlsmodel.estimation.convex import Convex, ConvexACM
+from xlsmodel.estimation.convex import Convex, ConvexACM, with_signals
 from xlsmodel.estimation.criteria import CRITERIA, Criterion, output_determinant
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solver
@@ -51,7 +51,8 @@ class Task:
 
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""
-        return replace(self, problem=problem, objective=self.objective.on(informative(problem)))
+        used = informative(problem, self.objective.restrictions.signals)
+        return replace(self, problem=problem, objective=self.objective.on(used))
 
 
 def plan(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
@@ -71,6 +72,8 @@ def plan(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         restrictions = read_restrictions(
             spec, options.constraints, options.penalty, free, used.fixed
         )
+        restrictions = with_signals(problem, restrictions)
+        used = informative(problem, restrictions.signals)
     solver = _solver(options.solver, used, restrictions)
     criterion = _criterion(options, used, solver)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
@@ -179,7 +182,7 @@ def _region(
         own = (
             kernel if len(anchors) == len(problem.fixed) else replace(problem, fixed=anchors).kernel
         )
-        if own.scalable.intersection(free) and not restrictions:
+        if own.scalable.intersection(free) and not (restrictions.bounds or restrictions.constraints):
             names = [
                 name
                 for name in spec.parameters

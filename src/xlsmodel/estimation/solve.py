@@ -85,7 +85,10 @@ def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Solution:
     status = np.where(
         is_sound(solution), np.where(settled, update.status, Status.OUT_OF_STEPS), solution.status
     )
-    return solution._replace(phi=phi, score=inner(phi)._replace(warm=()), status=status, start=phi)
+    score = inner(phi)._replace(warm=())
+    if solution.details is not None:  # only the solver knows the cost of its losses and penalty
+        score = score._replace(cost=solution.score.cost)
+    return solution._replace(phi=phi, score=score, status=status, start=phi)
 
 
 def _is_settled(

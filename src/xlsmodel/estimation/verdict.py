@@ -14,6 +14,7 @@ from xlsmodel.errors import (
     XLSError,
     listed,
 )
+from xlsmodel.estimation.convex import ConvexACM
 from xlsmodel.estimation.eliminate import Point, eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.local import resting
@@ -32,6 +33,9 @@ def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
     for member in np.flatnonzero(solution.status | blind | (score.pinned > 0)).tolist():
         own, phi = objective.take(np.array([member])), solution.phi[[member]]
         status = Status(solution.status[member])
+        if status and solution.details is not None and solution.details.fault[member]:
+            found[member] = solution.details.fault[member]
+            continue
         fault = _no_value(task, own, phi) if status is Status.NO_VALUE else None
         if fault is None and score.pinned[member]:
             fault = _contradiction(own, phi, score.floor[member])
@@ -48,6 +52,8 @@ def _failure(task: Task, status: Status, iterations: int) -> str:
         advice = "Give start= with rough values of the parameters" + " nearer the answer" * bool(
             task.start
         )
+    elif isinstance(task.solver, ConvexACM):
+        advice = 'Use solver="cvxpy", which moves everything at once, or raise max_iter'
     elif task.solver.name == "acm":
         advice = 'Use solver="newton", which needs far fewer steps, or raise max_iter'
     else:
@@ -126,14 +132,13 @@ def surplus_of_pins(objective: Objective, phi: np.ndarray) -> np.ndarray:
 def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | None:
     objective, count = task.objective, task.objective.count
     score = solution.score
-    if (
-        objective.restrictions.need_cvxpy
-        or not count
-        or not np.isfinite(score.metric[member]).all()
-    ):
+    details = solution.details
+    if not count or not np.isfinite(score.metric[member]).all() or (details and details.ties[member]):
         return None
     basis, phi = score.basis[member, :count, :count], solution.phi[[member]]
     normals = [basis * resting(objective.take(np.array([member])).region, phi)[0, :count, None]]
+    if details:
+        normals += [details.normals[member] @ basis, basis[details.pressed[member]]]
     if objective.region.sphere:
         normals.append(objective.region.normals(phi)[0, :, :count] @ basis)
     across = small.projector(np.concatenate(normals)[None])

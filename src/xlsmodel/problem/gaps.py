@@ -34,11 +34,12 @@ def unrecoverable(problem: Problem) -> Vector:
     return lost
 
 
-def informative(problem: Problem) -> Problem:
+def informative(problem: Problem, spared: frozenset[str] = frozenset()) -> Problem:
     """The problem without the rows that a missing entry of their own can always satisfy.
 
     They say nothing about the parameters. Leaving them out keeps a regression with gaps
-    diagonal, and a likelihood bounded when a record begins with a gap.
+    diagonal, and a likelihood bounded when a record begins with a gap. The gaps of ``spared``
+    variables are not free to take any value, and stay.
     """
     if not problem.gaps:
         return problem
@@ -49,7 +50,7 @@ def informative(problem: Problem) -> Problem:
     idle = {}
     for name, gaps in problem.gaps.items():
         number, fixed = uses[name][0]
-        if set(uses[name]) != {(number, False)} or fixed or name not in layout.series:
+        if set(uses[name]) != {(number, False)} or fixed or name not in {*layout.series} - spared:
             continue
         if len(uses[name]) == 1:
             idle[name] = gaps

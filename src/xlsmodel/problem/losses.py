@@ -17,8 +17,8 @@ class Loss(ABC):
     """A convex, even function that stands in the cost where e² would."""
 
     @abstractmethod
-    def convex(self, cvxpy: Any, errors: Any) -> Any:
-        """The loss of each error as a cvxpy expression."""
+    def convex(self, cvxpy: Any, errors: Any, unit: float) -> Any:
+        """The total loss of ``unit`` × ``errors``, with the unit kept outside cvxpy's atoms."""
 
     @abstractmethod
     def __call__(self, errors: np.ndarray) -> np.ndarray: ...
@@ -58,8 +58,8 @@ class Huber(SmoothLoss):
         if not isinstance(self.k, Real) or not 0 < self.k < math.inf:
             raise ModelError(f"Huber's k must be a positive number, not {self.k!r}.")
 
-    def convex(self, cvxpy: Any, errors: Any) -> Any:
-        return cvxpy.huber(errors, self.k)
+    def convex(self, cvxpy: Any, errors: Any, unit: float) -> Any:
+        return unit**2 * cvxpy.sum(cvxpy.huber(errors, self.k / unit))
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         pull = self.pull(errors)
@@ -85,14 +85,19 @@ class Huber(SmoothLoss):
 class L1(Loss):
     """abs(e), which fits medians where e² fits means."""
 
-    def convex(self, cvxpy: Any, errors: Any) -> Any:
-        return cvxpy.abs(errors)
+    def convex(self, cvxpy: Any, errors: Any, unit: float) -> Any:
+        return unit * cvxpy.norm1(errors)
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         return np.abs(errors)
 
     def discounts(self, errors: np.ndarray) -> np.ndarray:
         # The level may be unknown, so the yardstick is the errors' own median size.
-        size = np.abs(errors)
-        moved = size[size > 1e-6 * size.max(initial=0)]
-        return size > (3 * 1.4826 * np.median(moved) if moved.size else 0)
+        return np.abs(errors) > 3 * robust_spread(errors)
+
+
+def robust_spread(errors: np.ndarray) -> float:
+    """The standard deviation of normal errors of this median size, less those that L1 made zero."""
+    size = np.abs(errors)
+    moved = size[size > 1e-8 * size.max(initial=0)]
+    return 1.4826 * float(np.median(moved)) if moved.size else 0.0

@@ -18,12 +18,16 @@ Function = Callable[[Mapping[str, Any]], Any]
 
 @dataclass(frozen=True)
 class Restrictions:
-    """``bounds`` maps a parameter to its lower and upper bound, and ``texts`` to their source."""
+    """``bounds`` maps a parameter to its lower and upper bound, and ``texts`` to their source.
+
+    ``signals`` are the variables whose true values the constraints and penalties read.
+    """
 
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     texts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     constraints: tuple[Relation | Function, ...] = ()
     penalties: tuple[Expression | Function, ...] = ()
+    signals: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
         return bool(self.bounds) or self.need_cvxpy
@@ -56,8 +60,7 @@ def read_restrictions(
         for relation in read_relations(spec, given):
             excess = (relation.left - relation.right).xreplace(held)
             if excess.is_number:
-                if excess > 1e-12 or (relation.operator == "==" and excess < -1e-12):
-                    raise InfeasibleError(f"the fixed values break the constraint {relation.text}.")
+                _require_met(relation, held)
                 continue
             symbol, *others = excess.free_symbols
             slope = excess.diff(symbol)
@@ -87,6 +90,15 @@ def read_restrictions(
             each if _is_function(each) else read_expression(spec, each) for each in _each(penalty)
         ),
     )
+
+
+def _require_met(relation: Relation, held: Mapping[sympy.Symbol, Any]) -> None:
+    terms = sympy.Add.make_args(relation.left - relation.right)
+    values = np.array([complex(term.xreplace(held)) for term in terms])
+    excess = abs(values.sum()) if relation.operator == "==" else values.sum().real
+    if not excess <= 1e-12 * np.abs(values).sum():
+        cause = "the fixed values break" if held else "nothing satisfies"
+        raise InfeasibleError(f"{cause} the constraint {relation.text}.")
 
 
 def _each(given: Any) -> list[Any]:

@@ -20,7 +20,7 @@ from xlsmodel.linalg.stencil import Vector
 from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.named import Named, frozen
-from xlsmodel.results.presumed import Presumed
+from xlsmodel.results.presumed import Presumed, completed
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_equation, by_parameter, by_variable
 
@@ -46,7 +46,8 @@ class Estimates:
     @quietly
     def truth(self) -> Presumed:
         problem = smooth(self.task.objective.on(self.task.problem)).problem
-        return Presumed(problem, self.solution.phi)
+        phi, u = self.solution.phi, getattr(self.solution.details, "standardised", None)
+        return Presumed(problem, phi, completed(problem, phi, u) if u else None)
 
     @property
     def criterion(self) -> str:
@@ -118,6 +119,8 @@ class Estimates:
         """variable → the standard error of ``presumed``, the parameters' uncertainty included."""
         count, uncertainty = self.task.objective.count, self.uncertainty
         errors = self.truth.errors(uncertainty.scale[0], uncertainty.sandwich[0, :count, :count])
+        if uncertainty.is_distorted[0]:
+            errors |= {n: np.nan * errors[n] for n in self.task.problem.kernel.roles.uncertain}
         return Named(by_variable(self.task, errors, self.listed, spread=True))
 
     @cached_property

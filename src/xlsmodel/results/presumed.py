@@ -6,9 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.frame import Frame
 from xlsmodel.linalg.stencil import Vector, combine
 from xlsmodel.problem.problem import Problem
+
+
+def completed(problem: Problem, phi: np.ndarray, standardised: Vector) -> Vector:
+    """The shifts for a solver's u, and for the gaps that it left to rows of their own."""
+    shifts = problem.noise.at(phi[:, len(problem.kernel.free) :])(standardised)
+    for _ in range(3 * bool(problem.gaps)):
+        frame = Frame(problem, phi, combine(shifts, problem.values))
+        errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
+        shifts = combine(shifts, Point(frame, errors).shifts(problem.gaps))
+    return shifts
 
 
 class Presumed:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.errors import listed
+from xlsmodel.estimation import batch
 from xlsmodel.estimation.basis import rotated
 from xlsmodel.estimation.criteria import bias, traces
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.local import holding, resting
 from xlsmodel.estimation.loop import Solution
+from xlsmodel.estimation.objective import Score
 from xlsmodel.estimation.plan import Task
 from xlsmodel.estimation.recursion import Recursion
 from xlsmodel.estimation.solve import smooth
@@ -20,17 +24,82 @@ from xlsmodel.estimation.verdict import surplus_of_pins
 from xlsmodel.linalg import small
 from xlsmodel.linalg.factor import factorise
 from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.problem.losses import robust_spread
+
+
+def _constrained(score: Score, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The basis and tangent of one member's steps, when they must be normal to these rows.
+
+    A constraint that a direction unseen by the data can meet takes no freedom from the others:
+    each step only gains a part along that direction.
+    """
+    from scipy.linalg import null_space, orth
+
+    lengths = np.sqrt(score.lengths)[:, None]
+    rows = normals / lengths.T
+    rows = rows[rows.any(1)]
+    rows = orth((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, 1e-7).T
+    is_seen, directions = np.linalg.eigh(small.tamed(score.tangent))
+    basis = np.nan_to_num(lengths * score.basis)
+    unseen = np.linalg.qr(basis @ directions[:, is_seen < 0.5]).Q
+    basis = basis @ score.tangent
+    left, strengths, right = np.linalg.svd(rows @ unseen)
+    met = (strengths > 1e-7).sum()
+    binding = left[:, met:].T @ rows @ basis
+    basis -= unseen @ (right[:met].T / strengths[:met]) @ left[:, :met].T @ rows @ basis
+    free = null_space(np.nan_to_num(binding), 1e-13)
+    return basis / lengths, score.tangent @ free @ free.T
 
 
 class Uncertainty:
     """Covariances are over φ: the free parameters, and then any variances among the unknowns.
 
-    They hold whatever rests on a bound fixed there, and ``unreliable`` marks it.
+    They hold whatever rests on a bound or a constraint fixed there, and ``unreliable`` marks the
+    entries that an inequality holds.
     """
 
     def __init__(self, task: Task, solution: Solution) -> None:
         self._objective, self._solution = smooth(task.objective), solution
-        self._score = solution.score
+        self._score, self._details = solution.score, solution.details
+        self._restrictions = task.objective.restrictions
+        noise = task.objective.problem.noise
+        self._kinked = [b for b in noise.losses if b not in self._objective.problem.noise.losses]
+
+    def active_constraints(self, member: int = 0) -> list[str]:
+        """The texts of the bounds and constraints that bind, with a count where they have rows."""
+        texts, phi = [], self._solution.phi[member]
+        for name, value in zip(self._objective.problem.kernel.free, phi, strict=False):
+            if name in self._restrictions.bounds:
+                walls = zip(
+                    self._restrictions.bounds[name], self._restrictions.texts[name], strict=True
+                )
+                texts += [text for wall, text in walls if value == wall]
+        return [*dict.fromkeys(texts + (self._details.active[member] if self._details else []))]
+
+    def withheld(self, member: int = 0) -> str | None:
+        """Why some error bars are missing, or None if none is."""
+        if self._restrictions.penalties:
+            return "No standard errors are given: a penalty biases the estimates."
+        if self._kinked:
+            return "No standard errors are given: the L1 loss has no curvature to take them from."
+        if self.is_distorted[member]:
+            return "No standard errors are given: constraints on the true values are active."
+        names = list(compress(self._objective.problem.kernel.free, self.unreliable[member]))
+        if not names:
+            return None
+        return (
+            f"No standard error is given for {listed(names)}, which an active constraint holds; "
+            "the others take that constraint as exact."
+        )
+
+    @cached_property
+    def is_distorted(self) -> np.ndarray:
+        """Whether a term that the Score leaves out shapes the estimate, so that no error stands."""
+        return (self._ties > 0) | bool(self._restrictions.penalties or self._kinked)
+
+    @cached_property
+    def _ties(self) -> np.ndarray:
+        return self._details.ties if self._details else np.zeros(len(self._solution.phi), int)
 
     @cached_property
     def on_bound(self) -> np.ndarray:
@@ -40,11 +109,24 @@ class Uncertainty:
     def unreliable(self) -> np.ndarray:
         """The entries of φ whose error no normal approximation describes."""
         bounds = self._objective.region.bounds
-        return self.on_bound if bounds is None else self.on_bound & (bounds[:, 0] < bounds[:, 1])
+        marks = self.on_bound | self.is_distorted[:, None]
+        if self._details:
+            marks[:, : self._objective.count] |= self._details.pressed
+        return marks if bounds is None else marks & (bounds[:, 0] < bounds[:, 1])
 
     @cached_property
-    def _tangent(self) -> np.ndarray:
-        return holding(self._score, self.on_bound) if self.on_bound.any() else self._score.tangent
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Score's basis and tangent, confined to the bounds and constraints that bind."""
+        score, phi, region = self._score, self._solution.phi, self._objective.region
+        tangent = holding(score, self.on_bound) if self.on_bound.any() else score.tangent
+        if not (self._details and self._details.normals.any()):
+            return score.basis, tangent
+        basis, tangent = score.basis.copy(), tangent.copy()
+        normals = np.pad(self._details.normals, [(0, 0), (0, 0), (0, self._objective.levels)])
+        normals = np.concatenate([normals, small.embed(self.on_bound), region.normals(phi)], 1)
+        for k in np.flatnonzero(self._details.normals.any((1, 2))):
+            basis[k], tangent[k] = _constrained(batch.take(score, k), normals[k])
+        return basis, tangent
 
     @cached_property
     def observations(self) -> np.ndarray:
@@ -58,17 +140,21 @@ class Uncertainty:
     @cached_property
     def dof(self) -> np.ndarray:
         objective = self._objective
-        moving = self._tangent.trace(axis1=1, axis2=2) - (~self.on_bound[:, objective.count :]).sum(
-            -1
-        )
-        return self.observations - np.nan_to_num(moving).round().astype(int)
+        moving = self._steps[1].trace(axis1=1, axis2=2) - (
+            ~self.on_bound[:, objective.count :]
+        ).sum(-1)
+        return self.observations - np.nan_to_num(moving).round().astype(int) + self._ties
 
     @cached_property
     def scale(self) -> np.ndarray:
         """The one variance that scales all errors, where it follows from the cost; or else one."""
         if self._objective.levels or not self._objective.problem.noise.levels:
             return np.ones(len(self._solution.phi))
-        return np.where(self.dof > 0, self._score.cost / self.dof, np.nan)
+        if self._kinked:
+            errors = np.hstack([self._details.standardised[block] for block in self._kinked])
+            return np.square([robust_spread(own) for own in errors])
+        squares = self._score.cost - (self._details.penalty if self._details else 0.0)
+        return np.where(self.dof > 0, squares / self.dof, np.nan)
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -81,7 +167,8 @@ class Uncertainty:
     @cached_property
     def variance_errors(self) -> np.ndarray:
         if not self._objective.levels:
-            return self.variances * np.sqrt(2 / self.dof)[:, None]
+            shares = np.where(self.is_distorted, np.nan, np.sqrt(2 / self.dof))
+            return self.variances * shares[:, None]
         return self.errors[:, self._objective.count :]
 
     @cached_property
@@ -108,7 +195,7 @@ class Uncertainty:
         return self._covariance(metric)
 
     def _covariance(self, curvature: np.ndarray, middle: np.ndarray | None = None) -> np.ndarray:
-        tangent, basis = self._tangent, self._score.basis
+        basis, tangent = self._steps
         reach = basis @ tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
         covariance = reach @ basis.mT if middle is None else reach @ middle @ reach.mT
         return self.scale[:, None, None] * (covariance + covariance.mT) / 2

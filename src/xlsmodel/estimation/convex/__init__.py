@@ -1,4 +1,5 @@
-"""The solvers that build their steps with cvxpy."""
+"""The solvers that build their steps with cvxpy, which is imported only when one of them runs."""
 
-from xlsmodel.estimation.acm import ACM as ConvexACM
-from xlsmodel.estimation.newton import Newton as Convex
+from xlsmodel.estimation.convex.solvers import Convex, ConvexACM, Details, with_signals
+
+__all__ = ["Convex", "ConvexACM", "Details", "with_signals"]

@@ -1,0 +1,92 @@
+"""The two half-steps as convex problems, and ACM made of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from xlsmodel.errors import ConvergenceError, InfeasibleError
+from xlsmodel.estimation.acm import softened, softening
+from xlsmodel.estimation.convex.descent import FLOORS, Descent
+from xlsmodel.estimation.convex.joint import Joint
+from xlsmodel.estimation.convex.reduced import Reduced
+from xlsmodel.estimation.convex.solvers import Convex, is_joint
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.loop import Solver, Status, estimate
+from xlsmodel.estimation.objective import Objective
+
+
+def soft_route(objective: Objective, phi: np.ndarray, solver: str) -> Joint:
+    """The joint problem with errors in its exact equations, without which θ could not move."""
+    problem = objective.problem
+    if problem.exact_equations:
+        problem = softened(problem, softening(Frame(problem, phi[None])))
+    return Joint(objective.on(problem), solver)
+
+
+class Alternation(Descent):
+    """Sweeps of the two half-steps. The joint subproblem only tests where they have got to.
+
+    Exact equations are shifted by ``_offset``, a multiplier that gains g after each sweep.
+    """
+
+    def __init__(self, objective: Objective, phi: np.ndarray, solver: str, tol: float) -> None:
+        super().__init__(objective, phi, solver)
+        # Half-steps cannot reach the constraints where those tie θ to the true values.
+        if self.step is not None and not self._is_inside:
+            super().advance()
+        self._halves = halves = soft_route(objective, self.phi, solver)
+        u = self.route.standardised(self.here)
+        self._point = halves.at(halves.joined(self.phi, u)) if u else halves.start(self.phi)
+        self._offset: Any = 0.0
+        self._goal = max(tol**2, 1e-13)
+        self._due, self._tested = self._goal, np.inf
+
+    def advance(self) -> None:
+        before = self._point
+        try:
+            size = self._half("theta") if self._halves.size else 0.0
+            size += self._half("x")
+        except (InfeasibleError, ConvergenceError) as fault:
+            self.fault, self.stalled = ConvergenceError(str(fault)), True
+            return
+        halves, point = self._halves, self._point
+        self._offset = halves.added_errors(point)
+        u = halves.standardised(point)
+        own = self.route
+        self.here = own.at(
+            own.joined(point.z[: own.size], u) if isinstance(own, Joint) else point.z[: own.size]
+        )
+        self.gap, is_still = np.inf, size < 1e-20 or (point.z == before.z).all()
+        if size <= self._due or is_still:
+            self.gap = self._tested
+            self.examine()
+            self.stalled |= is_still or (size < 1e-12 * self.gap < np.inf)
+            self._tested, self.gap = self.gap, self.gap * (self.gap > self._goal)
+            self._due = size * np.clip(self._goal / self._tested, 1e-4, 0.7)
+
+    def _half(self, moving: Literal["theta", "x"]) -> float:
+        """Take a half-step, and return its squared size as a share of the residuals'."""
+        halves, here = self._halves, self._point
+        linear = halves.linearised(here, FLOORS[0], moving=moving, offset=self._offset)
+        linear.program.solve(halves.solver)
+        self._point = halves.at(linear.target(here))
+        return float(np.sum(linear.v.value[halves.costed] ** 2) / len(linear.rows))
+
+
+def least_value(objective: Objective, phi: np.ndarray, solver: str) -> float:
+    """The objective at φ, with its penalty: the least over the true values that are allowed."""
+    count = objective.count
+    if not is_joint(objective):
+        route = Reduced(objective.frozen(phi), solver)
+        return Solver.value(Convex(), objective, phi) + route.penalty(route.placed(phi[0, :count]))
+    problem = objective.frozen(phi).problem
+    fixed = {**problem.fixed, **dict(zip(problem.kernel.free, phi[0].tolist(), strict=False))}
+    restrictions = objective.restrictions
+    held = Objective(replace(problem, fixed=fixed), objective.criterion, restrictions=restrictions)
+    solution = estimate(held, Convex(solver=solver), np.zeros((1, 0)))
+    if isinstance(solution.details.fault[0], InfeasibleError):
+        return np.inf
+    return float(solution.score.value[0]) if solution.status[0] == Status.CONVERGED else np.nan

@@ -1,0 +1,131 @@
+"""A safeguarded run of convex subproblems, for one member."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import ConvergenceError, InfeasibleError, XLSError
+from xlsmodel.estimation.convex.joint import Joint
+from xlsmodel.estimation.convex.reduced import Reduced
+from xlsmodel.estimation.convex.route import Binding, Iterate, Route, Step
+from xlsmodel.estimation.convex.solvers import Details, is_joint
+from xlsmodel.estimation.loop import Outcome
+from xlsmodel.estimation.objective import Objective
+
+# Changes of the cost below this share of it are lost in the solver's tolerance.
+_RESOLUTION = 1e-10
+# The least size of the residuals, as a share of the data's. A start that fits exactly says nothing
+# of how far the constraints will move it, so a subproblem that fails is tried on a larger scale.
+FLOORS = (1e-6, 1e-2, 1e3)
+
+
+class Descent:
+    """Each step goes to the solution of the subproblem, or as far towards it as the merit falls.
+
+    Steps that had to be cut are damped from then on. Where the subproblem lacks some curvature,
+    convergence is only linear, and Anderson's extrapolation from the last few steps is tried too.
+    """
+
+    def __init__(self, objective: Objective, phi: np.ndarray, solver: str) -> None:
+        kind = Joint if is_joint(objective) or not len(phi) else Reduced
+        self.route: Route = kind(objective, solver)
+        self.here = self.route.start(phi)
+        self.step: Step | None = None
+        self.fault: XLSError | None = None
+        self.gap, self.stalled, self._damping = np.inf, False, 0.0
+        self._recent: list[tuple[np.ndarray, np.ndarray]] = []
+        self.examine()
+        if isinstance(self.fault, InfeasibleError) and objective.region.sphere:
+            phi = phi.copy()
+            phi[list(objective.region.sphere)] *= -1  # the same fit, from the other side
+            self.here, self.fault, self.stalled = self.route.start(phi), None, False
+            self.examine()
+
+    @property
+    def phi(self) -> np.ndarray:
+        return self.here.z[: self.route.size]
+
+    @property
+    def value(self) -> float:
+        return self.here.value + np.nan_to_num(self.here.penalty, posinf=0.0)
+
+    def examine(self) -> None:
+        """Solve the subproblem here. The length of its step is the test of stationarity."""
+        before, self.step, self.gap = self.gap, None, np.inf
+        if not np.isfinite(self.here.value):
+            return
+        for floor in FLOORS:
+            try:
+                self.step = step = self.route.propose(self.here, self._damping, floor)
+                break
+            except (InfeasibleError, ConvergenceError) as fault:
+                self.fault = self.fault or fault
+        else:
+            self.stalled = True
+            return
+        self.fault, self._is_inside = None, step.program.allows(self.here.values)
+        moved = step.measure(step.target - self.here.z) * (1 + self._damping)
+        if self._is_inside and floor != FLOORS[-1]:
+            self.gap = moved @ moved
+            # With nothing left to gain, a step that no longer shrinks is along a flat valley.
+            if abs(step.promised) * (1 + self._damping) < _RESOLUTION and self.gap > 0.8 * before:
+                self.gap = 0.0
+
+    def advance(self) -> None:
+        here, step = self.here, self.step
+        assert step is not None
+        is_tested = self._is_inside and step.promised > 10 * _RESOLUTION
+        for length in 0.4 ** np.arange(25):
+            there = self.route.at(here.z + length * (step.target - here.z))
+            ratio = step.gain(there) / (length * step.promised) if is_tested else 1.0
+            if np.isfinite(there.value) and ratio > 1e-4:
+                break
+        else:
+            self.stalled = True
+            return
+        self.here = self._extrapolated(step, there) or there
+        if is_tested and self.here is there and (length < 1 or ratio < 0.25):
+            self._damping, self._recent = max(4 * self._damping, 0.01 / length), []
+        elif is_tested and ratio > 0.75 and self._damping:
+            self._damping, self._recent = self._damping / 4 * (self._damping > 1e-6), []
+        self.examine()
+
+    def _extrapolated(self, step: Step, rival: Iterate) -> Iterate | None:
+        """The mixture of the recent targets whose steps cancel best, if it is the better point."""
+        self._recent = [*self._recent[-4:], (step.target, step.target - self.here.z)]
+        if len(self._recent) < 2 or not self._is_inside:
+            return None
+        targets = np.array([target for target, _ in self._recent])
+        moves = np.array([step.measure(move) for _, move in self._recent])
+        shares = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
+        there = self.route.at(targets[-1] - shares @ (targets[-1] - targets[:-1]))
+        is_better = step.gain(there) > step.gain(rival) - 0.01 * _RESOLUTION
+        return there if is_better and step.program.allows(there.values, 1e-9) else None
+
+    def outcome(self, is_converged: bool) -> Outcome:
+        route, here, step, count = self.route, self.here, self.step, self.route.objective.count
+        binding = Binding([], 0, np.zeros((count, count)), np.zeros(count, bool))
+        if step is not None and is_converged:
+            last = route.at(route.snapped(step.target, step.units))
+            is_sound = np.isfinite(last.value) and step.gain(last) > -1e-6
+            here = last if is_sound and step.program.allows(last.values) else here
+        if step is not None:
+            binding = route.binding(here, step)
+        value, cost = np.array([[here.value], [here.cost]]) + here.penalty
+        details = Details(
+            route.standardised(here),
+            np.array([here.penalty]),
+            _boxed(binding.active),
+            *(np.array([own]) for own in binding[1:]),
+            _boxed(self.fault),
+        )
+        score = route.score(here)._replace(value=value, cost=cost, warm=())
+        return Outcome(here.z[None, : route.size], score, details)
+
+
+def _boxed(item: Any) -> np.ndarray:
+    box = np.empty(1, object)
+    box[0] = item
+    return box

@@ -1,0 +1,276 @@
+"""The subproblem in θ and the standardised errors u, with the equations linearised in both."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsmr
+
+from xlsmodel.estimation.convex.chart import Axis, Chart
+from xlsmodel.estimation.convex.program import Program
+from xlsmodel.estimation.convex.route import Iterate, Route, Step
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.estimation.solve import smooth
+from xlsmodel.linalg.stencil import Stencil, Vector, combine
+
+
+class _Local(NamedTuple):
+    """``left`` is what remains of the equations; ``pull`` is the criterion's terms' half slope."""
+
+    frame: Frame
+    left: np.ndarray
+    pull: np.ndarray
+
+
+class Linearised(NamedTuple):
+    """A program, and the way from its unknowns ``d`` and ``v`` back to z.
+
+    θ moves by ``basis`` d and u by ``columns`` v, and the equations are divided by ``rows``.
+    """
+
+    program: Program
+    d: Any
+    v: Any
+    equations: Any
+    basis: np.ndarray
+    columns: np.ndarray
+    rows: np.ndarray
+    units: np.ndarray
+
+    def target(self, here: Iterate) -> np.ndarray:
+        theta = np.zeros(len(self.basis)) if self.d is None else self.basis @ self.d.value
+        return here.z + np.concatenate([theta, self.columns * self.v.value])
+
+
+class Joint(Route):
+    """u holds only those entries of the noise's blocks that move something."""
+
+    def __init__(self, objective: Objective, solver: str) -> None:
+        super().__init__(objective, solver)
+        self.problem = problem = objective.problem
+        noise = problem.noise
+        self._blocks = (*noise.blocks, *noise.free)
+        self._starts, width = noise.root.starts(self._blocks)
+        self._used = np.arange(width)
+        self._used = np.flatnonzero(self._reach(noise.uncertain))
+        self._owner = np.searchsorted([*self._starts.values()], self._used, side="right") - 1
+        self.costed = self._owner < len(noise.blocks)
+        self._live = ~self._stacked(problem.dead).astype(bool)
+        self.roots = {name: self.matrix(noise.unit_root, [name]) for name in self.terms.signals}
+        self._spread = self._data_spread()
+
+    def matrix(self, stencil: Stencil, rows: Iterable[Any]) -> Any:
+        """Some blocks of rows, over the entries of u."""
+        starts, height = stencil.starts(rows)
+        i, j, values = stencil.rows_in(starts).triplets(starts, self._starts, 1)
+        width = stencil.starts(self._blocks)[1]
+        matrix = sparse.csr_array((values[0], (i, j)), shape=(height, width))[:, self._used]
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _reach(self, keys: Iterable[str]) -> np.ndarray:
+        """Which entries of u move these variables, or errors of equations."""
+        return abs(self.matrix(self.problem.noise.unit_root, keys)).sum(0) > 0
+
+    def _stacked(self, vector: Vector, blocks: Iterable[Any] | None = None) -> np.ndarray:
+        sizes, blocks = self.problem.sizes, self.problem.equations if blocks is None else blocks
+        return np.hstack([vector.get(b, 0.0) + np.zeros((1, sizes[b])) for b in blocks])[0]
+
+    def _data_spread(self) -> float:
+        """The scatter of the measurements, in standard deviations."""
+        spreads = [0.0]
+        for name, root in self.roots.items():
+            sigma = np.sqrt(root**2 @ (1.0 * self.costed))
+            if (noisy := sigma > 0).any():
+                spreads.append(self.problem.values[name][0, noisy].std() / sigma[noisy].mean())
+        return max(spreads)
+
+    def standardised(self, here: Iterate) -> Vector:
+        return self._split(here.z[self.size :])
+
+    def _split(self, u: np.ndarray) -> Vector:
+        whole = np.zeros((1, self.problem.noise.root.starts(self._blocks)[1]))
+        whole[0, self._used] = u
+        return {b: whole[:, at : at + self.problem.sizes[b]] for b, at in self._starts.items()}
+
+    def added_errors(self, here: Iterate) -> np.ndarray:
+        """For each row, the error that softening an exact equation has let in."""
+        u = {b: own for b, own in self.standardised(here).items() if b[0] == "added"}
+        errors = self.problem.noise.unit_root(u)
+        rows = {self.problem.layout.errors[key]: own for key, own in errors.items()}
+        return self._stacked(rows)[self._live]
+
+    def with_true_values(self, here: Iterate, given: Vector) -> Iterate:
+        """The iterate at the least errors that give these true values, where they are not NaN."""
+        u = here.z[self.size :]
+        for name, values in given.items():
+            root = self.roots[name]
+            # A missing entry takes its whole shift, as that costs nothing.
+            columns = np.where(self.costed, 1.0, 1e8 * (abs(root * self.costed).max() or 1.0))
+            sizes = np.sqrt(root**2 @ columns**2)
+            sizes[sizes == 0] = np.inf
+            miss = np.nan_to_num(values[0] - self.problem.values[name][0] - root @ u) / sizes
+            u = u + columns * lsmr(root * columns / sizes[:, None], miss, atol=0, btol=1e-14)[0]
+        return self.at(np.concatenate([here.z[: self.size], u]))
+
+    def joined(self, phi: np.ndarray, u: Vector) -> np.ndarray:
+        return np.concatenate([phi, np.nan_to_num(self._stacked(u, self._blocks)[self._used])])
+
+    def start(self, phi: np.ndarray) -> Iterate:
+        point = eliminate(smooth(self.objective).problem, phi[None])
+        return self.at(self.joined(phi, point.standardised(self._blocks)))
+
+    def at(self, z: np.ndarray) -> Iterate:
+        problem, noise = self.problem, self.problem.noise
+        phi, u = self.objective.region.nearest(z[None, : self.size]), self._split(z[self.size :])
+        shifts = noise.unit_root(u)
+        entries = combine(problem.values, {name: shifts[name] for name in self.roots})
+        frame = Frame(problem, phi, entries)
+        errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
+        left = self._stacked(combine(frame.residual, errors))[self._live]
+        cost = sum(noise.losses.get(block, np.square)(u[block]).sum() for block in noise.blocks)
+        value, pull = cost, np.zeros(self.size)
+        for term in self.objective.criterion.terms:
+            own, slope = term(frame)
+            value, pull = value + np.sum(own), pull + slope[0]
+        values = self.placed(phi[0]) | {x.id: entries[n][0] for n, x in self.terms.signals.items()}
+        z, value = np.concatenate([phi[0], z[self.size :]]), value + 0 * (left.sum() + pull.sum())
+        return Iterate(z, values, cost, value, self.penalty(values), _Local(frame, left, pull))
+
+    def score(self, here: Iterate) -> Score:
+        return smooth(self.objective)(here.z[None, : self.size])
+
+    def linearised(
+        self,
+        here: Iterate,
+        floor: float,
+        damping: float = 0.0,
+        moving: Literal["theta", "x", "both"] = "both",
+        offset: Any = 0.0,
+    ) -> Linearised:
+        """The subproblem at an iterate, or a half-step. ``offset`` is added to the equations."""
+        problem, (frame, left, pull) = self.problem, here.local
+        theta, u = np.split(here.z, [self.size])
+        slopes = self.matrix(frame.whitened, problem.equations)[self._live]
+        stacks = frame.derivatives(frame.entries).jacobian
+        jacobian = np.vstack([stacks[row][:, 0].T for row in problem.equations])[self._live]
+        rows, columns = _balanced(slopes, self.costed)
+        signal = np.linalg.norm(jacobian * theta / rows[:, None]) / np.sqrt(len(rows))
+        unit = np.sqrt(np.mean(u[self.costed] ** 2))
+        unit = max(unit, floor * max(self._spread, signal)) or 1.0
+        rows, columns = rows * unit, columns * unit
+        basis, units = _whitening(jacobian / rows[:, None])
+
+        moves, own = np.ones(len(u), bool), {}
+        held = self._reach(self.roots)
+        # A measurement error that is correlated with an equation's is held by a constraint.
+        is_tied = moving == "theta" and (held & self._reach(problem.layout.errors)).any()
+        if moving == "theta" and not is_tied:
+            moves = ~held
+        d = cp.Variable(self.size) if self.size and moving != "x" else None
+        now = np.where(self.costed, u / unit, 0.0)  # a free entry is measured from where it is
+        errors, cost, weight = self._losses(now, moves, unit)
+        v = errors - now
+        if is_tied:
+            tied = sparse.vstack(list(self.roots.values())) * columns
+            own["the true values"] = _by_rows(tied, _largest(tied, 1)) @ v == 0
+
+        axes = {self.terms.phi.id: Axis(theta, basis, d)} if self.size else {}
+        for name, x in self.terms.signals.items():
+            step = None if moving == "theta" else v
+            axes[x.id] = Axis(here.values[x.id], sparse.csr_array(self.roots[name] * columns), step)
+        change = _by_rows(slopes * columns, rows) @ v + (left + offset) / rows
+        if d is not None:
+            change += jacobian / rows[:, None] @ basis @ d
+            cost += 2 * weight * (pull @ basis) @ d
+            own |= self.on_sphere(theta, basis, d)
+        if damping and d is not None:
+            cost += damping * len(rows) * cp.sum_squares(d)
+        if damping and not problem.kernel.linear_in_data:
+            cost += damping * cp.sum_squares(v)
+        is_exact = problem.kernel.is_pseudo_linear and not problem.kernel.coupled
+        own["the equations" + " near the start" * (not is_exact)] = equations = change == 0
+        program = Program(self.terms, Chart(axes), cost, weight, own)
+        return Linearised(program, d, v, equations, basis, columns, rows, units)
+
+    def _losses(self, u: np.ndarray, moves: np.ndarray, unit: float) -> tuple[Any, Any, float]:
+        """The errors in this unit, their weighted cost, and the weight that makes each near one."""
+        noise, parts, costs, typical = self.problem.noise, [], [], []
+        for position, block in enumerate(self._blocks):
+            if not (own := self._owner == position).any():
+                continue
+            is_free, size = block in noise.free, int(own.sum())
+            parts.append(cp.Variable(size) if moves[own].any() else cp.Constant(u[own]))
+            if not is_free:
+                loss = noise.losses.get(block)
+                costs.append(
+                    loss.convex(cp, parts[-1], unit)
+                    if loss
+                    else unit**2 * cp.sum_squares(parts[-1])
+                )
+                typical.append(loss(np.array(unit)) if loss else unit**2)
+        weight = 1 / float(max(typical))
+        return cp.hstack(parts), weight * sum(costs), weight
+
+    def propose(self, here: Iterate, damping: float, floor: float) -> Step:
+        linear = self.linearised(here, floor, damping)
+        program, rows, count = linear.program, linear.rows, self.size
+        program.solve(self.solver)
+        target, multipliers = linear.target(here), linear.equations.dual_value
+        inverse = np.linalg.inv(linear.basis)
+
+        def measure(change: np.ndarray) -> np.ndarray:
+            moved = (change[count:] / linear.columns)[self.costed] / np.sqrt(len(rows))
+            return np.concatenate([inverse @ change[:count], moved])
+
+        def merit(there: Iterate, left: Any, pull: np.ndarray) -> float:
+            """The augmented Lagrangian, with the criterion's terms taken along a chord."""
+            terms = (here.local.pull + pull) @ (there.z - here.z)[:count]
+            total = program.weight * (there.cost + there.penalty + terms)
+            return (total + (multipliers + left / rows) @ (left / rows)) / len(rows)
+
+        def gain(there: Iterate) -> float:
+            return before - merit(there, there.local.left, there.local.pull)
+
+        before = merit(here, here.local.left, here.local.pull)
+        promised = before - program.problem.objective.value / len(rows)
+        return Step(target, measure, gain, promised, linear.units, program)
+
+
+def _largest(matrix: Any, axis: int) -> np.ndarray:
+    return abs(sparse.csr_array(matrix)).max(axis).toarray().ravel()
+
+
+def _by_rows(matrix: Any, sizes: np.ndarray) -> Any:
+    return cp.Constant(sparse.csr_array(matrix / np.where(sizes > 0, sizes, 1.0)[:, None]))
+
+
+def _balanced(slopes: Any, costed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sizes for the rows and columns. They spread from the errors, which have a natural one."""
+    rows, columns = np.sqrt(slopes**2 @ (1.0 * costed)), 1.0 * costed
+    for _ in range(4):
+        if rows.all() and columns.all():
+            break
+        reach = _largest(slopes * np.where(rows > 0, 1 / rows, 0.0)[:, None], 0)
+        columns = np.where((columns == 0) & (reach > 0), 1 / reach, columns)
+        rows = np.where(rows > 0, rows, _largest(slopes * columns, 1))
+    rows[rows == 0] = np.median(rows[rows > 0]) if rows.any() else 1.0
+    columns[columns == 0] = (
+        np.median(columns[~costed & (columns > 0)]) if (columns > 0)[~costed].any() else 1.0
+    )
+    return rows, columns
+
+
+def _whitening(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A basis that makes the columns orthogonal with entries near one, and one that only scales."""
+    lengths = np.sqrt(np.mean(jacobian**2, axis=0))
+    units = 1 / np.where(lengths > 0, lengths, 1.0)
+    scaled = np.nan_to_num(jacobian * units) / np.sqrt(len(jacobian))
+    _, strengths, turn = np.linalg.svd(np.pad(scaled, [(0, len(units)), (0, 0)]), False)
+    return units[:, None] * turn.T / np.where(strengths > 1e-12, strengths, 1.0), units

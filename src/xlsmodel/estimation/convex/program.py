@@ -1,0 +1,128 @@
+"""One convex subproblem: solved, checked, and explained if it fails."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from xlsmodel.errors import ConvergenceError, InfeasibleError, ModelError, listed, suggestion
+from xlsmodel.estimation.convex.chart import Chart, Values, evaluate
+from xlsmodel.estimation.convex.terms import Terms
+
+# Clarabel aims high, and calls "inaccurate" what meets these reduced tolerances, which are ours.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "CLARABEL": {
+        "tol_gap_abs": 1e-12,
+        "tol_gap_rel": 1e-12,
+        "tol_feas": 1e-11,
+        "reduced_tol_gap_abs": 1e-7,
+        "reduced_tol_gap_rel": 1e-7,
+        "reduced_tol_feas": 1e-7,
+    },
+    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 200_000, "polishing": True},
+    "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10},
+}
+# A constraint holds, or binds, to within this share of its size nearby.
+SLACK = 1e-6
+
+
+class Program:
+    """Minimise ``cost`` + ``weight`` × penalty, subject to the user's constraints and ``own``.
+
+    ``own`` maps a description to a constraint that is already scaled.
+    """
+
+    def __init__(
+        self, terms: Terms, chart: Chart, cost: Any, weight: float, own: dict[str, Any]
+    ) -> None:
+        self.terms, self.chart, self.weight = terms, chart, weight
+        self._sizes = [chart.size(constraint.excess) for constraint in terms.constraints]
+        self._groups = defaultdict(list, {text: [constraint] for text, constraint in own.items()})
+        for (text, excess, is_equality, _), size in zip(
+            terms.constraints, self._sizes, strict=True
+        ):
+            scaled = chart(excess) / size
+            # What a half-step holds still is the business of the other half-step.
+            if not scaled.is_constant():
+                self._groups[text].append(scaled == 0 if is_equality else scaled <= 0)
+        constraints = [constraint for group in self._groups.values() for constraint in group]
+        self.problem = cp.Problem(cp.Minimize(cost + weight * chart(terms.penalty)), constraints)
+
+    def excesses(self, values: Values) -> list[np.ndarray]:
+        """By how much each row of each constraint is broken, as a share of its size."""
+        found = []
+        for constraint, size in zip(self.terms.constraints, self._sizes, strict=True):
+            excess = np.ravel(evaluate(constraint.excess, values) / size)
+            found.append(np.abs(excess) if constraint.is_equality else excess)
+        return found
+
+    def allows(self, values: Values, slack: float = SLACK) -> bool:
+        is_inside = np.isfinite(evaluate(self.terms.penalty, values))
+        return bool(is_inside) and all((own <= slack).all() for own in self.excesses(values))
+
+    def solve(self, solver: Any) -> None:
+        """Leave the solution in the variables, or raise the reason why there is none."""
+        status = _status(self.problem, solver)
+        if status.startswith("infeasible"):
+            raise InfeasibleError(
+                f"nothing satisfies {listed(self._conflict(solver))}. Relax or remove one."
+            )
+        if status.startswith("unbounded"):
+            raise ModelError("the penalty lets the cost fall without limit. Add a constraint.")
+        reach = max(np.abs(v.value).max() for v in self.problem.variables()) if not status else 0
+        if status or not all(
+            np.max(constraint.violation()) <= SLACK * (1 + reach)
+            for constraint in self.problem.constraints
+            if constraint.expr.is_affine()
+        ):
+            raise ConvergenceError(
+                f"the fit did not converge: {solver} gave no accurate answer to a subproblem "
+                f"({status or 'it breaks a constraint'}). Try another solver= in Convex, "
+                "or give start=; strict=False returns the last iterate."
+            )
+
+    def _conflict(self, solver: str) -> list[str]:
+        """Constraints that contradict each other, and none that is not needed for that."""
+        needed = list(self._groups)
+        for text in self._groups:
+            rest = [own for other in needed if other != text for own in self._groups[other]]
+            if rest and _status(cp.Problem(cp.Minimize(0), rest), solver).startswith("infeasible"):
+                needed.remove(text)
+        return [text for text in needed if text]
+
+
+def _status(problem: cp.Problem, solver: Any) -> str:
+    """Solve, and say what went wrong: nothing, if the answer is accurate."""
+    name = str(solver).upper()
+    options = _OPTIONS.get(name, {})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            data, chain, way_back = problem.get_problem_data(
+                name, ignore_dpp=True, solver_opts=options
+            )
+        except cp.SolverError:
+            if name in cp.installed_solvers():
+                fault = (
+                    f'{name} cannot take these constraints, losses or penalties. Use "CLARABEL".'
+                )
+            else:
+                fault = (
+                    f"cvxpy has no solver {solver!r}. {suggestion(name, cp.installed_solvers())}"
+                )
+            raise ModelError(fault) from None
+        except ValueError:
+            return "numbers that are not finite"
+        try:
+            found = chain.solve_via_data(problem, data, solver_opts=dict(options))
+            problem.unpack_results(found, chain, way_back)
+        except (cp.SolverError, ValueError):
+            return "the solver failed"
+    is_accurate = problem.status == cp.OPTIMAL or (
+        name == "CLARABEL" and problem.status == cp.OPTIMAL_INACCURATE
+    )
+    return "" if is_accurate else problem.status

@@ -1,0 +1,79 @@
+"""The subproblem with the true values eliminated: Newton's model in φ, which is small at any n."""
+
+from __future__ import annotations
+
+import cvxpy as cp
+import numpy as np
+
+from xlsmodel.estimation.convex.chart import Axis, Chart
+from xlsmodel.estimation.convex.program import Program
+from xlsmodel.estimation.convex.route import Iterate, Route, Step
+from xlsmodel.estimation.objective import Score
+
+
+class Reduced(Route):
+    def start(self, phi: np.ndarray) -> Iterate:
+        return self.at(phi)
+
+    def at(self, z: np.ndarray) -> Iterate:
+        phi = self.objective.region.nearest(z[None])
+        score, values = self.objective(phi), self.placed(phi[0])
+        value = score.value[0] + 0 * (score.gradient.sum() + score.curvature.sum())
+        return Iterate(phi[0], values, score.cost[0], value, self.penalty(values), score)
+
+    def score(self, here: Iterate) -> Score:
+        return here.local
+
+    def propose(self, here: Iterate, damping: float, floor: float) -> Step:
+        objective, score = self.objective, here.local
+        scale = here.cost if objective.is_plain else max(here.cost, objective.problem.rows)
+        scale += abs(np.nan_to_num(here.penalty, posinf=0.0))
+        scale = max(scale, floor**2 * (here.z**2 @ score.lengths[0])) or 1.0
+        basis, gradient, strengths = _principal(score, scale)
+        basis, gradient = basis * np.sqrt(scale), gradient / np.sqrt(scale)
+
+        step = cp.Variable(self.size)
+        chart = Chart({self.terms.phi.id: Axis(here.z, basis, step)})
+        model = (strengths + damping) @ cp.square(step) + 2 * gradient @ step
+        program = Program(self.terms, chart, model, 1 / scale, self.on_sphere(here.z, basis, step))
+        program.solve(self.solver)
+        target, inverse = here.z + basis @ step.value, np.linalg.inv(basis)
+
+        def gain(there: Iterate) -> float:
+            fall = here.value - there.value
+            if (
+                not objective.has_value
+            ):  # the work done against the equations, by the trapezium rule
+                pulls = (_slope(own.local, there.z - here.z) for own in (here, there))
+                fall = 0 * fall - sum(pulls)
+            return (fall + here.penalty - there.penalty) / scale
+
+        promised = (here.penalty - self.penalty(self.placed(target))) / scale - model.value
+        units = np.sqrt(scale / score.lengths[0])
+        return Step(target, inverse.__matmul__, gain, promised, units, program)
+
+
+def _slope(score: Score, change: np.ndarray) -> float:
+    return score.gradient[0] @ np.linalg.solve(score.basis[0], change)
+
+
+def _principal(score: Score, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A basis in which the model is diagonal and convex, with its gradient and curvatures.
+
+    The Score's own basis is immense along directions that the data do not see. A penalty or a
+    constraint may settle those, so they are kept, at the size of the parameters' own columns.
+    """
+    gradient, curvature = score.gradient[0], score.curvature[0]
+    if score.bend is not None and gradient @ gradient < 0.1 * scale:
+        curvature = curvature + score.bend[0]
+    is_seen, directions = np.linalg.eigh(score.tangent[0])
+    seen, unseen = directions[:, is_seen > 0.5], directions[:, is_seen <= 0.5]
+    strengths, turn = np.linalg.eigh(seen.T @ (curvature + curvature.T) @ seen / 2)
+    lengths = np.sqrt(score.lengths[0])[:, None]
+    rest = np.linalg.qr(lengths * (score.basis[0] @ unseen)).Q / lengths
+    flat = (0, rest.shape[1])
+    return (
+        np.hstack([score.basis[0] @ seen @ turn, rest]),
+        np.pad(gradient @ seen @ turn, flat),
+        np.maximum(np.pad(np.abs(strengths), flat), 1e-10),
+    )

@@ -1,0 +1,144 @@
+"""The options of the convex solvers, and their place in the one loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.acm import ACM
+from xlsmodel.estimation.loop import Outcome, Solver, State
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.region import Region
+from xlsmodel.linalg.stencil import Vector
+from xlsmodel.problem.losses import SmoothLoss
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.restrictions import Restrictions
+
+if TYPE_CHECKING:
+    from xlsmodel.estimation.convex.descent import Descent
+
+
+class Details(NamedTuple):
+    """What the results need beyond φ. Every array leads with the members.
+
+    ``standardised`` is u, and is empty where the true values follow from φ alone. ``active``
+    holds the texts of the constraints that bind, and ``ties`` counts their rows on true values.
+    The rows of ``normals`` are directions of θ that they bar, and ``pressed`` marks the parameters
+    of the inequalities among them, and of the penalty. ``fault`` is the error that ended the run,
+    or None.
+    """
+
+    standardised: Vector
+    penalty: np.ndarray
+    active: np.ndarray
+    ties: np.ndarray
+    normals: np.ndarray
+    pressed: np.ndarray
+    fault: np.ndarray
+
+
+def is_joint(objective: Objective) -> bool:
+    """Whether the true values must be unknowns of the subproblem, as they cannot be eliminated."""
+    losses = objective.problem.noise.losses.values()
+    is_smooth = all(isinstance(loss, SmoothLoss) for loss in losses)
+    return bool(objective.restrictions.signals) or not is_smooth
+
+
+def with_signals(problem: Problem, restrictions: Restrictions) -> Restrictions:
+    """Check the terms, and note whose true values they read."""
+    if not restrictions.need_cvxpy:
+        return restrictions
+    from xlsmodel.estimation.convex.terms import Terms
+
+    terms = Terms(problem.take(np.arange(1)), restrictions, Region())
+    terms.require_constants()
+    return replace(restrictions, signals=terms.signals_in())
+
+
+class _OneByOne(Solver):
+    """cvxpy has no batches, so each member has a run of its own, which is its memory."""
+
+    def run(self, objective: Objective, phi: np.ndarray) -> Descent:
+        raise NotImplementedError
+
+    def begin(self, objective: Objective, phi: np.ndarray) -> State:
+        members = np.arange(len(phi))[:, None]
+        return _state([self.run(objective.take(member), phi[member[0]]) for member in members])
+
+    def advance(self, objective: Objective, state: State) -> State:
+        for run in state.memory:
+            run.advance()
+        return _state(list(state.memory))
+
+    def finish(self, objective: Objective, state: State) -> Outcome:
+        return batch.joined([run.outcome(run.gap <= self.tol**2) for run in state.memory])
+
+    def value(self, objective: Objective, phi: np.ndarray) -> float:
+        from xlsmodel.estimation.convex.alternation import least_value
+
+        return least_value(objective, phi, self.solver)  # type: ignore[attr-defined]
+
+
+def _state(runs: list[Any]) -> State:
+    rows = [(run.phi, run.value, run.gap, run.stalled, run) for run in runs]
+    return State(*map(np.array, zip(*rows, strict=True)))
+
+
+@dataclass(frozen=True)
+class Convex(_OneByOne):
+    """One convex subproblem a step, in the parameters and the true values together.
+
+    It takes any convex constraint, loss or penalty, with exact equations and nonlinear models.
+
+    Parameters
+    ----------
+    max_iter
+        The most steps.
+    tol
+        The fit has converged when the next step would change the weighted residuals by less than
+        this share of their size. That last step is still taken.
+    solver
+        The solver that cvxpy uses.
+    """
+
+    max_iter: int = 200
+    tol: float = 1e-6
+    solver: str = "CLARABEL"
+
+    name: ClassVar[str] = "cvxpy"
+
+    def moves_levels(self, objective: Objective) -> bool:
+        return not is_joint(objective)
+
+    def own_start(self, objective: Objective) -> np.ndarray | None:
+        """For a homogeneous model, the fit of unit norm, which the constraints then scale."""
+        from xlsmodel.estimation.solve import Newton, search, smooth
+
+        kernel, region = objective.problem.kernel, objective.region
+        sphere = tuple(k for k, name in enumerate(kernel.free) if name in kernel.scalable)
+        if region.sphere or not sphere or any(objective.problem.fixed.values()):
+            return None
+        normalised = replace(smooth(objective), region=replace(region, bounds=None, sphere=sphere))
+        return search(normalised, Newton(), np.full(objective.count, np.nan)).phi
+
+    def run(self, objective: Objective, phi: np.ndarray) -> Descent:
+        from xlsmodel.estimation.convex.descent import Descent
+
+        return Descent(objective, phi, self.solver)
+
+
+@dataclass(frozen=True)
+class ConvexACM(_OneByOne, ACM):
+    """ACM with both half-steps solved by cvxpy, so that they can hold convex terms."""
+
+    def own_start(self, objective: Objective) -> np.ndarray | None:
+        scaled = Convex().own_start(objective)
+        return super().own_start(objective) if scaled is None else scaled
+
+    def run(self, objective: Objective, phi: np.ndarray) -> Descent:
+        from xlsmodel.estimation.convex.alternation import Alternation
+
+        return Alternation(objective, phi, self.solver, self.tol)
