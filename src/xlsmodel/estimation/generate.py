@@ -247,13 +247,5 @@ def running_start(
     shocks = np.zeros((size, size))
     for weights in root.T(probes).values():
         shocks[:count, :count] += weights[:, 0] @ weights[:, 0].T
-    spread = covariance_root(solve_discrete_lyapunov(companion, shocks))
+    spread = small.covariance_root(solve_discrete_lyapunov(companion, shocks))
     return level + (rng.standard_normal((runs, size)) @ spread.T).reshape(runs, -1, count)
-
-
-def covariance_root(covariance: np.ndarray) -> np.ndarray:
-    """R with R R' = covariance, which may be singular and in mixed units."""
-    sizes = np.sqrt(np.maximum(np.diagonal(covariance), 0.0))
-    sizes = np.where(sizes > 0, sizes, 1.0)
-    strengths, directions = np.linalg.eigh(np.nan_to_num(covariance / np.outer(sizes, sizes)))
-    return sizes[:, None] * directions * np.sqrt(np.maximum(strengths, 0.0))

@@ -151,7 +151,7 @@ def _simulate(
     problem, pairing, _ = build_problem(spec, columns, tables, options, needs_errors=False)
     if problem.noise.levels:
         raise ModelError("a simulation needs a number for each sigma, in place of xm.ESTIMATE.")
-    if not tables[0].names and any(samples != lengths[0] for samples in problem.layout.samples):
+    if not tables[0].names and list(problem.layout.samples) != lengths:
         raise DataError(f"truth has {problem.layout.samples[0]} samples, and not {lengths[0]}.")
 
     noise, theta = replace(problem.noise, magnitudes={}), np.zeros((1, 0))

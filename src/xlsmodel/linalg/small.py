@@ -72,3 +72,11 @@ def confined(matrices: np.ndarray, projectors: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=32)
 def identities(members: int, size: int) -> np.ndarray:
     return np.broadcast_to(np.eye(size), (members, size, size))
+
+
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """R with R R' = covariance, which may be singular and in mixed units."""
+    sizes = np.sqrt(np.maximum(np.diagonal(covariance), 0.0))
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    strengths, directions = np.linalg.eigh(np.nan_to_num(covariance / np.outer(sizes, sizes)))
+    return sizes[:, None] * directions * np.sqrt(np.maximum(strengths, 0.0))
