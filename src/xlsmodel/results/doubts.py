@@ -25,7 +25,7 @@ def doubts(fit: Estimates) -> list[str]:
             f"The solver {Status(fit.solution.status[0])!s}. These numbers are its last iterate, "
             "not an estimate. Give start=, raise max_iter, or try another solver."
         ]
-    checks = (biases, _misfit, _levels, _correlation, _robustness, _omissions)
+    checks = (biases, _misfit, _constraints, _levels, _correlation, _robustness, _omissions)
     return [note for check in checks for note in check(fit)]
 
 

@@ -64,3 +64,11 @@ def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:
 
 def place_name(fit: Estimates, record: int, row: int) -> str:
     return f"row {row}" + f" of record {record}" * fit.listed
+
+
+def pooled(arrays: dict[Any, Any]) -> np.ndarray:
+    """All the finite numbers in a mapping of arrays or of lists of them, as real numbers."""
+    records = [r for own in arrays.values() for r in (own if isinstance(own, list) else [own])]
+    parts = [np.ascontiguousarray(record).view(float).ravel() for record in records]
+    numbers = np.concatenate([*parts, []])
+    return numbers[np.isfinite(numbers)]

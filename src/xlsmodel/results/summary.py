@@ -14,17 +14,25 @@ from xlsmodel.estimation.solve import smooth
 from xlsmodel.results.canvas import MissingPackageError
 from xlsmodel.results.doubts import doubts, levels, misfits
 from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.intervals import conf_int
 from xlsmodel.results.report import Report, Summary, chance, counted, rounded
-from xlsmodel.results.samples import source_name
+from xlsmodel.results.samples import measured, source_name
 
 _MOST_EQUATIONS = 6
+_MOST_VALUES = 30
 
 
 def summarise(fit: Estimates) -> Summary:
     """The verdict, the model, the estimates, the goodness of fit, and then any doubts."""
     notes = doubts(fit)
     return Summary(
-        Report(_verdict(fit, notes), [*_facts(fit)], _table(fit), [*_figures(fit)], notes)
+        Report(
+            _verdict(fit, notes),
+            [*_facts(fit)],
+            _table(fit) or _reconciled(fit),
+            [*_figures(fit)],
+            notes,
+        )
     )
 
 
@@ -35,8 +43,6 @@ def to_frame(fit: Estimates) -> Any:
         import pandas
     except ImportError as error:
         raise MissingPackageError("to_frame() needs pandas: pip install pandas.") from error
-    from xlsmodel.results.intervals import conf_int
-
     intervals = conf_int(fit, 0.95, "wald", 0, None, None)
     return pandas.DataFrame(
         [(value, fit.stderr[name], *intervals[name]) for name, value in fit.params.items()],
@@ -51,10 +57,13 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
     state = (
         "Converged" + f", but {listed(flaws)}" * bool(flaws) if fit.converged else "NOT CONVERGED"
     )
-    steps = counted(len(fit.history) - 1, "iteration")
-    return (
-        f"{state}: {fit.task.objective.criterion.title} ({fit.criterion}) by {fit.solver}, {steps}."
+    objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
+    extras = ["a robust loss"] * bool(objective.problem.noise.losses)
+    extras += ["a penalty"] * bool(objective.restrictions.penalties)
+    method = f"{objective.criterion.title} ({fit.criterion})" + f" with {listed(extras)}" * bool(
+        extras
     )
+    return f"{state}: {method} by {fit.solver}, {steps}."
 
 
 def _facts(fit: Estimates) -> Iterator[tuple[str, str]]:
@@ -105,20 +114,36 @@ def _sources(fit: Estimates) -> str:
 
 
 def _table(fit: Estimates) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = []
-    task = fit.task
+    task, rows = fit.task, []
+    intervals = conf_int(fit, 0.95, "wald", 0, None, None)
     for name, value in fit.params.items():
         error = fit.stderr[name]
         if task.pairing.parts.get(name, (name,))[0] in task.problem.fixed:
             rows.append((name, rounded(value, 0), "fixed", ""))
         elif math.isfinite(error):
-            rows.append((name, rounded(value, error), rounded(error, error), ""))
+            low, high = (rounded(end, error) for end in intervals[name])
+            rows.append((name, rounded(value, error), rounded(error, error), f"{low} to {high}"))
         else:
             rows.append((name, rounded(value, 0), "none", ""))
     for name, value, error in levels(fit):
         spread = rounded(error, error) if math.isfinite(error) else "none"
         rows.append((name, rounded(value, error), spread if value else "at zero", ""))
-    return [("", "estimate", "std. error", ""), *rows] * bool(rows)
+    header = ("", "estimate", "std. error", "95% interval")
+    return [row[: 3 + any(own[3] for own in rows)] for row in (header, *rows)] if rows else []
+
+
+def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
+    """Where there is nothing else to estimate, a few single values are the result."""
+    names, values = fit.task.spec.variables, measured(fit)
+    if fit.listed or len(names) > _MOST_VALUES or any(np.size(v) > 1 for v in values.values()):
+        return []
+    rows = [("", "measured", "estimate", "std. error")]
+    for name in names:
+        own = (values[name], fit.presumed[name], fit.presumed_stderr[name])
+        given, value, error = (np.ravel(each)[0].item() for each in own)
+        shown = "" if np.isnan(given) else rounded(given, 0)
+        rows.append((name, shown, rounded(value, error), rounded(error, error)))
+    return rows
 
 
 def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
@@ -131,7 +156,8 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
     yield "Cost", ", ".join(cost)
     if fit.loglike is not None and np.isfinite(fit.loglike) and fit.task.options.weights is None:
         yield "Likelihood", f"log {fit.loglike:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
-    yield "Std. errors", _convention(fit)
+    if not fit.uncertainty.is_distorted[0]:
+        yield "Std. errors", _convention(fit)
     point = eliminate(smooth(objective).problem, fit.solution.phi)
     yield "Factorisation", point.system.factor.name
 
