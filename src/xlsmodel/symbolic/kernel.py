@@ -37,6 +37,7 @@ class Template:
         self.residual = residual
         self.slots = _placeholders("x", len(uncertain))
         self.parameters = _placeholders("p", len(free))
+        self.arguments = (*self.slots, *self.parameters, _INDEX)
         self._part = part
         self._data = {symbol: s for s, symbol in enumerate(self.slots) if uncertain[s]}
         self._free = {symbol: k for k, symbol in enumerate(self.parameters) if free[k]}
@@ -69,19 +70,19 @@ class Template:
     @cached_property
     def in_data(self) -> Callable[..., list[Any]]:
         """The values of g, ``slopes`` and ``data_bends``, in that order."""
-        return self._compile([self.residual, *self.slopes.values(), *self.data_bends.values()])
+        return self.compile([self.residual, *self.slopes.values(), *self.data_bends.values()])
 
     @cached_property
     def in_parameters(self) -> Callable[..., list[Any]]:
         """The values of ``jacobian``, ``mixed`` and ``parameter_bends``, in that order."""
         tables = (self.jacobian, self.mixed, self.parameter_bends)
-        return self._compile([d for table in tables for d in table.values()], derivatives=True)
+        return self.compile([d for table in tables for d in table.values()], derivatives=True)
 
-    def _compile(
+    def compile(
         self, expressions: list[sympy.Expr], derivatives: bool = False
     ) -> Callable[..., list[Any]]:
         try:
-            function = numeric([*self.slots, *self.parameters, _INDEX], expressions, derivatives)
+            function = numeric(self.arguments, expressions, derivatives)
         except NotImplementedError as error:
             raise ModelError(
                 "the equations use a function whose value or derivative has no numeric form. "

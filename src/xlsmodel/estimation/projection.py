@@ -1,0 +1,238 @@
+"""Least squares on a few rows, with the data held exact, for many values of θ at once.
+
+Parameters that enter linearly are solved for, which is variable projection. θ has the shape
+(members, candidates, parameters). This only ranks and improves starts, so it ignores correlations
+and takes the normal equations as they come.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.estimation.region import Region
+from xlsmodel.linalg import small
+from xlsmodel.linalg.stencil import Vector, select
+from xlsmodel.problem.layout import error_key
+from xlsmodel.problem.problem import Problem
+from xlsmodel.symbolic.kernel import Binding, Kernel, Template
+
+# Each step tries all of these, as (damping, share of the step), and takes the best.
+_DAMPINGS, _SHARES = np.array([(0, 1), (0, 0.3), (1e-5, 1), (1e-3, 1), (0.03, 1), (1, 1)]).T
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some of the ``size`` rows of one equation. Arrays are (members or 1, 1, rows or 1).
+
+    ``data`` has each slot and then the index. ``variances`` has each uncertain slot of an implicit
+    equation, and is empty for any other.
+    """
+
+    binding: Binding
+    size: int
+    fixed: list[Any]
+    data: list[np.ndarray]
+    weights: np.ndarray
+    variances: list[np.ndarray]
+
+    def arguments(self, theta: np.ndarray) -> list[Any]:
+        own = zip(self.binding.columns, self.fixed, strict=True)
+        parameters = [theta[..., column, None] if column >= 0 else held for column, held in own]
+        return [*self.data[:-1], *parameters, self.data[-1]]
+
+    def take(self, members: np.ndarray) -> Rows:
+        def each(arrays: list[np.ndarray]) -> list[np.ndarray]:
+            return [array[members] if len(array) > 1 else array for array in arrays]
+
+        data, weights = each(self.data), each([self.weights])[0]
+        return replace(self, data=data, weights=weights, variances=each(self.variances))
+
+    def scatter(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standard deviation that the errors give g, and the gradient of its logarithm."""
+        template, arguments = self.binding.template, self.arguments(theta)
+        slopes = dict(zip(template.slopes, template.in_data(*arguments)[1:], strict=False))
+        pulls = {
+            slot: slope * variance * self.weights**2
+            for (slot, slope), variance in zip(slopes.items(), self.variances, strict=True)
+        }
+        total = sum(pulls[slot] * slopes[slot] for slot in slopes).mean(-1, keepdims=True)
+        mixed = template.in_parameters(*arguments)[len(template.jacobian) :]
+        gradient = np.zeros(theta.shape)
+        for (slot, k), change in zip(template.mixed, mixed, strict=False):
+            gradient[..., self.binding.columns[k]] += (pulls[slot] * change).mean(-1)
+        return np.sqrt(total), gradient / total
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some rows of each equation. ``linear`` lists the parameters that are solved for."""
+
+    equations: list[Rows]
+    members: int
+    region: Region
+    linear: list[int]
+
+    @property
+    def rows(self) -> int:
+        return sum(rows.weights.shape[-1] for rows in self.equations)
+
+    def take(self, members: np.ndarray) -> Excerpt:
+        own = [rows.take(members) for rows in self.equations]
+        return Excerpt(own, len(members), self.region.take(members), self.linear)
+
+    def project(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest allowed θ, with the best linear parameters; and its residuals."""
+        theta, linear = self._nearest(theta), self.linear
+        theta[..., linear] = 0.0
+        stack = self._evaluate(theta, linear)
+        residual, columns = stack[..., 0, :], stack[..., 1:, :]
+        if linear:
+            theta[..., linear] = wanted = _step(stack)[..., 0, :]
+            if self.region.bounds is not None:
+                # Those that went past a bound stay on it, and the others make up for them.
+                held = self._nearest(theta)[..., linear]
+                loose = held == wanted
+                left = residual[..., None, :] + held[..., None, :] @ columns
+                again = _step(np.concatenate([left, columns * loose[..., None]], axis=-2))
+                theta[..., linear] = held + again[..., 0, :]
+                theta = self._nearest(theta)
+            residual = residual + (theta[..., None, linear] @ columns)[..., 0, :]
+        for rows, span in self._spans():
+            if rows.variances:
+                residual[..., span] /= rows.scatter(theta)[0]
+        return theta, residual
+
+    def trials(self, theta: np.ndarray) -> np.ndarray:
+        """From one θ for each member, Gauss-Newton steps with several dampings."""
+        count = theta.shape[-1]
+        stack = self._evaluate(theta, list(range(count)))
+        for rows, span in self._spans():
+            if rows.variances:
+                scatter, gradient = rows.scatter(theta)
+                stack[..., 1:, span] -= gradient[..., None] * stack[..., :1, span]
+                stack[..., span] /= scatter[..., None]
+        if self.region.sphere:
+            normals = self.region.normals(theta[:, 0])[:, None]
+            stack[..., 1:, :] -= normals.mT @ (normals @ stack[..., 1:, :])
+        is_damped = np.ones(count)
+        is_damped[self.linear] = 0.0
+        return theta + _SHARES[:, None] * _step(stack, _DAMPINGS[:, None] * is_damped)[:, 0]
+
+    def _nearest(self, theta: np.ndarray) -> np.ndarray:
+        region, flat = self.region, theta.reshape(-1, theta.shape[-1]).copy()
+        theta = replace(region, bounds=None).nearest(flat).reshape(theta.shape)
+        bounds = region.bounds
+        return theta if bounds is None else theta.clip(bounds[:, None, 0], bounds[:, None, 1])
+
+    def _spans(self) -> list[tuple[Rows, slice]]:
+        spans, stop = [], 0
+        for rows in self.equations:
+            spans.append((rows, slice(stop, stop := stop + rows.weights.shape[-1])))
+        return spans
+
+    def _evaluate(self, theta: np.ndarray, columns: list[int]) -> np.ndarray:
+        """Weighted g, then its derivatives in these parameters: (..., 1 + columns, rows)."""
+        stack = np.zeros((*theta.shape[:-1], 1 + len(columns), self.rows))
+        for rows, span in self._spans():
+            template, _, own = rows.binding
+            wanted = tuple(k for k in template.jacobian if own[k] in columns)
+            values = _with_derivatives(template, wanted)(*rows.arguments(theta))
+            places = [0, *(1 + columns.index(own[k]) for k in wanted)]
+            for place, value in zip(places, values, strict=True):
+                np.multiply(value, rows.weights, out=stack[..., place, span])
+        return stack
+
+
+def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndarray) -> Excerpt:
+    """A few hundred rows, unevenly spaced so that a wave has no aliases among them."""
+    variances = problem.noise.unit_root.columns_in(set(problem.noise.blocks)).map(np.square)
+    sums, most = variances.row_sums(), 200 + 10 * len(given)
+    equations = [_rows(problem, number, entries, sums, most) for number in problem.equations]
+    linear = linear_parameters(
+        problem.kernel, region.sphere, tuple(np.flatnonzero(~np.isnan(given)))
+    )
+    return Excerpt(equations, problem.members, region, linear)
+
+
+def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, most: int) -> Rows:
+    equation, binding = problem.spec.equations[number], problem.kernel.bindings[number]
+    size, reads, _, _ = problem.layout.rows[number]
+    chosen: Any = slice(None)
+    if size > most:
+        chosen = ((np.arange(most) + np.random.default_rng(0).random(most)) * size / most).astype(
+            int
+        )
+
+    def cut(values: Any, read: Any = slice(None)) -> np.ndarray:
+        return select(select(np.atleast_2d(values), read), chosen)[:, None]
+
+    def by_slot(vector: Vector) -> list[np.ndarray]:
+        pairs = zip(equation.slots, reads, strict=True)
+        return [cut(vector.get(slot.variable, 0.0), read) for slot, read in pairs]
+
+    gaps = {name: mask for name, mask in problem.gaps.items() if name not in problem.spec.latent}
+    dead = cut(problem.dead.get(number, False)) | np.zeros(min(size, most), bool)
+    guessed = dead | (sum(by_slot(gaps)) > 0)
+    unused = np.where((~guessed).sum(-1, keepdims=True) > 2 * len(binding.columns), guessed, dead)
+    # A row that does not count takes the place of one that does, where g is sure to have a value.
+    source = np.where(unused, unused.argmin(-1, keepdims=True), np.arange(unused.shape[-1]))
+    data = [*by_slot(entries), cut(problem.times.get(number, 0.0))]
+    if unused.any():
+        data = [np.take_along_axis(v, source, -1) if v.shape[-1] > 1 else v for v in data]
+    fixed = [problem.fixed.get(problem.spec.parameters[place]) for place in binding.parameters]
+    rows = Rows(binding, size, fixed, data, 1.0 * ~unused, [])
+
+    # Errors whose effect depends on θ are left out: a steep curve would make any misfit small.
+    template, own = binding.template, by_slot(variances)
+    slopes = template.in_data(*rows.arguments(np.ones((1, 1, len(problem.kernel.free)))))[1:]
+    steady = cut(variances.get(error_key(number), 0.0))
+    for slot, slope in zip(template.slopes, slopes, strict=False):
+        if all(slot != other for other, _ in template.mixed):
+            steady = steady + slope**2 * own[slot]
+    if not steady.any() and equation.output is None and any(map(np.any, own)):
+        # With none left, g could shrink to nothing, so it is measured against its own scatter.
+        return replace(rows, variances=[own[slot] for slot in template.slopes])
+    typical = np.nan_to_num(steady).mean(-1, keepdims=True)
+    steady = np.where(steady > 0, steady, np.where(typical > 0, typical, 1.0))
+    return replace(rows, weights=rows.weights / np.sqrt(steady))
+
+
+@lru_cache(maxsize=256)
+def linear_parameters(
+    kernel: Kernel, barred: tuple[int, ...] = (), last: tuple[int, ...] = ()
+) -> list[int]:
+    """A large set in which the equations are jointly linear, with ``last`` the least wanted."""
+    rivals = defaultdict(set)
+    for template, _, columns in kernel.bindings:
+        for k, other in template.parameter_bends:
+            rivals[columns[k]].add(columns[other])
+            rivals[columns[other]].add(columns[k])
+    linear: list[int] = []
+    for k in sorted(range(len(kernel.free)), key=lambda k: (k in last, len(rivals[k]))):
+        if k not in barred and rivals[k].isdisjoint([k, *linear]):
+            linear.append(k)
+    return sorted(linear)
+
+
+@lru_cache(maxsize=256)
+def _with_derivatives(template: Template, parameters: tuple[int, ...]) -> Any:
+    derivatives = [template.jacobian[k] for k in parameters]
+    return template.compile([template.residual, *derivatives], derivatives=True)
+
+
+def _step(stack: np.ndarray, dampings: Any = None) -> np.ndarray:
+    """The least-squares step for a residual and its columns, with each row of dampings."""
+    count = stack.shape[-2] - 1
+    products = np.vecdot(stack[..., 1:, None, :], stack[..., None, :, :])
+    lengths = np.sqrt(small.diagonal(products[..., 1:]))
+    scales = np.where(lengths > 0, 1 / lengths, 0.0)
+    products = products * scales[..., None]
+    ridges = 1e-14 + (np.zeros((1, count)) if dampings is None else dampings)
+    normal = (products[..., 1:] * scales[..., None, :])[..., None, :, :] + small.embed(ridges)
+    step = np.linalg.solve(small.tamed(normal), products[..., None, :, :1])[..., 0]
+    return -step * scales[..., None, :]
