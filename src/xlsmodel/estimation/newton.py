@@ -8,9 +8,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.local import Local, bounded_step, local_model
+from xlsmodel.estimation.local import Local, bounded_step, holding, local_model, resting
 from xlsmodel.estimation.loop import Outcome, Solver, State
 from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.estimation.projection import linear_parameters
 from xlsmodel.linalg import small
 
 
@@ -65,6 +66,10 @@ class Newton(Solver):
         is_near = (promised < 0.1 * local.scale)[:, None]
         warm = batch.zipped(lambda values: values * is_near, score.warm) if is_near.any() else ()
         trial = objective(phi, warm)
+        if score.bend is not None and objective.is_plain:
+            # Only a crawl needs help. Added to a bold step, it may carry θ into another valley.
+            hoped = np.where(promised < 0.3 * local.scale, score.value - 0.75 * promised, np.inf)
+            phi, trial = _straightened(objective, phi, trial, hoped, units / length[:, None])
         ahead = local_model(objective, phi, trial)
         if objective.has_value:
             blur = 1e-13 * (np.abs(score.value) + local.scale) + 4 * np.sqrt(
@@ -85,7 +90,11 @@ class Newton(Solver):
         rounding = is_whole & (local.gap < min(1e-8, 1e-4 / objective.problem.rows))
         gap = np.where(rounding & (after.gap > 0.8 * local.gap), 0.0, after.gap)
         stalled = ~(radius**2 > 1e-24 * local.scale + score.floor)
-        memory = _Memory(score, after, radius, np.maximum(units, np.sqrt(score.lengths)))
+        units = np.maximum(units, np.sqrt(score.lengths))
+        if score.bend is not None:  # what enters linearly cannot run off
+            linear = linear_parameters(objective.problem.kernel)
+            units[:, linear] = np.sqrt(score.lengths[:, linear])
+        memory = _Memory(score, after, radius, units)
         return State(phi, score.value, gap, stalled, memory)
 
     def _step(
@@ -145,3 +154,28 @@ def _moved(objective: Objective, state: State, step: np.ndarray) -> tuple[np.nda
     room = np.where((change != 0) & (wall != state.phi), (wall - state.phi) / change, np.inf)
     share = np.minimum(room.min(-1, keepdims=True, initial=1.0), 1.0)
     return region.nearest(np.where(room <= share, wall, state.phi + share * change)), share * step
+
+
+def _straightened(
+    objective: Objective, phi: np.ndarray, trial: Score, hoped: np.ndarray, units: np.ndarray
+) -> tuple[np.ndarray, Score]:
+    """After a step that fell short of its promise, solve for the parameters that enter linearly.
+
+    That leads back to the floor of a curved valley, such as an amplitude makes with a rate.
+    The correction must be shorter than the step, which has length one in ``units``.
+    """
+    shortfall = trial.value - hoped
+    if not (shortfall > 1e-10 * trial.value).any():
+        return phi, trial
+    held = np.ones(phi.shape, bool)
+    held[:, linear_parameters(objective.problem.kernel, objective.region.sphere)] = False
+    held |= resting(objective.region, phi)
+    step = -small.apply(holding(trial, held), trial.gradient)
+    change = np.where(held, 0.0, small.apply(trial.basis, step))
+    is_slight = np.linalg.norm(units * change, axis=1) < 1
+    is_worthwhile = is_slight & (shortfall > 0) & (np.vecdot(step, step) > 0.5 * shortfall)
+    if not is_worthwhile.any():
+        return phi, trial
+    moved = objective.region.nearest(phi + change)
+    again = objective(moved)
+    return batch.choose(is_worthwhile & (again.value < trial.value), (moved, again), (phi, trial))
