@@ -14,7 +14,10 @@ from xlsmodel.linalg.stencil import Stencil, Vector, combine, inner
 from xlsmodel.problem.problem import Problem
 
 _MOST_PASSES = 200
+_RIVAL_PASSES = 12
 _TOLERANCE = 1e-7
+# A curve that turns by less than this angle within reach of a sample has no second branch there.
+_SHARP_TURN = 0.5
 # Weights are kept above this while iterating, so that every step goes downhill.
 _LEAST_WEIGHT = 0.02
 # What stands for zero in the curvature of a loss, which is inverted.
@@ -25,15 +28,39 @@ def eliminate(problem: Problem, phi: np.ndarray, warm: Vector | None = None) -> 
     """Minimise the cost over the true values. ``warm`` is ``Point.warm`` from a nearby φ."""
     if problem.kernel.linear_in_data and not problem.noise.losses:
         return Point(Frame(problem, phi))
-    return SettledPoint(problem, phi, warm or {})
+    point = SettledPoint(problem, phi, warm or {})
+    return _on_nearest_branches(point) if problem.is_separable and point.frame.bends else point
+
+
+def _on_nearest_branches(point: SettledPoint) -> SettledPoint:
+    """Where a curve bends within reach of a sample, look on both sides for a nearer part of it."""
+    problem, frame, costs = point.problem, point.frame, point.sample_costs
+    # Nothing beyond the distance already found can be nearer.
+    reach, best = np.sqrt(np.where(np.isfinite(costs), costs, 4.0)), point.warm
+    bending = frame.bending({row: reach / v**0.5 for row, v in frame.row_variances().items()})
+    is_forked = np.zeros(len(costs), bool)
+    for block, turn in bending.diagonal_of(problem.noise.blocks).items():
+        for side in (-1, 1) if (np.abs(turn) > _SHARP_TURN).any() else ():
+            rival = SettledPoint(problem, frame.phi, {block: side * reach}, _RIVAL_PASSES)
+            is_apart = np.abs(rival.warm[block] - best[block]) > 0.01 * (1 + reach)
+            is_forked |= (is_apart & (rival.sample_costs < costs + 4)).any(-1)
+            if (is_nearer := is_apart & (rival.sample_costs < costs)).any():
+                best = {key: np.where(is_nearer, rival.warm[key], own) for key, own in best.items()}
+                costs = np.where(is_nearer, rival.sample_costs, costs)
+    if costs is not point.sample_costs:
+        point = SettledPoint(problem, frame.phi, best)
+    point.is_forked = is_forked
+    return point
 
 
 class Point:
     """The minimum over the true values, for a linear model and a quadratic cost: one solve.
 
-    ``offset`` is added to the equations.
+    ``offset`` is added to the equations. ``is_forked`` marks the members in which a sample has a
+    second branch of a curve nearly as close.
     """
 
+    is_forked: Any = False
     warm: Vector = {}  # noqa: RUF012
     unsolved: Vector = {}  # noqa: RUF012
 
@@ -74,7 +101,9 @@ class SettledPoint(Point):
     step length of its own, so that one awkward point holds back no other.
     """
 
-    def __init__(self, problem: Problem, phi: np.ndarray, warm: Vector) -> None:
+    def __init__(
+        self, problem: Problem, phi: np.ndarray, warm: Vector, passes: int = _MOST_PASSES
+    ) -> None:
         self.problem, self._phi, noise = problem, phi, problem.noise
         self._root = noise.at(phi[:, len(problem.kernel.free) :])
         self._linear = Frame(problem, phi) if problem.kernel.linear_in_data else None
@@ -88,13 +117,14 @@ class SettledPoint(Point):
             self.frame, residual = self._move_to(self._u)
         self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
         settled = np.zeros(len(phi), bool)
-        for count in range(_MOST_PASSES):
+        for count in range(passes):
             response = self._newton_step(residual)
             step, variances = response.steps, self.frame.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
             size = self._add_up(misfit | {b: step[b] ** 2 for b in noise.blocks if b in step})
             ahead = combine(self._u, step)
-            self.cost = self._add_up(self._losses(ahead)).sum(-1)
+            self.sample_costs = self._add_up(self._losses(ahead))
+            self.cost = self.sample_costs.sum(-1)
             allowed = _TOLERANCE**2 * self.cost + (self._rounding(variances) if count > 2 else 0)
             settled |= ~(size.sum(-1) > allowed)
             if settled.all():
@@ -104,6 +134,7 @@ class SettledPoint(Point):
         else:
             # A missing entry may have no value that satisfies its equation.
             restless = size > 1e-8 * self.cost[:, None] / size.shape[1]
+            self.sample_costs = np.where(restless, np.inf, self.sample_costs)
             self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
             self.cost = np.where(size.sum(-1) > 1e-8 * self.cost, np.nan, self.cost)
 

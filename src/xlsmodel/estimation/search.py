@@ -8,11 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.candidates import first_starts, further_starts, is_rugged, with_levels
+from xlsmodel.estimation.candidates import first_starts, further_starts, with_levels
 from xlsmodel.estimation.criteria import CRITERIA, Criterion, noise_determinant
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.local import local_model
 from xlsmodel.estimation.loop import Solution, Status, estimate
 from xlsmodel.estimation.newton import Newton
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.linalg import small
+from xlsmodel.linalg.stencil import Vector
 from xlsmodel.problem.problem import Problem
 
 # Starts run side by side while they have no more rows than this between them.
@@ -25,11 +29,16 @@ _GUIDE = Criterion("guide", "", (noise_determinant,), is_likelihood=True)
 
 def search(objective: Objective, solver: Newton, given: np.ndarray) -> Solution:
     """The best solution found. ``given`` is the user's start for θ, with NaN where there is none."""
+    return _across_branches(objective, solver, _from_starts(objective, solver, given))
+
+
+def _from_starts(objective: Objective, solver: Newton, given: np.ndarray) -> Solution:
     solution = None
     if (sample := _sample(objective)) is not None:
         coarse = search(objective.on(sample), replace(solver, tol=max(solver.tol, 1e-2)), given)
         if is_sound(coarse).any():
-            solution = estimate(objective, solver, coarse.phi)
+            near, phi = _approached(objective, sample, coarse, solver.tol)
+            solution = estimate(near, solver, phi)
             # A sample that fits much better than the whole was not typical of it.
             expected = coarse.score.cost * objective.problem.rows / sample.rows
             is_typical = solution.score.cost <= 1.5 * expected + 1e3 * solution.score.floor
@@ -48,8 +57,48 @@ def search(objective: Objective, solver: Newton, given: np.ndarray) -> Solution:
     return _retried(objective, solver, solution, ~is_sound(solution), first_starts)
 
 
+def _across_branches(objective: Objective, solver: Newton, solution: Solution) -> Solution:
+    """Samples between two branches of a curve make further minima, a standard error or so away."""
+    problem, count = objective.problem, objective.count
+    if problem.kernel.linear_in_data or not (count and objective.is_plain and problem.rows < 1000):
+        return solution
+    is_forked = is_sound(solution) & eliminate(problem, solution.phi).is_forked
+    phi, score = batch.take((solution.phi, solution.score), np.flatnonzero(is_forked))
+    steps = score.basis.transpose(2, 0, 1) * 2 * np.sqrt(score.cost / problem.rows)[:, None]
+    return _retried(objective, solver, solution, is_forked, lambda _: phi + np.r_[steps, -steps])
+
+
 def is_sound(solution: Solution) -> np.ndarray:
     return solution.status == Status.CONVERGED
+
+
+def _approached(
+    objective: Objective, sample: Problem, coarse: Solution, tol: float
+) -> tuple[Objective, np.ndarray]:
+    """Close in on the solution with gradients alone, and the curvature found on the sample.
+
+    The secant update corrects that curvature. Where it is no guide, φ stays as it was.
+    """
+    phi, score, share = coarse.phi, coarse.score, sample.rows / objective.problem.rows
+    best, before, local = phi, np.full(len(phi), 0.1), None
+    warm: tuple[Vector, ...] = ()
+    for _ in range(6):
+        slope, warm = objective.gradient(phi, warm)
+        gradient = small.apply((score.basis @ score.tangent).mT, share * slope)
+        if local is not None:  # the step should have left no gradient
+            step = local.step
+            along = (step / np.vecdot(step, step)[:, None])[:, None]
+            miss = small.apply(local.tangent, gradient)[:, :, None] * along
+            update = miss + miss.mT - (step[:, :, None] * along) @ miss
+            score = score._replace(curvature=score.curvature + update)
+        local = local_model(objective.on(sample), phi, score._replace(gradient=gradient))
+        if not (local.gap < 0.25 * before).all():
+            return objective, best
+        best, phi = phi, objective.region.nearest(phi + small.apply(score.basis, local.step))
+        if (local.gap**2 <= tol**2 * before).all():
+            break
+        before = local.gap
+    return replace(objective, warm=warm), phi
 
 
 def _guided(objective: Objective, solver: Newton, given: np.ndarray) -> np.ndarray:
@@ -68,13 +117,17 @@ def _is_doubtful(objective: Objective, solution: Solution) -> np.ndarray:
     problem, score, count = objective.problem, solution.score, objective.count
     kernel, failed = problem.kernel, ~is_sound(solution)
     has_more = kernel.linear_in_parameters and kernel.coupled and not objective.region.sphere
-    if not has_more or is_rugged(objective):
+    if not has_more:
         return np.zeros_like(failed)
+    spec = problem.spec
+    is_dynamic, is_long = spec.is_lagged or spec.is_free_form, problem.rows > 300
+    if spec.latent or (is_dynamic and problem.exact_equations and not is_long):
+        return failed | (score.cost > 1e3 * score.floor)
     # Where the errors bend the cost little, it is nearly the quadratic of least squares.
     bent = np.abs(score.curvature - score.metric)[:, :count, :count].max((1, 2)) > 0.25
-    is_long_recursion = problem.spec.is_lagged and problem.rows > 200
     misfit = score.cost > problem.rows + 6 * (2 * problem.rows) ** 0.5
-    return failed | (bent & (not is_long_recursion)) | (misfit & (not problem.noise.levels))
+    is_testable = not (problem.noise.levels or problem.noise.losses)
+    return failed | (bent & (not (is_dynamic and is_long))) | (misfit & is_testable)
 
 
 def _retried(
@@ -148,7 +201,10 @@ def _sample(objective: Objective) -> Problem | None:
     if is_direct and not problem.kernel.coupled:
         return None  # one step solves it
     # With a single start and cheap steps, a sample saves less than it costs until it is longer.
-    if problem.length < least * (12 if is_direct and not is_rugged(objective) else 4):
+    has_one_start = not (
+        problem.spec.latent or (problem.spec.is_lagged and problem.exact_equations)
+    )
+    if problem.length < least * (12 if is_direct and has_one_start else 4):
         return None
     wanted = max(problem.length // 16, least)
     if problem.spec.is_lagged:
