@@ -58,12 +58,20 @@ def vanishes(expression: sympy.Expr) -> bool:
     draw = random.Random(0)
     symbols = sorted(expression.free_symbols, key=str)
     probe = {symbol: sympy.Float(draw.uniform(0.5, 1.0), 30) for symbol in symbols}
+    probe[sympy.pi] = sympy.pi.evalf(30)  # else sympy reasons about each function of it
     try:
-        if abs(complex(expression.xreplace(probe))) > 1e-12:
+        if abs(complex(_substituted(expression, probe))) > 1e-12:
             return False
     except (TypeError, ValueError, OverflowError):
         return False
     return sympy.expand(expression) == 0 or sympy.simplify(expression) == 0
+
+
+def _substituted(expression: Any, values: dict[Any, Any]) -> Any:
+    """``xreplace`` that remembers each part in ``values``: a derivative repeats them often."""
+    if expression.args and expression not in values:
+        values[expression] = expression.func(*(_substituted(a, values) for a in expression.args))
+    return values.get(expression, expression)
 
 
 class _Printer(SciPyPrinter):
