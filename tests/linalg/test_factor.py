@@ -45,6 +45,7 @@ def saddle(slopes):
         ("diagonal", lambda rng: normal(recursion([0], 20, rng)), "g", True),
         ("band Cholesky", lambda rng: normal(recursion([0, 1, 3], 40, rng)), "g", True),
         ("band Cholesky", lambda rng: normal(recursion([0, 100], 400, rng)), "g", True),
+        ("band Cholesky", lambda rng: normal(recursion(range(20), 90, rng)), "g", True),
         ("band Cholesky", lambda rng: normal(scattered(30, rng)), "g", True),
         ("band LU", lambda rng: saddle(recursion([0, 1, 3], 40, rng)), "gx", False),
         ("band LU", lambda rng: saddle(scattered(20, rng)), "gx", False),
@@ -81,11 +82,14 @@ def test_products_agree_with_dense_ones(build):
 
 
 def test_a_settled_toeplitz_factor_is_still_exact():
-    sizes = {"g": 600, "x": 602}
-    slopes = Stencil([Piece("g", "x", 0, k, 600, c) for k, c in enumerate([0.7, -1.5, 1])], sizes)
+    sizes = {"g": 900, "x": 902}
+    slopes = Stencil([Piece("g", "x", 0, k, 900, c) for k, c in enumerate([0.7, -1.5, 1])], sizes)
     matrix = normal(slopes)
-    expected = np.linalg.slogdet(dense(matrix, "g", "g")[0])[1]
-    assert factorise(matrix, definite=True).log_determinant() == pytest.approx(expected, rel=1e-13)
+    full, factor = dense(matrix, "g", "g")[0], factorise(matrix, definite=True)
+    right = np.cos(np.arange(900.0))
+    assert factor.log_determinant() == pytest.approx(np.linalg.slogdet(full)[1], rel=1e-13)
+    assert factor.solve({"g": right[None]})["g"][0] == pytest.approx(np.linalg.solve(full, right))
+    assert factor.trace(matrix) == pytest.approx(900)
 
 
 @pytest.mark.parametrize("n", [6, 300])
@@ -113,7 +117,7 @@ def test_a_band_beyond_the_memory_limit_is_refused():
     n = 10**8
     pieces = [Piece("g", "g", k, 0, n - k, 1.0) for k in range(30)]
     with pytest.raises(DataError, match="GiB"):
-        factorise(Stencil(pieces, {"g": n}), definite=True)
+        factorise(Stencil(pieces[:-1] + [pieces[-1]._replace(size=9)], {"g": n}), definite=True)
 
 
 @pytest.mark.parametrize("members", [2, 20])

@@ -16,7 +16,7 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.survey import survey
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
-_EFFORT = 3e5
+_EFFORT = 1e5
 
 
 def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
@@ -37,17 +37,9 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         # Least squares takes the noise of a recursion for a lack of memory.
         for phi in found:
             phi[:, :count] = starts.total_least_squares(problem, phi)
-    if is_rugged(objective):
-        return np.concatenate([found, further_starts(objective)])
+        if problem.exact_equations:
+            return np.concatenate([found, _by_continuation(objective, found[0])[None]])
     return found
-
-
-def is_rugged(objective: Objective) -> bool:
-    """Whether a model that is linear in θ is of a kind known for its local minima."""
-    problem = objective.problem
-    is_dynamic = problem.spec.is_lagged or problem.spec.is_free_form
-    is_exact = is_dynamic and problem.exact_equations
-    return bool(problem.kernel.coupled and (problem.spec.latent or is_exact))
 
 
 def further_starts(objective: Objective) -> np.ndarray:
@@ -55,14 +47,13 @@ def further_starts(objective: Objective) -> np.ndarray:
     problem, count = objective.problem, objective.count
     theta = starts.least_squares(problem, np.ones((1, objective.levels)))
     phi = with_levels(objective, theta[None])[0]
-    total = starts.total_least_squares(problem, phi)
-    if problem.exact_equations and problem.spec.is_lagged and not problem.spec.latent:
-        found = [_by_continuation(objective, total, phi[:, count:])]
-    else:
-        found = [total, theta]
-    affordable = int(min(_EFFORT / (problem.rows * (1 + count) ** 2), 8 * count))
-    scattered = starts.scattered(problem, phi, affordable)
-    return with_levels(objective, np.concatenate([found, scattered]))
+    affordable = int(np.clip(_EFFORT / (problem.rows * (1 + count) ** 2), 2, 8 * count))
+    found = [
+        starts.total_least_squares(problem, phi),
+        theta,
+        *starts.scattered(problem, phi, affordable),
+    ]
+    return with_levels(objective, np.stack(found))
 
 
 def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
@@ -78,9 +69,10 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     return np.stack([np.concatenate(pair, axis=1) for pair in variances])
 
 
-def _by_continuation(objective: Objective, theta: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _by_continuation(objective: Objective, phi: np.ndarray) -> np.ndarray:
     """Let exact equations err, which smooths away local minima, and then less and less."""
-    objective = objective.frozen(np.concatenate([theta, variances], axis=1))
+    theta, variances = np.split(phi, [objective.count], axis=1)
+    objective = objective.frozen(phi)
     objective = replace(objective, criterion=CRITERIA["xls"])
     spreads, before = softening(Frame(objective.problem, theta)), np.zeros(len(theta))
     for share in 0.3 * 0.15 ** np.arange(10):
@@ -89,4 +81,4 @@ def _by_continuation(objective: Objective, theta: np.ndarray, variances: np.ndar
         theta, before, rise = solution.phi, solution.score.cost, solution.score.cost - before
         if not (rise > 0.02 * before).any():  # the equations' errors no longer take up much
             break
-    return theta
+    return np.concatenate([theta, variances], axis=1)

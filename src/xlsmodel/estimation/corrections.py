@@ -25,7 +25,7 @@ class Corrections(NamedTuple):
 
     def __call__(self, frame: Frame, members: np.ndarray) -> np.ndarray:
         """For each member, the value and then half the gradient in φ."""
-        return self.finish(self.extensive(frame), frame.problem, frame.phi, members)
+        return self.finish(self.extensive(frame), frame.problem, members)
 
     def extensive(self, frame: Frame) -> np.ndarray:
         """The part that grows with the length of the record."""
@@ -40,9 +40,7 @@ class Corrections(NamedTuple):
             )
         return found
 
-    def finish(
-        self, found: np.ndarray, problem: Problem, phi: np.ndarray, members: np.ndarray
-    ) -> np.ndarray:
+    def finish(self, found: np.ndarray, problem: Problem, members: np.ndarray) -> np.ndarray:
         """Allow for θ, and for a loss that clips the errors, in the expected sums of squares."""
         levels = self.absorbed.shape[1]
         if levels:
@@ -82,18 +80,17 @@ def with_slopes(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The value and gradient of the terms, and the slopes of the gradient along the basis."""
 
-    def at_length(length: int) -> np.ndarray:
-        short = problem if length == problem.length else problem.window(0, length)
+    def on(short: Problem) -> np.ndarray:
         share = 1e-6 * np.sqrt(problem.rows / short.rows)
         base, slopes = differences(
             lambda own, moved, _: corrections.extensive(Frame(own, moved)), short, phi, basis, share
         )
         return np.concatenate([base[..., None], slopes], axis=-1)
 
-    found = _extrapolated(at_length, problem, phi)
+    found = extrapolated(on, problem, phi)
     base, slopes, count = found[..., 0], found[:, 1:, 1:], len(problem.kernel.free)
     expected = base[:, 1 + count :].copy()
-    base = corrections.finish(base, problem, phi, np.arange(len(phi)))
+    base = corrections.finish(base, problem, np.arange(len(phi)))
     # What θ absorbs is nearly a fixed share of each trace.
     slopes[:, count:] *= np.divide(
         base[:, 1 + count :], expected, where=expected != 0, out=expected
@@ -101,23 +98,24 @@ def with_slopes(
     return base[:, 0], base[:, 1:], slopes
 
 
-def _extrapolated(
-    at_length: Callable[[int], np.ndarray], problem: Problem, phi: np.ndarray
+def extrapolated(
+    terms: Callable[[Problem], np.ndarray], problem: Problem, phi: np.ndarray
 ) -> np.ndarray:
     """The terms of a long record in which nothing changes, from three short ones.
 
     Once the ends of the record no longer feel each other, every further sample adds the same
-    amount. The third length tests that; if it fails, longer ones are tried.
+    amount. The third length tests that, on the first entry of the last axis; if it fails, longer
+    ones are tried.
     """
     unit = 100 + 20 * max(problem.spec.depths.values(), default=0)
     while problem.length > 12 * unit and _is_stationary(problem, phi):
-        first, second, third = (at_length(multiple * unit) for multiple in (1, 2, 3))
+        first, second, third = (terms(problem.window(0, multiple * unit)) for multiple in (1, 2, 3))
         growth = third - second
         scale = np.abs(third[..., 0])
         if not (np.abs(growth - (second - first))[..., 0] > 1e-10 * scale).any():
             return third + growth * (problem.length / unit - 3)
         unit *= 6
-    return at_length(problem.length)
+    return terms(problem)
 
 
 def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.estimation import batch
 from xlsmodel.estimation.basis import rotated, whiten
-from xlsmodel.estimation.corrections import Corrections, differences, with_slopes
+from xlsmodel.estimation.corrections import Corrections, differences, extrapolated, with_slopes
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Vector, gram, stack
+from xlsmodel.linalg.stencil import Vector, gram, inner, stack
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Restrictions
 
@@ -61,7 +64,8 @@ class _Sums(NamedTuple):
 class Objective:
     """φ holds the free parameters and then, if ``has_levels``, the unknown variances.
 
-    Calling it ignores ``restrictions``, whose simple bounds are also in ``region``.
+    Calling it ignores ``restrictions``, whose simple bounds are also in ``region``. ``warm`` is
+    where the search for the true values begins, unless a call says otherwise.
     """
 
     problem: Problem
@@ -69,6 +73,7 @@ class Objective:
     region: Region = Region()  # noqa: RUF009
     has_levels: bool = False
     restrictions: Restrictions = Restrictions()  # noqa: RUF009
+    warm: tuple[Vector, ...] = ()
 
     @cached_property
     def count(self) -> int:
@@ -93,12 +98,12 @@ class Objective:
 
     def take(self, members: np.ndarray) -> Objective:
         problem, region = self.problem.take(members), self.region.take(members)
-        if problem is self.problem and region is self.region:
+        if problem is self.problem and region is self.region and not self.warm:
             return self
-        return replace(self, problem=problem, region=region)
+        return replace(self, problem=problem, region=region, warm=batch.take(self.warm, members))
 
     def on(self, problem: Problem) -> Objective:
-        return replace(self, problem=problem)
+        return replace(self, problem=problem, warm=())
 
     def frozen(self, phi: np.ndarray) -> Objective:
         """The objective in θ alone, with the variances held at those in φ."""
@@ -111,7 +116,7 @@ class Objective:
 
     def __call__(self, phi: np.ndarray, warm: tuple[Vector, ...] = ()) -> Score:
         chunks, count = self.problem.chunks, self.count
-        warms = [*warm] or [{}] * len(chunks)
+        warms = [*(warm or self.warm)] or [{}] * len(chunks)
 
         def measure(basis: np.ndarray | None) -> _Sums:
             parts = []
@@ -145,6 +150,28 @@ class Objective:
             score = self._on_tangent(score, phi, normals)
         return score
 
+    def gradient(
+        self, phi: np.ndarray, warm: tuple[Vector, ...]
+    ) -> tuple[np.ndarray, tuple[Vector, ...]]:
+        """Half the gradient in φ itself, at a fraction of the cost of a Score; and ``warm``.
+
+        For noise levels it omits the degrees of freedom that θ takes.
+        """
+        problem, total, warms = self.problem, np.zeros(phi.shape), []
+        terms = Corrections(self.criterion, np.zeros((len(phi), self.levels)))
+        for chunk, own in zip(problem.chunks, warm or repeat({}), strict=False):
+            point = eliminate(chunk, phi, own)
+            total += _cost_gradient(point)
+            warms.append(point.warm)
+            if not (self.is_plain or problem.kernel.linear_in_data):
+                total += terms(point.frame, np.arange(len(phi)))[:, 1:]
+        if not self.is_plain and problem.kernel.linear_in_data:
+            found = extrapolated(
+                lambda part: terms.extensive(Frame(part, phi))[..., None], problem, phi
+            )
+            total += terms.finish(found[..., 0], problem, np.arange(len(phi)))[:, 1:]
+        return total, tuple(warms)
+
     def _sums(self, point: Point, basis: np.ndarray | None) -> _Sums:
         """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""
         frame, multipliers, count = point.frame, point.multipliers, self.count
@@ -161,9 +188,7 @@ class Objective:
                 jacobian[row][count + level] = values
         jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)
 
-        gradient = gram(jacobian, {row: values[None] for row, values in multipliers.items()})[
-            ..., 0
-        ]
+        gradient = inner(jacobian, multipliers).T
         gradient[:, count:] /= 2
         curvature = metric = point.system.factor.gram(jacobian)
         if mixed or point.curved is not point.system:
@@ -181,9 +206,9 @@ class Objective:
         for row, k, other, values in bends:
             bend[:, k, other] += (multipliers[row] * values).sum(-1)
             bend[:, other, k] = bend[:, k, other]
-        pinned = sum(
-            (mask.sum(-1) for mask in point.system.factor.pinned.values()), np.zeros(members)
-        )
+        pinned = np.zeros(members)
+        for mask in point.system.factor.pinned.values():
+            pinned += mask.sum(-1)
         return _Sums(point.cost, gradient, curvature, bend, metric, absorbed, pinned)
 
     def _corrected(self, score: Score, phi: np.ndarray, absorbed: np.ndarray) -> Score:
@@ -202,7 +227,7 @@ class Objective:
                     else {}
                 )
                 point = eliminate(own, moved, warm)
-                plain = self._sums(point, None).gradient
+                plain = _cost_gradient(point)
                 return np.stack(
                     [corrections(point.frame, members), np.pad(plain, [(0, 0), (1, 0)])], 1
                 )
@@ -239,3 +264,14 @@ class Objective:
             bend=None if score.bend is None else small.congruent(score.bend, tangent),
             tangent=tangent,
         )
+
+
+def _cost_gradient(point: Point) -> np.ndarray:
+    frame, multipliers = point.frame, point.multipliers
+    jacobian = frame.derivatives(point.entries(point.problem.kernel.coupled)).jacobian
+    gradient = np.empty(frame.phi.shape)
+    gradient[:, : frame.count] = inner(jacobian, multipliers).T
+    for level in range(frame.count, frame.phi.shape[1]):
+        pulls = frame.level_slopes[level - frame.count].T(multipliers)
+        gradient[:, level] = -inner(pulls, pulls) / 2
+    return gradient

@@ -15,7 +15,7 @@ from xlsmodel.problem.problem import Problem
 # A row with no error at all gets this share of a typical variance, and so binds the parameters.
 _PIN = 1e-10
 # Beyond this condition, Γ has lost too many digits to be formed.
-_MOST_CONDITION = 1e10
+_MOST_CONDITION = 1e12
 # The system without Γ is best conditioned when G exceeds W by about the condition of G.
 _LEAD = 1e6
 
@@ -99,7 +99,7 @@ class System:
         return Response(self, self.factor.solve(self._right_side(residual, force)), force)
 
     def solve_accurately(self, residual: Vector, force: Vector | None = None) -> Response:
-        """Solve, and factorise again without forming Γ if the solution shows that it must be."""
+        """Solve, and then do as much more as the condition of Γ proves to need."""
         response = self.solve(residual, force)
         if self._is_careful or self.factor.name == "diagonal":
             return response
@@ -110,9 +110,13 @@ class System:
             multipliers, {row: times(diagonal[row], multipliers[row]) for row in diagonal}
         )
         net = np.abs(inner(multipliers, self._right_side(residual, force or {})))
-        if np.any(gross * self._problem.rows > _MOST_CONDITION * net):
+        condition = np.fmax.reduce(gross * self._problem.rows / net, initial=0.0)
+        if condition > _MOST_CONDITION:
             self._take_care()
             return self.solve(residual, force)
+        if condition > 1e-3 * _MOST_CONDITION:  # refine once, with a residual that avoids Γ
+            correction = self.factor.solve(combine(residual, self.slopes(response.steps)))
+            return Response(self, combine(response._solved, correction), force or {})
         return response
 
     def curvature(self, jacobian: Vector, mixed: Vector) -> Any:

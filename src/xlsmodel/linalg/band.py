@@ -13,80 +13,70 @@ import numba
 import numpy as np
 from numba import uintp
 
-_compiled = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}
-)
+# Letting sums be reordered would vectorise the inner loops, which slows them when they are short.
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 # A pivot this far below its column is rounding error, not information.
 NEGLIGIBLE = 1e-13
-_ULP = 4.5e-16
 
 
 @_compiled
 def ldl(a: np.ndarray) -> bool:
     """Overwrite A with L and 1/D, where A = L D L'. False if A is not positive definite."""
     members, n, stored = a.shape
-    scaled, before = np.empty(stored), np.empty(stored)
+    scaled = np.empty(stored)
     for member in range(members):
         f = a[member]
-        steady = 0
-        for i in range(n):
-            row = f[uintp(i)]
-            repeats = i > 0
-            for d in range(uintp(stored)):
-                repeats &= row[d] == before[d]
-                before[d] = row[d]
-            if repeats and steady >= stored:  # the factor of a Toeplitz stretch has settled
-                for d in range(uintp(stored)):
-                    row[d] = f[uintp(i - 1), d]
-                continue
-            reach = min(i, stored - 1)
-            pivot = row[0]
-            for d in range(reach, 0, -1):
-                earlier = f[uintp(i - d)]
-                total = row[uintp(d)]
-                for k in range(uintp(1), uintp(reach - d + 1)):
-                    total -= scaled[uintp(d) + k] * earlier[k]
-                scaled[uintp(d)] = total
-                row[uintp(d)] = total * earlier[0]
-                pivot -= total * row[uintp(d)]
-            if pivot <= NEGLIGIBLE * row[0] < np.inf:
+        for i in range(uintp(n)):
+            pivot, reach = f[i, 0], min(i, uintp(stored - 1))
+            for done in range(reach):
+                d = reach - done
+                total = f[i, d]
+                for k in range(done):
+                    total -= scaled[reach - k] * f[i - d, done - k]
+                scaled[d] = total
+                f[i, d] = total * f[i - d, 0]
+                pivot -= total * f[i, d]
+            if pivot <= NEGLIGIBLE * f[i, 0] < np.inf:
                 return False
-            row[0] = 1.0 / pivot
-            if repeats:
-                for d in range(uintp(stored)):
-                    repeats &= abs(row[d] - f[uintp(i - 1), d]) <= _ULP * abs(row[d])
-            steady = steady + 1 if repeats else 0
+            f[i, 0] = 1.0 / pivot
     return True
 
 
 @_compiled
 def ldl_solve(a: np.ndarray, x: np.ndarray, whiten: bool) -> None:
-    """Overwrite x (columns, members, n) with A⁻¹x, or if ``whiten`` with D^-½ L⁻¹x."""
-    n, width = a.shape[1], a.shape[2] - 1
-    columns = x.shape[0]
-    for member in range(x.shape[1]):
+    """Overwrite x (columns, members, n) with A⁻¹x, or if ``whiten`` with D^-½ L⁻¹x.
+
+    If the factor has fewer than n rows, its last one repeats. The band must not be diagonal.
+    """
+    columns, members, n = x.shape
+    one, last, width = uintp(1), uintp(a.shape[1] - 1), uintp(a.shape[2] - 1)
+    for member in range(members):
         f = a[member % len(a)]
         for column in range(0, columns, 2):
-            # Two recurrences at once fill the time in which each waits for its last result.
+            # A recurrence waits for its last result. So two run at once, and that result is
+            # carried in s or t and not read back from memory.
             y, z = x[column, member], x[min(column + 1, columns - 1), member]
+            s = t = 0.0
             for i in range(uintp(n)):
-                s, t = y[i], z[i]
-                for d in range(min(np.intp(i), width), 0, -1):
-                    s -= f[i, uintp(d)] * y[i - uintp(d)]
-                    t -= f[i, uintp(d)] * z[i - uintp(d)]
+                row, p, q = min(i, last), y[i], z[i]
+                for d in range(uintp(2), min(i, width) + one):
+                    p -= f[row, d] * y[i - d]
+                    q -= f[row, d] * z[i - d]
+                s, t = p - f[row, 1] * s, q - f[row, 1] * t
                 y[i], z[i] = s, t
-            if whiten:
-                for i in range(uintp(n)):
-                    root = np.sqrt(f[i, 0])
-                    y[i], z[i] = y[i] * root, z[i] * root
-                continue
-            for back in range(n):
-                i = uintp(n - 1 - back)
-                s, t = y[i] * f[i, 0], z[i] * f[i, 0]
-                for d in range(min(back, width), 0, -1):
-                    s -= f[i + uintp(d), uintp(d)] * y[i + uintp(d)]
-                    t -= f[i + uintp(d), uintp(d)] * z[i + uintp(d)]
+            s = t = root = 0.0
+            for done in range(uintp(n)):
+                if whiten:
+                    root = np.sqrt(f[done, 0]) if done <= last else root
+                    y[done], z[done] = y[done] * root, z[done] * root
+                    continue
+                i = uintp(n - 1) - done
+                p, q = y[i] * f[min(i, last), 0], z[i] * f[min(i, last), 0]
+                for d in range(uintp(2), min(done, width) + one):
+                    p -= f[min(i + d, last), d] * y[i + d]
+                    q -= f[min(i + d, last), d] * z[i + d]
+                s, t = p - f[min(i + one, last), 1] * s, q - f[min(i + one, last), 1] * t
                 y[i], z[i] = s, t
 
 

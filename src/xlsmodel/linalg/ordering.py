@@ -36,7 +36,8 @@ class Ordering(NamedTuple):
     def pack(self, vector: Vector, members: int) -> np.ndarray:
         """A new array of shape (..., members, length)."""
         shape = np.broadcast_shapes((members,), *(v.shape[:-1] for v in vector.values()))
-        packed = np.zeros((*shape, self.length))
+        is_whole = sum(values.shape[-1] for values in vector.values()) == self.length
+        packed = (np.empty if is_whole else np.zeros)((*shape, self.length))
         for block, values in vector.items():
             packed[..., self.places[block]] = values
         return packed
