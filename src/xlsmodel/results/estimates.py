@@ -117,8 +117,8 @@ class Estimates:
     @quietly
     def presumed_stderr(self) -> Named:
         """variable → the standard error of ``presumed``, the parameters' uncertainty included."""
-        count, uncertainty = self.task.objective.count, self.uncertainty
-        errors = self.truth.errors(uncertainty.scale[0], uncertainty.sandwich[0, :count, :count])
+        uncertainty = self.uncertainty
+        errors = self.truth.errors(uncertainty.scale[0], uncertainty.root)
         if uncertainty.is_distorted[0]:
             errors |= {n: np.nan * errors[n] for n in self.task.problem.kernel.roles.uncertain}
         return Named(by_variable(self.task, errors, self.listed, spread=True))

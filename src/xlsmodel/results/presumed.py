@@ -74,29 +74,24 @@ class Presumed:
             n: np.where(gaps.get(n, False), np.nan, self.shifts[n]) for n in self.problem.values
         }
 
-    def errors(self, scale: float, covariance: np.ndarray) -> Vector:
-        """The standard error of each true value, given the covariance of the free parameters.
+    def effects(self, spread: np.ndarray) -> Vector:
+        """The variance that the parameters give each true value, from a root of their covariance."""
+        point, problem = self.point, self.problem
+        if not len(spread):
+            return {}
+        jacobian = point.frame.derivatives(point.entries(problem.kernel.coupled)).jacobian
+        moves = {row: np.tensordot(spread.T, own, 1).astype(float) for row, own in jacobian.items()}
+        root = point.frame.root.rows_in(problem.spec.variable_set)
+        return {n: np.square(e).sum(0) for n, e in root(point.system.solve(moves).steps).items()}
+
+    def errors(self, scale: float, spread: np.ndarray) -> Vector:
+        """The standard error of each true value, its ``effects`` included.
 
         ``scale`` multiplies the variances of the problem's noise.
         """
         point, problem = self.point, self.problem
         root = point.frame.root.rows_in(problem.spec.variable_set)
-        variances = {name: scale * own for name, own in point.system.variances(root).items()}
-        if len(covariance):
-            jacobian = point.frame.derivatives(point.entries(problem.kernel.coupled)).jacobian
-            # Along a root of the covariance, the effects of correlated parameters cancel exactly.
-            sizes = np.sqrt(np.diagonal(covariance))
-            sizes = np.where(sizes > 0, sizes, 1.0)
-            strengths, directions = np.linalg.eigh(
-                np.nan_to_num(covariance / np.outer(sizes, sizes))
-            )
-            spread = sizes[:, None] * directions * np.sqrt(np.maximum(strengths, 0.0))
-            moves = {
-                row: np.tensordot(spread.T, stack, 1).astype(float)
-                for row, stack in jacobian.items()
-            }
-            effects = root(point.system.solve(moves).steps)
-            variances = combine(variances, {n: np.square(own).sum(0) for n, own in effects.items()})
+        variances = combine(self.effects(spread), point.system.variances(root), scale)
         return self._blanked(
             {
                 n: np.sqrt(variances.get(n, 0.0)) + np.zeros((1, problem.sizes[n]))

@@ -180,6 +180,21 @@ class Uncertainty:
     @cached_property
     def sandwich(self) -> np.ndarray:
         """H⁻¹ M H⁻ᵀ, where M is the variance of the gradient. For a likelihood the two are equal."""
+        return self._in_units(self._sandwich)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """R, for the first member, such that R R' is the covariance of the free parameters.
+
+        It keeps the digits that ``sandwich`` loses when they are strongly correlated.
+        """
+        basis = self._steps[0][0, : self._objective.count]
+        if self.is_distorted[0] or not np.isfinite(self._sandwich[0]).all():
+            return np.nan * basis
+        return basis @ small.covariance_root(self._sandwich[0])
+
+    @cached_property
+    def _sandwich(self) -> np.ndarray:
         objective, score = self._objective, self._score
         if objective.criterion.is_likelihood and not objective.problem.noise.losses:
             return self._covariance(
@@ -192,13 +207,17 @@ class Uncertainty:
         """(J'PJ)⁻¹, with the levels taken as known."""
         metric, count = self._score.metric.copy(), self._objective.count
         metric[:, :count, count:] = metric[:, count:, :count] = 0.0
-        return self._covariance(metric)
+        return self._in_units(self._covariance(metric))
 
     def _covariance(self, curvature: np.ndarray, middle: np.ndarray | None = None) -> np.ndarray:
-        basis, tangent = self._steps
-        reach = basis @ tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
-        covariance = reach @ basis.mT if middle is None else reach @ middle @ reach.mT
-        return self.scale[:, None, None] * (covariance + covariance.mT) / 2
+        """In the coordinates of the basis."""
+        tangent = self._steps[1]
+        reach = tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
+        return self.scale[:, None, None] * (reach if middle is None else reach @ middle @ reach.mT)
+
+    def _in_units(self, covariance: np.ndarray) -> np.ndarray:
+        covariance = small.congruent(covariance, self._steps[0].mT)
+        return (covariance + covariance.mT) / 2
 
     def _gradient_variance(self) -> np.ndarray:
         objective, score, count = self._objective, self._score, self._objective.count
