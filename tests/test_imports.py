@@ -20,7 +20,7 @@ LAYERS = [
     {"results"},
     {"form"},
     {"model"},
-    {"models", "linear", "studies"},
+    {"models", "linear", "studies", "comparison"},
     {"__init__"},
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}

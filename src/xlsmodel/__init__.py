@@ -1,6 +1,7 @@
 """Fit models whose equations and measurements are both imperfect."""
 
 from xlsmodel import linear, models
+from xlsmodel.comparison import compare
 from xlsmodel.errors import (
     ConvergenceError,
     DataError,
@@ -37,6 +38,7 @@ __all__ = [
     "Relative",
     "Weights",
     "XLSError",
+    "compare",
     "linear",
     "models",
     "monte_carlo",

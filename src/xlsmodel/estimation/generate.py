@@ -57,7 +57,7 @@ class Step:
         ]
         self.depth = max(problem.spec.depths[name] for name in self.tracked)
         self.is_explicit = not any(
-            all(lags[s] == 0 and equation.slots[s].variable in self.outputs for s in pair)
+            any(lags[s] == 0 and equation.slots[s].variable in self.outputs for s in pair)
             for equation, lags, binding in self._each()
             for pair in binding.template.data_bends
         )
@@ -106,7 +106,7 @@ class Step:
         newest = recent[:, :, 0, : len(self.outputs)]
         for _ in range(_MOST_PASSES):
             residual, slopes = self(entries, places, recent)
-            change = small.apply(present_inverse(slopes), residual - errors)
+            change = np.vecdot(present_inverse(slopes), (residual - errors)[:, :, None])
             newest -= change
             moving = np.abs(change) > _TOLERANCE * np.abs(newest)
             if self.is_explicit or not moving.any():
@@ -119,6 +119,8 @@ def present_inverse(slopes: np.ndarray) -> np.ndarray:
     """The inverse of the equations' slopes in the newest outputs."""
     count = slopes.shape[-3]
     present = slopes[..., 0, :count]
+    if count == 1:
+        return 1 / present
     return small.inverse(present.reshape(-1, count, count)).reshape(present.shape)
 
 

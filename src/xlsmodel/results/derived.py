@@ -2,10 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
-from xlsmodel.errors import ModelError
+import numpy as np
+import sympy
+
+from xlsmodel.errors import ModelError, listed
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.named import Named, frozen
+from xlsmodel.results.unpack import by_parameter
+from xlsmodel.symbolic.calculus import gradient, numeric
+from xlsmodel.symbolic.expressions import read_expression
+from xlsmodel.symbolic.spec import INDEX
+
+# The steps of a difference, in standard errors. The later ones serve near the edge of a domain.
+_STEPS = (2.0**-5, 2.0**-12, 2.0**-20)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """A number or an array, or a list of arrays for several records, and its standard error.
+
+    ``spread`` holds the standard errors of the real and imaginary parts as one complex number.
+    ``dof`` is their degrees of freedom, or None if the noise levels were given.
+    """
+
+    value: Any
+    spread: Any
+    dof: int | None
+
+    def __post_init__(self) -> None:
+        for name, own in vars(self).items():
+            object.__setattr__(self, name, frozen(own))
+
+    @property
+    def stderr(self) -> Any:
+        """The standard error; for a complex value, the root of its mean squared distance."""
+        return each(np.abs, self.spread)
+
+    def conf_int(self, level: float = 0.95) -> tuple[Any, Any]:
+        """(low, high), by Student's t if a level was estimated. Complex parts go separately."""
+        return self._interval(level, self.spread)
+
+    def _interval(self, level: float, spread: Any) -> tuple[Any, Any]:
+        reach = _quantile(self.dof, level)
+        low = each(lambda value, own: value - reach * own, self.value, spread)
+        return low, each(lambda value, own: value + reach * own, self.value, spread)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        if isinstance(self.value, list):
+            return f"<{name} for {len(self.value)} records>"
+        value, stderr = (
+            np.array2string(np.asarray(own), threshold=8, formatter={"all": form.format})
+            for own, form in ((self.value, "{:.6g}"), (self.stderr, "{:.2g}"))
+        )
+        return f"<{name} {value} ± {stderr}>"
+
+
+def each(function: Callable[..., Any], *values: Any) -> Any:
+    """A function of arrays, applied record by record where they are lists."""
+    if isinstance(values[0], list):
+        return frozen(list(map(function, *values)))
+    return frozen(function(*values))
 
 
 def quantile(fit: Estimates, level: float) -> float:
@@ -21,7 +83,98 @@ def degrees(fit: Estimates) -> int | None:
 def _quantile(dof: int | None, level: float) -> float:
     from scipy.special import ndtri, stdtrit
 
-    if not isinstance(level, Real) or not 0 < level < 1:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise ModelError(f"level must lie between 0 and 1, such as 0.95, and not be {level!r}.")
     tail = (1 - float(level)) / 2
     return -float(ndtri(tail) if dof is None else stdtrit(dof, tail))
+
+
+def derived(fit: Estimates, quantity: Any) -> Estimate:
+    """Propagate the covariance to first order, along its root so that no digits cancel."""
+    count = fit.task.objective.count
+    theta, root = fit.solution.phi[0, :count], fit.uncertainty.root
+    # A parameter on a bound has no standard error, and nor has anything that depends on it.
+    resting = np.eye(count)[fit.uncertainty.unreliable[0, :count]]
+    if callable(quantity) and not isinstance(quantity, sympy.Basic):
+        function = _of_free(fit, quantity)
+        value = function(theta)
+        effects = [_difference(function, theta, direction) for direction in root.T]
+        nudges = resting * (1e-3 * np.abs(theta) + 1e-9)
+        is_lost = sum(function(theta + nudge) != value for nudge in nudges)
+    else:
+        value, slopes = _with_slopes(fit, quantity)
+        effects, is_lost = list(slopes @ root), (resting @ slopes).any()
+    if not np.isfinite(value).any():
+        raise ModelError(f"the quantity has no finite value at the estimate, {dict(fit.params)}.")
+    stacked = np.reshape(effects, (len(effects), *value.shape))
+    spread = np.linalg.norm(stacked.real, axis=0)
+    if np.iscomplexobj(value):
+        spread = spread + 1j * np.linalg.norm(stacked.imag, axis=0)
+    return Estimate(value, np.where(is_lost, np.nan, spread), degrees(fit))
+
+
+def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The value of text or sympy, and its derivatives in the free parameters."""
+    task = fit.task
+    written = read_expression(task.spec, quantity)
+    if written.slots or written.expression.has(INDEX):
+        raise written.error(
+            "a derived quantity holds parameters only, and no variable.",
+            lambda term: term.has(INDEX, *(slot.symbol for slot in written.slots)),
+            f"The parameters are {listed(task.spec.parameters)}. For a variable, use predict.",
+        )
+    values = task.pairing.split(fit.params)
+    symbols = {name: sympy.Symbol(f"p{k}", real=True) for k, name in enumerate(values)}
+    whole = {}
+    for name in task.spec.parameters:
+        real, *imaginary = (symbols[part] for part in task.pairing.parts.get(name, (name,)))
+        whole[sympy.Symbol(name)] = real + sympy.I * sum(imaginary)
+    expression = written.expression.xreplace(whole)
+    free = [symbols[name] for name in task.objective.problem.kernel.free]
+    slopes = gradient(expression, free)
+    columns = [slopes.get(symbol, sympy.S.Zero) for symbol in free]
+    try:
+        functions = [
+            numeric([*symbols.values()], *own) for own in [([expression],), (columns, True)]
+        ]  # type: ignore[arg-type]
+    except NotImplementedError:
+        raise written.error(
+            "the quantity has no derivative in closed form.",
+            None,
+            "Give it as a function of params.",
+        ) from None
+    (value,), row = (function(*map(np.float64, values.values())) for function in functions)
+    return np.asarray(value) * 1.0, np.array(row) * 1.0
+
+
+def _of_free(fit: Estimates, quantity: Any) -> Callable[[np.ndarray], np.ndarray]:
+    def function(theta: np.ndarray) -> np.ndarray:
+        found = quantity(Named(by_parameter(fit.task, theta, fit.task.problem.fixed)))
+        if np.asarray(found).dtype.kind not in "iufc":
+            raise ModelError(f"the function must return a number or an array, not {found!r}.")
+        return np.asarray(found) * 1.0
+
+    return function
+
+
+def _difference(
+    function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    """The derivative along a direction, by a central difference of fourth order."""
+    # Where the errors are near rounding, a share of them would not move the parameters at all.
+    least = 1e-7 / np.max(np.abs(direction / theta), where=direction != 0, initial=1e-30)
+    slope = np.nan * function(theta)
+    for step in _STEPS:
+        step = max(step, least * step / _STEPS[0])
+        try:
+            far, near = (
+                function(theta + k * step * direction) - function(theta - k * step * direction)
+                for k in (2, 1)
+            )
+        except (ArithmeticError, ValueError):
+            continue
+        if np.iscomplexobj(far) == np.iscomplexobj(slope):
+            slope = np.where(np.isfinite(slope), slope, (8 * near - far) / (12 * step))
+        if np.isfinite(slope).all():
+            break
+    return slope

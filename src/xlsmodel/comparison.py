@@ -1,0 +1,295 @@
+"""Rank models by how well they explain the same rows."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, XLSError, listed, suggestion
+from xlsmodel.estimation.plan import Task, plan
+from xlsmodel.model import Model
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.tables import read_tables
+from xlsmodel.results.estimates import quietly
+from xlsmodel.results.fit import Fit, fitted
+from xlsmodel.results.named import Named
+from xlsmodel.symbolic.names import names_of, split_name
+from xlsmodel.symbolic.spec import Spec
+
+__all__ = ["Comparison", "compare"]
+
+_KEYED = (
+    "sigma",
+    "equation_sigma",
+    "columns",
+    "correlation",
+    "covariance",
+    "initial",
+    "start",
+    "fixed",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models in the order of their rank, under their names or their positions in the list.
+
+    Attributes
+    ----------
+    fits, aic, bic, unknowns
+        name → its fit to the shared rows, its two criteria, and how many numbers it estimates.
+    by
+        ``"aic"`` or ``"bic"``, whichever decides the order.
+    measure
+        What stands for the misfit in both: ``"-2 log-likelihood"``, ``"cost"`` or
+        ``"rows × log(cost)"``.
+    rows
+        The number of independent rows that all the models explain.
+    """
+
+    fits: Named
+    aic: Named
+    bic: Named
+    unknowns: Named
+    by: str
+    measure: str
+    rows: int
+
+    @property
+    def best(self) -> Any:
+        """The name or position of the first model."""
+        return next(iter(self.fits))
+
+    def _cells(self) -> tuple[str, list[tuple[str, ...]]]:
+        scores = getattr(self, self.by)
+        cells = [("model", "unknowns", "AIC", "BIC", f"Δ{self.by.upper()}")]
+        for name in self.fits:
+            numbers = self.aic[name], self.bic[name], scores[name] - scores[self.best]
+            cells.append((str(name), str(self.unknowns[name]), *(f"{n:.2f}" for n in numbers)))
+        return f"Ranked by {self.by.upper()}, from {self.measure} on {self.rows} shared rows", cells
+
+    def __repr__(self) -> str:
+        title, cells = self._cells()
+        first, *widths = (max(map(len, column)) + 2 for column in zip(*cells, strict=True))
+        lines = (n.ljust(first - 2) + "".join(map(str.rjust, rest, widths)) for n, *rest in cells)
+        return "\n".join([title, *lines])
+
+    def _repr_html_(self) -> str:
+        title, cells = self._cells()
+        rows = (
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for row, tag in zip(cells, ["th", *["td"] * len(self.fits)], strict=True)
+        )
+        return f"<table><caption>{title}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+
+
+@quietly
+def compare(
+    models: Sequence[Model] | Mapping[Any, Model],
+    data: Any,
+    sigma: Any = None,
+    equation_sigma: Any = None,
+    *,
+    by: str = "bic",
+    **options: Any,
+) -> Comparison:
+    """Fit several models to the rows that all of them can use, and rank them.
+
+    Parameters
+    ----------
+    models
+        A list of models, or a mapping from names to models. They must have the same outputs.
+    data, sigma, equation_sigma, **options
+        As in ``Model.fit``. A key that only some of the models know applies to those alone.
+    by
+        ``"bic"``, which tends to the true model if it is among them, or ``"aic"``, which aims at
+        the best prediction and leans to larger ones.
+
+    Examples
+    --------
+    >>> line, flat = Model("y = a + b*x", parameters="a b"), Model("y = a", parameters="a")
+    >>> data = {"x": [0, 1, 2, 3], "y": [1.1, 2.9, 5.2, 6.9]}
+    >>> compare({"flat": flat, "line": line}, data, sigma={"y": 0.2}).best
+    'line'
+    """
+    named = dict(enumerate(models)) if isinstance(models, list | tuple) else models
+    if not (
+        isinstance(named, Mapping) and named and all(isinstance(m, Model) for m in named.values())
+    ):
+        raise ModelError("models must be a list of xm.Model, or a mapping from names to them.")
+    if by not in ("aic", "bic"):
+        raise ModelError(f'by is "aic" or "bic", not {by!r}.')
+    strict = options.pop("strict", True)
+    for name in options.keys() - Options._fields:
+        raise ModelError(f"fit has no argument {name!r}. {suggestion(name, Options._fields)}")
+    given, specs = Options(sigma, equation_sigma, **options), [m.spec for m in named.values()]
+    tables, is_list = read_tables(data)
+    tasks, fits = {}, {}
+    try:
+        for name, model in named.items():
+            tasks[name] = plan(model.spec, tables, _own(given, model.spec, specs))
+        unshared = _unshared([task.problem for task in tasks.values()])
+        for name, task in tasks.items():
+            fits[name] = fitted(_without(task, unshared), is_list, strict)
+    except XLSError as error:
+        error.args = (f"model {name!r}: {error}",)
+        raise
+    rows = _require_comparable(fits)
+    measure, misfits = _misfits(fits, rows)
+    unknowns = {n: rows - fit.dof + len(fit.task.problem.noise.levels) for n, fit in fits.items()}
+    aic, bic = ({n: misfits[n] + price * unknowns[n] for n in fits} for price in (2, np.log(rows)))
+    order = sorted(fits, key=(aic if by == "aic" else bic).__getitem__)
+    ranked = (Named({name: own[name] for name in order}) for own in (fits, aic, bic, unknowns))
+    return Comparison(*ranked, by, measure, rows)  # type: ignore[call-arg, arg-type]
+
+
+def _own(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
+    """The options, less what belongs to other models. Names that none knows stay, to be refused."""
+
+    def vocabulary(own: Spec) -> set[Any]:
+        bare = (split_name(name)[0] for name in own.parameters)
+        return {*own.variables, *own.parameters, *bare, *range(len(own.equations))}
+
+    foreign = set().union(*map(vocabulary, specs)) - vocabulary(spec)
+
+    def kept(key: Any) -> tuple[tuple[Any, ...], bool]:
+        parts = key if isinstance(key, tuple) else (key,)
+        names = [
+            n for part in parts for n in ([part] if isinstance(part, Integral) else names_of(part))
+        ]
+        return tuple(name for name in names if name not in foreign), foreign.isdisjoint(names)
+
+    changed: dict[str, Any] = {}
+    for argument in _KEYED:
+        if isinstance(mapping := getattr(options, argument), Mapping):
+            own = {}
+            for key, value in mapping.items():
+                names, is_whole = kept(key)
+                if is_whole or (names and argument in ("sigma", "equation_sigma")):
+                    own[key if is_whole else names] = value
+            changed[argument] = own or None
+    for argument in ("normalize", "real"):
+        changed[argument] = kept(getattr(options, argument))[0] or None
+    return options._replace(**changed)
+
+
+def _row_samples(problem: Problem) -> dict[int, np.ndarray]:
+    """The sample that each row explains, counted through all records.
+
+    An equation that reads latent variables alone explains none, and is left out.
+    """
+    layout, spec, found = problem.layout, problem.spec, {}
+    if layout.series:
+        samples = np.cumsum(layout.measured(layout.series[0])) - 1
+        for number, (equation, rows) in enumerate(zip(spec.equations, layout.rows, strict=True)):
+            if any(
+                s.variable in layout.series and s.variable not in spec.latent
+                for s in equation.slots
+            ):
+                found[number] = samples[len(samples) - rows.size :]
+    return found
+
+
+def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
+    """The samples that some model cannot explain: those with gaps, or those that start its lags."""
+    if any(p.spec.is_free_form or p.origins or not p.layout.series for p in problems):
+        return None
+    lengths = problems[0].layout.samples
+    if any(problem.layout.samples != lengths for problem in problems):
+        return None
+    gaps, lost = np.zeros(sum(lengths), bool), 0
+    for problem in problems:
+        layout = problem.layout
+        for name in problem.gaps.keys() & layout.series - problem.spec.latent:
+            gaps |= problem.gaps[name][0, layout.measured(name)]
+        sizes = [layout.rows[number].size + layout.padding for number in _row_samples(problem)]
+        lost = max([lost, *(problem.length - size for size in sizes)])
+    if not any(problem.spec.is_lagged for problem in problems):
+        return gaps
+    # A recursion bridges its gaps, once it has had enough complete samples to start from.
+    unshared = np.zeros_like(gaps)
+    for end, length in zip(np.cumsum(lengths), lengths, strict=True):
+        missing = np.r_[0, np.cumsum(gaps[end - length : end])]
+        starts = np.flatnonzero(missing[lost:] == missing[: max(length + 1 - lost, 0)])
+        unshared[end - length :][: starts[0] + lost if len(starts) else length] = True
+    return unshared
+
+
+def _without(task: Task, unshared: np.ndarray | None) -> Task:
+    """The same fit, less the rows for these samples and the gaps that only they read."""
+    if unshared is None or not unshared.any():
+        return task
+    problem = task.problem
+    dead = dict(problem.dead)
+    for number, samples in _row_samples(problem).items():
+        if unshared[samples].any():
+            dead[number] = dead.get(number, False) | unshared[None, samples]
+    unread = {name: gaps.copy() for name, gaps in problem.gaps.items()}
+    for number, equation in enumerate(problem.spec.equations):
+        rows = problem.layout.rows[number]
+        live = np.broadcast_to(~dead.get(number, np.zeros((1, 1), bool))[0], rows.size)
+        for slot, read in zip(equation.slots, rows.reads, strict=True):
+            if slot.variable in unread:
+                unread[slot.variable][0, np.broadcast_to(np.r_[read], rows.size)[live]] = False
+    problem = replace(problem, dead=dead).without_rows_of(unread)
+    if problem.surplus[0] < len(problem.kernel.free) + len(problem.noise.levels):
+        raise DataError("the rows that all the models share are too few for it.")
+    return task.on(problem)
+
+
+def _require_comparable(fits: Mapping[Any, Fit]) -> int:
+    """The number of rows, which must be the same for all."""
+    specs = {name: fit.task.spec for name, fit in fits.items() if not fit.task.spec.doubt}
+    outputs = {name: listed(sorted(spec.outputs - spec.latent)) for name, spec in specs.items()}
+    rows = {name: int(fit.uncertainty.observations[0]) for name, fit in fits.items()}
+    for found, fault in (
+        (outputs, "different variables ({}). Write each with the same outputs."),
+        (
+            rows,
+            "different numbers of rows ({}). Fill or drop the gaps in the inputs, and give initial= for latent variables.",
+        ),
+    ):
+        if len({*found.values()}) > 1:
+            each = "; ".join(f"{name!r}: {own}" for name, own in found.items())
+            raise ModelError(f"the models cannot be compared, as they explain {fault.format(each)}")
+    return rows[next(iter(rows))]
+
+
+def _misfits(fits: Mapping[Any, Fit], rows: int) -> tuple[str, dict[Any, float]]:
+    if all(fit.loglike is not None for fit in fits.values()):
+        return "-2 log-likelihood", {name: _deviance(fit) for name, fit in fits.items()}
+    objectives = [fit.task.objective for fit in fits.values()]
+    # The cost is a fair measure only where every fit minimises it, with the same weights.
+    if all(own.is_plain and not own.restrictions.need_cvxpy for own in objectives):
+        noises = [objective.problem.noise for objective in objectives]
+        if not any(noise.levels for noise in noises):
+            return "cost", {name: fit.cost for name, fit in fits.items()}
+        if all(noise.has_one_scale for noise in noises):
+            return "rows × log(cost)", {n: rows * np.log(f.cost / rows) for n, f in fits.items()}
+    raise ModelError(
+        "these fits have no likelihood and do not minimise one common cost, so no criterion ranks "
+        'them fairly. Give every sigma, with criterion="xls" for a lagged model; or fit each to '
+        "one part of the data, and compare fit.score() on the rest."
+    )
+
+
+def _deviance(fit: Fit) -> float:
+    """−2 log-likelihood, less its log 2π for each diffuse first sample, which is not shared."""
+    problem = fit.task.objective.problem
+    layout, diffuse = problem.layout, 0
+    for key, equation in zip(layout.errors, problem.spec.equations, strict=True):
+        output = equation.output
+        if (
+            output
+            and not output.fixed
+            and output.variable in problem.noise.noisy | problem.spec.latent
+        ):
+            diffuse += layout.measured(output.variable).sum() - layout.measured(key).sum()
+    assert fit.loglike is not None
+    return float(-2 * fit.loglike - diffuse * np.log(2 * np.pi))
