@@ -39,12 +39,12 @@ def biases(fit: Estimates) -> Iterator[str]:
     noisy = problem.noise.noisy & problem.spec.variable_set
     if noisy and not problem.kernel.linear_in_data and (bent := _bent(task) & noisy):
         yield (
-            f"The equations are nonlinear in {_names(task, bent)}, measured with error. That leaves "
-            "a bias, of the order of the error's variance times the curvature."
+            f"The equations are nonlinear in {_names(task, bent)}, measured with error. That "
+            "leaves a bias, of the order of the error's variance times the curvature."
         )
     inputs = problem.spec.variable_set - problem.spec.outputs - problem.spec.latent
     if problem.noise.losses and (weak := inputs & noisy & problem.kernel.coupled):
-        yield f"A robust loss leaves a bias when an input is noisy, as {_names(task, weak)} is here."
+        yield f"A robust loss leaves a bias when an input is noisy ({_names(task, weak)})."
     is_dynamic = problem.spec.is_lagged and problem.spec.outputs and not problem.spec.doubt
     if is_dynamic and inputs and noisy and fit.criterion != "ml":
         yield (

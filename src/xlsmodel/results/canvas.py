@@ -1,10 +1,18 @@
-"""The one door to matplotlib, which is optional."""
+"""The one door to matplotlib, which is optional, and the strokes that all pictures share."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
-from xlsmodel.errors import XLSError
+import numpy as np
+
+from xlsmodel.errors import ModelError, XLSError
+
+MOST_POINTS = 6000
+MEASURED, FITTED, FLAGGED = "0.25", "C0", "C3"
+BAND: dict[str, Any] = {"color": FITTED, "alpha": 0.25, "linewidth": 0, "label": "95% band"}
 
 
 class MissingPackageError(XLSError, ImportError):
@@ -20,3 +28,71 @@ def pyplot() -> ModuleType:
             'Plots need matplotlib. Install it with the plot extra: pip install "xlsmodel[plot]".'
         ) from error
     return matplotlib.pyplot
+
+
+def panels(ax: Any, heights: Sequence[float], stacked: bool = True) -> list[Any]:
+    """The axes that the user gave, or else a new figure with panels of these relative heights.
+
+    A picture fills as many of its panels, in order, as there are axes.
+    """
+    plt = pyplot()
+    if ax is not None:
+        given = list(np.ravel(np.array(ax, object)))
+        if not given or not all(isinstance(each, plt.Axes) for each in given):
+            raise ModelError(f"ax must be matplotlib axes, or several of them, not {ax!r}.")
+        return given[: len(heights)]
+    if stacked:
+        size = (7.0, 1.6 + 0.9 * sum(heights))
+        grid = {"nrows": len(heights), "sharex": True, "height_ratios": heights}
+    else:
+        columns = min(len(heights), 3)
+        grid = {"nrows": -(-len(heights) // columns), "ncols": columns}
+        size = (max(3.4 * columns, 5.0), 3.1 * grid["nrows"])  # type: ignore[operator]
+    _, axes = plt.subplots(figsize=size, layout="constrained", squeeze=False, **grid)
+    for spare in axes.flat[len(heights) :]:
+        spare.remove()
+    return list(axes.flat[: len(heights)])
+
+
+def handed_back(axes: list[Any]) -> Any:
+    """One axes as itself and several as an array, as ``subplots`` gives them."""
+    return axes[0] if len(axes) == 1 else np.array(axes, object)
+
+
+def label(axes: Any, x: str = "", y: str = "") -> None:
+    """Name the axes. A user's name is never read as mathtext."""
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y, parse_math=False)
+
+
+def legend(axes: Any) -> None:
+    """A legend above the axes, where it hides no data."""
+    box = axes.legend(
+        loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, columnspacing=1
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)
+
+
+def thinned(values: np.ndarray) -> np.ndarray:
+    """The places to draw of a long array: each stretch's first, lowest and highest values."""
+    stretch = 3 * len(values) // MOST_POINTS
+    if len(values) <= MOST_POINTS:
+        return np.arange(len(values))
+    table = np.pad(values, (0, -len(values) % stretch), "edge").reshape(-1, stretch)
+    missing, starts = np.isnan(table), stretch * np.arange(len(table))
+    lowest = np.where(missing, np.inf, table).argmin(1)
+    highest = np.where(missing, -np.inf, table).argmax(1)
+    return np.unique([starts, starts + lowest, starts + highest])
+
+
+def dots(axes: Any, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
+    """Points, which are smaller where there are many."""
+    size = float(np.clip(45 / np.sqrt(len(y) or 1), 1.2, 4.0))
+    axes.plot(x, y, "o", **{"markersize": size, "color": MEASURED, "markeredgewidth": 0} | style)
+
+
+def guide_lines(axes: Any, reach: float = 2.0) -> None:
+    """Zero, and the band in which standardised values mostly lie."""
+    axes.axhspan(-reach, reach, color="0.92", zorder=0)
+    axes.axhline(0, color="0.5", linewidth=0.8, zorder=1)

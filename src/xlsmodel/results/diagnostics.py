@@ -102,7 +102,8 @@ class Diagnosis:
             for label, check in checks.items()
         ]
         tests = np.abs(pooled(self.z))
-        largest = f"{counted(len(tests), 'entry', 'entries')} tested, largest |z| {tests.max(initial=0):.2f}"
+        tested = counted(len(tests), "entry", "entries")
+        largest = f"{tested} tested, largest |z| {tests.max(initial=0):.2f}"
         rows = [
             (self._name(s.source, s.row, s.record), f"{s.z:.2f}", f"{s.size:.3g}", chance(s.pvalue))
             for s in self.suspects

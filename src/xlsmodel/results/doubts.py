@@ -96,8 +96,8 @@ def _correlation(fit: Estimates) -> Iterator[str]:
         i, j = max(strong, key=lambda at: abs(correlations[*at]))
         others = f", as are {counted(len(strong) - 1, 'other pair')}" * (len(strong) > 1)
         yield (
-            f"{names[i]} and {names[j]} are strongly correlated ({correlations[i, j]:.4f}){others}. "
-            "Combine them through derived() or cov, not through their standard errors."
+            f"{names[i]} and {names[j]} are strongly correlated ({correlations[i, j]:.4f})"
+            f"{others}. Combine them with derived() or cov, not by their standard errors."
         )
 
 

@@ -13,6 +13,7 @@ from xlsmodel.estimation.frame import Frame
 from xlsmodel.linalg.factor import require_memory
 from xlsmodel.linalg.stencil import Stencil, Vector, combine
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.samples import yardstick
 
 # A missing entry gets this many times the variance of its rows, which leaves half the digits.
 _VAGUE = 1e8
@@ -28,7 +29,7 @@ class Innovations:
 
     def __init__(self, fit: Estimates) -> None:
         self._problem = problem = fit.truth.problem
-        self._scale = np.sqrt(fit.uncertainty.scale[0])
+        self._scale = np.sqrt(yardstick(fit))
         shifts = {name: fit.truth.shifts[name] for name in problem.kernel.roles.uncertain}
         self._entries = combine(problem.values, shifts)
         shared = {p.row for p in problem.noise.root.pieces if p.column in problem.shared}

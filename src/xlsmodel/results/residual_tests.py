@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
+from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Vector
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.innovations import Innovations
@@ -58,10 +59,7 @@ def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Ch
     usable = np.isfinite(found)
     dof = float(usable.sum())
     if dof and fit.task.spec.is_lagged and fit.solution.phi.size:
-        covariance = np.nan_to_num(fit.uncertainty.sandwich[0])
-        sizes = np.sqrt(np.maximum(np.diagonal(covariance), np.finfo(float).tiny))
-        strengths, directions = np.linalg.eigh(covariance / sizes / sizes[:, None])
-        steps = _STEP * (sizes[:, None] * directions * np.sqrt(np.maximum(strengths, 0.0))).T
+        steps = _STEP * small.covariance_root(np.nan_to_num(fit.uncertainty.sandwich[0])).T
         moved = [correlations(fit, innovations(fit.solution.phi + step)) for step in steps]
         slopes = [(own - found)[usable] / _STEP for own in moved if own.shape == found.shape]
         if slopes:

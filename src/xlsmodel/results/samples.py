@@ -26,6 +26,14 @@ def measured(fit: Estimates) -> dict[str, list[Any]]:
     return by_source(fit, values)
 
 
+def yardstick(fit: Estimates) -> float:
+    """The variance that scales all residuals. NaN if it was estimated from mere rounding errors."""
+    score, objective = fit.solution.score, fit.task.objective
+    is_perfect = score.cost[0] <= 100 * score.floor[0]
+    is_estimated = objective.problem.noise.levels and not objective.levels
+    return np.nan if is_estimated and is_perfect else float(fit.uncertainty.scale[0])
+
+
 def spreads(fit: Estimates) -> Vector:
     """The standard deviation of each error, on the scale of the problem's own noise."""
     root = fit.truth.point.frame.root.columns_in(fit.task.problem.noise.blocks)

@@ -18,6 +18,7 @@ from xlsmodel.linalg import small
 from xlsmodel.linalg.factor import factorise
 from xlsmodel.linalg.stencil import Stencil, Vector, gram
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.samples import yardstick
 
 # With less of its variance than this left to the residual, an entry cannot be checked.
 _LEAST_SHARE = 1e-8
@@ -56,7 +57,7 @@ class Snooping:
         self._least = np.where(self._is_measured, _LEAST_SHARE / variances, np.inf)
         self.redundancy = self._unflat(np.where(self._is_measured, shares, np.nan))
         tests = _tests(self._pulls, self._weights, self._least)
-        self.z = self._unflat(self._signs() * tests / np.sqrt(fit.uncertainty.scale[0]))
+        self.z = self._unflat(self._signs() * tests / np.sqrt(yardstick(fit)))
 
     def _dead(self) -> Vector:
         problem = self._fit.truth.problem
@@ -142,12 +143,12 @@ class Snooping:
         is_scaled = bool(problem.noise.levels) and not (
             fit.task.objective.levels or problem.noise.losses
         )
-        scale = fit.uncertainty.scale[0]
+        scale = yardstick(fit)
         cost = scale * fit.dof
         for dof in range(fit.dof - 1, is_scaled - 1, -1):
             tests = np.nan_to_num(_tests(pulls, weights, self._least))
             at = int(np.abs(tests).argmax())
-            cost = max(cost - tests[at] ** 2, 0.0)
+            cost = np.maximum(cost - tests[at] ** 2, 0.0)
             z = tests[at] / np.sqrt(cost / dof if is_scaled else scale)
             pvalue = 2 * tried * (stdtr(dof, -abs(z)) if is_scaled else ndtr(-abs(z)))
             if not pvalue < level:
