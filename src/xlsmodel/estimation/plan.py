@@ -27,6 +27,7 @@ from xlsmodel.problem.restrictions import Restrictions, read_restrictions
 from xlsmodel.problem.samples import read_columns
 from xlsmodel.problem.tables import Table
 from xlsmodel.symbolic.complex_pairs import Pairing
+from xlsmodel.symbolic.kernel import Kernel
 from xlsmodel.symbolic.linearity import require_pseudo_linear
 from xlsmodel.symbolic.spec import Spec
 
@@ -74,7 +75,7 @@ def plan(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         )
         restrictions = with_signals(problem, restrictions)
         used = informative(problem, restrictions.signals)
-    solver = _solver(options.solver, used, restrictions)
+    solver = _solver(options.solver, used, restrictions, pairing.whole(spec, used.kernel))
     criterion = _criterion(options, used, solver)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
     scaled = used.noise.has_one_scale and not criterion.terms and not _needs_level(used)
@@ -141,7 +142,7 @@ def _criterion(options: Options, problem: Problem, solver: Solver) -> Criterion:
     return criterion
 
 
-def _solver(given: Any, problem: Problem, restrictions: Restrictions) -> Solver:
+def _solver(given: Any, problem: Problem, restrictions: Restrictions, written: Kernel) -> Solver:
     losses = problem.noise.losses.values()
     needs_cvxpy = restrictions.need_cvxpy or not all(
         isinstance(each, SmoothLoss) for each in losses
@@ -158,9 +159,10 @@ def _solver(given: Any, problem: Problem, restrictions: Restrictions) -> Solver:
             'penalties or the L1 loss, use solver="cvxpy".'
         )
     if isinstance(given, ACM):
-        require_pseudo_linear(
-            problem.kernel, 'ACM needs a pseudo-linear model; solver="newton" fits this one.'
-        )
+        for kernel in () if problem.kernel.is_pseudo_linear else (written, problem.kernel):
+            require_pseudo_linear(
+                kernel, 'ACM needs a pseudo-linear model; solver="newton" fits this one.'
+            )
         if given.backend == "cvxpy" or restrictions or losses:
             return ConvexACM(given.max_iter, given.tol, "cvxpy", given.solver)
     return given

@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.symbolic.calculus import vanishes
+from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 
@@ -45,6 +46,15 @@ class Pairing(NamedTuple):
             elif own:
                 joined[name] = own[0]
         return joined
+
+    def whole(self, spec: Spec, kernel: Kernel) -> Kernel:
+        """The kernel of the model as it was written, for messages in the user's own names."""
+        if not self.parts:
+            return kernel
+        names = (*spec.variables, *spec.parameters)
+        first = {self.parts.get(name, (name,))[0]: name for name in names}
+        roles = (frozenset(first[n] for n in own if n in first) for own in kernel.roles)
+        return build_kernel(spec, Roles(*roles))
 
 
 @lru_cache(maxsize=64)
