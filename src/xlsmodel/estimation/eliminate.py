@@ -16,8 +16,9 @@ from xlsmodel.problem.problem import Problem
 _MOST_PASSES = 200
 _RIVAL_PASSES = 12
 _TOLERANCE = 1e-7
-# A curve that turns by less than this angle within reach of a sample has no second branch there.
-_SHARP_TURN = 0.5
+# Where a curve turns by more than this angle within reach of a sample, a second branch is sought
+# from this share of the reach.
+_RIVALS = ((0.5, 0.8), (4.0, 0.35))
 # Weights are kept above this while iterating, so that every step goes downhill.
 _LEAST_WEIGHT = 0.02
 # What stands for zero in the curvature of a loss, which is inverted.
@@ -40,7 +41,8 @@ def _on_nearest_branches(point: SettledPoint) -> SettledPoint:
     bending = frame.bending({row: reach / v**0.5 for row, v in frame.row_variances().items()})
     is_forked = np.zeros(len(costs), bool)
     for block, turn in bending.diagonal_of(problem.noise.blocks).items():
-        for side in (-1, 1) if (np.abs(turn) > _SHARP_TURN).any() else ():
+        sharpest = np.fmax.reduce(np.abs(turn), axis=None)
+        for side in [s * share for least, share in _RIVALS if sharpest > least for s in (-1, 1)]:
             rival = SettledPoint(problem, frame.phi, {block: side * reach}, _RIVAL_PASSES)
             is_apart = np.abs(rival.warm[block] - best[block]) > 0.01 * (1 + reach)
             is_forked |= (is_apart & (rival.sample_costs < costs + 4)).any(-1)
@@ -125,7 +127,8 @@ class SettledPoint(Point):
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
             self.cost = self.sample_costs.sum(-1)
-            allowed = _TOLERANCE**2 * self.cost + (self._rounding(variances) if count > 2 else 0)
+            rounding = self._rounding(variances) if count > 2 else np.zeros((1, 1))
+            allowed = _TOLERANCE**2 * self.cost + rounding.sum(-1)
             settled |= ~(size.sum(-1) > allowed)
             if settled.all():
                 self._u = ahead
@@ -133,7 +136,7 @@ class SettledPoint(Point):
             residual = self._search(step, size, residual, variances)
         else:
             # A missing entry may have no value that satisfies its equation.
-            restless = size > 1e-8 * self.cost[:, None] / size.shape[1]
+            restless = size > 1e-8 * self.cost[:, None] / size.shape[1] + 1e6 * rounding
             self.sample_costs = np.where(restless, np.inf, self.sample_costs)
             self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
             self.cost = np.where(size.sum(-1) > 1e-8 * self.cost, np.nan, self.cost)
@@ -221,7 +224,7 @@ class SettledPoint(Point):
         """The squared size of the steps that rounding in the equations would cause."""
         sizes = {name: np.abs(values) for name, values in self.frame.entries.items()}
         terms = self.frame.slopes.map(abs)(sizes)
-        return 1e-29 * inner(terms, {row: terms[row] / variances[row] for row in terms})
+        return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
 
     @cached_property
     def system(self) -> System:  # type: ignore[override]
