@@ -206,7 +206,7 @@ def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
     gaps, lost = np.zeros(sum(lengths), bool), 0
     for problem in problems:
         layout = problem.layout
-        for name in problem.gaps.keys() & layout.series - problem.spec.latent:
+        for name in (problem.gaps.keys() & layout.series) - problem.spec.latent:
             gaps |= problem.gaps[name][0, layout.measured(name)]
         sizes = [layout.rows[number].size + layout.padding for number in _row_samples(problem)]
         lost = max([lost, *(problem.length - size for size in sizes)])

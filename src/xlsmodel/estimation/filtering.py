@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed
-from xlsmodel.estimation.generate import Step, has_outputs, output_reads, present_inverse
+from xlsmodel.estimation.step import Step, has_outputs, output_reads, present_inverse
 from xlsmodel.linalg.factor import require_memory
 from xlsmodel.linalg.kalman import kalman
 from xlsmodel.linalg.stencil import Vector

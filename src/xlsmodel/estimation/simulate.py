@@ -10,28 +10,16 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.estimation.generate import (
-    Step,
-    generate,
-    has_outputs,
-    output_reads,
-    project,
-    running_start,
-)
+from xlsmodel.estimation.generate import generate, project
+from xlsmodel.estimation.prelude import keeping, with_prelude
+from xlsmodel.estimation.step import has_outputs, output_reads
 from xlsmodel.linalg.factor import require_memory
 from xlsmodel.linalg.stencil import Stencil, Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.samples import (
-    Columns,
-    by_name,
-    per_record,
-    place,
-    read_columns,
-    read_initial,
-)
+from xlsmodel.problem.samples import Columns, by_name, per_record, read_columns, read_initial
 from xlsmodel.problem.tables import Table, as_numbers, read_table, read_tables
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -137,14 +125,14 @@ def _simulate(
     given = {name: own for name, own in (inputs | held).items() if name not in made}
     _require_inputs(spec, given, made, is_generated)
     lengths = lengths or [
-        max((own[r].size for own in (inputs | held).values() if own[r].ndim), default=0)
+        max((own[r].size for own in (inputs | held).values() if own[r].ndim), default=1)
         for r in range(len(tables))
     ]
     require_memory(8.0 * runs * sum(lengths), f"{runs:,} by {sum(lengths):,} samples")
     initial = read_initial(spec, options.initial)
     numbers = [*params.values(), *(a for own in (*given.values(), *held.values()) for a in own)]
     is_complex = spec.is_complex or any(map(np.iscomplexobj, [*numbers, *initial.values()]))
-    blank = [np.full(n or (), np.nan, complex if is_complex else float) for n in lengths]
+    blank = [np.full(n, np.nan, complex if is_complex else float) for n in lengths]
     columns = given | {name: blank for name in made if name in spec.series}
     before = {name: 0.0 for name in spec.series if spec.depths[name] and is_generated} | initial
     options = options._replace(fixed=params, initial=before, start=None, criterion="auto")
@@ -158,8 +146,10 @@ def _simulate(
     errors, shifts = _draw(problem, noise, rng, runs)
     if is_generated:
         kept = pairing.split({name: own for name, own in held.items() if name in made})
-        problem, true = _start(problem, kept, pairing.split(initial), rng, runs)
-        true = generate(problem, theta, true, errors)
+        problem = keeping(problem, kept)
+        _require_rows(problem)
+        entries = with_prelude(problem, pairing.split(initial), rng, runs)
+        true = generate(problem, theta, entries, errors)
     else:
         true = _satisfy(problem, pairing.split(dict.fromkeys(inputs.keys() - held, 0.0)), errors)
     if failed := [name for name, own in true.items() if not np.isfinite(own).all()]:
@@ -213,6 +203,15 @@ def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generat
             raise DataError(f"{name} has missing values, but a simulation needs all its true ones.")
 
 
+def _require_rows(problem: Problem) -> None:
+    for name, read in output_reads(problem).values():
+        if problem.gaps.get(name, np.zeros((1, 1), bool))[:, read.stop :].any():
+            raise DataError(
+                f"the last samples of {name} depend on inputs after the record. Shift the inputs, "
+                "so that no equation reads them ahead of its output."
+            )
+
+
 def _draw(
     problem: Problem, noise: Noise, rng: np.random.Generator, runs: int
 ) -> tuple[Vector, Vector]:
@@ -226,59 +225,14 @@ def _measured(true: Vector, shifts: Vector, noise: Noise, pairing: Pairing) -> V
     return combine(true, {name: own * sizes.get(name, 1.0) for name, own in shifts.items()}, -1)
 
 
-def _start(
-    problem: Problem, kept: Columns, initial: Mapping[str, Any], rng: Any, runs: int
-) -> tuple[Problem, Vector]:
-    """The entries before any is generated, and the problem less the rows of ``kept`` outputs."""
-    layout, spec = problem.layout, problem.spec
-    true = {name: own.copy() for name, own in problem.values.items()}
-    dead, unknown = dict(problem.dead), set()
-    for number, (name, read) in output_reads(problem).items():
-        if name in kept:
-            padded = [
-                np.pad(own, (0, n - own.size), constant_values=np.nan)
-                if 1 <= own.ndim and own.size < n
-                else own
-                for own, n in zip(kept[name], layout.samples, strict=True)
-            ]
-            values = place(layout, name, padded, f"truth[{name!r}]")
-            is_kept = ~np.isnan(values) & layout.measured(name)
-            true[name] = np.where(is_kept, values, true[name])
-            dead[number] = dead.get(number, False) | is_kept[:, read]
-        heads = [
-            span.start + lag for span in layout.spans(name) for lag in range(spec.depths[name])
-        ]
-        if (
-            heads
-            and name not in initial
-            and not (name in kept and is_kept[0].take(heads, mode="clip").all())
-        ):
-            unknown.add(name)
-    for name in layout.preceded.intersection(layout.series) - spec.outputs - initial.keys():
-        for span in layout.spans(name):
-            true[name][:, span.start - layout.padding : span.start] = true[name][:, span.start]
-    if unknown:
-        step, root = Step(problem, np.zeros((1, 0))), problem.noise.root
-        true |= {name: true[name].repeat(runs, 0) for name in unknown}
-        for span in layout.spans(step.outputs[0]):
-            drawn = running_start(step, true, span.start, root, rng, runs)
-            if drawn is None and not step.problem.kernel.linear_in_data:
-                raise DataError(
-                    "this recursion has no stable steady state to start from. Give the samples "
-                    f"before the record with initial={{{min(unknown)!r}: values}}."
-                )
-            for name in unknown if drawn is not None else ():
-                own = drawn[:, ::-1, step.outputs.index(name)]  # type: ignore[index]
-                true[name][:, span.start - step.depth : span.start] = own
-    return replace(problem, dead=dead), true
-
-
 def _satisfy(problem: Problem, supplied: Mapping[str, Any], errors: Vector) -> Vector:
     """Solve for the variables that are left out; if none is, move those that the table supplied."""
     noise = _movable(problem, set() if problem.gaps else supplied.keys()).with_gaps(problem.gaps)
     if not noise.uncertain:
         return problem.values
-    problem, theta = problem.with_noise(noise), np.zeros((1, 0))
+    # A fit would drop the rows of gaps that enter nonlinearly; here they are to be solved for.
+    joins = {n: ~problem.layout.measured(key)[None] for key, n in problem.layout.errors.items()}
+    problem, theta = replace(problem, noise=noise, dead=joins), np.zeros((1, 0))
     if problem.surplus[0] < 0:
         raise DataError(
             f"the equations are too few to determine {listed(sorted(problem.gaps))}. "

@@ -44,8 +44,7 @@ def carried(
         own: Any = None
         if key in new.sigma or (largest and isinstance(header, str) and header in tables[0]):
             own = [
-                factor
-                * (table.column(each) if isinstance(each, str) else as_numbers(each, "sigma"))
+                np.asarray(factor * _numbers(each, table))
                 for each, table in zip(
                     per_record(new.sigma.get(key, header), len(tables)), tables, strict=True
                 )
@@ -56,6 +55,10 @@ def carried(
             own = float(largest)
         sigmas[name] = Relative(own) if is_relative and own is not None else own
     return sigmas
+
+
+def _numbers(given: Any, table: Table) -> np.ndarray:
+    return table.column(given) if isinstance(given, str) else as_numbers(given, "sigma")
 
 
 def records_of(fitted: Any) -> list[Any]:

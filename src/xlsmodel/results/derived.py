@@ -18,8 +18,9 @@ from xlsmodel.symbolic.calculus import gradient, numeric
 from xlsmodel.symbolic.expressions import read_expression
 from xlsmodel.symbolic.spec import INDEX
 
-# The steps of a difference, in standard errors. The later ones serve near the edge of a domain.
-_STEPS = (2.0**-5, 2.0**-12, 2.0**-20)
+# The step of a difference, in standard errors, and the shares of it to try where a function bends.
+_STEP = 2.0**-5
+_SHARES = (1.0, 2.0**-7, 2.0**-14)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,18 +99,17 @@ def derived(fit: Estimates, quantity: Any) -> Estimate:
     if callable(quantity) and not isinstance(quantity, sympy.Basic):
         function = _of_free(fit, quantity)
         value = function(theta)
-        effects = [_difference(function, theta, direction) for direction in root.T]
+        effects = _differences(function, theta, root)
         nudges = resting * (1e-3 * np.abs(theta) + 1e-9)
         is_lost = sum(function(theta + nudge) != value for nudge in nudges)
     else:
         value, slopes = _with_slopes(fit, quantity)
-        effects, is_lost = list(slopes @ root), (resting @ slopes).any()
+        effects, is_lost = slopes @ root, (resting @ slopes).any()
     if not np.isfinite(value).any():
         raise ModelError(f"the quantity has no finite value at the estimate, {dict(fit.params)}.")
-    stacked = np.reshape(effects, (len(effects), *value.shape))
-    spread = np.linalg.norm(stacked.real, axis=0)
+    spread = np.linalg.norm(effects.real, axis=0)
     if np.iscomplexobj(value):
-        spread = spread + 1j * np.linalg.norm(stacked.imag, axis=0)
+        spread = spread + 1j * np.linalg.norm(effects.imag, axis=0)
     return Estimate(value, np.where(is_lost, np.nan, spread), degrees(fit))
 
 
@@ -134,9 +134,8 @@ def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]
     slopes = gradient(expression, free)
     columns = [slopes.get(symbol, sympy.S.Zero) for symbol in free]
     try:
-        functions = [
-            numeric([*symbols.values()], *own) for own in [([expression],), (columns, True)]
-        ]  # type: ignore[arg-type]
+        arguments = [*symbols.values()]
+        functions = numeric(arguments, [expression]), numeric(arguments, columns, derivatives=True)
     except NotImplementedError:
         raise written.error(
             "the quantity has no derivative in closed form.",
@@ -150,31 +149,44 @@ def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]
 def _of_free(fit: Estimates, quantity: Any) -> Callable[[np.ndarray], np.ndarray]:
     def function(theta: np.ndarray) -> np.ndarray:
         found = quantity(Named(by_parameter(fit.task, theta, fit.task.problem.fixed)))
-        if np.asarray(found).dtype.kind not in "iufc":
-            raise ModelError(f"the function must return a number or an array, not {found!r}.")
-        return np.asarray(found) * 1.0
+        try:
+            return np.asarray(found).astype(
+                complex if np.iscomplexobj(found) else float, casting="same_kind"
+            )
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"the function must return a number or an array, not {found!r}."
+            ) from None
 
     return function
 
 
-def _difference(
-    function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray, direction: np.ndarray
+def _differences(
+    function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray, root: np.ndarray
 ) -> np.ndarray:
-    """The derivative along a direction, by a central difference of fourth order."""
+    """The derivatives along the columns of the root, by central differences of fourth order.
+
+    Each entry takes the step at which its two differences of second order agree best.
+    """
+    value = function(theta)
+    best, doubt = np.full((root.shape[1], *value.shape), np.nan), np.full(value.shape, np.inf)
     # Where the errors are near rounding, a share of them would not move the parameters at all.
-    least = 1e-7 / np.max(np.abs(direction / theta), where=direction != 0, initial=1e-30)
-    slope = np.nan * function(theta)
-    for step in _STEPS:
-        step = max(step, least * step / _STEPS[0])
+    least = 1e-7 / np.max(np.abs(root.T / theta), 1, where=root.T != 0, initial=1e-30)
+
+    def central(steps: np.ndarray) -> np.ndarray:
+        moves = zip(steps, (steps * root).T, strict=True)
+        slopes = [(function(theta + move) - function(theta - move)) / (2 * h) for h, move in moves]
+        return np.reshape(slopes, best.shape)
+
+    for share in _SHARES if np.isfinite(root).all() else ():
+        steps = share * np.maximum(_STEP, least)
         try:
-            far, near = (
-                function(theta + k * step * direction) - function(theta - k * step * direction)
-                for k in (2, 1)
-            )
-        except (ArithmeticError, ValueError):
+            near, far = central(steps), central(2 * steps)
+        except (ArithmeticError, ValueError):  # the function's own way of leaving its domain
             continue
-        if np.iscomplexobj(far) == np.iscomplexobj(slope):
-            slope = np.where(np.isfinite(slope), slope, (8 * near - far) / (12 * step))
-        if np.isfinite(slope).all():
+        gap = np.linalg.norm(far - near, axis=0) / (np.linalg.norm(near, axis=0) + 1e-300)
+        is_better = (gap < doubt) & (near.any(0) | np.isinf(doubt))
+        best = np.where(is_better, near + (near - far) / 3, best)
+        if ((doubt := np.where(is_better, gap, doubt)) < 1e-3).all():
             break
-    return slope
+    return best

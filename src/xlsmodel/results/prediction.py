@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.errors import DataError, ModelError
+from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.generate import has_outputs
 from xlsmodel.estimation.simulate import require_count
+from xlsmodel.estimation.step import has_outputs
 from xlsmodel.estimation.system import System
 from xlsmodel.linalg.factor import require_memory
 from xlsmodel.linalg.stencil import Vector, combine
@@ -57,7 +57,7 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
     spec = fit.task.spec
     if horizon is not None:
         require_count("horizon", horizon)
-    tables, listed = read_tables(data)
+    tables, is_list = read_tables(data)
     present = read_columns(spec, tables, fit.task.options.columns, spec.variables)
     targets = _targets(spec, target, spec.variable_set - spec.latent - present.keys())
     # Only an output or a target may be absent; reading again names any other that is.
@@ -67,9 +67,14 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
         require_known(sigmas, [*columns, *range(len(spec.equations))])
         built = _build(fit, spec, columns, tables, options_for(fit, tables, sigmas))
         found = _filtered(fit, built, horizon)
+        if spec.outputs.isdisjoint(columns) and all(np.isnan(v).all() for v in found[0].values()):
+            raise DataError(
+                f"the recursion has nothing to start from. Give the first samples of {listed(targets)} "
+                "and NaN for the rest, or fit with initial=."
+            )
         unknown = [name for name in targets if sigmas.get(name, 0.0) is None]
-        return _wrapped(fit, built, found, targets, unknown, listed)
-    return _solved(fit, columns, tables, targets, sigma, listed)
+        return _wrapped(fit, built, found, targets, unknown, is_list)
+    return _solved(fit, columns, tables, targets, sigma, is_list)
 
 
 def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
@@ -188,15 +193,21 @@ def _solved(
     tables: Sequence[Table],
     targets: Sequence[str],
     sigma: Any,
-    listed: bool,
+    is_list: bool,
 ) -> Named:
     """The targets as gaps, for the equations to fill from all the other columns."""
     spec, equations = fit.task.spec, range(len(fit.task.spec.equations))
     readings = columns.keys() - {*targets}
-    inputs = spec.variable_set - spec.outputs - {*targets} if has_outputs(spec) else frozenset()
-    is_forward = not readings & spec.outputs and (bool(spec.doubt) or spec.outputs >= {*targets})
-    exact = readings if is_forward else readings & inputs if not spec.is_lagged else ()
-    sigmas = carried(fit, tables, sigma, exact)
+    if spec.doubt:  # a lone curve has no direction, and is drawn from whichever side is given
+        is_forward = len(equations) == 1 and not (spec.is_lagged or spec.is_free_form)
+    else:
+        is_forward = spec.outputs >= {*targets} and not readings & spec.outputs
+    if not is_forward and not readings & (readings if spec.doubt else spec.outputs):
+        others = sorted((spec.outputs or spec.variable_set) - spec.latent - {*targets})
+        raise DataError(
+            f"there is nothing to predict {listed(targets)} from. Give readings of {listed(others)}."
+        )
+    sigmas = carried(fit, tables, sigma, exact=readings if is_forward else ())
     require_known(sigmas, [*readings, *(() if is_forward else equations)])
     is_unknown = any(sigmas[number] is None for number in equations)
     unknown = [name for name in targets if is_unknown or sigmas.get(name, 0.0) is None]
@@ -208,14 +219,10 @@ def _solved(
         spec = replace(spec, known=spec.known.difference(targets))
     blanked = {n: [a * np.nan for a in own] if n in targets else own for n, own in columns.items()}
     built = _build(fit, spec, blanked, tables, options)
-    problem, pairing, theta = (
-        built.problem,
-        built.pairing,
-        fit.solution.phi[:, : fit.task.objective.count],
-    )
-    parts, unmeasured = (
-        pairing.split(dict.fromkeys(names, 0.0)).keys() for names in (targets, bare)
-    )
+    problem, pairing, _ = built
+    theta = fit.solution.phi[:, : fit.task.objective.count]
+    parts = pairing.split(dict.fromkeys(targets, 0.0))
+    unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
     if not problem.kernel.linear_in_data and problem.is_separable:
         problem = replace(problem, values=_started(fit, built))
 
@@ -223,17 +230,16 @@ def _solved(
     noise = problem.noise.only(lambda key: key not in parts and key not in errors)
     truth = Presumed(problem.with_noise(noise), theta)
     values, effects = truth.values, truth.effects(fit.uncertainty.root)
-    # A true value is measurement + F u + gap, so with its noise in place the gap is the measurement.
+    # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
     noise = problem.noise.only(lambda key: key not in unmeasured)
     entries = truth.point.entries(problem.noise.uncertain & problem.spec.variable_set)
     noise = replace(noise, magnitudes=magnitudes(entries, noise.magnitudes, pairing))
     seen = Frame(problem.with_noise(noise), theta, entries)
-    measured = System(seen.problem, seen.whitened).variances(
-        seen.root.rows_in(parts).columns_in(noise.free)
-    )
+    gaps = seen.root.rows_in(parts).columns_in(noise.free)
+    measured = System(seen.problem, seen.whitened).variances(gaps)
     true = truth.point.system.variances(truth.point.frame.root.rows_in(parts))
     found = values, combine(true, effects), combine(measured, effects)
-    return _wrapped(fit, built, found, targets, unknown, listed)
+    return _wrapped(fit, built, found, targets, unknown, is_list)
 
 
 def _started(fit: Estimates, built: Built) -> Vector:
@@ -265,13 +271,13 @@ def _wrapped(
     found: tuple[Vector, Vector, Vector],
     targets: Sequence[str],
     unknown: Sequence[str],
-    listed: bool,
+    is_list: bool,
 ) -> Named:
     task = replace(fit.task, problem=built.problem, pairing=built.pairing)
     values, *variances = found
-    value = by_variable(task, values, listed)
+    value = by_variable(task, values, is_list)
     true, measured = (
-        by_variable(task, {n: np.sqrt(own[n] + 0 * values[n]) for n in own}, listed)
+        by_variable(task, {n: np.sqrt(own[n] + 0 * values[n]) for n in own}, is_list)
         for own in variances
     )
     measured |= {name: each(lambda own: own * np.nan, true[name]) for name in unknown}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.estimation.generate import has_outputs
 from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.step import has_outputs
 from xlsmodel.estimation.verdict import faults
 from xlsmodel.problem.samples import read_columns
 from xlsmodel.problem.tables import read_tables
