@@ -139,7 +139,8 @@ def on_sphere(problem: Problem, region: Region, variances: np.ndarray) -> np.nda
     root = small.inverse_root(regression.metric + 1e-12 * np.eye(count))
     for size in sizes:
         direction = np.linalg.eigh(small.tamed(small.congruent(size, root)))[1][:, :, -1]
-        starts.append(small.apply(basis @ root, direction))
+        theta = small.apply(basis @ root, direction)
+        starts.append(theta / np.linalg.norm(theta[:, sphere], axis=1, keepdims=True))
     return np.stack(starts)
 
 
