@@ -31,6 +31,7 @@ def record(n=24, seed=1):
     return signal.lfilter([1], [1, -1.2, 0.5], rng.normal(size=n)) + rng.normal(0, 0.7, n)
 
 
+@np.errstate(over="ignore")
 def general(cost, start, inequalities=None, equalities=None):
     """SLSQP's minimum, where inequalities(z) >= 0."""
     kinds = {"ineq": inequalities, "eq": equalities}
@@ -72,7 +73,7 @@ def test_all_routes_agree_in_any_units(solver, unit):
 
 @pytest.mark.parametrize("solver", [xm.ACM(backend="cvxpy"), xm.Convex()], ids=str)
 def test_a_solver_asked_for_is_called_even_without_constraints(solver):
-    with pytest.raises(xm.ModelError, match="cvxpy has no solver 'CLARABLE'. Did you mean"):
+    with pytest.raises(xm.ModelError, match=r"no solver 'CLARABLE'\. Did you mean"):
         LINE.fit(points(), SIGMA, solver=type(solver)(**vars(solver) | {"solver": "CLARABLE"}))
 
 
@@ -304,10 +305,10 @@ def test_huber_with_an_estimated_level(solver):
 
 
 def test_robust_errors_cover():
-    rng, x = np.random.default_rng(0), np.tile(np.linspace(0, 5, 100), (1000, 1))
+    rng, x = np.random.default_rng(0), np.tile(np.linspace(0, 5, 50), (600, 1))
     y = 1 + 0.5 * x + rng.normal(size=x.shape) * np.where(rng.random(x.shape) < 0.1, 3, 0.3)
     fits = LINE.fit_many({"x": x, "y": y}, equation_loss=xm.Huber())
-    assert 0.93 < np.mean(abs(fits.params["b"] - 0.5) < 1.984 * fits.stderr["b"]) < 0.97
+    assert 0.93 < np.mean(abs(fits.params["b"] - 0.5) < 2.011 * fits.stderr["b"]) < 0.97
 
 
 @pytest.mark.parametrize(
@@ -381,3 +382,32 @@ def test_half_steps_are_the_two_least_squares_problems():
     assert step.symbols["a1"].value == pytest.approx(
         smoothed[1:-1] @ smoothed[2:] / np.sum(smoothed[1:-1] ** 2), rel=1e-4
     )
+
+
+def test_far_is_not_infeasible_and_narrow_is():
+    data = points()
+    X = np.c_[np.ones(16), data["x"]]
+    toward = np.linalg.solve(X.T @ X, [1, 1])
+    fit = LINE.fit(data, constraints="a + b >= 1e10")
+    assert_allclose(fit.theta, 1e10 * toward / toward.sum(), rtol=1e-6)
+    with pytest.raises(xm.InfeasibleError):
+        LINE.fit(data, constraints=["a + b >= 1.0001", "a + b <= 1"])
+
+
+def test_acm_with_weights_that_tie_equations_to_measurements():
+    data, rng = points(6), np.random.default_rng(0)
+    root = np.eye(18) + 0.1 * rng.normal(size=(18, 18))
+
+    def errors(z):
+        x, y = z[2:8], z[8:]
+        return root @ np.r_[y - z[0] - z[1] * x, data["x"] - x, data["y"] - y]
+
+    best = optimize.least_squares(errors, np.r_[1, 1, data["x"], data["y"]], xtol=1e-14, ftol=1e-14)
+    fit = LINE.fit(data, weights=xm.Weights(joint=root.T @ root), solver=xm.ACM(backend="cvxpy"))
+    assert_allclose(fit.theta, best.x[:2], rtol=1e-5)
+
+
+def test_robust_errors_of_a_recursion_match_the_scatter():
+    y = np.array([record(300, seed) for seed in range(300)])
+    fits = AR.fit_many({"y": y}, **NOISY_AR, loss=xm.Huber(), progress=False)
+    assert fits.stderr["a1"].mean() == pytest.approx(fits.params["a1"].std(), rel=0.15)

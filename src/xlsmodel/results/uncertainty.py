@@ -124,8 +124,8 @@ class Uncertainty:
         basis, tangent = score.basis.copy(), tangent.copy()
         normals = np.pad(self._details.normals, [(0, 0), (0, 0), (0, self._objective.levels)])
         normals = np.concatenate([normals, small.embed(self.on_bound), region.normals(phi)], 1)
-        for k in np.flatnonzero(self._details.normals.any((1, 2))):
-            basis[k], tangent[k] = _constrained(batch.take(score, k), normals[k])
+        for k in np.flatnonzero(self._details.normals.any((1, 2)))[:, None]:
+            basis[k], tangent[k] = _constrained(batch.take(score, k[0]), normals[k[0]])
         return basis, tangent
 
     @cached_property
@@ -179,7 +179,7 @@ class Uncertainty:
 
     @cached_property
     def sandwich(self) -> np.ndarray:
-        """H⁻¹ M H⁻ᵀ, where M is the variance of the gradient. For a likelihood the two are equal."""
+        """H⁻¹ M H⁻ᵀ, where M is the variance of the gradient. For a likelihood, M is H."""
         return self._in_units(self._sandwich)
 
     @cached_property
@@ -236,7 +236,7 @@ class Uncertainty:
         return variance
 
     def _quadratic_part(self, frame: Frame, is_debiased: bool) -> np.ndarray:
-        """tr(Ck Cl), −tr(P Γj Ck) and tr(P Γi P Γj)/2, as second derivatives of a log-determinant."""
+        """tr(Ck Cl), −tr(P Γj Ck) and tr(P Γi P Γj)/2: second derivatives of a log det."""
         count, members = frame.count, len(frame.phi)
         directions, first = frame.level_covariances, count
         if is_debiased:
@@ -271,7 +271,11 @@ class Uncertainty:
         length = max(problem.sizes[row] for row in jacobian)
         terms = np.zeros((count, len(point.cost), length))
         for row, columns in jacobian.items():
-            terms[..., length - columns.shape[-1] :] += columns * point.multipliers[row]
+            own = columns * point.multipliers[row]
+            if self._objective.criterion.terms:  # which cancel the mean of these, as it is no error
+                live = ~problem.dead.get(row, np.zeros((1, problem.sizes[row]), bool))
+                own = own - live * own.sum(-1, keepdims=True) / live.sum(-1, keepdims=True)
+            terms[..., length - columns.shape[-1] :] += own
         if length < 2 * count:  # free-form rows, which are too few to average
             return self._score.metric[:, :count, :count]
         lag = max(problem.spec.depths.values(), default=0) * bool(problem.kernel.roles.uncertain)

@@ -20,7 +20,8 @@ _HOMOGENEOUS = (
     *(cp.abs, cp.maximum, cp.minimum, cp.max, cp.min, cp.norm1, cp.norm_inf, cp.Pnorm),
     *(cp.sum_largest, cp.lambda_max, cp.normNuc, cp.sigma_max),
 )
-_POWER, _HUBER = cp.atoms.elementwise.power, cp.atoms.elementwise.huber
+# In some releases of cvxpy these names are functions, so the classes are taken from examples.
+_POWER, _HUBER = type(cp.power(1.0, 2)), type(cp.huber(1.0))
 
 
 def evaluate(expression: Any, values: Values) -> Any:
@@ -77,14 +78,13 @@ class Chart:
             size = self.size(*expression.args, each=is_entrywise)
             return cp.multiply(size, expression.copy([own / size for own in arguments]))
         is_square = isinstance(expression, cp.quad_over_lin | cp.QuadForm)
-        is_power = type(expression).__module__ == _POWER.__name__
-        if is_square or is_power or isinstance(expression, cp.log):
+        if is_square or isinstance(expression, _POWER | cp.log):
             size = self.size(expression.args[0], each=is_entrywise)
             unit = expression.copy([arguments[0] / size, *arguments[1:]])
             if isinstance(expression, cp.log):
                 return unit + np.log(size)
             return cp.multiply(size ** (2 if is_square else float(expression.p.value)), unit)
-        if type(expression).__module__ == _HUBER.__name__ and expression.M.is_constant():
+        if isinstance(expression, _HUBER) and expression.M.is_constant():
             size = self.size(expression.args[0], each=False)
             return size**2 * cp.huber(arguments[0] / size, expression.M.value / size)
         return expression.copy(arguments)

@@ -18,7 +18,7 @@ from xlsmodel.estimation.objective import Objective
 _RESOLUTION = 1e-10
 # The least size of the residuals, as a share of the data's. A start that fits exactly says nothing
 # of how far the constraints will move it, so a subproblem that fails is tried on a larger scale.
-FLOORS = (1e-6, 1e-2, 1e3)
+FLOORS = (1e-6, 1e-2, 1e3, 1e8)
 
 
 class Descent:
@@ -34,9 +34,11 @@ class Descent:
         self.here = self.route.start(phi)
         self.step: Step | None = None
         self.fault: XLSError | None = None
-        self.gap, self.stalled, self._damping = np.inf, False, 0.0
+        self.gap, self.stalled, self._damping, self._was_coarse = np.inf, False, 0.0, False
         self._recent: list[tuple[np.ndarray, np.ndarray]] = []
         self.examine()
+        if self._was_coarse:
+            Descent.advance(self)
         if isinstance(self.fault, InfeasibleError) and objective.region.sphere:
             phi = phi.copy()
             phi[list(objective.region.sphere)] *= -1  # the same fit, from the other side
@@ -56,7 +58,8 @@ class Descent:
         before, self.step, self.gap = self.gap, None, np.inf
         if not np.isfinite(self.here.value):
             return
-        for floor in FLOORS:
+        # On a large scale a narrow contradiction passes unseen, so the next try must confirm it.
+        for floor in FLOORS[:1] if self._was_coarse else FLOORS:
             try:
                 self.step = step = self.route.propose(self.here, self._damping, floor)
                 break
@@ -67,7 +70,8 @@ class Descent:
             return
         self.fault, self._is_inside = None, step.program.allows(self.here.values)
         moved = step.measure(step.target - self.here.z) * (1 + self._damping)
-        if self._is_inside and floor != FLOORS[-1]:
+        self._was_coarse = floor != FLOORS[0]
+        if self._is_inside and not self._was_coarse:
             self.gap = moved @ moved
             # With nothing left to gain, a step that no longer shrinks is along a flat valley.
             if abs(step.promised) * (1 + self._damping) < _RESOLUTION and self.gap > 0.8 * before:
@@ -118,7 +122,9 @@ class Descent:
             route.standardised(here),
             np.array([here.penalty]),
             _boxed(binding.active),
-            *(np.array([own]) for own in binding[1:]),
+            np.array([binding.ties]),
+            binding.normals[None],
+            binding.pressed[None],
             _boxed(self.fault),
         )
         score = route.score(here)._replace(value=value, cost=cost, warm=())

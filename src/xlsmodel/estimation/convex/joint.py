@@ -83,8 +83,13 @@ class Joint(Route):
         return np.hstack([vector.get(b, 0.0) + np.zeros((1, sizes[b])) for b in blocks])[0]
 
     def _data_spread(self) -> float:
-        """The scatter of the measurements, in standard deviations."""
+        """The scatter of the measurements, or of the equations at them, in standard deviations."""
+        frame = Frame(self.problem, np.zeros((1, self.size)))
         spreads = [0.0]
+        for row, variances in frame.row_variances().items():
+            spreads.append(
+                np.nan_to_num(frame.residual[row].std() / np.sqrt(variances.mean()), posinf=0)
+            )
         for name, root in self.roots.items():
             sigma = np.sqrt(root**2 @ (1.0 * self.costed))
             if (noisy := sigma > 0).any():

@@ -50,7 +50,9 @@ class Program:
             if not scaled.is_constant():
                 self._groups[text].append(scaled == 0 if is_equality else scaled <= 0)
         constraints = [constraint for group in self._groups.values() for constraint in group]
-        self.problem = cp.Problem(cp.Minimize(cost + weight * chart(terms.penalty)), constraints)
+        self.problem: Any = cp.Problem(
+            cp.Minimize(cost + weight * chart(terms.penalty)), constraints
+        )
 
     def excesses(self, values: Values) -> list[np.ndarray]:
         """By how much each row of each constraint is broken, as a share of its size."""
@@ -98,7 +100,9 @@ class Program:
 def _status(problem: cp.Problem, solver: Any) -> str:
     """Solve, and say what went wrong: nothing, if the answer is accurate."""
     name = str(solver).upper()
-    options = _OPTIONS.get(name, {})
+    options = dict(_OPTIONS.get(name, {}))
+    if "tol_gap_rel" in options:  # the gap is a sum over all the unknowns, and so is its rounding
+        options["tol_gap_rel"] += 3e-16 * sum(variable.size for variable in problem.variables())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -118,7 +122,7 @@ def _status(problem: cp.Problem, solver: Any) -> str:
         except ValueError:
             return "numbers that are not finite"
         try:
-            found = chain.solve_via_data(problem, data, solver_opts=dict(options))
+            found = chain.solve_via_data(problem, data, solver_opts=options)
             problem.unpack_results(found, chain, way_back)
         except (cp.SolverError, ValueError):
             return "the solver failed"

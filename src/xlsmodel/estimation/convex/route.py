@@ -92,11 +92,10 @@ class Route(ABC):
     def snapped(self, z: np.ndarray, units: np.ndarray) -> np.ndarray:
         """An interior-point solver stops just short of a bound, or of the zero of a penalty."""
         z, bounds = z.copy(), self.objective.region.bounds
-        phi, walls = z[: self.size], [] if bounds is None else list(bounds[0])
-        if self.objective.restrictions.penalties:
-            walls.insert(0, np.zeros(self.size))
-        for wall in walls:
-            np.copyto(phi, wall, where=np.abs(phi - wall) < 0.1 * SLACK * units)
+        phi, near = z[: self.size], 0.1 * SLACK * units
+        phi[np.abs(phi) < (near if self.objective.restrictions.penalties else 1e-14 * units)] = 0.0
+        for wall in () if bounds is None else bounds[0]:
+            np.copyto(phi, wall, where=np.abs(phi - wall) < near)
         return z
 
     def binding(self, here: Iterate, step: Step) -> Binding:
@@ -115,8 +114,9 @@ class Route(ABC):
             if terms.signals_in(constraint.excess):
                 ties += int(binds.sum())
             elif binds.any():
+                share = 1 + np.abs(theta) / units if constraint.excess.is_affine() else 1e-3
                 up, down = (
-                    self._changes(constraint.excess, here, sign * 1e-3 * units)[binds]
+                    self._changes(constraint.excess, here, sign * share * units)[binds] / share
                     for sign in (1, -1)
                 )
                 normals += [(up - down).real, (up - down).imag]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -10,8 +11,10 @@ import numpy as np
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.acm import ACM
 from xlsmodel.estimation.loop import Outcome, Solver, State
+from xlsmodel.estimation.newton import Newton
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
+from xlsmodel.estimation.search import search
 from xlsmodel.linalg.stencil import Vector
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.problem import Problem
@@ -61,8 +64,10 @@ def with_signals(problem: Problem, restrictions: Restrictions) -> Restrictions:
 class _OneByOne(Solver):
     """cvxpy has no batches, so each member has a run of its own, which is its memory."""
 
-    def run(self, objective: Objective, phi: np.ndarray) -> Descent:
-        raise NotImplementedError
+    solver: str
+
+    @abstractmethod
+    def run(self, objective: Objective, phi: np.ndarray) -> Descent: ...
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         members = np.arange(len(phi))[:, None]
@@ -79,7 +84,7 @@ class _OneByOne(Solver):
     def value(self, objective: Objective, phi: np.ndarray) -> float:
         from xlsmodel.estimation.convex.alternation import least_value
 
-        return least_value(objective, phi, self.solver)  # type: ignore[attr-defined]
+        return least_value(objective, phi, self.solver)
 
 
 def _state(runs: list[Any]) -> State:
@@ -115,7 +120,7 @@ class Convex(_OneByOne):
 
     def own_start(self, objective: Objective) -> np.ndarray | None:
         """For a homogeneous model, the fit of unit norm, which the constraints then scale."""
-        from xlsmodel.estimation.solve import Newton, search, smooth
+        from xlsmodel.estimation.solve import smooth  # which imports this module
 
         kernel, region = objective.problem.kernel, objective.region
         sphere = tuple(k for k, name in enumerate(kernel.free) if name in kernel.scalable)

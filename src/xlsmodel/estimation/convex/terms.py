@@ -81,8 +81,10 @@ class Terms:
     def symbols(self) -> dict[str, Any]:
         """Each parameter, each indexed parameter as a whole, and each variable, by its name."""
         problem, cast = self.problem, cp.Expression.cast_to_const
-        found = {name: cast(self._whole(name)) for name in _declared(problem.spec.parameters)}
-        families = defaultdict(dict)  # type: ignore[var-annotated]
+        found: dict[str, Any] = {
+            name: cast(self._whole(name)) for name in _declared(problem.spec.parameters)
+        }
+        families: dict[str, dict[tuple[int, ...], Any]] = defaultdict(dict)
         for name, value in found.items():
             base, index = split_name(name)
             if index:
