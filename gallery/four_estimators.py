@@ -40,8 +40,8 @@ print(fits["ls"].summary())
 # %%
 # The errors of the taps
 # ----------------------
-# Least squares shrinks the taps and both forms of TLS inflate them, by far more than their 95%
-# intervals admit.
+# Least squares shrinks the taps and both forms of TLS inflate them. Only the 95% intervals of XLS
+# hold all three true values.
 
 figure, panels = plt.subplots(1, 3, sharey=True, figsize=(7, 3), layout="constrained")
 for panel, name, true in zip(panels, model.parameters, taps, strict=True):

@@ -116,12 +116,16 @@ def test_a_correct_model_gives_uniform_pvalues_and_few_suspects():
 def test_gross_errors_do_not_condemn_their_neighbours():
     rng = np.random.default_rng(6)
     records = [{"y": noisy_ar(rng, 400)} for _ in range(2)]
+    clean = xm.models.ar(2).fit(records, {"y": 1}, 1).diagnose()
+    own = [
+        clean.z["y"][r][at] / clean.redundancy["y"][r][at] ** 0.5 for r, at in [(0, 50), (1, 200)]
+    ]
     records[0]["y"][50] += 15
     records[1]["y"][200] -= 10
     found = xm.models.ar(2).fit(records, {"y": 1}, 1).diagnose()
     suspects = sorted(found.suspects)
     assert [own[:3] for own in suspects] == [("y", 50, 0), ("y", 200, 1)]
-    assert_allclose([own.size for own in suspects], [15, -10], atol=3)
+    assert_allclose([each.size for each in suspects], np.add(own, [15, -10]), atol=0.3)
     assert abs(found.z["y"][0][51]) > 4
 
 
@@ -132,8 +136,8 @@ def test_a_faulty_meter_reads_as_text():
     expected = """\
 Doubtful: 1 suspect.
 
-Whiteness     too few residuals to test
-Normality     too few residuals to test
+Whiteness     cannot be tested
+Normality     cannot be tested
 Gross errors  4 entries tested, largest |z| 5.20
 
 suspect      z   error
@@ -161,6 +165,16 @@ def test_a_perfect_fit_has_no_suspects(n):
     x = np.linspace(0, 1, n)
     fit = LINE.fit({"x": x, "y": 0.1 + x / 3}, {"y": 1} if n == 2 else None)
     assert str(fit.diagnose()).startswith("Nothing amiss")
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_an_ill_conditioned_model_raises_no_false_alarm(missing):
+    rng, n = np.random.default_rng(8), 20_000
+    y = np.where(rng.random(n) < missing, np.nan, np.linspace(0, 1, n) ** 2 + rng.normal(size=n))
+    model = xm.Model("y[t] = 3*y[t-1] - 3*y[t-2] + y[t-3]")
+    assert model.fit({"y": y[:100]}, {"y": 1}).diagnose().whiteness.pvalue > 0.01
+    whiteness = model.fit({"y": y}, {"y": 1}).diagnose().whiteness
+    assert whiteness is None or whiteness.pvalue > 0.01
 
 
 def test_classical_tls_is_refused():

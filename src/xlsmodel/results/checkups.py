@@ -35,7 +35,7 @@ _MOST_SOURCES = 6
 
 def residuals(fit: Estimates) -> dict[int, list[np.ndarray]]:
     """equation → its innovations in each record."""
-    return by_source(fit, Innovations(fit)(fit.solution.phi))
+    return by_source(fit, Innovations(fit).at_estimate)
 
 
 def draw_residuals(axes: Any, fit: Estimates, x: np.ndarray | None = None) -> None:

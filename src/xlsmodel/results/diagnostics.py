@@ -47,7 +47,7 @@ class Diagnosis:
     ----------
     whiteness, normality
         Tests of ``residuals``, each with ``name``, ``statistic`` and ``pvalue``. None where there
-        are too few.
+        are too few, or rounding errors would spoil them.
     residuals
         equation → its residuals, whitened in time order; NaN in rows that have none.
     correlations
@@ -97,7 +97,7 @@ class Diagnosis:
         facts = [
             (
                 label,
-                f"{chance(check.pvalue)} ({check.name})" if check else "too few residuals to test",
+                f"{chance(check.pvalue)} ({check.name})" if check else "cannot be tested",
             )
             for label, check in checks.items()
         ]
@@ -148,7 +148,7 @@ def diagnose(fit: Estimates) -> Diagnosis:
     white, found, is_white = {}, np.zeros((0, 0)), None
     if fit.task.problem.layout.series:
         innovations = Innovations(fit)
-        white = innovations(fit.solution.phi)
+        white = innovations.at_estimate
         found = correlations(fit, white)
         is_white = whiteness(fit, innovations, found)
     snooping = Snooping(fit)

@@ -69,9 +69,10 @@ def _levels(fit: Estimates) -> Iterator[str]:
 
 def levels(fit: Estimates) -> list[tuple[str, float, float]]:
     """The name, the estimate and the standard error of each unknown noise level."""
-    task, uncertainty, found = fit.task, fit.uncertainty, []
+    task, uncertainty = fit.task, fit.uncertainty
     if not task.problem.noise.levels:
-        return found
+        return []
+    found = []
     values = np.sqrt(uncertainty.variances[0])
     values[uncertainty.on_bound[0, task.objective.count :].nonzero()] = 0.0
     errors = uncertainty.variance_errors[0] / values / 2

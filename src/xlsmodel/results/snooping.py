@@ -137,7 +137,7 @@ class Snooping:
         """
         fit, problem, signs = self._fit, self._fit.truth.problem, self._signs()
         pulls, weights, taken = self._pulls, self._weights, list(self._taken)
-        tried = np.count_nonzero(weights > self._least)
+        tried = int((weights > self._least).sum())
         if problem.is_separable and len(problem.equations) == 1:
             tried = min(tried, problem.rows)  # the entries of one row share one test
         is_scaled = bool(problem.noise.levels) and not (

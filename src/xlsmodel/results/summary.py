@@ -137,7 +137,7 @@ def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
     names, values = fit.task.spec.variables, measured(fit)
     if fit.listed or len(names) > _MOST_VALUES or any(np.size(v) > 1 for v in values.values()):
         return []
-    rows = [("", "measured", "estimate", "std. error")]
+    rows: list[tuple[str, ...]] = [("", "measured", "estimate", "std. error")]
     for name in names:
         own = (values[name], fit.presumed[name], fit.presumed_stderr[name])
         given, value, error = (np.ravel(each)[0].item() for each in own)
