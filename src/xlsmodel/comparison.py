@@ -68,7 +68,7 @@ class Comparison:
 
     def _cells(self) -> tuple[str, list[tuple[str, ...]]]:
         scores = getattr(self, self.by)
-        cells = [("model", "unknowns", "AIC", "BIC", f"Δ{self.by.upper()}")]
+        cells: list[tuple[str, ...]] = [("model", "unknowns", "AIC", "BIC", f"Δ{self.by.upper()}")]
         for name in self.fits:
             numbers = self.aic[name], self.bic[name], scores[name] - scores[self.best]
             cells.append((str(name), str(self.unknowns[name]), *(f"{n:.2f}" for n in numbers)))
@@ -126,8 +126,8 @@ def compare(
     if by not in ("aic", "bic"):
         raise ModelError(f'by is "aic" or "bic", not {by!r}.')
     strict = options.pop("strict", True)
-    for name in options.keys() - Options._fields:
-        raise ModelError(f"fit has no argument {name!r}. {suggestion(name, Options._fields)}")
+    if wrong := min(options.keys() - Options._fields, default=None):
+        raise ModelError(f"fit has no argument {wrong!r}. {suggestion(wrong, Options._fields)}")
     given, specs = Options(sigma, equation_sigma, **options), [m.spec for m in named.values()]
     tables, is_list = read_tables(data)
     tasks, fits = {}, {}
@@ -252,7 +252,8 @@ def _require_comparable(fits: Mapping[Any, Fit]) -> int:
         (outputs, "different variables ({}). Write each with the same outputs."),
         (
             rows,
-            "different numbers of rows ({}). Fill or drop the gaps in the inputs, and give initial= for latent variables.",
+            "different numbers of rows ({}). Fill or drop the gaps in the inputs, and give "
+            "initial= for latent variables.",
         ),
     ):
         if len({*found.values()}) > 1:

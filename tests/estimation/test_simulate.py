@@ -155,3 +155,14 @@ def test_resampling_uses_the_estimated_level():
 def test_bad_input_is_named(call, message):
     with pytest.raises(xm.XLSError, match=message):
         call()
+
+
+def test_a_homogeneous_recursion_continues_its_first_samples():
+    model = xm.Model("a*y[t] + b*y[t-1] + c*y[t-2] = 0", "a b c")
+    assert_allclose(
+        model.simulate([1, -1, -1], 6, truth={"y": [0, 1]}).data["y"], [0, 1, 1, 2, 3, 5]
+    )
+
+
+def test_single_numbers_stay_single():
+    assert xm.Model("f = g + h").simulate({}, {"g": 1, "h": 2}).data == {"f": 3, "g": 1, "h": 2}

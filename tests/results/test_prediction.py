@@ -266,3 +266,14 @@ def test_a_prediction_is_frozen_and_pickles():
 def test_bad_input_is_named(call, message):
     with pytest.raises(xm.XLSError, match=message):
         call(LINE.fit(line_data()))
+
+
+def test_two_equations_with_correlated_errors_forecast_as_a_vector_autoregression():
+    model = xm.Model(["x[t] = a*x[t-1] + b*y[t-1]", "y[t] = c*y[t-1] + x[t]"], "a b c")
+    errors = {"equation_sigma": {0: 1.0, 1: 2.0}, "correlation": {(0, 1): 0.5}}
+    data = model.simulate([0.5, -0.2, 0.3], 30, **errors, rng=0).data
+    found = model.fit(data, **errors, fixed={"a b c": [0.5, -0.2, 0.3]}).forecast(2)
+    present = np.array([[1, 0], [1, 1]])
+    A, Q = present @ [[0.5, -0.2], [0, 0.3]], present @ [[1, 1], [1, 4]] @ present.T
+    assert_allclose([found[n].value[1] for n in "xy"], A @ A @ [data[n][-1] for n in "xy"])
+    assert_allclose([found[n].stderr[1] ** 2 for n in "xy"], np.diag(Q + A @ Q @ A.T))

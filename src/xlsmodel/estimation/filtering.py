@@ -128,11 +128,13 @@ class _Filter:
         """Advance many states, in place, each to its own place and with no reading."""
         count = self._members * len(places)
         mean, covariance = (each.reshape(count, *each.shape[2:]) for each in (means, covariances))
-        system = (
+        slopes, offsets, noise = (
             each.reshape(count, 1, *each.shape[2:]) for each in self._linearised(means, places)
         )
         unread = np.full((count, 1, len(self.step.outputs)), np.nan)
-        predicted = kalman(mean, covariance, *system, unread, False, means[:0], covariances[:0])
+        predicted = kalman(
+            mean, covariance, slopes, offsets, noise, unread, False, means[:0], covariances[:0]
+        )
         return predicted.reshape(3, self._members, len(places), -1)
 
     def _at(self, places: np.ndarray) -> np.ndarray:

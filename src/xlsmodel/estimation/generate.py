@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _members(*vectors: Vector) -> int:
     return max(len(own) for vector in vectors for own in vector.values())
 
 
-def _fails(misfit: Vector, sizes: Vector, share: float) -> np.ndarray:
+def _fails(misfit: Vector, sizes: Vector, share: float) -> Any:
     """The members (members, 1) in which some row is off by more than a share of its terms."""
     holds = (np.abs(own) <= share * sizes.get(n, 0.0) + 1e-290 for n, own in misfit.items())
     return sum((~own.all(-1, keepdims=True) for own in holds), np.zeros((1, 1))) > 0
@@ -84,7 +85,7 @@ def _march(step: Step, entries: Vector, errors: Vector) -> Vector:
     places = np.arange(shocks.shape[1])
     for place in places if depth else ():
         recent = series[:, None, place : place + depth + 1][:, :, ::-1]
-        step.solve(entries, place[None], recent, shocks[:, None, place])
+        step.solve(entries, np.array([place]), recent, shocks[:, None, place])
     if not depth:
         step.solve(entries, places, series[:, :, None], shocks)
     return entries | {name: series[:, depth:, k] for k, name in enumerate(step.outputs)}

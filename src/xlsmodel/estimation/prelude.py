@@ -77,7 +77,7 @@ def with_prelude(
 def _steady(
     step: Step, entries: Vector, first: int, root: Stencil, rng: np.random.Generator, runs: int
 ) -> np.ndarray | None:
-    """Outputs (runs, lags, outputs) before the place ``first``, newest first, from the steady state.
+    """Outputs (runs, lags, outputs) before ``first``, newest first, from the steady state.
 
     The inputs and the errors, whose ``root`` is F, are taken to have always been as they are
     there. A nonlinear recursion is linearised. The result is None if there is no stable state.

@@ -118,28 +118,29 @@ def _simulate(
         for name, given in by_name(truth, spec.variables, "truth", "variable").items()
     }
     # Where the outputs are in doubt, the guess stands if they are just what is left out.
-    is_generated = has_outputs(spec) and (
-        not spec.doubt or spec.variable_set - inputs.keys() - held.keys() == spec.outputs
-    )
-    made = spec.outputs if is_generated else spec.variable_set - inputs.keys() - held.keys()
+    left_out = spec.variable_set.difference(inputs, held)
+    is_guessed = left_out | spec.outputs.intersection(held) == spec.outputs
+    is_generated = has_outputs(spec) and (not spec.doubt or is_guessed)
+    made = spec.outputs if is_generated else left_out
     given = {name: own for name, own in (inputs | held).items() if name not in made}
     _require_inputs(spec, given, made, is_generated)
-    lengths = lengths or [
-        max((own[r].size for own in (inputs | held).values() if own[r].ndim), default=1)
+    shapes = [(n,) for n in lengths] or [
+        max([(1,) * is_list, *(own[r].shape for own in (inputs | held).values())])
         for r in range(len(tables))
     ]
-    require_memory(8.0 * runs * sum(lengths), f"{runs:,} by {sum(lengths):,} samples")
+    samples = sum(map(sum, shapes))
+    require_memory(8.0 * runs * samples, f"{runs:,} by {samples:,} samples")
     initial = read_initial(spec, options.initial)
     numbers = [*params.values(), *(a for own in (*given.values(), *held.values()) for a in own)]
     is_complex = spec.is_complex or any(map(np.iscomplexobj, [*numbers, *initial.values()]))
-    blank = [np.full(n, np.nan, complex if is_complex else float) for n in lengths]
+    blank = [np.full(shape, np.nan, complex if is_complex else float) for shape in shapes]
     columns = given | {name: blank for name in made if name in spec.series}
     before = {name: 0.0 for name in spec.series if spec.depths[name] and is_generated} | initial
     options = options._replace(fixed=params, initial=before, start=None, criterion="auto")
     problem, pairing, _ = build_problem(spec, columns, tables, options, needs_errors=False)
     if problem.noise.levels:
         raise ModelError("a simulation needs a number for each sigma, in place of xm.ESTIMATE.")
-    if not tables[0].names and list(problem.layout.samples) != lengths:
+    if lengths and list(problem.layout.samples) != lengths:
         raise DataError(f"truth has {problem.layout.samples[0]} samples, and not {lengths[0]}.")
 
     noise, theta = replace(problem.noise, magnitudes={}), np.zeros((1, 0))
@@ -160,12 +161,9 @@ def _simulate(
     measured = _measured(true, shifts, problem.noise, pairing)
     names = [name for name in spec.variables if name not in spec.latent]
     data = _tables(problem, pairing, measured, names, runs, members)
-    described = describe(spec, options)
-    for header in (*described.sigma.values(), *described.correlation.values()):
-        for record, table in zip(data, tables, strict=True):
-            if isinstance(header, str) and header not in record:
-                own = np.array(table.column(header))
-                record[header] = np.tile(own, (runs, 1)) if members else own
+    for record, table in zip(data, tables, strict=True):
+        for header in _headers(spec, options):
+            record.setdefault(header, np.tile(table.column(header), (runs, 1) if members else ()))
     values = _tables(problem, pairing, true, spec.variables, runs, members)
     return Simulation(data, values) if is_list else Simulation(data[0], values[0])
 
@@ -188,6 +186,13 @@ def _records(n_or_inputs: Any) -> tuple[list[Table], bool, list[int]]:
     for n in counts:
         require_count("the number of samples", n)
     return [read_table({}) for _ in counts], is_list, [*map(int, counts)]
+
+
+def _headers(spec: Spec, options: Options) -> list[str]:
+    """The columns that the errors name."""
+    errors = describe(spec, options)
+    given = (*errors.sigma.values(), *errors.correlation.values())
+    return [header for header in given if isinstance(header, str)]
 
 
 def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generated: bool) -> None:

@@ -78,7 +78,7 @@ def require_known(sigmas: Sigmas, needed: Collection[Any]) -> None:
 
 
 def options_for(fit: Estimates, tables: Sequence[Table], sigmas: Sigmas) -> Options:
-    """The fit's options for other tables, with these errors and the correlations that carry over."""
+    """The fit's options for other tables, with these errors and any lasting correlations."""
     task, options = fit.task, fit.task.options
     known = {name: own for name, own in sigmas.items() if own is not None}
     numbers = {error_key(number): number for number in range(len(task.spec.equations))}

@@ -69,8 +69,8 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
         found = _filtered(fit, built, horizon)
         if spec.outputs.isdisjoint(columns) and all(np.isnan(v).all() for v in found[0].values()):
             raise DataError(
-                f"the recursion has nothing to start from. Give the first samples of {listed(targets)} "
-                "and NaN for the rest, or fit with initial=."
+                f"the recursion has nothing to start from. Give the first samples of "
+                f"{listed(targets)} and NaN for the rest, or fit with initial=."
             )
         unknown = [name for name in targets if sigmas.get(name, 0.0) is None]
         return _wrapped(fit, built, found, targets, unknown, is_list)
@@ -204,9 +204,8 @@ def _solved(
         is_forward = spec.outputs >= {*targets} and not readings & spec.outputs
     if not is_forward and not readings & (readings if spec.doubt else spec.outputs):
         others = sorted((spec.outputs or spec.variable_set) - spec.latent - {*targets})
-        raise DataError(
-            f"there is nothing to predict {listed(targets)} from. Give readings of {listed(others)}."
-        )
+        advice = f"Give readings of {listed(others)}." if others else "Name fewer targets."
+        raise DataError(f"there is nothing to predict {listed(targets)} from. {advice}")
     sigmas = carried(fit, tables, sigma, exact=readings if is_forward else ())
     require_known(sigmas, [*readings, *(() if is_forward else equations)])
     is_unknown = any(sigmas[number] is None for number in equations)

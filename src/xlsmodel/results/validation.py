@@ -51,7 +51,8 @@ class Validation:
         lines[0] += "" if self.pvalue is None else f", p = {self.pvalue:.2g}"
         lines += [] if self.loglike is None else [f"Log-likelihood {self.loglike:.6g}"]
         lines += [
-            f"{name}: RMS prediction error {rmse:.4g}, {self.explained[name]:.1%} of variance explained"
+            f"{name}: RMS prediction error {rmse:.4g}, "
+            f"{self.explained[name]:.1%} of variance explained"
             for name, rmse in self.rmse.items()
         ]
         return "\n".join(lines)
@@ -81,7 +82,7 @@ def score(fit: Estimates, data: Any, sigma: Any) -> Validation:
             misses = measured - np.hstack(records_of(prediction.value))
             if (used := np.isfinite(misses)).any():
                 rmse[name] = np.sqrt(np.mean(np.abs(misses[used]) ** 2))
-                explained[name] = 1 - rmse[name] ** 2 / measured[used].var()
+                explained[name] = 1 - rmse[name] ** 2 / (measured[used].var() or np.nan)
     numbers = held.cost, held.dof, held.mswd, pvalue, held.loglike
     return Validation(*numbers, Named(rmse), Named(explained))
 
