@@ -34,10 +34,13 @@ def test_nonlinear(case, start):
     assert_digits(linearized_stderr(fit), case.facts["expected_stderr"], 2 if rounded else 4)
     assert_digits(fit.cost, case.cost, 2 if rounded else 8)
     assert fit.dof == case.dof
+    # A failed run would be retried from a start of our own.
+    assert_digits(fit.history[0], fit.objective(case.facts["start"][start]), 9)
 
 
 @family("nist nonlinear")
 def test_nonlinear_with_no_start(case):
-    """Only the cost counts, since terms may change places and signs."""
+    """Terms of the same form may change places, so the estimates are compared in sorted order."""
     fit = case.model().fit(case.table())
-    assert_digits(fit.cost, case.cost, 2 if case.name == ROUNDED_AWAY else 6)
+    assert_digits(fit.cost, case.cost, 2 if case.name == ROUNDED_AWAY else 8)
+    assert_digits(sorted(fit.theta), sorted(case.estimates.values()), 6)

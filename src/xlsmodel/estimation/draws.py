@@ -62,7 +62,7 @@ class Draws:
         return np.array(value, copy=None, ndmin=3) * 1.0
 
     def _set(self, symbol: Any, values: Any) -> None:
-        self.theta[..., self._columns[symbol], None] = np.where(np.isfinite(values), values, 1.0)
+        self.theta[..., self._columns[symbol], None] = np.where(abs(values) < 1e150, values, 1.0)
         self._unset.discard(self._columns[symbol])
 
     def _draw(self, node: Any, carrier: Any, place: Place) -> None:
@@ -81,7 +81,7 @@ class Draws:
         else:
             inside = _PLACES.get(node.func, "function")
             for argument in node.args:
-                self._draw(argument, None if inside == "sum" else np.ones((1, 1, 1)), inside)
+                self._draw(argument, np.ones((1, 1, 1)), inside)
 
     def _draw_product(self, node: Any, carrier: Any, place: Place) -> None:
         """Factors that have a size of their own come first, and the last makes up the rest."""
@@ -118,7 +118,7 @@ class Draws:
             for part, own in zip(parts, (value.real, value.imag), strict=False):
                 self._set(part, own)
             return
-        self._draw(base, None, "sum")
+        self._draw(base, np.ones((1, 1, 1)), "sum")
         self._draw(exponent, np.log(np.abs(self._value(base))), "exponent")
 
     def _draw_sum(self, node: Any, carrier: Any, place: Place) -> None:

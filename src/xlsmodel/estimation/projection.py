@@ -52,20 +52,23 @@ class Rows:
         data, weights = each(self.data), each([self.weights])[0]
         return replace(self, data=data, weights=weights, variances=each(self.variances))
 
-    def scatter(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The standard deviation that the errors give g, and the gradient of its logarithm."""
-        template, arguments = self.binding.template, self.arguments(theta)
-        slopes = dict(zip(template.slopes, template.in_data(*arguments)[1:], strict=False))
-        pulls = {
-            slot: slope * variance * self.weights**2
-            for (slot, slope), variance in zip(slopes.items(), self.variances, strict=True)
-        }
-        total = sum(pulls[slot] * slopes[slot] for slot in slopes).mean(-1, keepdims=True)
-        mixed = template.in_parameters(*arguments)[len(template.jacobian) :]
-        gradient = np.zeros(theta.shape)
+    def scatter(self, theta: np.ndarray) -> tuple[np.ndarray, Vector]:
+        """The standard deviation that the errors give g, and each slope times its variance."""
+        template = self.binding.template
+        slopes = template.in_data(*self.arguments(theta))[1 : 1 + len(self.variances)]
+        pulls = [slope * own for slope, own in zip(slopes, self.variances, strict=True)]
+        total = sum(map(np.multiply, pulls, slopes))
+        total = np.where(total > 0, total, np.mean(total, -1, keepdims=True))
+        scatter = np.sqrt(np.where(np.isfinite(total), total, np.nan))
+        return scatter, dict(zip(template.slopes, pulls, strict=True))
+
+    def standardise(self, theta: np.ndarray, stack: np.ndarray) -> None:
+        """Turn g and its derivatives into Sampson's distance and its derivatives, in place."""
+        (scatter, pulls), (template, _, columns) = self.scatter(theta), self.binding
+        mixed = template.in_parameters(*self.arguments(theta))[len(template.jacobian) :]
         for (slot, k), change in zip(template.mixed, mixed, strict=False):
-            gradient[..., self.binding.columns[k]] += (pulls[slot] * change).mean(-1)
-        return np.sqrt(total), gradient / total
+            stack[..., 1 + columns[k], :] -= stack[..., 0, :] * pulls[slot] * change / scatter**2
+        stack /= scatter[..., None, :]
 
 
 @dataclass(frozen=True)
@@ -113,9 +116,7 @@ class Excerpt:
         stack = self._evaluate(theta, list(range(count)))
         for rows, span in self._spans():
             if rows.variances:
-                scatter, gradient = rows.scatter(theta)
-                stack[..., 1:, span] -= gradient[..., None] * stack[..., :1, span]
-                stack[..., span] /= scatter[..., None]
+                rows.standardise(theta, stack[..., span])
         if self.region.sphere:
             normals = self.region.normals(theta[:, 0])[:, None]
             stack[..., 1:, :] -= normals.mT @ (normals @ stack[..., 1:, :])
@@ -191,10 +192,12 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
     template, own = binding.template, by_slot(variances)
     slopes = template.in_data(*rows.arguments(np.ones((1, 1, len(problem.kernel.free)))))[1:]
     steady = cut(variances.get(error_key(number), 0.0))
+    coupled = {equation.slots[slot] for slot, _ in template.mixed}
     for slot, slope in zip(template.slopes, slopes, strict=False):
-        if all(slot != other for other, _ in template.mixed):
+        if equation.slots[slot] not in coupled:
             steady = steady + slope**2 * own[slot]
-    if not steady.any() and equation.output is None and any(map(np.any, own)):
+    is_implicit = equation.output in (None, *coupled) or problem.kernel.scalable
+    if is_implicit and not steady.any() and any(map(np.any, own)):
         # With none left, g could shrink to nothing, so it is measured against its own scatter.
         return replace(rows, variances=[own[slot] for slot in template.slopes])
     typical = np.nan_to_num(steady).mean(-1, keepdims=True)

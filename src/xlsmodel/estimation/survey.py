@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.draws import Draws
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.projection import Excerpt, excerpt_of
+from xlsmodel.estimation.projection import Excerpt, excerpt_of, linear_parameters
 from xlsmodel.linalg.stencil import Vector
 from xlsmodel.problem.problem import Problem
 
@@ -44,6 +45,8 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
     problem = objective.problem
     if not np.isnan(given).any():
         return np.tile(given, (1, problem.members, 1))
+    if (anchor := _anchor(objective)) is not None:
+        return _anchored(objective, given, anchor)
     excerpt = excerpt_of(problem, objective.region, _entries(problem), given)
     searched = np.isnan(np.delete(given, excerpt.linear)).sum()
     count = min(48 * searched**2, 1000) or 1
@@ -56,6 +59,35 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
     ]
     starts, is_useful = batch.joined(found)
     return starts.swapaxes(0, 1)[is_useful.any(0)]
+
+
+def _anchor(objective: Objective) -> int | None:
+    """For a homogeneous model, a parameter that multiplies nothing but data: outputs if it can."""
+    kernel, region = objective.problem.kernel, objective.region
+    is_linear = set(region.sphere) <= set(linear_parameters(kernel))
+    if not (region.sphere and kernel.scalable and is_linear and region.bounds is None):
+        return None
+    found = []
+    for equation, (template, _, columns) in zip(
+        kernel.spec.equations, kernel.bindings, strict=True
+    ):
+        slots = dict(zip(template.slots, equation.slots, strict=True))
+        for k, column in template.jacobian.items():
+            read = {slots.get(symbol) for symbol in column.free_symbols}
+            if read and None not in read:
+                found.append((equation.output not in read, columns[k]))
+    return min(found)[1] if found else None
+
+
+def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarray:
+    """Survey with the anchor at one, so that the terms cannot cancel to nothing, and rescale."""
+    problem, sphere = objective.problem, objective.region.sphere
+    held = replace(problem, fixed={**problem.fixed, problem.kernel.free[anchor]: 1.0})
+    found = survey(Objective(held, objective.criterion), np.delete(given, anchor))
+    found = np.insert(found, anchor, 1.0, axis=-1)
+    size = np.linalg.norm(found[..., sphere], axis=-1, keepdims=True)
+    found[..., linear_parameters(problem.kernel)] /= size
+    return found
 
 
 def _entries(problem: Problem) -> Vector:
@@ -140,7 +172,7 @@ def _oddness(excerpt: Excerpt, theta: np.ndarray, periods: np.ndarray) -> np.nda
 
 
 def _tidied(excerpt: Excerpt, field: _Field, periods: np.ndarray, floor: np.ndarray) -> _Field:
-    """Change signs, and turn angles by half a circle, wherever that fits as well and is less odd."""
+    """Change signs, and turn angles by half a circle, where that fits as well and is less odd."""
     is_angle, unit = periods > 0, np.eye(len(periods))
     flips = 1 - 2 * np.vstack([0 * periods, np.delete(unit, excerpt.linear, axis=0)])
     turns = np.zeros((1, len(periods)))
