@@ -15,6 +15,8 @@ from xlsmodel.problem.problem import Problem
 
 # Up to this many rows in all, the points of a difference formula are one batch.
 _BATCH_ROWS = 50_000
+# How settled a short record must be to stand for a long one.
+_VALUE_DRIFT, _SLOPE_DRIFT = 1e-10, 1e-5
 
 
 class Corrections(NamedTuple):
@@ -75,6 +77,15 @@ def differences(
     return found[0], np.moveaxis(found[1:] - found[0], 0, -1) / step
 
 
+def evaluated(corrections: Corrections, problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """``corrections.extensive`` for a model that is linear in its data."""
+
+    def on(short: Problem) -> np.ndarray:
+        return corrections.extensive(Frame(short, phi))[..., None]
+
+    return _extrapolated(on, problem, phi, _VALUE_DRIFT)[0][..., 0]
+
+
 def with_slopes(
     corrections: Corrections, problem: Problem, phi: np.ndarray, basis: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -87,35 +98,36 @@ def with_slopes(
         )
         return np.concatenate([base[..., None], slopes], axis=-1)
 
-    found = extrapolated(on, problem, phi)
-    base, slopes, count = found[..., 0], found[:, 1:, 1:], len(problem.kernel.free)
+    found, drift = _extrapolated(on, problem, phi, _SLOPE_DRIFT)
+    base = evaluated(corrections, problem, phi) if drift > _VALUE_DRIFT else found[..., 0]
+    slopes, count = found[:, 1:, 1:], len(problem.kernel.free)
     expected = base[:, 1 + count :].copy()
     base = corrections.finish(base, problem, np.arange(len(phi)))
     # What θ absorbs is nearly a fixed share of each trace.
-    slopes[:, count:] *= np.divide(
-        base[:, 1 + count :], expected, where=expected != 0, out=expected
-    )[..., None]
+    kept = np.divide(base[:, 1 + count :], expected, where=expected != 0, out=expected)
+    slopes[:, count:] *= kept[..., None]
     return base[:, 0], base[:, 1:], slopes
 
 
-def extrapolated(
-    terms: Callable[[Problem], np.ndarray], problem: Problem, phi: np.ndarray
-) -> np.ndarray:
-    """The terms of a long record in which nothing changes, from three short ones.
+def _extrapolated(
+    terms: Callable[[Problem], np.ndarray], problem: Problem, phi: np.ndarray, allowed: float
+) -> tuple[np.ndarray, float]:
+    """The terms of a long record in which nothing changes, from three short ones; and their drift.
 
     Once the ends of the record no longer feel each other, every further sample adds the same
-    amount. The third length tests that, on the first entry of the last axis; if it fails, longer
-    ones are tried.
+    amount. The drift is how much that amount still changes, in the first entry of the last axis.
     """
-    unit = 100 + 20 * max(problem.spec.depths.values(), default=0)
-    while problem.length > 12 * unit and _is_stationary(problem, phi):
-        first, second, third = (terms(problem.window(0, multiple * unit)) for multiple in (1, 2, 3))
+    length = 120 + 5 * max(problem.spec.depths.values(), default=0)
+    while problem.length > 8 * length and _is_stationary(problem, phi):
+        step = length // 4
+        first, second, third = (terms(problem.window(0, length + k * step)) for k in range(3))
         growth = third - second
-        scale = np.abs(third[..., 0])
-        if not (np.abs(growth - (second - first))[..., 0] > 1e-10 * scale).any():
-            return third + growth * (problem.length / unit - 3)
-        unit *= 6
-    return terms(problem)
+        change, size = (np.abs(each[..., 0]).max(-1) for each in (growth - second + first, growth))
+        drift = float(np.fmax.reduce(change / size, initial=0.0))
+        if drift <= allowed:
+            return third + growth * ((problem.length - length) / step - 2), drift
+        length *= 3
+    return terms(problem), 0.0
 
 
 def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:

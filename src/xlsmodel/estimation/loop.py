@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Integral, Real
@@ -141,3 +142,11 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solutio
     ):
         history[member] = own[:length]
     return Solution(*outcome, status, start, history)
+
+
+def preceded(solution: Solution, earlier: Iterable[np.ndarray]) -> Solution:
+    """The solution, with each member's history after the values that led up to its start."""
+    history = solution.history.copy()
+    for member, values in enumerate(earlier):
+        history[member] = np.concatenate([values, history[member]])
+    return solution._replace(history=history)

@@ -11,10 +11,9 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.basis import rotated, whiten
-from xlsmodel.estimation.corrections import Corrections, differences, extrapolated, with_slopes
+from xlsmodel.estimation.corrections import Corrections, differences, evaluated, with_slopes
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.eliminate import Point, eliminate
-from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Vector, gram, inner, stack
@@ -45,6 +44,14 @@ class Score(NamedTuple):
     lengths: np.ndarray
     floor: np.ndarray
     pinned: np.ndarray
+    warm: tuple[Vector, ...]
+
+
+class Slope(NamedTuple):
+    """The objective, half its gradient in φ itself, and where to resume the true values from."""
+
+    value: np.ndarray
+    gradient: np.ndarray
     warm: tuple[Vector, ...]
 
 
@@ -150,27 +157,23 @@ class Objective:
             score = self._on_tangent(score, phi, normals)
         return score
 
-    def gradient(
-        self, phi: np.ndarray, warm: tuple[Vector, ...]
-    ) -> tuple[np.ndarray, tuple[Vector, ...]]:
-        """Half the gradient in φ itself, at a fraction of the cost of a Score; and ``warm``.
+    def gradient(self, phi: np.ndarray, warm: tuple[Vector, ...]) -> Slope:
+        """The first derivatives alone, at a fraction of the cost of a Score.
 
-        For noise levels it omits the degrees of freedom that θ takes.
+        For noise levels they omit the degrees of freedom that θ takes.
         """
-        problem, total, warms = self.problem, np.zeros(phi.shape), []
+        problem, members, warms = self.problem, np.arange(len(phi)), []
+        total = np.zeros((len(phi), 1 + phi.shape[1]))
         terms = Corrections(self.criterion, np.zeros((len(phi), self.levels)))
         for chunk, own in zip(problem.chunks, warm or repeat({}), strict=False):
             point = eliminate(chunk, phi, own)
-            total += _cost_gradient(point)
+            total += _cost_and_gradient(point)
             warms.append(point.warm)
             if not (self.is_plain or problem.kernel.linear_in_data):
-                total += terms(point.frame, np.arange(len(phi)))[:, 1:]
+                total += terms(point.frame, members)
         if not self.is_plain and problem.kernel.linear_in_data:
-            found = extrapolated(
-                lambda part: terms.extensive(Frame(part, phi))[..., None], problem, phi
-            )
-            total += terms.finish(found[..., 0], problem, np.arange(len(phi)))[:, 1:]
-        return total, tuple(warms)
+            total += terms.finish(evaluated(terms, problem, phi), problem, members)
+        return Slope(total[:, 0], total[:, 1:], tuple(warms))
 
     def _sums(self, point: Point, basis: np.ndarray | None) -> _Sums:
         """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""
@@ -221,16 +224,9 @@ class Objective:
         else:
             # Here the terms depend on the true values, so the whole gradient is differenced.
             def whole(own: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
-                warm = (
-                    {b: v[members] for b, v in score.warm[0].items()}
-                    if len(score.warm) == 1
-                    else {}
-                )
+                warm = batch.take(score.warm[0], members) if len(score.warm) == 1 else {}
                 point = eliminate(own, moved, warm)
-                plain = _cost_gradient(point)
-                return np.stack(
-                    [corrections(point.frame, members), np.pad(plain, [(0, 0), (1, 0)])], 1
-                )
+                return np.stack([corrections(point.frame, members), _cost_and_gradient(point)], 1)
 
             base, slopes = differences(whole, problem, phi, basis, 1e-4)
             value, gradient = base[:, 0, 0], base[:, 0, 1:]
@@ -266,12 +262,11 @@ class Objective:
         )
 
 
-def _cost_gradient(point: Point) -> np.ndarray:
+def _cost_and_gradient(point: Point) -> np.ndarray:
+    """For each member, the cost and then half its gradient in φ."""
     frame, multipliers = point.frame, point.multipliers
     jacobian = frame.derivatives(point.entries(point.problem.kernel.coupled)).jacobian
-    gradient = np.empty(frame.phi.shape)
-    gradient[:, : frame.count] = inner(jacobian, multipliers).T
-    for level in range(frame.count, frame.phi.shape[1]):
-        pulls = frame.level_slopes[level - frame.count].T(multipliers)
-        gradient[:, level] = -inner(pulls, pulls) / 2
-    return gradient
+    levels = frame.level_slopes if frame.phi.shape[1] > frame.count else ()
+    pulls = (slopes.T(multipliers) for slopes in levels)
+    parts = point.cost, *inner(jacobian, multipliers), *(-inner(own, own) / 2 for own in pulls)
+    return np.stack(np.broadcast_arrays(*parts), axis=1)

@@ -43,13 +43,18 @@ class Recursion:
         self.made = {("made", number): problem.sizes[number] for number in problem.equations}
         self._idle = Stencil.diagonal({n: 1.0 * d for n, d in problem.dead.items()}, problem.sizes)
 
+    @cached_property
+    def _is_causal(self) -> bool:
+        spec = self._problem.spec
+        own = self._frame.slopes.columns_in(spec.outputs)
+        is_ordered = own.is_regular and not spec.is_free_form
+        return is_ordered and all(piece.j <= self._own[piece.row].start for piece in own.pieces)
+
     def _present(self, slopes: Stencil) -> Stencil:
-        """The part of a causal Ty that holds its determinant: the terms with no lag."""
-        problem = self._problem
-        own = self._frame.slopes.columns_in(problem.spec.outputs)
-        causal = not problem.spec.is_free_form and own.is_regular
-        if causal and all(piece.j <= self._own[piece.row].start for piece in own.pieces):
-            slopes = slopes.where(lambda piece: np.all(piece.j == self._own[piece.row].start))
+        """The part of Ty that holds its determinant: if it is causal, the terms with no lag."""
+        slopes = slopes.columns_in(self._problem.spec.outputs)
+        if self._is_causal:
+            slopes = slopes.where(lambda piece: piece.j == self._own[piece.row].start)
         return slopes @ self._generated
 
     def log_determinant(self) -> tuple[Any, np.ndarray]:

@@ -11,13 +11,10 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.candidates import first_starts, further_starts, with_levels
 from xlsmodel.estimation.criteria import CRITERIA, Criterion, noise_determinant
 from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.local import local_model
 from xlsmodel.estimation.loop import Solution, Status, estimate
 from xlsmodel.estimation.newton import Newton
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Vector
-from xlsmodel.problem.problem import Problem
+from xlsmodel.estimation.sampling import from_sample, sample_of
 
 # Starts run side by side while they have no more rows than this between them.
 _BATCH_ROWS = 200_000
@@ -34,11 +31,10 @@ def search(objective: Objective, solver: Newton, given: np.ndarray) -> Solution:
 
 def _from_starts(objective: Objective, solver: Newton, given: np.ndarray) -> Solution:
     solution = None
-    if (sample := _sample(objective)) is not None:
+    if (sample := sample_of(objective)) is not None:
         coarse = search(objective.on(sample), replace(solver, tol=max(solver.tol, 1e-2)), given)
         if is_sound(coarse).any():
-            near, phi = _approached(objective, sample, coarse, solver.tol)
-            solution = estimate(near, solver, phi)
+            solution = from_sample(objective, solver, sample, coarse)
             # A sample that fits much better than the whole was not typical of it.
             expected = coarse.score.cost * objective.problem.rows / sample.rows
             is_typical = solution.score.cost <= 1.5 * expected + 1e3 * solution.score.floor
@@ -70,35 +66,6 @@ def _across_branches(objective: Objective, solver: Newton, solution: Solution) -
 
 def is_sound(solution: Solution) -> np.ndarray:
     return solution.status == Status.CONVERGED
-
-
-def _approached(
-    objective: Objective, sample: Problem, coarse: Solution, tol: float
-) -> tuple[Objective, np.ndarray]:
-    """Close in on the solution with gradients alone, and the curvature found on the sample.
-
-    The secant update corrects that curvature. Where it is no guide, φ stays as it was.
-    """
-    phi, score, share = coarse.phi, coarse.score, sample.rows / objective.problem.rows
-    best, before, local = phi, np.full(len(phi), 0.1), None
-    warm: tuple[Vector, ...] = ()
-    for _ in range(6):
-        slope, warm = objective.gradient(phi, warm)
-        gradient = small.apply((score.basis @ score.tangent).mT, share * slope)
-        if local is not None:  # the step should have left no gradient
-            step = local.step
-            along = (step / np.vecdot(step, step)[:, None])[:, None]
-            miss = small.apply(local.tangent, gradient)[:, :, None] * along
-            update = miss + miss.mT - (step[:, :, None] * along) @ miss
-            score = score._replace(curvature=score.curvature + update)
-        local = local_model(objective.on(sample), phi, score._replace(gradient=gradient))
-        if not (local.gap < 0.25 * before).all():
-            return objective, best
-        best, phi = phi, objective.region.nearest(phi + small.apply(score.basis, local.step))
-        if (local.gap**2 <= tol**2 * before).all():
-            break
-        before = local.gap
-    return replace(objective, warm=warm), phi
 
 
 def _guided(objective: Objective, solver: Newton, given: np.ndarray) -> np.ndarray:
@@ -189,24 +156,3 @@ def _is_lower(objective: Objective, run: Solution, best: Solution) -> np.ndarray
     score = best.score
     margin = 1e-9 * score.cost + 1e3 * score.floor + (0 if objective.is_plain else 1e-6)
     return (run.score.value < score.value - margin) & objective.has_value
-
-
-def _sample(objective: Objective) -> Problem | None:
-    """A part of a long problem: spread over a static one, the beginning of a lagged one."""
-    problem = objective.problem
-    if problem.length < 4000 or not problem.is_sequential:
-        return None
-    least = 1000 + 30 * (objective.count + max(problem.spec.depths.values()))
-    is_direct = objective.is_plain and problem.kernel.is_pseudo_linear and not problem.noise.losses
-    if is_direct and not problem.kernel.coupled:
-        return None  # one step solves it
-    # With a single start and cheap steps, a sample saves less than it costs until it is longer.
-    has_one_start = not (
-        problem.spec.latent or (problem.spec.is_lagged and problem.exact_equations)
-    )
-    if problem.length < least * (12 if is_direct and has_one_start else 4):
-        return None
-    wanted = max(problem.length // 16, least)
-    if problem.spec.is_lagged:
-        return problem.window(0, wanted)
-    return problem.window(0, problem.length, problem.length // wanted | 1)

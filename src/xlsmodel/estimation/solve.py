@@ -9,7 +9,7 @@ import numpy as np
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.candidates import first_starts
 from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.loop import Solution, Solver, Status, estimate
+from xlsmodel.estimation.loop import Solution, Solver, Status, estimate, preceded
 from xlsmodel.estimation.newton import Newton
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Task
@@ -30,7 +30,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Solution]:
     objective, solver = task.objective, task.solver
     given = np.array([task.start.get(name, np.nan) for name in objective.problem.kernel.free])
     if objective.levels > 1:
-        require_distinct_levels(task, first_starts(smooth(objective), given)[0])
+        require_distinct_levels(smooth(objective), given)
     if start is not None:
         solution = _run(objective, solver, start)
     elif isinstance(solver, Newton):
@@ -109,7 +109,8 @@ def _reweighted(task: Task, solution: Solution) -> tuple[Task, Solution]:
         entries = eliminate(smooth(task.objective).problem, before).entries(old)
         new = magnitudes(entries, old, task.pairing)
         task = task.on(problem.with_noise(replace(problem.noise, magnitudes=new)))
-        solution = _run(task.objective, task.solver, before)
+        earlier = (values[:-1] for values in solution.history)
+        solution = preceded(_run(task.objective, task.solver, before), earlier)
         change = np.max([np.square(np.log(new[name] / old[name])).mean(-1) for name in new], axis=0)
         settled = _is_settled(task.objective, solution, before, 1e-7) & (change < 1e-10)
         if (settled | ~is_sound(solution)).all():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.errors import (
@@ -14,6 +12,7 @@ from xlsmodel.errors import (
     XLSError,
     listed,
 )
+from xlsmodel.estimation.candidates import first_starts
 from xlsmodel.estimation.convex import ConvexACM
 from xlsmodel.estimation.eliminate import Point, eliminate
 from xlsmodel.estimation.frame import Frame
@@ -21,8 +20,9 @@ from xlsmodel.estimation.local import resting
 from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Task
+from xlsmodel.estimation.sampling import sample_of
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Vector, combine, gram, stack
+from xlsmodel.linalg.stencil import Vector, combine, stack
 
 
 def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
@@ -133,7 +133,11 @@ def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | Non
     objective, count = task.objective, task.objective.count
     score = solution.score
     details = solution.details
-    if not count or not np.isfinite(score.metric[member]).all() or (details and details.ties[member]):
+    if (
+        not count
+        or not np.isfinite(score.metric[member]).all()
+        or (details and details.ties[member])
+    ):
         return None
     basis, phi = score.basis[member, :count, :count], solution.phi[[member]]
     normals = [basis * resting(objective.take(np.array([member])).region, phi)[0, :count, None]]
@@ -170,25 +174,29 @@ def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | Non
     return IdentifiabilityError(f"on these data, {cause}. {advice}.")
 
 
-def require_distinct_levels(task: Task, phi: np.ndarray) -> None:
+def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:
     """Refuse levels whose parts of Γ are linearly dependent, as far as P lets them be seen."""
-    frame = Frame(task.objective.problem.take(np.arange(1)), phi[:1])
-    problem, draw = frame.problem, np.random.default_rng(0)
-    if problem.is_sequential and problem.length > 3000 and not problem.gaps:
-        frame = Frame(problem.window(0, 3000), phi[:1])
-    spreads = {row: np.sqrt(variance) for row, variance in frame.row_variances().items()}
-    probe = {row: s * draw.normal(size=(1, frame.problem.sizes[row])) for row, s in spreads.items()}
-    multipliers = frame.system.solve(probe).multipliers
-    columns = stack([own(multipliers) for own in frame.level_covariances], task.objective.levels)
-    products = gram(columns, frame.system.solve(columns).multipliers)[0]
-    sizes = np.sqrt(np.diagonal(products))
-    if not (np.isfinite(products).all() and sizes.all()):
-        return
-    strengths, directions = np.linalg.eigh(products / np.outer(sizes, sizes))
-    if strengths[0] < 1e-10:
-        guilty = np.flatnonzero(np.abs(directions[:, 0]) > 1e-3)
-        names: Any = [" with ".join(problem.noise.levels[level]) for level in guilty]
+    whole = short = objective.take(np.arange(1))
+    while (sample := sample_of(short)) is not None:
+        short = short.on(sample)
+    phi = first_starts(short, given)[0]
+    if _confused(Frame(short.problem, phi)) and (names := _confused(Frame(whole.problem, phi))):
         raise IdentifiabilityError(
             f"the noise levels of {listed(names)} cannot be told apart: they change the scatter in "
             "the same way. Give all but one of them, or share one level under a tuple of names."
         )
+
+
+def _confused(frame: Frame) -> list[str]:
+    """The levels that act alike on a random residual."""
+    problem, draw = frame.problem, np.random.default_rng(0)
+    spreads = {row: np.sqrt(variance) for row, variance in frame.row_variances().items()}
+    probe = {row: own * draw.normal(size=(1, problem.sizes[row])) for row, own in spreads.items()}
+    multipliers = frame.system.solve(probe).multipliers
+    levels = problem.noise.levels
+    columns = stack([own(multipliers) for own in frame.level_covariances], len(levels))
+    products = frame.system.factor.gram(columns)[0]
+    sizes = np.sqrt(np.diagonal(products))
+    strengths, directions = np.linalg.eigh(small.tamed(products / np.outer(sizes, sizes)))
+    guilty = (np.abs(directions[:, strengths < 1e-10]) > 1e-3).any(1)
+    return [" with ".join(levels[level]) for level in np.flatnonzero(guilty)]

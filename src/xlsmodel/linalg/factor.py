@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -54,12 +54,21 @@ class Factor(ABC):
         largest = np.max([np.abs(values).max(-1, keepdims=True) for values in response.values()], 0)
         return {block: np.abs(values) > 1e-7 * largest for block, values in response.items()}
 
+    @cached_property
+    def _sums(self) -> dict[Any, np.ndarray]:
+        """Sums of the inverse along diagonals, which many directions share."""
+        return {}
+
     def trace(self, direction: Stencil) -> Any:
         """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
         total = 0.0
         for piece in direction.pieces:
-            terms = self.inverse(piece) * piece.values
-            total = total + terms.sum(-1) * (piece.size / terms.shape[-1])
+            if type(piece.i) is int and np.shape(piece.values)[1:] in ((), (1,)):
+                if piece[:5] not in self._sums:
+                    self._sums[piece[:5]] = self.inverse(piece).mean(-1) * piece.size
+                total = total + self._sums[piece[:5]] * np.ravel(piece.values)
+            else:
+                total = total + (self.inverse(piece) * piece.values).sum(-1)
         return total
 
 
@@ -205,7 +214,10 @@ class SparseLU(Factor):
 
         def decompose(own: Any, added: np.ndarray) -> Any:
             whole = own + sparse.diags_array(added, format="csc")
-            return splu(whole, diag_pivot_thresh=0.01, permc_spec="COLAMD")
+            # Minimum degree gives less fill, but takes quadratic time over a dense row.
+            is_even = np.diff(whole.indptr).max() < 10 * n**0.5 and own.diagonal().all()
+            kind = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
+            return splu(whole, diag_pivot_thresh=0.01, **(kind if is_even else {}))
 
         for member, entries in enumerate(np.where(self._failed[:, None], i == j, values)):
             own = sparse.csc_array((entries, (i, j)), shape=(n, n))

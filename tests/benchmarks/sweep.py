@@ -1,0 +1,167 @@
+"""Every criterion, solver and result method, timed as its input grows.
+
+A row is a function from a size to a call, and the sizes to try. Growth is the ratio of the last
+two times, beside the ratio of their sizes.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy import signal
+
+import xlsmodel as xm
+from tests.benchmarks import records
+from tests.benchmarks.measure import duration, peak_megabytes, seconds
+from tests.benchmarks.peers import COLUMNS, fitting
+
+LONG, MEDIUM, SHORT = (20, 10**3, 10**5, 10**6), (20, 10**3, 10**4, 10**5), (20, 10**3, 10**4)
+LINE, AR2, ARX = xm.models.line(), xm.models.ar(2), xm.models.arx(2, 2)
+UNKNOWN = {"sigma": {"y": xm.ESTIMATE}, "equation_sigma": xm.ESTIMATE}
+
+
+def noisy_ar(n, missing=0.0, **options):
+    errors = {"sigma": {"y": 1.0}, "equation_sigma": 1.0}
+    return fitting(AR2, records.noisy_ar(records.AR2, n, missing), **errors | options)
+
+
+def noisy_arx(n, missing=0.0, equation_sigma=0.5, **options):
+    data = records.noisy_arx(n, equation_sigma, missing=missing)
+    return fitting(ARX, data, {"y": 1.0, "u": 0.4}, equation_sigma, **options)
+
+
+def two_outputs(n):
+    model = xm.Model(["y[t] = a*y[t-1] + b*z[t-1]", "z[t] = c*y[t-1] + d*z[t-1]"], "a b c d")
+    errors = {"y": 0.5, "z": 0.5}, 1.0
+    return fitting(model, model.simulate([0.5, 0.3, -0.4, 0.6], n, *errors, rng=0).data, *errors)
+
+
+def many_records(n):
+    y = records.noisy_ar(records.AR2, n)["y"]
+    return fitting(AR2, [{"y": part} for part in y.reshape(-1, min(n, 100))], {"y": 1.0}, 1.0)
+
+
+def complex_recursion(n):
+    drive, noise = np.random.default_rng(0).normal(size=(2, n, 2)) @ [1, 1j] / 2**0.5
+    y = signal.lfilter([1], [1, -0.8 * np.exp(0.5j)], drive) + noise
+    return fitting(xm.models.ar(1), {"y": y}, {"y": 1.0}, 1.0)
+
+
+def seasonal(n, **options):
+    rng = np.random.default_rng(0)
+    y = signal.lfilter([1], np.r_[1, -0.5, np.zeros(363), -0.3], rng.normal(size=n))
+    model = xm.Model("y[t] = a*y[t-1] + b*y[t-365]", "a b")
+    return fitting(model, {"y": y + 0.5 * rng.normal(size=n)}, {"y": 0.5}, 1.0, **options)
+
+
+def network(nodes):
+    """Declare and reconcile balances, each of which reaches a few nodes downstream."""
+    rng = np.random.default_rng(0)
+    terms = [[f"f[{node}] - f[{node + 1}]"] for node in range(nodes)]
+    for node in range(nodes - 1):
+        terms[node].append(f"- f[{nodes + 1 + node}]")
+        terms[min(node + rng.integers(1, 200), nodes - 1)].append(f"+ f[{nodes + 1 + node}]")
+    equations, flows = [" ".join(own) + " = 0" for own in terms], rng.normal(size=2 * nodes)
+    return lambda: xm.Model(equations).fit({"f": flows}, {"f": 1.0}).presumed
+
+
+def wide(count, lagged):
+    """From declaring a model to its first result, on 10,000 rows."""
+    rng = np.random.default_rng(0)
+    if lagged:
+        data = records.noisy_ar(records.AR2, 10_000)
+        return lambda: xm.models.ar(count).fit(data, {"y": 1.0}, 1.0).stderr
+    true = rng.normal(size=(count - 1, 10_000))
+    data = {f"x{k + 1}": x + 0.1 * rng.normal(size=10_000) for k, x in enumerate(true)}
+    data["y"] = true.sum(0) + 0.1 * rng.normal(size=10_000)
+    return lambda: xm.models.hyperplane(count - 1).fit(data, dict.fromkeys(data, 0.1)).stderr
+
+
+def using(use, lagged, n):
+    """A method of a finished fit. A copy has none of the results that the fit has cached."""
+    data = records.noisy_ar(records.AR2, n) if lagged else records.line(n)
+    fit = AR2.fit(data, {"y": 1.0}, 1.0) if lagged else LINE.fit(data, COLUMNS)
+    return lambda: use(type(fit)(fit.task, fit.solution), data)
+
+
+def drawn(fit, _):
+    import matplotlib.pyplot as plt
+
+    fit.plot()
+    plt.gcf().canvas.draw()
+    plt.close()
+
+
+USES = {
+    "presumed_stderr": (lambda fit, _: fit.presumed_stderr, LONG),
+    "summary": (lambda fit, _: fit.summary(), LONG),
+    "predict": (lambda fit, data: fit.predict(data)["y"].stderr, LONG),
+    "diagnose": (lambda fit, _: str(fit.diagnose()), LONG),
+    "plot": (drawn, LONG),
+    "profile intervals": (lambda fit, _: fit.conf_int(method="profile"), MEDIUM),
+    "bootstrap of 200": (lambda fit, _: fit.conf_int(method="bootstrap", runs=200), SHORT),
+}
+
+ROWS = {
+    "line, xls": (lambda n: fitting(LINE, records.line(n), COLUMNS), LONG),
+    "line, acm": (lambda n: fitting(LINE, records.line(n), COLUMNS, solver="acm"), MEDIUM),
+    "line, intrinsic scatter": (
+        lambda n: fitting(LINE, records.line(n), COLUMNS, xm.ESTIMATE),
+        LONG,
+    ),
+    "exponential": (
+        lambda n: fitting(xm.Model("y = a*exp(-b*x) + c", "a b c"), records.decay(n), COLUMNS),
+        LONG,
+    ),
+    **{
+        f"AR(2), {name}{', 10% gaps' * bool(gaps)}": (
+            partial(noisy_ar, missing=gaps, criterion=name),
+            LONG,
+        )
+        for name in ("ls", "tls", "xls", "jmap", "ml")
+        for gaps in (0.0, 0.1)
+    },
+    "AR(2), ml, both levels, 10% gaps": (partial(noisy_ar, missing=0.1, **UNKNOWN), LONG),
+    "AR(2), acm": (partial(noisy_ar, solver="acm"), LONG),
+    "AR(2), Huber": (partial(noisy_ar, loss=xm.Huber()), LONG),
+    "AR(2), cvxpy, true values bounded": (
+        partial(noisy_ar, criterion="xls", constraints="y <= 4"),
+        MEDIUM,
+    ),
+    "ARX, stls": (partial(noisy_arx, equation_sigma=0.0), LONG),
+    "ARX, stls, 10% gaps": (partial(noisy_arx, equation_sigma=0.0, missing=0.1), LONG),
+    "ARX, debiased": (noisy_arx, LONG),
+    "ARX, debiased, 10% gaps": (partial(noisy_arx, missing=0.1), LONG),
+    "two outputs, ml": (two_outputs, LONG),
+    "records of 100, ml": (many_records, LONG),
+    "complex AR(1), ml": (complex_recursion, LONG),
+    "seasonal lag of 365, xls": (partial(seasonal, criterion="xls"), (10**4, 10**5)),
+    "seasonal lag of 365, ml": (seasonal, (10**3, 10**4)),
+    "network of n balances": (network, (500, 5000)),
+    "hyperplane, n parameters": (partial(wide, lagged=False), (2, 10, 50)),
+    "AR(n), ml": (partial(wide, lagged=True), (2, 10, 50)),
+    "compile AR(2)": (lambda n: partial(AR2.compile, n), LONG),
+    "derive AR(2)": (lambda n: partial(AR2.derive, {"y": 1}, 1, n), (4, 8)),
+    "simulate AR(2)": (lambda n: partial(AR2.simulate, records.AR2, n, {"y": 1}, 1), LONG),
+    **{
+        f"{name}, {'AR(2)' if lagged else 'line'}": (partial(using, use, lagged), sizes)
+        for name, (use, sizes) in USES.items()
+        for lagged in (False, True)
+    },
+}
+
+
+def report(chosen):
+    print("| work | n | times | last growth in n, time, memory | peak memory |")
+    print("| --- | --- | --- | --- | --: |")
+    for name, (build, sizes) in chosen(ROWS).items():
+        calls = [build(size) for size in sizes]
+        times = [seconds(call, budget=0.1)[0] for call in calls]
+        peaks = [peak_megabytes(call) for call in calls[-2:]]
+        growth = ", ".join(f"{own[-1] / own[-2]:.3g}×" for own in (sizes, times, peaks))
+        cells = (
+            name,
+            " / ".join(f"{size:,}" for size in sizes),
+            " / ".join(map(duration, times)),
+            growth,
+        )
+        print("|", " | ".join(cells), f"| {peaks[-1]:,.0f} MB |", flush=True)
