@@ -7,7 +7,7 @@ import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy import cos, exp, pi, sin
+from numpy import cos, exp, sin
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq, least_squares
 from scipy.spatial.transform import Rotation
@@ -75,6 +75,11 @@ CURVES = {
         "y = v*x/(k + x)",
         lambda x, v, k: v * x / (k + x),
         lambda s, o, u: {"v": 3 * u, "k": 0.1 * s},
+    ),
+    "hinge": (
+        "y = a + b*max(0, (x - m))",
+        lambda x, a, b, m: a + b * np.maximum(0, x - m),
+        lambda s, o, u: {"a": u, "b": 4 * u / s, "m": o + 0.4 * s},
     ),
     "power": (
         "y = a*x**b",
@@ -281,6 +286,17 @@ def test_huber_loss():
     starts = data["x"], np.where(np.arange(30) == 12, 0, data["x"])
     found = [minimum(residuals, [5, 1, 1], x, loss="huber", f_scale=1.5) for x in starts]
     assert_minimum(fit, min(found, key=lambda each: each.cost))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_outliers_do_not_capture_the_start_of_a_robust_fit(seed):
+    (text, curve, _), x = CURVES["peak"], np.linspace(0, 30, 60)
+    data = noisy(seed, {"y": 0.1}, x=x, y=curve(x, 3, 13, 3, 1))
+    data["y"][np.random.default_rng(seed).choice(60, 3)] += 15
+    fit = model_of(text, "a m w c").fit(data, {"y": 0.1}, loss=xm.Huber(1.5))
+    options = {"loss": "huber", "f_scale": 1.5}
+    reference = minimum(lambda z: (curve(x, *z) - data["y"]) / 0.1, [3, 13, 3, 1], **options)
+    assert_minimum(fit, reference)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ Place = Literal["sum", "function", "exponent", "wave"]
 _PLACES: dict[Any, Place] = {
     **dict.fromkeys([sympy.sin, sympy.cos, sympy.tan, sympy.cot, sympy.sec, sympy.csc], "wave"),
     **dict.fromkeys([sympy.Abs, sympy.conjugate, sympy.re, sympy.im, sympy.atan2], "sum"),
-    **dict.fromkeys([sympy.log, sympy.Min, sympy.Max, sympy.sign, sympy.Heaviside], "sum"),
+    **dict.fromkeys([sympy.log, sympy.sign, sympy.Heaviside], "sum"),
     sympy.exp: "exponent",
 }
 _MOST_CYCLES = 1000
@@ -78,6 +78,9 @@ class Draws:
             self._draw_product(node, carrier, place)
         elif node.is_Pow:
             self._draw_power(base, exponent, carrier)
+        elif isinstance(node, sympy.Min | sympy.Max):
+            for other in node.args[1:]:
+                self._draw(node.args[0] - other, None, "sum")
         else:
             inside = _PLACES.get(node.func, "function")
             for argument in node.args:
@@ -123,7 +126,7 @@ class Draws:
 
     def _draw_sum(self, node: Any, carrier: Any, place: Place) -> None:
         """Terms that hold data come first, so that constants can be placed among their values."""
-        total = None
+        total: Any = None
         for term in sorted(node.args, key=lambda t: (bool(self._open(t)), self._is_constant(t))):
             if columns := self._open(term):
                 if node is self._root:

@@ -73,12 +73,16 @@ class Rows:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Some rows of each equation. ``linear`` lists the parameters that are solved for."""
+    """Some rows of each equation. ``linear`` lists the parameters that are solved for.
+
+    If ``is_robust``, absolute values take the place of squares.
+    """
 
     equations: list[Rows]
     members: int
     region: Region
     linear: list[int]
+    is_robust: bool
 
     @property
     def rows(self) -> int:
@@ -86,29 +90,34 @@ class Excerpt:
 
     def take(self, members: np.ndarray) -> Excerpt:
         own = [rows.take(members) for rows in self.equations]
-        return Excerpt(own, len(members), self.region.take(members), self.linear)
+        return replace(self, equations=own, members=len(members), region=self.region.take(members))
 
     def project(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nearest allowed θ, with the best linear parameters; and its residuals."""
         theta, linear = self._nearest(theta), self.linear
         theta[..., linear] = 0.0
         stack = self._evaluate(theta, linear)
-        residual, columns = stack[..., 0, :], stack[..., 1:, :]
-        if linear:
-            theta[..., linear] = wanted = _step(stack)[..., 0, :]
-            if self.region.bounds is not None:
-                # Those that went past a bound stay on it, and the others make up for them.
-                held = self._nearest(theta)[..., linear]
-                loose = held == wanted
-                left = residual[..., None, :] + held[..., None, :] @ columns
-                again = _step(np.concatenate([left, columns * loose[..., None]], axis=-2))
-                theta[..., linear] = held + again[..., 0, :]
-                theta = self._nearest(theta)
-            residual = residual + (theta[..., None, linear] @ columns)[..., 0, :]
+        residual = stack[..., 0, :]
+        for reweighting in range(1 + 3 * self.is_robust if linear else 0):
+            theta = self._solved(theta, _reweighted(stack, residual) if reweighting else stack)
+            residual = stack[..., 0, :] + (theta[..., None, linear] @ stack[..., 1:, :])[..., 0, :]
         for rows, span in self._spans():
             if rows.variances:
                 residual[..., span] /= rows.scatter(theta)[0]
-        return theta, residual
+        return theta, np.sign(residual) * np.abs(residual) ** 0.5 if self.is_robust else residual
+
+    def _solved(self, theta: np.ndarray, stack: np.ndarray) -> np.ndarray:
+        """θ with its linear parameters from a stack that was taken with those at zero."""
+        linear, columns = self.linear, stack[..., 1:, :]
+        theta[..., linear] = wanted = _step(stack)[..., 0, :]
+        if self.region.bounds is None:
+            return theta
+        # Those that went past a bound stay on it, and the others make up for them.
+        held = self._nearest(theta)[..., linear]
+        left = stack[..., :1, :] + held[..., None, :] @ columns
+        rest = np.concatenate([left, columns * (held == wanted)[..., None]], axis=-2)
+        theta[..., linear] = held + _step(rest)[..., 0, :]
+        return self._nearest(theta)
 
     def trials(self, theta: np.ndarray) -> np.ndarray:
         """From one θ for each member, Gauss-Newton steps with several dampings."""
@@ -117,6 +126,8 @@ class Excerpt:
         for rows, span in self._spans():
             if rows.variances:
                 rows.standardise(theta, stack[..., span])
+        if self.is_robust:
+            stack = _reweighted(stack, stack[..., 0, :])
         if self.region.sphere:
             normals = self.region.normals(theta[:, 0])[:, None]
             stack[..., 1:, :] -= normals.mT @ (normals @ stack[..., 1:, :])
@@ -157,7 +168,7 @@ def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndar
     linear = linear_parameters(
         problem.kernel, region.sphere, tuple(np.flatnonzero(~np.isnan(given)))
     )
-    return Excerpt(equations, problem.members, region, linear)
+    return Excerpt(equations, problem.members, region, linear, bool(problem.noise.losses))
 
 
 def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, most: int) -> Rows:
@@ -226,6 +237,12 @@ def linear_parameters(
 def _with_derivatives(template: Template, parameters: tuple[int, ...]) -> Any:
     derivatives = [template.jacobian[k] for k in parameters]
     return template.compile([template.residual, *derivatives], derivatives=True)
+
+
+def _reweighted(stack: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """The stack, weighted so that the larger of these residuals count by their absolute value."""
+    sizes = np.abs(residual)[..., None, :]
+    return stack / np.sqrt(np.maximum(sizes, 0.1 * sizes.mean(-1, keepdims=True)) + 1e-300)
 
 
 def _step(stack: np.ndarray, dampings: Any = None) -> np.ndarray:

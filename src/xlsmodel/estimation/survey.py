@@ -202,13 +202,13 @@ def _distinct(
     oddness = np.round(_oddness(excerpt, field.theta, periods), 1)
     # The excerpt cannot tell between costs as close as this.
     is_left = field.cost <= 1.5 * field.cost[:, :1] + floor
-    starts, is_useful = [], []
+    starts, is_useful = [], [np.ones(len(members), bool)]
     for _ in range(_MOST_STARTS):
         first = is_left.argmax(1)
         apart = residual - residual[members, first, None]
         is_same = ~(np.vecdot(apart, apart) > 0.03 * field.cost[:, :1] + floor)
         is_tied = is_same & (field.cost <= 1.002 * field.cost[members, first, None] + floor)
         starts.append(field.theta[members, np.where(is_tied, oddness, np.inf).argmin(1)])
-        is_useful.append(is_left.any(1) | (not is_useful))
         is_left &= ~is_same
-    return np.stack(starts, axis=1), np.stack(is_useful, axis=1)
+        is_useful.append(is_left.any(1))
+    return np.stack(starts, axis=1), np.stack(is_useful[:-1], axis=1)
