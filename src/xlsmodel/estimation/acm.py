@@ -9,11 +9,11 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.basis import rotated, whiten
-from xlsmodel.estimation.eliminate import Point
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.local import local_model
 from xlsmodel.estimation.loop import Outcome, Solver, State
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.point import Point
 from xlsmodel.linalg import small
 from xlsmodel.linalg.factor import Factor, factorise
 from xlsmodel.linalg.stencil import Stencil, Vector, combine, gram

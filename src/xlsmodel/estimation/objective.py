@@ -13,7 +13,8 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.basis import rotated, whiten
 from xlsmodel.estimation.corrections import Corrections, differences, evaluated, with_slopes
 from xlsmodel.estimation.criteria import Criterion
-from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Vector, gram, inner, stack
@@ -157,16 +158,17 @@ class Objective:
             score = self._on_tangent(score, phi, normals)
         return score
 
-    def gradient(self, phi: np.ndarray, warm: tuple[Vector, ...]) -> Slope:
+    def gradient(self, phi: np.ndarray, warm: tuple[Vector, ...], tolerance: float) -> Slope:
         """The first derivatives alone, at a fraction of the cost of a Score.
 
-        For noise levels they omit the degrees of freedom that θ takes.
+        The true values settle only to ``tolerance``. For noise levels, the degrees of freedom that
+        θ takes are left out.
         """
         problem, members, warms = self.problem, np.arange(len(phi)), []
         total = np.zeros((len(phi), 1 + phi.shape[1]))
         terms = Corrections(self.criterion, np.zeros((len(phi), self.levels)))
         for chunk, own in zip(problem.chunks, warm or repeat({}), strict=False):
-            point = eliminate(chunk, phi, own)
+            point = eliminate(chunk, phi, own, tolerance)
             total += _cost_and_gradient(point)
             warms.append(point.warm)
             if not (self.is_plain or problem.kernel.linear_in_data):

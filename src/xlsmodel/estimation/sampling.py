@@ -44,8 +44,10 @@ def from_sample(
     phi, score, share = coarse.phi, coarse.score, sample.rows / objective.problem.rows
     best, before, local, values = phi, np.full(len(phi), 0.1), None, []
     warm: tuple[Vector, ...] = ()
+    # Newton's last step in the true values squares their error; a robust loss has no such step.
+    rough = 1e-5 if objective.problem.noise.losses else 3e-2
     for _ in range(min(6, solver.max_iter)):
-        value, slope, warm = objective.gradient(phi, warm)
+        value, slope, warm = objective.gradient(phi, warm, rough)
         gradient = small.apply((score.basis @ score.tangent).mT, share * slope)
         if local is not None:  # the last step should have left no gradient
             along = (local.step / np.vecdot(local.step, local.step)[:, None])[:, None]

@@ -39,7 +39,7 @@ class System:
     ) -> None:
         self._problem, self.slopes, self._coupling, self._probes = problem, slopes, coupling, probes
         self._weights = weights or {}
-        coupled = (piece.row for piece in coupling.pieces) if coupling else ()
+        coupled = (piece.row for piece in coupling.pieces) if coupling is not None else ()
         explicit = {*problem.noise.free, *problem.shared, *coupled}
         self._is_careful = False
         try:
@@ -75,7 +75,7 @@ class System:
                 if block in explicit
             }
             matrix += border + border.T + Stencil.diagonal(own, sizes)
-        if self._coupling:
+        if self._coupling is not None:
             matrix += self._coupling.map(np.negative)
         if self._is_careful:
             for probe in self._probes or ():

@@ -14,12 +14,13 @@ from xlsmodel.errors import (
 )
 from xlsmodel.estimation.candidates import first_starts
 from xlsmodel.estimation.convex import ConvexACM
-from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.local import resting
 from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Task
+from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.sampling import sample_of
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Vector, combine, stack

@@ -133,17 +133,29 @@ class Problem:
         return replace(taken, members=len(members))
 
     def window(self, start: int, stop: int, step: int = 1) -> Problem:
-        """Some places of a sequential problem. A lagged one is only cut short."""
-        layout, cut = self.layout, self.length - stop
-        samples = (len(range(start, stop, step)) - layout.padding,)
-        lengths = tuple((name, n and samples) for name, n in layout.lengths.items())
+        """A stretch of a sequential problem. A lagged one is only cut short."""
+        cut = self.length - stop
+        return self._part(
+            lambda size: slice(start, size - cut, step),
+            lambda size: len(range(start, size - cut, step)),
+        )
+
+    def picked(self, samples: np.ndarray) -> Problem:
+        """Some samples of a separable problem."""
+        return self._part(lambda _: samples, lambda _: len(samples))
+
+    def _part(self, index: Callable[[int], Any], count: Callable[[int], int]) -> Problem:
+        """``index`` says what to keep of an array of some length, and ``count`` how much that is."""
 
         def kept(size: int) -> int:
-            return len(range(start, size - cut, step)) if size > 1 else 1
+            return count(size) if size > 1 else 1
 
+        layout = self.layout
+        samples = (kept(self.length) - layout.padding,)
+        lengths = tuple((name, n and samples) for name, n in layout.lengths.items())
         pieces = [Piece(*p[:4], kept(p.size), p.values) for p in self.noise.root.pieces]
         sizes = {block: kept(size) for block, size in self.sizes.items()}
-        part = self._map(lambda v: select(v, slice(start, v.shape[1] - cut, step)), pieces, sizes)
+        part = self._map(lambda values: select(values, index(values.shape[1])), pieces, sizes)
         return replace(part, layout=build_layout(self.spec, lengths, 1, layout.preceded))
 
     def _map(

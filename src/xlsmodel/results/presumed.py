@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from xlsmodel.estimation.eliminate import Point, eliminate
+from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.point import Point
 from xlsmodel.linalg.stencil import Vector, combine
 from xlsmodel.problem.problem import Problem
 

@@ -1,0 +1,53 @@
+"""The best true values of a linear model, which one solve gives."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.system import System
+from xlsmodel.linalg.stencil import Vector, combine, inner
+
+
+class Point:
+    """The minimum over the true values, for a linear model and a quadratic cost: one solve.
+
+    ``offset`` is added to the equations. ``is_forked`` marks the members in which a sample has a
+    second branch of a curve nearly as close.
+    """
+
+    is_forked: Any = False
+    warm: Vector = {}  # noqa: RUF012
+    unsolved: Vector = {}  # noqa: RUF012
+
+    def __init__(self, frame: Frame, offset: Vector | None = None) -> None:
+        self.frame, self.problem = frame, frame.problem
+        residual = combine(frame.residual, offset or {})
+        self.system = System(self.problem, frame.whitened)
+        self._response = self.system.solve_accurately(residual)
+        self.multipliers = self._response.multipliers
+        self.cost = np.maximum(inner(residual, self.multipliers), 0.0)
+
+    @property
+    def curved(self) -> System:
+        """The system whose weights are the exact curvature of the cost in u."""
+        return self.system
+
+    def standardised(self, blocks: Collection[Any]) -> Vector:
+        """u, in these blocks."""
+        return self._response.steps_in(blocks)
+
+    def shifts(self, keys: Collection[str]) -> Vector:
+        """F u: the adjustments of these variables, and the errors of these equations."""
+        root = self.frame.root.rows_in(keys)
+        return root(self.standardised({piece.column for piece in root.pieces}))
+
+    def entries(self, names: Collection[str]) -> Vector:
+        """The measurements, with these variables replaced by their true values."""
+        shifts = self.shifts(names)
+        if self.problem.precision is not np.float64:
+            shifts = {name: self.problem.precision(shift) for name, shift in shifts.items()}
+        return combine(self.problem.values, shifts)

@@ -1,0 +1,189 @@
+"""The best true values of a nonlinear model or under a robust loss, which take iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.system import Response, System
+from xlsmodel.linalg.stencil import Piece, Vector, combine, inner
+from xlsmodel.problem.losses import SmoothLoss
+from xlsmodel.problem.problem import Problem
+
+TOLERANCE = 1e-7
+# Weights are kept above this while iterating, so that every step goes downhill.
+_LEAST_WEIGHT = 0.02
+# What stands for zero in the curvature of a loss, which is inverted.
+_FLAT = 1e-6
+
+
+class SettledPoint(Point):
+    """The same for a nonlinear model or a robust loss: Newton's method in u, with a line search.
+
+    The merit function is the augmented Lagrangian. Where samples are independent, each has a
+    step length of its own, so that one awkward point holds back no other.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        phi: np.ndarray,
+        warm: Vector,
+        tolerance: float = TOLERANCE,
+        passes: int = 200,
+    ) -> None:
+        self.problem, self._phi, noise = problem, phi, problem.noise
+        self._robust = cast(Mapping[Any, SmoothLoss], noise.losses)
+        self._root = noise.at(phi[:, len(problem.kernel.free) :])
+        self._linear = Frame(problem, phi) if problem.kernel.linear_in_data else None
+        self._u = {block: warm[block] for block in (*noise.blocks, *noise.free) if block in warm}
+        if not warm and problem.guesses:
+            self._u = self._nearest_to(problem.guesses)
+        self.multipliers = {row: warm[row] for row in problem.equations if row in warm}
+        self.frame, residual = self._move_to(self._u)
+        if warm and not (lost := np.isfinite(inner(residual, residual))).all():
+            self._u = {block: np.where(lost[:, None], u, 0.0) for block, u in self._u.items()}
+            self.frame, residual = self._move_to(self._u)
+        self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
+        settled = np.zeros(len(phi), bool)
+        for count in range(passes):
+            response = self._newton_step(residual)
+            step, variances = response.steps, self.frame.row_variances()
+            misfit = {row: values**2 / variances[row] for row, values in residual.items()}
+            size = self._add_up(misfit | {b: step[b] ** 2 for b in noise.blocks if b in step})
+            ahead = combine(self._u, step)
+            self.sample_costs = self._add_up(self._losses(ahead))
+            self.cost = self.sample_costs.sum(-1)
+            rounding = self._rounding(variances) if count > 2 else np.zeros((1, 1))
+            allowed = tolerance**2 * self.cost + rounding.sum(-1)
+            settled |= ~(size.sum(-1) > allowed)
+            if settled.all():
+                self._u = ahead
+                break
+            residual = self._search(step, size, residual, variances)
+        else:
+            # A missing entry may have no value that satisfies its equation.
+            restless = size > 1e-8 * self.cost[:, None] / size.shape[1] + 1e6 * rounding
+            self.sample_costs = np.where(restless, np.inf, self.sample_costs)
+            self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
+            self.cost = np.where(size.sum(-1) > 1e-8 * self.cost, np.nan, self.cost)
+
+    def _nearest_to(self, guesses: Vector) -> Vector:
+        """The u that gives these true values, where each has an error of its own."""
+        spreads = self._root.diagonal_of(guesses)
+        shifts = {name: guesses[name] - self.problem.values[name] for name in spreads}
+        return {
+            n: np.where(s > 0, shifts[n] / s, 0.0) * np.ones((len(self._phi), 1))
+            for n, s in spreads.items()
+        }
+
+    def _move_to(self, u: Vector) -> tuple[Frame, Vector]:
+        """The frame at these adjustments, and what is left of the equations."""
+        if self._linear:
+            return self._linear, combine(self._linear.residual, self._linear.whitened(u))
+        problem, shifts = self.problem, self._root(u)
+        moved = {name: shifts[name] for name in problem.kernel.roles.uncertain if name in shifts}
+        frame = Frame(problem, self._phi, combine(problem.values, moved))
+        errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
+        return frame, combine(frame.residual, errors)
+
+    def _newton_step(self, residual: Vector) -> Response:
+        losses, free = self._robust, self.problem.noise.free
+        force, weights = {}, {}
+        for block, u in self._u.items():
+            if block in losses:
+                pull = losses[block].pull(u)
+                secant = np.divide(pull, u, out=np.ones_like(u), where=u != 0)
+                # Full damping is reweighted least squares, which is safe. Newton has none.
+                weights[block] = np.maximum(losses[block].curvature(u), self._damping * secant)
+                force[block] = -pull
+            elif block not in free:
+                force[block] = -u
+        if self.multipliers and self.frame.bends:
+            bending = self.frame.bending(self.multipliers).diagonal_of(self.problem.noise.blocks)
+            for block, extra in bending.items():
+                base = weights.get(block, 1.0)
+                weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
+        system = System(self.problem, self.frame.whitened, weights)
+        response = system.solve_accurately(residual, force)
+        self.multipliers = response.multipliers
+        return response
+
+    def _search(
+        self, step: Vector, size: np.ndarray, residual: Vector, variances: Vector
+    ) -> Vector:
+        """Move along the step as far as the merit falls, and return the new residual."""
+
+        def merit(u: Vector, left: Vector) -> np.ndarray:
+            rows = {r: 2 * g * (self.multipliers[r] + g / variances[r]) for r, g in left.items()}
+            return self._add_up(rows | self._losses(u))
+
+        # A very short step is taken on trust: its change of merit would be lost in rounding.
+        tested = size > 1e-8 * self.cost[:, None] / size.shape[1]
+        before = merit(self._u, residual) if tested.any() else None
+        length: Any = 1
+        for halvings in range(40):
+            u = combine(self._u, step, length)
+            frame, left = self._move_to(u)
+            if before is None:
+                break
+            after = merit(u, left)
+            worse = tested & ~(after <= before) & (np.isnan(after) | (halvings < 12))
+            if not worse.any():
+                break
+            length = np.where(worse, 0.4 * length, length)
+        if self._robust:
+            shortened = np.min(np.atleast_2d(length), -1, keepdims=True) < 1
+            self._damping = np.clip(self._damping * np.where(shortened, 4.0, 0.2), _FLAT, 1.0)
+        self._u, self.frame = u, frame
+        return left
+
+    def _losses(self, u: Vector) -> Vector:
+        noise = self.problem.noise
+        return {b: noise.losses.get(b, np.square)(u[b]) for b in noise.blocks if b in u}
+
+    def _add_up(self, terms: Vector) -> np.ndarray:
+        """Totals for each independent sample, or else one total: (members, samples or 1)."""
+        whole = not self.problem.is_separable
+        parts = [values.sum(-1, keepdims=True) if whole else values for values in terms.values()]
+        return sum(parts[1:], parts[0]) if parts else np.zeros((len(self._phi), 1))
+
+    def _rounding(self, variances: Vector) -> Any:
+        """The squared size of the steps that rounding in the equations would cause."""
+        sizes = {name: np.abs(values) for name, values in self.frame.entries.items()}
+        terms = self.frame.slopes.map(abs)(sizes)
+        return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
+
+    @cached_property
+    def system(self) -> System:  # type: ignore[override]
+        return System(self.problem, self.frame.whitened)
+
+    @cached_property
+    def curved(self) -> System:
+        noise = self.problem.noise
+        weights = {
+            block: np.maximum(loss.curvature(self._u[block]), _FLAT)
+            for block, loss in self._robust.items()
+            if block in self._u
+        }
+        bending = self.frame.bending(self.multipliers)
+        for block, extra in bending.where(_is_diagonal).row_sums().items():
+            weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
+        coupling = bending.where(lambda piece: not _is_diagonal(piece))
+        return System(self.problem, self.frame.whitened, weights, coupling)
+
+    @property
+    def warm(self) -> Vector:  # type: ignore[override]
+        return self._u | self.multipliers
+
+    def standardised(self, blocks: Collection[Any]) -> Vector:
+        return {block: u for block, u in self._u.items() if block in blocks}
+
+
+def _is_diagonal(piece: Piece) -> bool:
+    return piece.row == piece.column and type(piece.i) is int and piece.i == piece.j
