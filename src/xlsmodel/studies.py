@@ -245,7 +245,7 @@ def _run(
     level: float,
     runs: int,
     rng: np.random.Generator,
-) -> dict[Any, tuple[Named, Named, int]]:
+) -> dict[Any, tuple[Any, ...]]:
     """For one batch of draws: each estimator's estimates, intervals and number of failures."""
     from xlsmodel.estimation.simulate import simulate_many
     from xlsmodel.results.many import fit_many

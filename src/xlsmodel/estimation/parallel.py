@@ -22,10 +22,10 @@ _BATCH_ROWS = 40_000
 _QUIET_SECONDS = 2.0
 
 
-def batches(members: int, rows: int) -> list[np.ndarray]:
+def batches(members: int, rows: int) -> list[slice]:
     """The members 0, 1... in nearly equal batches, where each member has this many rows."""
-    count = -(-members * rows // _BATCH_ROWS)
-    return np.array_split(np.arange(members), min(max(count, 1), members))
+    count = min(max(-(-members * rows // _BATCH_ROWS), 1), members)
+    return [slice(k * members // count, (k + 1) * members // count) for k in range(count)]
 
 
 def seeded_batches(runs: Any, rows: int, rng: Any) -> list[tuple[int, np.random.Generator]]:
@@ -33,7 +33,7 @@ def seeded_batches(runs: Any, rows: int, rng: Any) -> list[tuple[int, np.random.
     if not isinstance(runs, Integral) or not 2 <= int(runs) <= MOST_RUNS:
         raise ModelError(f"runs must be a whole number from 2 to {MOST_RUNS:,}, not {runs!r}.")
     entropy = generator(rng).integers(2**63, size=2)
-    sizes = [len(batch) for batch in batches(int(runs), rows)]
+    sizes = [batch.stop - batch.start for batch in batches(int(runs), rows)]
     return list(zip(sizes, np.random.default_rng(entropy).spawn(len(sizes)), strict=True))
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from xlsmodel.problem.tables import Table, as_numbers, read_table
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.symbolic.spec import Spec
 
-_FLOAT = np.dtype(float)
+_FORM = attrgetter("shape", "dtype")
 _MANY = "a list of tables, or a mapping of 2-D arrays with one row for each fit"
 
 
@@ -34,7 +35,7 @@ class Stack:
         columns = (*self.own.values(), *self.shared.values())
         return max(max(column.shape[-1:], default=1) for column in columns)
 
-    def take(self, places: np.ndarray) -> Stack:
+    def take(self, places: np.ndarray | slice) -> Stack:
         own = {name: rows[places] for name, rows in self.own.items()}
         return Stack(self.members[places], own, self.shared)
 
@@ -88,7 +89,7 @@ class Stacks:
         return given
 
     def _count(self, columns: Mapping[str, Any]) -> None:
-        counts = {name: len(rows) for name, rows in (columns | self._arguments).items()}
+        counts = {name: len(rows) for name, rows in {**columns, **self._arguments}.items()}
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{count} in {name}" for name, count in counts.items())
             raise DataError(f"the numbers of fits differ: {found}.")
@@ -101,7 +102,7 @@ class Stacks:
             raise DataError(f"fit_many takes {_MANY}, not a {type(data).__name__}.")
         keys = data if isinstance(data, Mapping) else data.dtype.names or ()
         given = {str(key): data[key] for key in keys}
-        own = {
+        own: dict[str, Any] = {
             name: rows if isinstance(rows, list | tuple) else np.asanyarray(rows)
             for name, rows in given.items()
             if name in self._names and _differs(rows)
@@ -112,44 +113,51 @@ class Stacks:
         shared = {name: common.column(name).copy() for name in self._names if name not in own}
         self._count(own)
         columns = own | self._arguments
-        if all(type(c) is np.ndarray and c.dtype.kind in "biufc" for c in columns.values()):
+        if set(map(type, columns.values())) == {np.ndarray} and _are_numbers(columns.values()):
             return [Stack(np.arange(self.count), columns, shared)]
         tables = [{name: rows[k] for name, rows in own.items()} for k in range(self.count)]
         return self._from_list([shared | table for table in tables])
 
     def _from_list(self, tables: list[Any]) -> list[Stack]:
         self._count({"the list": tables})
+        columns = self._plain_columns(tables)
+        if columns is None:
+            read = [self._read(table, member) for member, table in enumerate(tables)]
+            columns = list(zip(*read, strict=True))
+        # A column of one shape and type throughout needs no look at each member.
+        varied = [own for own in (list(map(_FORM, c)) for c in columns) if len(set(own)) > 1]
         groups = defaultdict(list)
-        for member, table in enumerate(tables):
-            try:
-                arrays = self._read(table, member)
-            except XLSError as error:
-                self.failures[member] = error.with_traceback(None)
-            else:
-                groups[tuple([(a.shape, a.dtype is _FLOAT) for a in arrays])].append(
-                    (member, *arrays)
-                )
+        for member, *forms in zip(range(self.count), *varied, strict=True):
+            if member not in self.failures:
+                groups[tuple(forms)].append(member)
         stacks = []
-        for group in groups.values():
-            members, *columns = map(np.array, zip(*group, strict=True))
-            own = [rows if rows.ndim > 1 else rows[:, None] for rows in columns]
+        for members in groups.values():
+            arrays = (np.array([column[member] for member in members]) for column in columns)
+            own = [rows if rows.ndim > 1 else rows[:, None] for rows in arrays]
             names = (*self._names, *self._arguments)
-            stacks.append(Stack(members, dict(zip(names, own, strict=True)), {}))
+            stacks.append(Stack(np.array(members), dict(zip(names, own, strict=True)), {}))
         return stacks
 
-    def _read(self, table: Any, member: int) -> list[np.ndarray]:
-        """A member's columns. Plain arrays need no reading: their stack is checked as a whole."""
-        spec, arrays = self._spec, []
-        if type(table) is dict and not (spec.is_lagged or spec.counts_samples):
-            found = map(table.get, self._names)
-            arrays = [a for a in found if type(a) is np.ndarray and a.dtype is _FLOAT]
-        if len(arrays) < len(self._names):
-            table = read_table(table, f"Table {member}")
-            read_columns(spec, [table], self.options.columns)
-            arrays = [table.column(name) for name in self._names]
-        for what, rows in self._arguments.items():
-            arrays.append(as_numbers(rows[member], what))
-        return arrays
+    def _plain_columns(self, tables: list[Any]) -> Sequence[Sequence[np.ndarray]] | None:
+        """Each column of each table, if all are plain arrays: a plan checks those by the stack."""
+        if self._spec.is_lagged or self._spec.counts_samples or set(map(type, tables)) != {dict}:
+            return None
+        columns = [[table.get(name) for table in tables] for name in self._names]
+        columns += map(list, self._arguments.values())
+        for column in columns:
+            if set(map(type, column)) != {np.ndarray} or not _are_numbers(column):
+                return None
+        return columns
+
+    def _read(self, given: Any, member: int) -> list[np.ndarray]:
+        try:
+            table = read_table(given, f"Table {member}")
+            read_columns(self._spec, [table], self.options.columns)
+            arguments = [as_numbers(rows[member], what) for what, rows in self._arguments.items()]
+            return [*map(table.column, self._names), *arguments]
+        except XLSError as error:
+            self.failures[member] = error.with_traceback(None)
+            return [np.empty(0)] * (len(self._names) + len(self._arguments))
 
     def _by_kind(self, stack: Stack) -> list[Stack]:
         """Apart, the members for which a plan would differ. The stacks are our own copies.
@@ -174,3 +182,7 @@ def _differs(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return any(isinstance(row, list | tuple) or np.ndim(row) for row in given)
     return getattr(given, "ndim", 0) > 1
+
+
+def _are_numbers(arrays: Iterable[np.ndarray]) -> bool:
+    return all(dtype.kind in "biufc" for dtype in {array.dtype for array in arrays})
