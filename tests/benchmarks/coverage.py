@@ -120,6 +120,19 @@ def study(case, n, runs, n_jobs=None, **options):
     )
 
 
+def methods(runs):
+    """The coverage of a slope by each kind of interval, where x is very noisy."""
+    line, rng = xm.Model("y = a + b*x", "a b"), np.random.default_rng(0)
+    hits = dict.fromkeys(["wald", "profile", "bootstrap"], 0)
+    for run in range(runs):
+        x, dx, dy = rng.normal(size=(3, 100))
+        fit = line.fit({"x": x + 0.7 * dx, "y": x + 0.7 * dy}, {"x": 0.7, "y": 0.7})
+        for method in hits:
+            low, high = fit.conf_int(method=method, runs=199, rng=run)["b"]
+            hits[method] += low < 1 < high
+    return {method: count / runs for method, count in hits.items()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", default=list(CASES))
@@ -131,9 +144,10 @@ def main():
     for name in arguments.cases:
         for n in (100, 400, 1600):
             found = study(CASES[name], n, arguments.runs, arguments.jobs)
+            coverage = ", ".join(f"{100 * share:.1f}" for share in found.coverage)
             print(
                 f"| {name} | `{found.criterion}` | {n} | {found.error:.4f} "
-                f"| {found.error * n**0.5:.2f} | {', '.join(f'{100 * c:.1f}' for c in found.coverage)} "
+                f"| {found.error * n**0.5:.2f} | {coverage} "
                 f"| {np.abs(found.bias_in_errors).max():.2f} | {found.failures} |",
                 flush=True,
             )
@@ -143,6 +157,7 @@ def main():
         for criterion in ("ls", "xls", "auto"):
             found = study(CASES["noisy ARX"], 20_000, runs, arguments.jobs, criterion=criterion)
             print(f"  {found.criterion}: error {found.error:.3f}, {found.failures} failures")
+    print(f"\nA line with sigmas of 0.7 on an x of unit spread: {methods(arguments.runs // 4)}")
     print(f"\n{time.process_time():.0f} s of processor time in this process")
 
 

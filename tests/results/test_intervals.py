@@ -72,6 +72,21 @@ def test_a_profile_that_levels_off_has_no_end():
     assert deming(data, low, 2.0) - fit.cost == pytest.approx(CHI2, 1e-4)
 
 
+def test_profile_of_a_short_robust_fit_with_an_estimated_level():
+    fit = LINE.fit(line(), equation_loss=xm.Huber(1.3))
+    errors = np.sqrt(np.diag(fit.cov))[:, None]
+    assert np.abs((limits(fit, 0.95, "profile") - limits(fit)) / errors).max() < 0.6
+
+
+def test_profile_of_two_regressions_with_a_level_each():
+    data = line() | {"z": 10 * line(1)["y"]}
+    fit = xm.Model(["y = a + b*x", "z = c + d*x"], "a b c d").fit(data)
+    alone = [sm.OLS(data[name], sm.add_constant(data["x"])).fit() for name in "yz"]
+    centre, errors = np.hstack([(own.params, own.bse) for own in alone])
+    expected = centre[:, None] + errors[:, None] * stats.t.ppf([0.025, 0.975], 20)
+    assert limits(fit, 0.95, "profile") == pytest.approx(expected, rel=1e-4)
+
+
 def test_profile_of_a_curve():
     x = np.linspace(0.2, 3, 9)
     y = 2 * x / (1.5 + x) + np.random.default_rng(1).normal(0, 0.08, 9)

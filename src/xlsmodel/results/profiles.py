@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from xlsmodel.errors import ModelError
+from xlsmodel.estimation import batch
 from xlsmodel.estimation.local import holding
 from xlsmodel.estimation.loop import Solution, Status, estimate
 from xlsmodel.estimation.newton import Newton
+from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solve import smooth
 from xlsmodel.linalg import small
 from xlsmodel.results.estimates import Estimates
@@ -18,6 +21,15 @@ from xlsmodel.results.uncertainty import Uncertainty
 _MOST_ROUNDS = 60
 # A profile that is still low this many standard errors out is taken never to rise.
 _FARTHEST = 1e6
+_UNBOUNDED = np.array([[[-np.inf], [np.inf]]])
+
+
+class _Released(NamedTuple):
+    """For a held entry, were it let go: its part of Newton's step, of H⁻¹ and of the sandwich."""
+
+    step: np.ndarray
+    reach: np.ndarray
+    variance: np.ndarray
 
 
 class Profiles:
@@ -35,26 +47,35 @@ class Profiles:
                 "a normalised parameter cannot move alone, so there is no profile. Set the scale "
                 'with fixed= instead, or use method="bootstrap".'
             )
-        self._fit, self._objective, self.moved = fit, objective, moved
-        self._centre = fit.solution.phi[0]
+        # Outside a likelihood the levels have no objective to follow, so they stay as estimated.
+        is_calibrated = objective.has_value and not objective.problem.noise.losses
+        own = objective if is_calibrated else objective.frozen(fit.solution.phi)
+        self._task, self._objective, self.moved = fit.task, own, moved
+        self._centre = fit.solution.phi[0, : own.count + own.levels]
         self._held = np.arange(len(self._centre)) == moved[:, None]
-        open_ = np.array([[[-np.inf], [np.inf]]]).repeat(len(self._centre), -1)
-        self._bounds = open_ if objective.region.bounds is None else objective.region.bounds
-        self._freed = np.where(self._held[:, None], open_, self._bounds)
+        self._bounds = _bounds(own)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
-        basis = fit.solution.score.basis[0, :, : objective.count]
+        basis = fit.solution.score.basis[0, : len(self._centre), : own.count]
         spread = basis[moved] @ basis.T
         variances = spread[self._held]
         self._errors = np.sqrt(fit.uncertainty.scale[0] * variances)
         self._slopes = spread / variances[:, None]
-        self._slopes[:, objective.count :] = 0.0
+
         everyone = np.arange(len(moved))
-        self._least = self._statistic(everyone, self._refit(everyone, self._centre + 0 * spread))
+        least = self._refit(everyone, np.tile(self._centre, (len(moved), 1)))
+        self._least, self._unit = self._statistic(everyone, least), fit.uncertainty.scale[0]
+        if not is_calibrated:
+            # Scale the rise so that, near the estimate, it agrees with the standard error.
+            whole = self._released(objective, everyone, batch.take(fit.solution, 0 * everyone))
+            held = self._released(own, everyone, least)
+            self._unit = whole.variance / (held.reach if own.has_value else held.variance)
+        self._unit = self._unit * np.ones(len(moved))
 
     def rise(self, members: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Solution]:
         """The rise in units of χ², with each member's own entry held where it starts."""
         solution = self._refit(members, start)
-        return np.maximum(self._statistic(members, solution) - self._least[members], 0.0), solution
+        rise = (self._statistic(members, solution) - self._least[members]) / self._unit[members]
+        return np.maximum(rise, 0.0), solution
 
     def walk(self, values: np.ndarray) -> np.ndarray:
         """The rise at values (members, steps) that lead away from the estimate; NaN on failure."""
@@ -89,7 +110,7 @@ class Profiles:
             rise, solution = self.rise(members, self._start(members, phi[members], values[members]))
             sound = solution.status == Status.CONVERGED
             # A fit that stopped early bounds the rise from above, if there is a value to lower.
-            usable = sound | (self._has_value & (rise < height**2))
+            usable = sound | (self._objective.has_value & (rise < height**2))
             root[members] = np.where(usable, np.sqrt(rise), np.nan)
             below = root[members] < height
             phi[members[below]] = solution.phi[below]
@@ -114,11 +135,6 @@ class Profiles:
             distance = np.minimum(distance, room)
         return found
 
-    @property
-    def _has_value(self) -> bool:
-        """Whether the rise of the objective has a χ² law. That of a robust loss has none."""
-        return self._objective.has_value and not self._objective.problem.noise.losses
-
     def _start(self, members: np.ndarray, phi: np.ndarray, values: np.ndarray) -> np.ndarray:
         """φ moved to these values, with the rest going on as they have come from the estimate."""
         held = self._held[members]
@@ -133,15 +149,26 @@ class Profiles:
 
     def _statistic(self, members: np.ndarray, solution: Solution) -> np.ndarray:
         """The objective; or for a set of equations, the score statistic of the held entry."""
-        if self._has_value:
-            return solution.score.value / self._fit.uncertainty.scale[0]
-        score, held = solution.score, self._held[members]
-        region = replace(self._objective.region, bounds=self._freed[members])
-        task = replace(self._fit.task, objective=replace(self._objective, region=region))
-        uncertainty = Uncertainty(task, solution)
+        if self._objective.has_value:
+            return solution.score.value
+        released = self._released(self._objective, members, solution)
+        return released.step**2 / released.variance
+
+    def _released(self, objective: Objective, members: np.ndarray, solution: Solution) -> _Released:
+        score, held = solution.score, np.arange(solution.phi.shape[1]) == self.moved[members, None]
+        bounds = np.where(held[:, None], _UNBOUNDED, _bounds(objective))
+        objective = replace(objective, region=replace(objective.region, bounds=bounds))
+        uncertainty = Uncertainty(replace(self._task, objective=objective), solution)
         tangent = holding(score, uncertainty.on_bound)
-        reach = score.basis @ tangent @ small.inverse(small.confined(score.curvature, tangent))
-        step = small.apply(reach @ tangent, score.gradient)[held]
-        # The spread of the errors is that of the fit: a held entry would inflate it.
-        inflation = uncertainty.scale / self._fit.uncertainty.scale[0]
-        return step**2 / small.diagonal(uncertainty.sandwich)[held] * inflation
+        inverse = small.inverse(small.confined(score.curvature, tangent))
+        reach = score.basis @ tangent @ inverse @ tangent
+        return _Released(
+            small.apply(reach, score.gradient)[held],
+            small.diagonal(reach @ score.basis.mT)[held],
+            small.diagonal(uncertainty.sandwich)[held],
+        )
+
+
+def _bounds(objective: Objective) -> np.ndarray:
+    bounds = objective.region.bounds
+    return _UNBOUNDED.repeat(objective.count + objective.levels, -1) if bounds is None else bounds
