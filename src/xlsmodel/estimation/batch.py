@@ -29,10 +29,9 @@ def take(record: Record, members: np.ndarray) -> Record:
 
 def choose(mask: np.ndarray, chosen: Record, other: Record) -> Record:
     """Each member from ``chosen`` where the mask is true, and otherwise from ``other``."""
-    if mask.all():
-        return chosen
-    if not mask.any():
-        return other
+    count = np.count_nonzero(mask)
+    if count in (0, len(mask)):
+        return chosen if count else other
     return zipped(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
 
 

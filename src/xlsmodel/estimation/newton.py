@@ -63,8 +63,9 @@ class Newton(Solver):
         change = small.apply(local.curvature, step)
         promised = -np.vecdot(step, 2 * local.gradient + change)
         # True values from a distant point may lie on the wrong branch of the curve.
-        is_near = (promised < 0.1 * local.scale)[:, None]
-        warm = batch.zipped(lambda values: values * is_near, score.warm) if is_near.any() else ()
+        warm = score.warm
+        if warm[0] and not (is_near := (promised < 0.1 * local.scale)[:, None]).all():
+            warm = batch.zipped(lambda values: values * is_near, warm) if is_near.any() else ()
         trial = objective(phi, warm)
         if score.bend is not None and objective.is_plain:
             # Only a crawl needs help. Added to a bold step, it may carry θ into another valley.

@@ -271,4 +271,4 @@ def _cost_and_gradient(point: Point) -> np.ndarray:
     levels = frame.level_slopes if frame.phi.shape[1] > frame.count else ()
     pulls = (slopes.T(multipliers) for slopes in levels)
     parts = point.cost, *inner(jacobian, multipliers), *(-inner(own, own) / 2 for own in pulls)
-    return np.stack(np.broadcast_arrays(*parts), axis=1)
+    return np.array(parts).T

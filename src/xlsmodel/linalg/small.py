@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import lapack
 
 
 def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -29,11 +31,12 @@ def embed(vectors: np.ndarray) -> np.ndarray:
 def inverse_root(matrices: np.ndarray) -> np.ndarray:
     """The upper triangular W with W' A W = I; NaN for a member that is not positive definite."""
     members, size, _ = matrices.shape
-    if members <= 8:
-        try:
+    if members == 1 and size:  # numpy's wrappers would take ten times as long as the work
+        root, failure = lapack.dpotrf(matrices[0])
+        return (root * np.nan if failure else lapack.dtrtri(root)[0])[None]
+    if members <= 8 or size > 12:
+        with suppress(np.linalg.LinAlgError):
             return np.linalg.inv(np.linalg.cholesky(matrices, upper=True))
-        except np.linalg.LinAlgError:
-            pass
     # LAPACK is called once a member, and fails as a whole. Elimination across the batch does neither.
     work = np.empty((size, 2 * size, members))
     work[:, :size], work[:, size:] = matrices.transpose(1, 2, 0), np.eye(size)[:, :, None]

@@ -16,7 +16,7 @@ from xlsmodel.problem.noise import Noise
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Spec
 
-_CHUNK = 25_000
+_CHUNK = 50_000
 
 
 class Origins(NamedTuple):
