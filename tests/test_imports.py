@@ -17,6 +17,7 @@ LAYERS = [
     {"symbolic", "linalg"},
     {"problem"},
     {"estimation"},
+    {"simulation"},
     {"results"},
     {"form"},
     {"model"},

@@ -11,9 +11,9 @@ from xlsmodel.errors import (
     NotPseudoLinearError,
     XLSError,
 )
-from xlsmodel.estimation.acm import ACM
 from xlsmodel.estimation.convex import Convex
-from xlsmodel.estimation.newton import Newton
+from xlsmodel.estimation.solvers.acm import ACM
+from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.model import Model
 from xlsmodel.problem.losses import L1, Huber
 from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError, listed, suggestion
-from xlsmodel.estimation.plan import Task, plan
+from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.task import Task
 from xlsmodel.model import Model
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.tables import read_tables
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted
+from xlsmodel.results.goodness import diffuse_samples
 from xlsmodel.results.named import Named
 from xlsmodel.symbolic.names import names_of, split_name
 from xlsmodel.symbolic.spec import Spec
@@ -282,15 +284,6 @@ def _misfits(fits: Mapping[Any, Fit], rows: int) -> tuple[str, dict[Any, float]]
 
 def _deviance(fit: Fit) -> float:
     """−2 log-likelihood, less its log 2π for each diffuse first sample, which is not shared."""
-    problem = fit.task.objective.problem
-    layout, diffuse = problem.layout, 0
-    for key, equation in zip(layout.errors, problem.spec.equations, strict=True):
-        output = equation.output
-        if (
-            output
-            and not output.fixed
-            and output.variable in problem.noise.noisy | problem.spec.latent
-        ):
-            diffuse += layout.measured(output.variable).sum() - layout.measured(key).sum()
+    diffuse = diffuse_samples(fit.task.objective.problem)
     assert fit.loglike is not None
     return float(-2 * fit.loglike - diffuse * np.log(2 * np.pi))

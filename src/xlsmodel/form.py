@@ -18,9 +18,9 @@ from xlsmodel.problem.samples import arrange, by_name, read_columns, read_initia
 from xlsmodel.problem.tables import as_numbers, read_tables
 from xlsmodel.results.canvas import pyplot
 from xlsmodel.symbolic.calculus import numeric
+from xlsmodel.symbolic.formulas.separation import Entry, separate
 from xlsmodel.symbolic.linearity import declared_kernel, require_pseudo_linear
 from xlsmodel.symbolic.names import entry_name
-from xlsmodel.symbolic.separation import Entry, separate
 from xlsmodel.symbolic.spec import INDEX, Spec
 
 MAX_SAMPLES = 10**8
@@ -226,7 +226,7 @@ def _non_zeros(
     reads = dict(zip(equation.slots, rows.reads, strict=True))
     samples = {slot.symbol: each_row(values[slot.variable][0, at]) for slot, at in reads.items()}
     if layout.spec.counts_samples:
-        samples[INDEX] = each_row(rows.index).astype(float)
+        samples[INDEX] = each_row(rows.times).astype(float)
     row = np.arange(len(counted))
     found: list[tuple[np.ndarray, ...]] = []
     coefficients = _evaluate([entry.coefficient for entry in entries], samples)

@@ -14,10 +14,10 @@ from xlsmodel.symbolic.linearity import declared_kernel, explain
 from xlsmodel.symbolic.printing import as_latex, as_text
 
 if TYPE_CHECKING:
-    from xlsmodel.estimation.simulate import Simulation
     from xlsmodel.form import PseudoLinearForm
     from xlsmodel.results.many import Fits
-    from xlsmodel.symbolic.derive import Derivation
+    from xlsmodel.simulation.simulate import Simulation
+    from xlsmodel.symbolic.formulas.derive import Derivation
 
 
 class Model:
@@ -77,7 +77,7 @@ class Model:
 
     @property
     def is_pseudo_linear(self) -> bool:
-        """Whether the model is linear in its parameters, and in the variables that are not known."""
+        """Whether it is linear in its parameters, and in the variables that are not known."""
         return declared_kernel(self.spec).is_pseudo_linear
 
     def explain(self) -> str:
@@ -102,7 +102,7 @@ class Model:
 
         A regression is shown for any number of rows, and a lagged model for a small ``n``.
         """
-        from xlsmodel.symbolic.derive import derive
+        from xlsmodel.symbolic.formulas.derive import derive
 
         return derive(self.spec, sigma, equation_sigma, n)
 
@@ -247,7 +247,7 @@ class Model:
         rng
             A seed or a ``numpy.random.Generator``.
         """
-        from xlsmodel.estimation.simulate import simulate
+        from xlsmodel.simulation.simulate import simulate
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
         return simulate(self.spec, params, n_or_inputs, options, truth, rng)

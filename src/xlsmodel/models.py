@@ -11,9 +11,9 @@ from typing import Any
 
 from xlsmodel.errors import ModelError
 from xlsmodel.model import Model
-from xlsmodel.symbolic.reader import MAX_TERMS
-from xlsmodel.symbolic.tracing import function_text
-from xlsmodel.symbolic.transcribe import sum_text
+from xlsmodel.symbolic.text.reader import MAX_TERMS
+from xlsmodel.symbolic.text.tracing import function_text
+from xlsmodel.symbolic.text.transcribe import sum_text
 
 __all__ = ["ar", "arx", "hyperplane", "line", "local_level", "moving_average", "polynomial"]
 

@@ -194,8 +194,8 @@ def monte_carlo(
     >>> study.mse["xls"]["b"] < study.mse["ls"]["b"]
     True
     """
-    from xlsmodel.estimation.parallel import seeded_batches, spread
-    from xlsmodel.estimation.simulate import simulate
+    from xlsmodel.simulation.parallel import seeded_batches, spread
+    from xlsmodel.simulation.simulate import simulate
 
     if not (isinstance(model, Model) and model.parameters):
         raise ModelError("monte_carlo takes an xm.Model that has parameters.")
@@ -247,8 +247,8 @@ def _run(
     rng: np.random.Generator,
 ) -> dict[Any, tuple[Any, ...]]:
     """For one batch of draws: each estimator's estimates, intervals and number of failures."""
-    from xlsmodel.estimation.simulate import simulate_many
     from xlsmodel.results.many import fit_many
+    from xlsmodel.simulation.simulate import simulate_many
 
     data, found = simulate_many(*draw, rng, runs).data, {}
     for estimator, own in arguments.items():

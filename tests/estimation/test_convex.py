@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, signal
 
 import xlsmodel as xm
-from xlsmodel.results.half_steps import theta_step, x_step
 
 LINE = xm.Model("y = a + b*x", "a b")
 AR = xm.Model("y[t] = a1*y[t-1] + a2*y[t-2]", "a1 a2")
@@ -367,14 +366,14 @@ def test_an_inaccurate_solve_is_no_result(monkeypatch):
 def test_half_steps_are_the_two_least_squares_problems():
     y = record()
     fit = AR.fit({"y": y}, **NOISY_AR, criterion="xls")
-    step = x_step(fit, {"a1": 0.9, "a2": -0.2})
+    step = fit.x_step({"a1": 0.9, "a2": -0.2})
     step.problem.solve("CLARABEL")
     T = np.eye(24)[2:] - 0.9 * np.eye(24)[1:-1] + 0.2 * np.eye(24)[:-2]
     smoothed = np.linalg.solve(np.eye(24) + 0.49 * T.T @ T, y)
     assert_allclose(step.symbols["y"].value, smoothed, atol=1e-7)
     assert step.problem.value / step.weight == pytest.approx(fit.objective({"a1": 0.9, "a2": -0.2}))
 
-    step = theta_step(fit, {"y": smoothed})
+    step = fit.theta_step({"y": smoothed})
     step.problem.solve("CLARABEL")
     theta = np.linalg.lstsq(np.c_[smoothed[1:-1], smoothed[:-2]], smoothed[2:])[0]
     assert_allclose([step.symbols["a1"].value, step.symbols["a2"].value], theta, atol=1e-7)

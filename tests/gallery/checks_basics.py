@@ -86,3 +86,11 @@ def check_minimum_norm_inverse(namespace):
     assert_allclose(namespace["shortest"].x, np.linalg.pinv(A) @ y, atol=1e-9)
     assert_allclose(A @ namespace["smoothest"].x, y, rtol=1e-8)
     assert errors["smoothest"] < errors["shortest"] / 5
+
+
+def check_deriving_an_estimator(story):
+    scaled = np.c_[story["x"] / 0.8, story["y"] / 0.5]
+    direction = np.linalg.svd(scaled - scaled.mean(axis=0))[2][0]
+    expected = direction[1] / direction[0] * 0.5 / 0.8
+    assert story["slope"] == pytest.approx(expected)
+    assert story["fit"].params["b"] == pytest.approx(expected)

@@ -5,7 +5,8 @@ import pytest
 
 from xlsmodel.errors import DataError
 from xlsmodel.linalg import small
-from xlsmodel.linalg.factor import NotDefinite, factorise
+from xlsmodel.linalg.factors.base import NotDefinite
+from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.stencil import Piece, Stencil
 
 MEMBERS = 3
@@ -117,7 +118,7 @@ def test_a_band_beyond_the_memory_limit_is_refused():
     n = 10**8
     pieces = [Piece("g", "g", k, 0, n - k, 1.0) for k in range(30)]
     with pytest.raises(DataError, match="GiB"):
-        factorise(Stencil(pieces[:-1] + [pieces[-1]._replace(size=9)], {"g": n}), definite=True)
+        factorise(Stencil([*pieces[:-1], pieces[-1]._replace(size=9)], {"g": n}), definite=True)
 
 
 @pytest.mark.parametrize("members", [2, 20])

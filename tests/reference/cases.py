@@ -62,7 +62,9 @@ class Case:
         return cls(name, json.loads((FOLDER / name / "case.json").read_text(encoding="utf-8")))
 
     def table(self, file="data.csv"):
-        return pd.read_csv(FOLDER / self.name / file, float_precision="round_trip")
+        # Python's own conversion is exact, which the hardest cases need.
+        text = pd.read_csv(FOLDER / self.name / file, dtype=str)
+        return text.astype({header: float for header in text if header != "name"})
 
     @property
     def recomputed(self):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
 import xlsmodel as xm
-from xlsmodel.results.intervals import profile
+from xlsmodel.results.confidence.intervals import profile
 
 LINE = xm.Model("y = a + b*x", "a b")
 ARX = xm.Model("y[t] = a*y[t-1] + b*u[t-1]", "a b")

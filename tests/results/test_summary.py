@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import xlsmodel as xm
-from xlsmodel.results.report import rounded
+from xlsmodel.results.reports.report import rounded
 
 LINE = xm.models.line()
 # Least squares gives a = 5 and b = 2.1, with residuals 0.2, 0.1, -1, 0.9 and -0.2.

@@ -1,7 +1,3 @@
-import runpy
-from pathlib import Path
-
-import matplotlib
 import numpy as np
 import pytest
 import sympy
@@ -95,13 +91,3 @@ def test_the_formulas_reproduce_a_fit():
 def test_refusals(arguments, message):
     with pytest.raises(xm.XLSError, match=message):
         xm.models.ar(1).derive(**arguments)
-
-
-def test_the_gallery_script():
-    matplotlib.use("Agg")
-    story = runpy.run_path(Path(__file__).parents[2] / "gallery" / "deriving_an_estimator.py")
-    scaled = np.c_[story["x"] / 0.8, story["y"] / 0.5]
-    direction = np.linalg.svd(scaled - scaled.mean(axis=0))[2][0]
-    expected = direction[1] / direction[0] * 0.5 / 0.8
-    assert story["slope"] == pytest.approx(expected)
-    assert story["fit"].params["b"] == pytest.approx(expected)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.linalg.vectors import Vector, inner
 
 # Columns that are independent only below this share of their length count as dependent.
 _RESOLUTION = 1e-13
@@ -81,3 +81,21 @@ def whiten(
         measured = measure(basis)
     assert basis is not None
     return Whitening(measured, turn, basis, lengths)
+
+
+class _Normal(NamedTuple):
+    metric: np.ndarray
+    gradient: np.ndarray
+
+
+def normal_equations(
+    jacobian: Vector, weigh: Callable[[Vector], Any], pulls: Vector, normals: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A basis, and in it J'WJ and J' ``pulls``. ``weigh`` gives the Gram matrix under W."""
+
+    def measure(basis: np.ndarray | None) -> _Normal:
+        columns = rotated(jacobian, basis)
+        return _Normal(weigh(columns), inner(columns, pulls).T)
+
+    normal, turn, basis, _ = whiten(measure, len(jacobian[0]), normals)
+    return basis, small.congruent(normal.metric, turn), small.apply(turn.mT, normal.gradient)

@@ -10,7 +10,7 @@ import numpy as np
 Record = TypeVar("Record")
 
 
-def zipped(function: Callable[..., np.ndarray], *records: Any) -> Any:
+def zipped(function: Callable[..., Any], *records: Any) -> Any:
     """Apply the function to corresponding arrays. Anything else is taken from the first."""
     first = records[0]
     if isinstance(first, np.ndarray):

@@ -7,7 +7,7 @@ import numpy as np
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.settle import TOLERANCE, SettledPoint
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 # Where a curve turns by more than this angle within reach of a sample, a second branch is sought

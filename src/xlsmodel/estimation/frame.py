@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.estimation.system import System
-from xlsmodel.linalg.stencil import Piece, Stencil, Vector, between
+from xlsmodel.linalg.stencil import Piece, Stencil, between
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.problem import Problem
 
@@ -40,7 +41,7 @@ class Frame:
         self.bends: list[tuple[int, int, int, Any]] = []
         kernel, pieces = problem.kernel, []
         self.count = len(kernel.free)
-        given = phi.astype(problem.precision, copy=False)
+        given: np.ndarray = phi.astype(problem.precision, copy=False)
         # numpy is quicker with scalars than with arrays of one.
         free = iter(given[0] if len(phi) == 1 else given.T[:, :, None])
         self._theta = [
@@ -55,7 +56,7 @@ class Frame:
                 residual = np.broadcast_to(residual, (len(phi), size))
             self.residual[number] = residual
             pieces += [self._piece(number, slot, next(values)) for slot in template.slopes]
-            self.bends += [(number, *pair, next(values)) for pair in template.data_bends]
+            self.bends += [(number, a, b, next(values)) for a, b in template.data_bends]
             if number not in problem.exact_equations:
                 own = -1.0 * ~problem.dead[number] if number in problem.dead else -1
                 pieces.append(Piece(number, error_key(number), 0, 0, size, own))
@@ -85,7 +86,8 @@ class Frame:
     def derivatives(self, entries: Vector, spare: int = 0) -> Derivatives:
         """At these true values. The Jacobian has ``spare`` further columns of zeros."""
         problem = self.problem
-        jacobian, bends = {}, []
+        jacobian: Vector = {}
+        bends = []
         mixed = [Stencil([], problem.sizes) for _ in range(self.count)]
         for number, (template, _, columns) in enumerate(problem.kernel.bindings):
             values = self._evaluate(template.in_parameters, number, entries, narrow=False)
@@ -108,6 +110,16 @@ class Frame:
     def root(self) -> Stencil:
         """F."""
         return self.problem.noise.at(self.phi[:, self.count :])
+
+    @property
+    def measured_root(self) -> Stencil:
+        """The columns of F that have a cost."""
+        return self.root.where(lambda piece: piece.column not in self.problem.noise.free)
+
+    @property
+    def equation_root(self) -> Stencil:
+        """A root of Λg, by the equations' own rows."""
+        return self.slopes.columns_in(self.problem.layout.errors) @ self.measured_root
 
     @cached_property
     def whitened(self) -> Stencil:

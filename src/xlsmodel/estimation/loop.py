@@ -141,7 +141,7 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solutio
         zip(np.transpose(values), lengths.tolist(), strict=True)
     ):
         history[member] = own[:length]
-    return Solution(*outcome, status, start, history)
+    return Solution(outcome.phi, outcome.score, outcome.details, status, start, history)
 
 
 def preceded(solution: Solution, earlier: Iterable[np.ndarray]) -> Solution:

@@ -17,7 +17,7 @@ from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Vector, gram, inner, stack
+from xlsmodel.linalg.vectors import Vector, gram, inner, stack
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Restrictions
 

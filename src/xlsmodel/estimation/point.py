@@ -9,7 +9,7 @@ import numpy as np
 
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.system import System
-from xlsmodel.linalg.stencil import Vector, combine, inner
+from xlsmodel.linalg.vectors import Vector, combine, inner
 
 
 class Point:

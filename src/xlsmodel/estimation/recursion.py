@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.estimation.frame import Frame
-from xlsmodel.linalg.factor import Factor, balance, factorise
-from xlsmodel.linalg.stencil import Piece, Stencil, Vector, between
+from xlsmodel.linalg.factors.base import Factor
+from xlsmodel.linalg.factors.choice import factorise
+from xlsmodel.linalg.factors.scaling import balance
+from xlsmodel.linalg.stencil import Piece, Stencil, between
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 
@@ -31,7 +34,8 @@ class Recursion:
         self._frame = (
             frame if problem is frame.problem else Frame(problem, frame.phi, frame.entries)
         )
-        self._own, pieces = {}, []
+        self._own: dict[int, Any] = {}
+        pieces = []
         for number, equation in enumerate(problem.spec.equations):
             assert equation.output is not None
             rows = problem.layout.rows[number]
@@ -87,9 +91,7 @@ class Recursion:
         Its trace along ``couplings[k]`` is −tr(P ∂Ty/∂θk Ty⁻¹ Λg), with no dense inverse.
         """
         frame = self._noisy
-        system, errors = frame.system.matrix, frame.problem.layout.errors
-        measured = frame.root.where(lambda piece: piece.column not in frame.problem.noise.free)
-        innovations = frame.slopes.columns_in(errors) @ measured
+        system, innovations = frame.system.matrix, frame.equation_root
         own = self._frame.slopes @ self._generated + self._idle
         matrix = self._shifted(own) + self._shifted(innovations.outer(innovations), columns=False)
         for part in (

@@ -11,7 +11,8 @@ import numpy as np
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.system import Response, System
-from xlsmodel.linalg.stencil import Piece, Vector, combine, inner
+from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.vectors import Vector, combine, inner
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.problem import Problem
 

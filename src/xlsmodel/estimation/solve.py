@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.candidates import first_starts
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.loop import Solution, Solver, Status, estimate, preceded
-from xlsmodel.estimation.newton import Newton
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.plan import Task
-from xlsmodel.estimation.search import is_sound, search
+from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.starts.candidates import first_starts
+from xlsmodel.estimation.starts.search import is_sound, search
+from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import require_distinct_levels
 from xlsmodel.linalg import small
 from xlsmodel.problem.build import magnitudes

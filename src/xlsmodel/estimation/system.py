@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.linalg.factor import Factor, NotDefinite, factorise
-from xlsmodel.linalg.stencil import Stencil, Vector, combine, gram, inner, times
+from xlsmodel.linalg.factors.base import Factor, NotDefinite
+from xlsmodel.linalg.factors.choice import factorise
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, combine, gram, inner, times
 from xlsmodel.problem.problem import Problem
 
 # A row with no error at all gets this share of a typical variance, and so binds the parameters.
@@ -24,9 +26,9 @@ class System:
     """[[W + Q, G'], [G, 0]] [d; λ] = [c; −r], for diagonal weights W and a coupling Q.
 
     A block of d whose weights can be inverted is folded into Γ = G W⁻¹ G'. Those that are free,
-    shared or coupled stay explicit, and the matrix is [[Γ, G], [G', −W − Q]] over λ and −d. If Γ proves too
-    ill-conditioned, all measured blocks become explicit. ``probes`` are directions in which
-    ``factor.trace`` will be taken; giving any, even none, prepares the system for determinants.
+    shared or coupled stay explicit, and the matrix is [[Γ, G], [G', −W − Q]] over λ and −d. If Γ
+    proves too ill-conditioned, all measured blocks become explicit. ``probes`` are directions in
+    which ``factor.trace`` will be taken; giving any, even none, prepares it for determinants.
     """
 
     def __init__(
@@ -37,7 +39,7 @@ class System:
         coupling: Stencil | None = None,
         probes: Collection[Stencil] | None = None,
     ) -> None:
-        self._problem, self.slopes, self._coupling, self._probes = problem, slopes, coupling, probes
+        self.problem, self.slopes, self._coupling, self._probes = problem, slopes, coupling, probes
         self._weights = weights or {}
         coupled = (piece.row for piece in coupling.pieces) if coupling is not None else ()
         explicit = {*problem.noise.free, *problem.shared, *coupled}
@@ -49,19 +51,17 @@ class System:
 
     def _take_care(self) -> None:
         self._is_careful = True
-        noise, errors = self._problem.noise, self._problem.layout.errors
+        noise, errors = self.problem.noise, self.problem.layout.errors
         measured = {piece.column for piece in noise.root.pieces if piece.row not in errors}
         self._factorise(self.explicit | measured)
 
     def _factorise(self, explicit: set[Any]) -> None:
-        problem, sizes = self._problem, self._problem.sizes
+        problem, sizes = self.problem, self.problem.sizes
         self.explicit = explicit
-        self._folded = self.slopes.where(lambda piece: piece.column not in explicit)
-        self._compliance = {b: 1 / w for b, w in self._weights.items() if b not in explicit}
-        self._yielding = (
-            self._folded.scaled({}, self._compliance) if self._weights else self._folded
-        )
-        matrix = self._yielding.outer(self._folded)
+        self.folded = self.slopes.where(lambda piece: piece.column not in explicit)
+        self.compliance = {b: 1 / w for b, w in self._weights.items() if b not in explicit}
+        self._yielding = self.folded.scaled({}, self.compliance) if self._weights else self.folded
+        matrix = self._yielding.outer(self.folded)
         reached = {piece.row for piece in matrix.pieces}
         idle = {row: 0.0 for row in problem.equations if row not in reached} | problem.dead
         if idle:
@@ -110,13 +110,13 @@ class System:
             multipliers, {row: times(diagonal[row], multipliers[row]) for row in diagonal}
         )
         net = np.abs(inner(multipliers, self._right_side(residual, force or {})))
-        condition = np.fmax.reduce(gross * self._problem.rows / net, initial=0.0)
+        condition = np.fmax.reduce(gross * self.problem.rows / net, initial=0.0)
         if condition > _MOST_CONDITION:
             self._take_care()
             return self.solve(residual, force)
         if condition > 1e-3 * _MOST_CONDITION:  # refine once, with a residual that avoids Γ
             correction = self.factor.solve(combine(residual, self.slopes(response.steps)))
-            return Response(self, combine(response._solved, correction), force or {})
+            return Response(self, combine(response.solved, correction), force or {})
         return response
 
     def curvature(self, jacobian: Vector, mixed: Vector) -> Any:
@@ -124,17 +124,17 @@ class System:
         force = {block: -values for block, values in mixed.items() if block in self.explicit}
         folded = {block: values for block, values in mixed.items() if block not in self.explicit}
         right = combine(jacobian, self._yielding(folded), -1) | force
-        yielded = {b: times(self._compliance.get(b, 1), values) for b, values in folded.items()}
+        yielded = {b: times(self.compliance.get(b, 1), values) for b, values in folded.items()}
         return self.factor.gram(right) - gram(folded, yielded)
 
     def variation(self, change: Stencil) -> Stencil:
         """Half the change in the matrix, as ``factor.trace`` sees it, when G changes."""
-        return change.columns_in(self.explicit) + change @ self._folded.T
+        return change.columns_in(self.explicit) + change @ self.folded.T
 
     def variances(self, root: Stencil) -> Vector:
         """The variance of each entry of ``root`` u, given the equations."""
         folded = root.where(lambda piece: piece.column not in self.explicit)
-        reach = folded @ self._folded.T + root.columns_in(self.explicit)
+        reach = folded @ self.folded.T + root.columns_in(self.explicit)
         pattern = (reach.T @ reach).map(lambda _: 0.0)
         inverse = pattern.merged(self.factorised(self.matrix + pattern, _PIN).inverse)
         explained = (reach @ inverse @ reach.T).diagonal_of(root.sizes)
@@ -146,17 +146,17 @@ class Response:
     """A solution of a System. The folded part of d is worked out only if asked for."""
 
     def __init__(self, system: System, solved: Vector, force: Vector) -> None:
-        self._system, self._solved, self._force = system, solved, force
-        self.multipliers = {row: solved[row] for row in system._problem.equations if row in solved}
+        self._system, self.solved, self._force = system, solved, force
+        self.multipliers = {row: solved[row] for row in system.problem.equations if row in solved}
 
     def steps_in(self, blocks: Collection[Any]) -> Vector:
         system = self._system
-        pulls = system._folded.columns_in(blocks).T(self.multipliers)
+        pulls = system.folded.columns_in(blocks).T(self.multipliers)
         force = {b: v for b, v in self._force.items() if b in blocks and b not in system.explicit}
         folded = combine(force, pulls, -1)
-        steps = {b: times(system._compliance.get(b, 1), values) for b, values in folded.items()}
-        return steps | {b: -self._solved[b] for b in system.explicit if b in blocks}
+        steps = {b: times(system.compliance.get(b, 1), values) for b, values in folded.items()}
+        return steps | {b: -self.solved[b] for b in system.explicit if b in blocks}
 
     @cached_property
     def steps(self) -> Vector:
-        return self.steps_in(self._system._problem.sizes)
+        return self.steps_in(self._system.problem.sizes)

@@ -12,18 +12,18 @@ from xlsmodel.errors import (
     XLSError,
     listed,
 )
-from xlsmodel.estimation.candidates import first_starts
 from xlsmodel.estimation.convex import ConvexACM
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.local import resting
 from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.plan import Task
 from xlsmodel.estimation.point import Point
-from xlsmodel.estimation.sampling import sample_of
+from xlsmodel.estimation.solvers.local import resting
+from xlsmodel.estimation.starts.candidates import first_starts
+from xlsmodel.estimation.starts.sampling import sample_of
+from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Vector, combine, stack
+from xlsmodel.linalg.vectors import Vector, combine, stack
 
 
 def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
@@ -106,7 +106,7 @@ def _contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSEr
         row: np.abs(own * np.sqrt(variances[row])).max() for row, own in point.multipliers.items()
     }
     guilty = [row for row, pull in pulls.items() if pull > 1e-3 * max(pulls.values())]
-    where = problem.layout.row_name(list(problem.layout.errors)[broken[0][0]], broken[0][1])
+    where = problem.layout.row_name(list(problem.layout.errors)[broken[0][0]], int(broken[0][1]))
     return InfeasibleError(
         f"no true values satisfy {listed((problem.spec.equations[row].text for row in guilty), 6)} "
         f"in {where}: exact equations and exact data contradict each other. Give them a sigma or "
@@ -161,7 +161,7 @@ def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | Non
         for name, is_guilty in zip(objective.problem.kernel.free, guilty, strict=True)
         if is_guilty
     }
-    names = [n for n in task.spec.parameters if free.intersection(task.pairing.parts.get(n, (n,)))]
+    names = [n for n in task.spec.parameters if free.intersection(task.pairing.of(n))]
     cause = (
         f"{listed(names)} cannot be told apart" if len(names) > 1 else f"{names[0]} has no effect"
     )

@@ -9,9 +9,12 @@ columns, with room for the fill of pivoting, as a[j, 2w + i - j] = A[i, j].
 
 from __future__ import annotations
 
+from typing import Any
+
 import numba
 import numpy as np
-from numba import uintp
+
+uintp: Any = numba.uintp
 
 # Letting sums be reordered would vectorise the inner loops, which slows them when they are short.
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
@@ -122,7 +125,7 @@ def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
     unit = np.empty(stored)
     for member in range(members):
         f = a[member]
-        reach = 0
+        reach: Any = 0
         for j in range(n):
             column = f[uintp(j)]
             below = uintp(min(w, n - 1 - j) + 1)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlsmodel.linalg.stencil import Piece, Stencil, Vector
+from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector
 
 # Up to this half-bandwidth, no better order is looked for.
 NARROW = 40

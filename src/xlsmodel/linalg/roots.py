@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from xlsmodel.errors import DataError
-from xlsmodel.linalg.factor import require_memory
+from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Piece
 
 # Matrices are typed or computed to a limited number of digits, so this much negativity is rounding.

@@ -37,7 +37,7 @@ def inverse_root(matrices: np.ndarray) -> np.ndarray:
     if members <= 8 or size > 12:
         with suppress(np.linalg.LinAlgError):
             return np.linalg.inv(np.linalg.cholesky(matrices, upper=True))
-    # LAPACK is called once a member, and fails as a whole. Elimination across the batch does neither.
+    # numpy calls LAPACK once a member, and fails as a whole. Eliminating across them does neither.
     work = np.empty((size, 2 * size, members))
     work[:, :size], work[:, size:] = matrices.transpose(1, 2, 0), np.eye(size)[:, :, None]
     for k in range(size):

@@ -1,8 +1,7 @@
 """Sparse block matrices made of diagonals, for a batch of problems at once.
 
-A vector is a dict from block names to arrays of shape (..., members, length), in which an absent
-block is zero. Products are taken diagonal by diagonal, so no index arrays are built for a matrix
-with regular structure.
+Products are taken diagonal by diagonal, so no index arrays are built for a matrix with regular
+structure.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Vector = dict[Any, np.ndarray]
+from xlsmodel.linalg.vectors import Vector, select, times
 
 # With more diagonals than this in one block, a general sparse product is quicker than pairing them.
 _MOST_PARTNERS = 120
@@ -54,73 +53,11 @@ class Piece(NamedTuple):
 
 def between(row: Any, column: Any, rows: Any, columns: Any, size: int, values: Any) -> Piece:
     """A piece from two slices or index arrays. A slice of length one is repeated."""
-    if type(rows) is type(columns) is slice:
-        if rows.stop - rows.start == columns.stop - columns.start == size:
-            return Piece(row, column, rows.start, columns.start, size, values)
+    are_slices = type(rows) is type(columns) is slice
+    if are_slices and rows.stop - rows.start == columns.stop - columns.start == size:
+        return Piece(row, column, rows.start, columns.start, size, values)
     i, j = (np.broadcast_to(np.r_[index], size) for index in (rows, columns))
     return Piece(row, column, i, j, size, values)
-
-
-def select(values: Any, index: Any) -> Any:
-    """Index the last axis of values that may be constant along it."""
-    if type(values) is np.ndarray and values.ndim and values.shape[-1] != 1:
-        return values[..., index]
-    return values
-
-
-def times(a: Any, b: Any) -> Any:
-    """A product that makes no copy for a factor of one, the most common coefficient."""
-    if type(a) is not np.ndarray and a == 1:
-        return b
-    return a if type(b) is not np.ndarray and b == 1 else a * b
-
-
-def inner(a: Vector, b: Vector) -> Any:
-    """The inner product for each member."""
-    total = 0.0
-    for block, values in a.items():
-        if block in b:
-            total = total + np.vecdot(values, b[block])
-    return total
-
-
-def gram(a: Vector, b: Vector) -> Any:
-    """All inner products between two stacks of vectors, with shape (members, k, l)."""
-    total = 0.0
-    for block, left in a.items():
-        if block in b:
-            left, right = left.swapaxes(0, 1), b[block].swapaxes(0, 1)
-            if left.shape[1] * right.shape[1] <= 25:  # BLAS is slow on very thin products
-                total = total + np.vecdot(left[:, :, None], right[:, None])
-            else:
-                total = total + left @ right.swapaxes(1, 2)
-    return total
-
-
-def stack(vectors: list[Vector], size: int) -> Vector:
-    """The vectors along a new first axis, followed by zeros up to ``size``."""
-    stacked = {}
-    for block in dict.fromkeys(block for vector in vectors for block in vector):
-        shape = max(vector[block].shape for vector in vectors if block in vector)
-        stacked[block] = np.zeros((size, *shape))
-        for position, vector in enumerate(vectors):
-            if block in vector:
-                stacked[block][position] = vector[block]
-    return stacked
-
-
-def combine(a: Vector, b: Vector, factor: Any = 1) -> Vector:
-    """a + factor·b."""
-    total = dict(a)
-    subtract = type(factor) is int and factor == -1
-    for block, values in b.items():
-        if block not in total:
-            total[block] = times(factor, values)
-        else:
-            total[block] = (
-                total[block] - values if subtract else total[block] + times(factor, values)
-            )
-    return total
 
 
 class Stencil:
@@ -287,7 +224,7 @@ def _accumulate(total: np.ndarray, piece: Piece, terms: np.ndarray) -> None:
     if type(piece.i) is int:
         total[..., piece.i : piece.i + piece.size] += terms
     else:
-        np.add.at(total, (..., piece.i), terms)
+        np.add.at(total, (..., piece.i), terms)  # type: ignore[arg-type]
 
 
 def _general_product(left: Stencil, right: Stencil) -> Stencil:

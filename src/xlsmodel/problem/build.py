@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, suggestion
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.gaps import filled, unrecoverable
 from xlsmodel.problem.layout import Layout, error_key
-from xlsmodel.problem.noise import build_noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.sample_noise import build_noise
 from xlsmodel.problem.samples import (
     Columns,
     arrange,
@@ -45,7 +45,7 @@ def build_problem(
     options: Options,
     needs_errors: bool = True,
 ) -> Built:
-    """``tables`` supply the columns that errors name. With no errors given, the equations get some."""
+    """``tables`` hold the columns that errors name. If no errors are given, equations get some."""
     fixed = parameter_values(spec, options.fixed, "fixed")
     given = items_of(options.start, "start", '{"a": 1.0}')
     guesses = {name_of(key): value for key, value in given if _is_variable(spec, key)}
@@ -93,7 +93,7 @@ def build_problem(
         noise.with_gaps(
             {name: mask for name, mask in gaps.items() if name not in pairing.spec.known}
         ),
-        {n: rows.record[None] < 0 for n, rows in enumerate(layout.rows) if _has_joins(rows.record)},
+        _joins(layout),
         _times(layout) if spec.counts_samples else {},
         pairing.split(fixed),
         placed,
@@ -135,7 +135,7 @@ def parameter_names(spec: Spec, keys: Any, argument: str) -> tuple[str, ...]:
 
 def parameter_values(spec: Spec, mapping: Any, argument: str) -> dict[str, Any]:
     """parameter → number. Several parameters under one key take one number, or one each."""
-    values = {}
+    values: dict[str, Any] = {}
     for key, given in items_of(mapping, argument, '{"a": 1.0}'):
         names = parameter_names(spec, key, argument)
         numbers = as_numbers(given, f"{argument}[{key!r}]").ravel()
@@ -206,12 +206,14 @@ def _errors(spec: Spec, options: Options, pairing: Pairing) -> Uncertainties:
     return errors.split({**pairing.parts, **equations})
 
 
-def _has_joins(record: np.ndarray | None) -> bool:
-    return record is not None and record.min() < 0
+def _joins(layout: Layout) -> Vector:
+    """The rows that span two records."""
+    joins = {n: rows.record < 0 for n, rows in enumerate(layout.rows) if rows.record is not None}
+    return {number: mask[None] for number, mask in joins.items() if mask.any()}
 
 
 def _times(layout: Layout) -> Vector:
-    indices = (rows.index for rows in layout.rows)
+    indices = (rows.times for rows in layout.rows)
     return {
         number: (np.arange(i.start, i.stop, dtype=float) if isinstance(i, range) else 1.0 * i)[None]
         for number, i in enumerate(indices)

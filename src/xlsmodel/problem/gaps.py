@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Roles, build_kernel
 

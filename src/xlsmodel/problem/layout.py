@@ -29,13 +29,13 @@ class Rows(NamedTuple):
     """The rows of one equation.
 
     ``reads`` has an index into its variable for each slot; a slice of length one is shared by all
-    rows. ``index`` is t for each row, and ``record`` its record, or -1 if it spans a join; they
+    rows. ``times`` is t for each row, and ``record`` its record, or -1 if it spans a join; they
     are a range and None where there is a single record.
     """
 
     size: int
     reads: tuple[slice | np.ndarray, ...]
-    index: range | np.ndarray
+    times: range | np.ndarray
     record: np.ndarray | None
 
 
@@ -108,7 +108,7 @@ class Layout:
         """A place in a variable or in an equation's errors, as the user counts it."""
         if key in self.errors:
             rows = self.rows[self.errors[key]]
-            record, row = 0 if rows.record is None else rows.record[place], int(rows.index[place])
+            record, row = 0 if rows.record is None else rows.record[place], int(rows.times[place])
         else:
             record, span = next((r, s) for r, s in enumerate(self.spans(key)) if place < s.stop)
             row = place - span.start

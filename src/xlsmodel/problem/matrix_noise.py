@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.linalg.factor import require_memory
+from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.roots import as_pieces, square_root
-from xlsmodel.linalg.stencil import Piece, Vector
+from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import Layout, error_key
 from xlsmodel.problem.samples import by_name
 from xlsmodel.problem.tables import as_numbers
@@ -69,13 +71,13 @@ def from_weights(
     else:
         groups = [("g", equations, weights.g), ("x", variables, weights.x)]
     pieces: list[Piece] = []
-    free = {}
+    free: Vector = {}
     for name, keys, given in groups:
         if given is None:
             continue
         what = f"Weights.{name}"
-        if np.isscalar(given) and not layout.padding and as_numbers(given, what).real > 0:
-            pieces += [Piece(key, key, 0, 0, sizes[key], np.float64(given) ** -0.5) for key in keys]
+        if isinstance(given, Real) and not layout.padding and 0 < float(given) < np.inf:
+            pieces += [Piece(key, key, 0, 0, sizes[key], float(given) ** -0.5) for key in keys]
             continue
         places = {key: np.flatnonzero(layout.measured(key)) for key in keys}
         size = sum(map(len, places.values()))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlsmodel.linalg.stencil import Piece, Stencil, Vector, select
+from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.layout import Layout, build_layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
@@ -145,7 +146,7 @@ class Problem:
         return self._part(lambda _: samples, lambda _: len(samples))
 
     def _part(self, index: Callable[[int], Any], count: Callable[[int], int]) -> Problem:
-        """``index`` says what to keep of an array of some length, and ``count`` how much that is."""
+        """``index`` says what to keep of an array of some length, and ``count`` how much."""
 
         def kept(size: int) -> int:
             return count(size) if size > 1 else 1

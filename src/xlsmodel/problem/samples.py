@@ -123,10 +123,12 @@ def place(layout: Layout, name: str, arrays: Sequence[np.ndarray], what: str) ->
 
 def per_record(value: Any, records: int) -> list[Any]:
     """An array argument for each record: it is a list of them where there are several."""
-    if isinstance(value, list | tuple) and len(value) == records:
-        if records > 1 or not np.isscalar(value[0]):
-            return list(value)
-    return [value] * records
+    is_listed = isinstance(value, list | tuple) and len(value) == records
+    return (
+        list(value)
+        if is_listed and (records > 1 or not np.isscalar(value[0]))
+        else [value] * records
+    )
 
 
 def _lengths(name: str, arrays: list[np.ndarray], batched: bool) -> Lengths:
@@ -136,7 +138,7 @@ def _lengths(name: str, arrays: list[np.ndarray], batched: bool) -> Lengths:
                 f"the column for {name} has shape {array.shape}, but a variable is one number or "
                 "one series. Give each series its own name; for independent fits use fit_many."
             )
-    if all(array.shape in ((), array.shape[:1] + (1,)) for array in arrays):
+    if all(array.shape in ((), (*array.shape[:1], 1)) for array in arrays):
         return None
     return tuple(array.shape[-1] if array.ndim else 1 for array in arrays)
 

@@ -124,7 +124,8 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
     elif equation_sigma is not None:
         groups += [(keys, equation_sigma) for keys in own_levels(spec)]
 
-    spreads, levels, relative = {}, [], set()
+    spreads, levels = {}, []
+    relative: set[str] = set()
     for keys, value in groups:
         if isinstance(value, Relative):
             if not set(keys) <= set(spec.variables):

@@ -88,7 +88,8 @@ def _copy_slots(spec: Spec, sizes: tuple[int, ...]) -> tuple[Spec, dict[str, tup
     Equations that run along the index share the copy of a slot, as the columns of one data
     matrix do. Free-form equations are separate rows, and share nothing.
     """
-    sources, equations = {}, []
+    sources: dict[str, tuple[int, int]] = {}
+    equations = []
     for number, equation in enumerate(spec.equations):
         row = f" in {number}" * (sizes[number] == 1)
         copies = [Slot(f"{slot.symbol}{row}") for slot in equation.slots]

@@ -49,7 +49,7 @@ class Estimate:
         return self._interval(level, self.spread)
 
     def _interval(self, level: float, spread: Any) -> tuple[Any, Any]:
-        reach = _quantile(self.dof, level)
+        reach = quantile_at(self.dof, level)
         low = each(lambda value, own: value - reach * own, self.value, spread)
         return low, each(lambda value, own: value + reach * own, self.value, spread)
 
@@ -73,7 +73,7 @@ def each(function: Callable[..., Any], *values: Any) -> Any:
 
 def quantile(fit: Estimates, level: float) -> float:
     """The half-width of an interval, in standard errors: Student's t if a level was estimated."""
-    return _quantile(degrees(fit), level)
+    return quantile_at(degrees(fit), level)
 
 
 def degrees(fit: Estimates) -> int | None:
@@ -81,7 +81,8 @@ def degrees(fit: Estimates) -> int | None:
     return fit.dof if fit.task.objective.problem.noise.levels else None
 
 
-def _quantile(dof: int | None, level: float) -> float:
+def quantile_at(dof: int | None, level: float) -> float:
+    """The same for given degrees of freedom."""
     from scipy.special import ndtri, stdtrit
 
     if not isinstance(level, Real) or not 0 < float(level) < 1:
@@ -127,7 +128,7 @@ def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]
     symbols = {name: sympy.Symbol(f"p{k}", real=True) for k, name in enumerate(values)}
     whole = {}
     for name in task.spec.parameters:
-        real, *imaginary = (symbols[part] for part in task.pairing.parts.get(name, (name,)))
+        real, *imaginary = (symbols[part] for part in task.pairing.of(name))
         whole[sympy.Symbol(name)] = real + sympy.I * sum(imaginary)
     expression = written.expression.xreplace(whole)
     free = [symbols[name] for name in task.objective.problem.kernel.free]

@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError
-from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solution, Status
-from xlsmodel.estimation.plan import Task
 from xlsmodel.estimation.solve import smooth
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.estimation.task import Task
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.presumed import Presumed, completed
 from xlsmodel.results.uncertainty import Uncertainty
@@ -139,7 +137,9 @@ class Estimates:
         """Each error's standard deviation, and the standard error of those that are estimated."""
         problem, uncertainty = self.task.problem, self.uncertainty
         noise = replace(problem.noise, magnitudes={})
-        sizes = {key: 0.0 for key in (*problem.spec.variables, *problem.layout.errors)}
+        sizes: dict[Any, Any] = dict.fromkeys(
+            (*problem.spec.variables, *problem.layout.errors), 0.0
+        )
         root = noise.at(uncertainty.variances).columns_in(set(noise.blocks))
         sizes |= {key: np.sqrt(own) for key, own in root.map(np.square).row_sums().items()}
         shares = uncertainty.variance_errors[0] / uncertainty.variances[0] / 2
@@ -153,12 +153,12 @@ class Estimates:
     @cached_property
     def sigma(self) -> Named:
         """variable → standard deviation, as given or as estimated."""
-        spec, parts = self.task.spec, self.task.pairing.parts
+        spec, pairing = self.task.spec, self.task.pairing
         found = by_variable(self.task, self._spreads[0], self.listed, spread=True, brief=True)
         problem = self.task.problem
         relative = (problem.origins.problem if problem.origins else problem).noise.magnitudes
         for name in found:
-            if parts.get(name, (name,))[0] in relative:
+            if pairing.of(name)[0] in relative:
                 found[name] = Relative(frozen(found[name]))
         return Named({n: own for n, own in found.items() if n not in spec.known | spec.latent})
 
@@ -185,25 +185,7 @@ class Estimates:
         Where one unknown level scales all the errors, it is taken as one; so for ordinary least
         squares this is the residual sum of squares.
         """
-        objective, phi = self.task.objective, self.solution.phi
-        noise, cost = objective.problem.noise, self.solution.score.cost[0]
-        if noise.losses or objective.restrictions.need_cvxpy:
-            return float(cost)
-        is_ordinary = (
-            noise.noisy <= objective.problem.layout.errors.keys()
-            and noise.level_of.keys() >= {*noise.blocks}
-        )
-        if (
-            is_ordinary
-            and self.task.options.absolute_sigma
-            and (len(noise.levels) > 1 or self.task.pairing.parts)
-        ):
-            return float(sum(np.nansum(np.square(self.truth.values[key])) for key in noise.noisy))
-        if objective.is_plain:
-            return float(cost)
-        return float(
-            eliminate(objective.problem, phi).cost[0] * (phi[0, -1] if noise.has_one_scale else 1)
-        )
+        return float(costs(self.task, self.solution)[0])
 
     @property
     def dof(self) -> int:
@@ -230,33 +212,8 @@ class Estimates:
     @quietly
     def loglike(self) -> float | None:
         """The Gaussian log-likelihood of the outputs. None where the inputs are uncertain."""
-        objective, phi = self.task.objective, self.solution.phi
-        problem = objective.problem
-        spec, kernel, noise = problem.spec, problem.kernel, problem.noise
-        is_gaussian = kernel.linear_in_data and not (
-            noise.losses or objective.restrictions.need_cvxpy
-        )
-        if (
-            spec.doubt
-            or problem.origins
-            or not is_gaussian
-            or kernel.roles.uncertain - spec.outputs
-        ):
-            return None
-        cost, rows = eliminate(problem, phi).cost[0], self.uncertainty.observations[0]
-        if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
-            cost = rows * (1 + np.log(cost / rows))
-        frame = Frame(problem, phi)
-        determinants = sum(np.ravel(term(frame)[0])[0] for term in CRITERIA["ml"].terms)
-        # Noisy initial samples are diffuse: each is an observation that leaves no residual.
-        for key, equation in zip(problem.layout.errors, spec.equations, strict=True):
-            output = equation.output
-            if output and not output.fixed and output.variable in noise.noisy | spec.latent:
-                rows += (
-                    problem.layout.measured(output.variable).sum()
-                    - problem.layout.measured(key).sum()
-                )
-        return float(-(cost + determinants + rows * np.log(2 * np.pi)) / 2)
+        rows = self.uncertainty.observations[0]
+        return log_likelihood(self.task.objective, self.solution.phi, rows)
 
     @property
     def aic(self) -> float | None:

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from xlsmodel.errors import ConvergenceError
-from xlsmodel.estimation.plan import Task
 from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import faults
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named
 
 if TYPE_CHECKING:
+    from xlsmodel.results.checks.diagnostics import Diagnosis
     from xlsmodel.results.derived import Estimate
-    from xlsmodel.results.diagnostics import Diagnosis
-    from xlsmodel.results.summary import Summary
-    from xlsmodel.results.validation import Validation
+    from xlsmodel.results.half_steps import HalfStep
+    from xlsmodel.results.new_data.validation import Validation
+    from xlsmodel.results.reports.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,13 +33,13 @@ class Fit(Estimates):
     @quietly
     def summary(self) -> Summary:
         """A report that leads with its verdict: text, which shows as HTML in a notebook."""
-        from xlsmodel.results.summary import summarise
+        from xlsmodel.results.reports.summary import summarise
 
         return summarise(self)
 
     def to_frame(self) -> Any:
         """The estimates, their standard errors and 95% intervals, as a pandas frame."""
-        from xlsmodel.results.summary import to_frame
+        from xlsmodel.results.reports.summary import to_frame
 
         return to_frame(self)
 
@@ -49,14 +50,14 @@ class Fit(Estimates):
         ``kind`` is ``"auto"``, ``"curve"``, ``"series"``, ``"residuals"``, ``"convergence"`` or
         ``"profile"``. ``ax`` is the axes, or several, to draw on.
         """
-        from xlsmodel.results.plots import plot
+        from xlsmodel.results.pictures.plots import plot
 
         return plot(self, kind, ax)
 
     @quietly
     def diagnose(self) -> Diagnosis:
         """Test the residuals for whiteness and normality, and each measurement for gross error."""
-        from xlsmodel.results.diagnostics import diagnose
+        from xlsmodel.results.checks.diagnostics import diagnose
 
         return diagnose(self)
 
@@ -75,7 +76,7 @@ class Fit(Estimates):
         ``"wald"`` uses the standard errors. ``"profile"`` follows the criterion itself, and
         ``"bootstrap"`` refits ``runs`` simulated records, spread over ``n_jobs`` workers.
         """
-        from xlsmodel.results.intervals import conf_int
+        from xlsmodel.results.confidence.intervals import conf_int
 
         return conf_int(self, level, method, runs, rng, n_jobs)
 
@@ -96,23 +97,35 @@ class Fit(Estimates):
         model predicts ``horizon`` steps ahead, or runs free if that is None. ``sigma`` gives the
         errors of the new data, where they differ from those of the fit.
         """
-        from xlsmodel.results.prediction import predict
+        from xlsmodel.results.new_data.prediction import predict
 
         return predict(self, data, target, horizon, sigma)
 
     @quietly
     def forecast(self, steps: int, inputs: Any = None) -> Named:
         """variable → its true values for ``steps`` samples after the record, given any inputs."""
-        from xlsmodel.results.prediction import forecast
+        from xlsmodel.results.new_data.prediction import forecast
 
         return forecast(self, steps, inputs)
 
     @quietly
     def score(self, data: Any, *, sigma: Any = None) -> Validation:
         """How well the fitted model, unchanged, explains a new record."""
-        from xlsmodel.results.validation import score
+        from xlsmodel.results.new_data.validation import score
 
         return score(self, data, sigma)
+
+    def theta_step(self, presumed: Any = None) -> HalfStep:
+        """ACM's step in the parameters as a cvxpy problem, at these true values or the fit's."""
+        from xlsmodel.results.half_steps import theta_step
+
+        return theta_step(self, presumed)
+
+    def x_step(self, params: Any = None) -> HalfStep:
+        """ACM's step in the true values as a cvxpy problem, at these parameters or the fit's."""
+        from xlsmodel.results.half_steps import x_step
+
+        return x_step(self, params)
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value:.6g}" for name, value in self.params.items())

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError, XLSError, suggestion
-from xlsmodel.estimation.parallel import batches, spread
 from xlsmodel.estimation.plan import plan
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.stacks import Stack, Stacks
 from xlsmodel.results.canvas import MissingPackageError
-from xlsmodel.results.derived import _quantile
+from xlsmodel.results.derived import quantile_at
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted
 from xlsmodel.results.members import Part, fit_stack
 from xlsmodel.results.named import Named, frozen
+from xlsmodel.simulation.parallel import batches, spread
 from xlsmodel.symbolic.spec import Spec
 
 
@@ -78,7 +78,7 @@ class Fits:
     def half_widths(self, level: float = 0.95) -> Named:
         """parameter → half the width of each fit's Wald interval."""
         degrees, which = np.unique(np.where(self._levels, self.dof, -1), return_inverse=True)
-        heights = np.array([_quantile(None if dof < 0 else dof, level) for dof in degrees])
+        heights = np.array([quantile_at(None if dof < 0 else dof, level) for dof in degrees])
         return Named({name: heights[which] * own for name, own in self.stderr.items()})
 
     def to_frame(self) -> Any:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
-from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.loop import Solution
-from xlsmodel.estimation.plan import Task, plan
+from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import faults
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.stacks import Stack
+from xlsmodel.results.goodness import costs
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.spec import Spec
@@ -86,24 +87,3 @@ def _estimated_sigmas(task: Task, variances: np.ndarray) -> dict[str, np.ndarray
         for key, own in sizes.items()
         if not ((own > 0) & (own < own.max(-1, keepdims=True))).any()
     }
-
-
-def costs(task: Task, solution: Solution) -> np.ndarray:
-    """``Fit.cost`` for each member."""
-    objective, phi = task.objective, solution.phi
-    problem, noise = objective.problem, objective.problem.noise
-    if noise.losses or objective.restrictions.need_cvxpy:
-        return solution.score.cost
-    is_ordinary = noise.noisy <= problem.layout.errors.keys() and noise.level_of.keys() >= {
-        *noise.blocks
-    }
-    if (
-        is_ordinary
-        and task.options.absolute_sigma
-        and (len(noise.levels) > 1 or task.pairing.parts)
-    ):
-        errors = eliminate(problem, phi).shifts(noise.noisy)
-        return np.sum([np.square(own).sum(-1) for own in errors.values()], axis=0)
-    if objective.is_plain:
-        return solution.score.cost
-    return eliminate(problem, phi).cost * (phi[:, -1] if noise.has_one_scale else 1)

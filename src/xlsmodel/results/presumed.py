@@ -9,7 +9,7 @@ import numpy as np
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.point import Point
-from xlsmodel.linalg.stencil import Vector, combine
+from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
 
@@ -76,7 +76,7 @@ class Presumed:
         }
 
     def effects(self, spread: np.ndarray) -> Vector:
-        """The variance that the parameters give each true value, from a root of their covariance."""
+        """The variance that the parameters give each true value, from their covariance's root."""
         point, problem = self.point, self.problem
         if not len(spread):
             return {}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.unpack import by_equation, by_variable
 
@@ -62,11 +62,11 @@ def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:
     """For each record, the row of the table that each entry of a variable or equation is in."""
     task = fit.task
     problem = task.problem.origins.problem if task.problem.origins else task.problem
-    part, layout = task.pairing.parts.get(source, (source,))[0], problem.layout
+    part, layout = task.pairing.of(source)[0], problem.layout
     if isinstance(part, str):
         return [np.arange(span.stop - span.start) for span in layout.spans(part)]
     newest = max(problem.spec.equations[part].shifts, default=0)
-    index = np.asarray(layout.rows[part].index, int) + newest
+    index = np.asarray(layout.rows[part].times, int) + newest
     return by_equation(task, {list(layout.errors)[part]: index}, True)[source]
 
 

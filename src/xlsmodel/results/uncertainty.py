@@ -4,51 +4,20 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
 from xlsmodel.errors import listed
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.basis import rotated
-from xlsmodel.estimation.criteria import bias, traces
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.local import holding, resting
 from xlsmodel.estimation.loop import Solution
 from xlsmodel.estimation.objective import Score
-from xlsmodel.estimation.plan import Task
-from xlsmodel.estimation.recursion import Recursion
 from xlsmodel.estimation.solve import smooth
+from xlsmodel.estimation.solvers.local import holding, resting
+from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import surplus_of_pins
 from xlsmodel.linalg import small
-from xlsmodel.linalg.factor import factorise
-from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.problem.losses import robust_spread
-
-
-def _constrained(score: Score, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The basis and tangent of one member's steps, when they must be normal to these rows.
-
-    A constraint that a direction unseen by the data can meet takes no freedom from the others:
-    each step only gains a part along that direction.
-    """
-    from scipy.linalg import null_space, orth
-
-    lengths = np.sqrt(score.lengths)[:, None]
-    rows = normals / lengths.T
-    rows = rows[rows.any(1)]
-    rows = orth((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, 1e-7).T
-    is_seen, directions = np.linalg.eigh(small.tamed(score.tangent))
-    basis = np.nan_to_num(lengths * score.basis)
-    unseen = np.linalg.qr(basis @ directions[:, is_seen < 0.5]).Q
-    basis = basis @ score.tangent
-    left, strengths, right = np.linalg.svd(rows @ unseen)
-    met = (strengths > 1e-7).sum()
-    binding = left[:, met:].T @ rows @ basis
-    basis -= unseen @ (right[:met].T / strengths[:met]) @ left[:, :met].T @ rows @ basis
-    free = null_space(np.nan_to_num(binding), 1e-13)
-    return basis / lengths, score.tangent @ free @ free.T
+from xlsmodel.results.gradient_variance import gradient_variance
 
 
 class Uncertainty:
@@ -115,7 +84,7 @@ class Uncertainty:
         return marks if bounds is None else marks & (bounds[:, 0] < bounds[:, 1])
 
     @cached_property
-    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The Score's basis and tangent, confined to the bounds and constraints that bind."""
         score, phi, region = self._score, self._solution.phi, self._objective.region
         tangent = holding(score, self.on_bound) if self.on_bound.any() else score.tangent
@@ -140,9 +109,9 @@ class Uncertainty:
     @cached_property
     def dof(self) -> np.ndarray:
         objective = self._objective
-        moving = self._steps[1].trace(axis1=1, axis2=2) - (
-            ~self.on_bound[:, objective.count :]
-        ).sum(-1)
+        moving = self.steps[1].trace(axis1=1, axis2=2) - (~self.on_bound[:, objective.count :]).sum(
+            -1
+        )
         return self.observations - np.nan_to_num(moving).round().astype(int) + self._ties
 
     @cached_property
@@ -188,7 +157,7 @@ class Uncertainty:
 
         It keeps the digits that ``sandwich`` loses when they are strongly correlated.
         """
-        basis = self._steps[0][0, : self._objective.count]
+        basis = self.steps[0][0, : self._objective.count]
         if self.is_distorted[0] or not np.isfinite(self._sandwich[0]).all():
             return np.nan * basis
         return basis @ small.covariance_root(self._sandwich[0])
@@ -200,7 +169,9 @@ class Uncertainty:
             return self._covariance(
                 score.curvature if score.bend is None else score.curvature + score.bend
             )
-        return self._covariance(score.curvature, self._gradient_variance())
+        return self._covariance(
+            score.curvature, gradient_variance(objective, self._solution, self.dof)
+        )
 
     @cached_property
     def linearized(self) -> np.ndarray:
@@ -211,75 +182,34 @@ class Uncertainty:
 
     def _covariance(self, curvature: np.ndarray, middle: np.ndarray | None = None) -> np.ndarray:
         """In the coordinates of the basis."""
-        tangent = self._steps[1]
+        tangent = self.steps[1]
         reach = tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
         return self.scale[:, None, None] * (reach if middle is None else reach @ middle @ reach.mT)
 
     def _in_units(self, covariance: np.ndarray) -> np.ndarray:
-        covariance = small.congruent(covariance, self._steps[0].mT)
+        covariance = small.congruent(covariance, self.steps[0].mT)
         return (covariance + covariance.mT) / 2
 
-    def _gradient_variance(self) -> np.ndarray:
-        objective, score, count = self._objective, self._score, self._objective.count
-        is_debiased = bias in objective.criterion.terms
-        if not (objective.levels or is_debiased or objective.problem.noise.losses):
-            return score.metric
-        point = eliminate(objective.problem, self._solution.phi)
-        variance = np.zeros_like(score.metric)
-        if objective.levels or is_debiased:
-            variance = small.congruent(self._quadratic_part(point.frame, is_debiased), score.basis)
-        if objective.problem.noise.losses:
-            variance[:, :count, count:] = variance[:, count:, :count] = 0.0
-            variance[:, :count, :count] = self._observed_variance(point)
-        else:
-            variance[:, :count, :count] += score.metric[:, :count, :count]
-        return variance
 
-    def _quadratic_part(self, frame: Frame, is_debiased: bool) -> np.ndarray:
-        """tr(Ck Cl), −tr(P Γj Ck) and tr(P Γi P Γj)/2: second derivatives of a log det."""
-        count, members = frame.count, len(frame.phi)
-        directions, first = frame.level_covariances, count
-        if is_debiased:
-            recursion = Recursion(frame)
-            directions, first, factor = recursion.couplings + directions, 0, recursion.joint
-        else:
+def _constrained(score: Score, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The basis and tangent of one member's steps, when they must be normal to these rows.
 
-            def factor(added: Stencil) -> Any:  # type: ignore[misc]
-                return factorise(
-                    frame.system.matrix + added, definite=frame.system.is_definite, inverted=True
-                )
+    A constraint that a direction unseen by the data can meet takes no freedom from the others:
+    each step only gains a part along that direction.
+    """
+    from scipy.linalg import null_space, orth
 
-        steps = 1e-6 * np.sqrt(frame.problem.rows / self._score.lengths[:, first:])
-        base = traces(factor(Stencil([], frame.problem.sizes)), directions, members)
-        part = np.zeros_like(self._score.metric)
-        for k, direction in enumerate(directions):
-            step = steps[:, k, None]
-            moved = traces(factor(direction.map(step.__mul__)), directions, members)
-            part[:, first + k, first:] = (base - moved) / step
-        # Fitting θ takes its share of the information on the levels.
-        part[:, count:, count:] *= (self.dof / (self.dof + count) / 2)[:, None, None]
-        return (part + part.mT) / 2
-
-    def _observed_variance(self, point: Any) -> np.ndarray:
-        """The variance of J'λ from its own terms, since a robust fit trusts no law of the errors.
-
-        The terms of a lagged model are summed over windows, which allows for their correlation.
-        """
-        problem, count = point.problem, self._objective.count
-        jacobian = point.frame.derivatives(point.entries(problem.kernel.coupled)).jacobian
-        jacobian = rotated(jacobian, self._score.basis[:, :count, :count])
-        length = max(problem.sizes[row] for row in jacobian)
-        terms = np.zeros((count, len(point.cost), length))
-        for row, columns in jacobian.items():
-            own = columns * point.multipliers[row]
-            if self._objective.criterion.terms:  # which cancel the mean of these, as it is no error
-                live = ~problem.dead.get(row, np.zeros((1, problem.sizes[row]), bool))
-                own = own - live * own.sum(-1, keepdims=True) / live.sum(-1, keepdims=True)
-            terms[..., length - columns.shape[-1] :] += own
-        if length < 2 * count:  # free-form rows, which are too few to average
-            return self._score.metric[:, :count, :count]
-        lag = max(problem.spec.depths.values(), default=0) * bool(problem.kernel.roles.uncertain)
-        window = min(1 + int(bool(lag) * (4 * lag + length ** (1 / 3))), length // 4 + 1)
-        running = np.pad(terms, [(0, 0), (0, 0), (window, window - 1)]).cumsum(-1)
-        sums = (running[..., window:] - running[..., :-window]).swapaxes(0, 1)
-        return sums @ sums.mT / window * ((self.dof + count) / self.dof)[:, None, None]
+    lengths = np.sqrt(score.lengths)[:, None]
+    rows = normals / lengths.T
+    rows = rows[rows.any(1)]
+    rows = orth((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, 1e-7).T
+    is_seen, directions = np.linalg.eigh(small.tamed(score.tangent))
+    basis = np.nan_to_num(lengths * score.basis)
+    unseen = np.linalg.qr(basis @ directions[:, is_seen < 0.5]).Q
+    basis = basis @ score.tangent
+    left, strengths, right = np.linalg.svd(rows @ unseen)
+    met = (strengths > 1e-7).sum()
+    binding = left[:, met:].T @ rows @ basis
+    basis -= unseen @ (right[:met].T / strengths[:met]) @ left[:, :met].T @ rows @ basis
+    free = null_space(np.nan_to_num(binding), 1e-13)
+    return basis / lengths, score.tangent @ free @ free.T

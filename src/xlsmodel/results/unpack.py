@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.estimation.plan import Task
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.estimation.task import Task
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 
@@ -32,7 +32,7 @@ def by_variable(
         problem, vector = problem.origins.problem, _averaged(problem, vector)
     layout, found = problem.layout, {}
     for name, own in task.pairing.join(vector, task.spec.variables, spread).items():
-        part = task.pairing.parts.get(name, (name,))[0]
+        part = task.pairing.of(name)[0]
         stored = np.broadcast_to(own, (1, layout.sizes[part]))[0]
         records = [
             stored[span] if layout.lengths[part] else stored[span.start]
@@ -49,7 +49,7 @@ def by_equation(
     layout, found = task.problem.layout, {}
     numbered = {number: vector[key] for key, number in layout.errors.items() if key in vector}
     for number, own in task.pairing.join(numbered, range(len(task.spec.equations)), spread).items():
-        rows = layout.rows[task.pairing.parts.get(number, (number,))[0]]
+        rows = layout.rows[task.pairing.of(number)[0]]
         stored = np.broadcast_to(own, (1, rows.size))[0]
         records = [stored]
         if rows.record is not None:
@@ -62,8 +62,10 @@ def by_equation(
 
 
 def _shaped(records: list[Any], listed: bool, brief: bool) -> Any:
-    if brief and len(distinct := np.unique(np.hstack(records))) == 1:
-        return distinct[0]
+    if brief:
+        whole = np.hstack(records)
+        if len(distinct := np.unique(whole[~np.isnan(whole)])) <= 1:
+            return distinct[0] if len(distinct) else np.nan
     return records if listed else records[0]
 
 

@@ -24,6 +24,10 @@ class Pairing(NamedTuple):
     spec: Spec
     parts: Mapping[Any, tuple[Any, ...]]
 
+    def of(self, name: Any) -> tuple[Any, ...]:
+        """The parts of a variable, parameter or equation; itself if it is real."""
+        return self.parts.get(name, (name,))
+
     def split(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
         """Values by the user's names, as real values by the names of the parts."""
         real = {}
@@ -40,7 +44,7 @@ class Pairing(NamedTuple):
         """The inverse of ``split``, for some names. Standard deviations add in quadrature."""
         joined = {}
         for name in names:
-            own = [values[part] for part in self.parts.get(name, (name,)) if part in values]
+            own = [values[part] for part in self.of(name) if part in values]
             if len(own) == 2:
                 joined[name] = np.hypot(*own) if spread else own[0] + 1j * own[1]
             elif own:
@@ -52,7 +56,7 @@ class Pairing(NamedTuple):
         if not self.parts:
             return kernel
         names = (*spec.variables, *spec.parameters)
-        first = {self.parts.get(name, (name,))[0]: name for name in names}
+        first = {self.of(name)[0]: name for name in names}
         roles = (frozenset(first[n] for n in own if n in first) for own in kernel.roles)
         return build_kernel(spec, Roles(*roles))
 

@@ -11,10 +11,10 @@ from typing import Any
 from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.symbolic.names import names_of, split_name
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
-from xlsmodel.symbolic.reader import Reader, Scope
 from xlsmodel.symbolic.spec import Equation, Spec
-from xlsmodel.symbolic.syntax import Source
-from xlsmodel.symbolic.transcribe import lines_of
+from xlsmodel.symbolic.text.reader import Reader, Scope
+from xlsmodel.symbolic.text.syntax import Source
+from xlsmodel.symbolic.text.transcribe import lines_of
 
 
 def declare(

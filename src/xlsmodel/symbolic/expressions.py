@@ -10,13 +10,13 @@ from typing import Any, Literal
 import sympy
 
 from xlsmodel.errors import ModelError, suggestion
-from xlsmodel.symbolic.blame import Guilty, smallest_term
-from xlsmodel.symbolic.marking import marked_error
 from xlsmodel.symbolic.names import entry_name, split_name
-from xlsmodel.symbolic.reader import Reader, Scope
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
-from xlsmodel.symbolic.syntax import Source
-from xlsmodel.symbolic.transcribe import lines_of
+from xlsmodel.symbolic.text.blame import Guilty, smallest_term
+from xlsmodel.symbolic.text.marking import marked_error
+from xlsmodel.symbolic.text.reader import Reader, Scope
+from xlsmodel.symbolic.text.syntax import Source
+from xlsmodel.symbolic.text.transcribe import lines_of
 
 # Pairs of the bare name of an indexed parameter, and the entry that it stands for.
 Entries = tuple[tuple[sympy.Symbol, sympy.Symbol], ...]

@@ -163,7 +163,9 @@ class Kernel:
     @cached_property
     def scalable(self) -> frozenset[str]:
         """The free parameters of equations that hold whenever their parameters are all zero."""
-        names, homogeneous, anchored = self.spec.parameters, set(), set()
+        names = self.spec.parameters
+        homogeneous: set[str] = set()
+        anchored: set[str] = set()
         for equation, (template, parameters, columns) in zip(
             self.spec.equations, self.bindings, strict=True
         ):

@@ -13,12 +13,12 @@ from itertools import islice
 import sympy
 
 from xlsmodel.errors import ModelError, NotPseudoLinearError, listed
-from xlsmodel.symbolic.blame import smallest_term
 from xlsmodel.symbolic.calculus import gradient
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
-from xlsmodel.symbolic.marking import marked_error
 from xlsmodel.symbolic.printing import Prose, slot_text
 from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.text.blame import smallest_term
+from xlsmodel.symbolic.text.marking import marked_error
 
 _MOST_SHOWN = 12
 _PAIRS_SEARCHED = 24  # in each table of an equation

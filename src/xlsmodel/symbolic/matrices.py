@@ -11,7 +11,7 @@ from scipy import sparse
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.declare import declare
 from xlsmodel.symbolic.spec import Spec
-from xlsmodel.symbolic.transcribe import sum_text
+from xlsmodel.symbolic.text.transcribe import sum_text
 
 
 def spec_from_matrices(matrices: Any) -> Spec:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, InfeasibleError
-from xlsmodel.estimation.acm import softened, softening
 from xlsmodel.estimation.convex.descent import FLOORS, Descent
 from xlsmodel.estimation.convex.joint import Joint
 from xlsmodel.estimation.convex.reduced import Reduced
@@ -16,6 +15,7 @@ from xlsmodel.estimation.convex.solvers import Convex, is_joint
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solver, Status, estimate
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.acm import softened, softening
 
 
 def soft_route(objective: Objective, phi: np.ndarray, solver: str) -> Joint:

@@ -17,7 +17,8 @@ from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.estimation.solve import smooth
-from xlsmodel.linalg.stencil import Stencil, Vector, combine
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, combine
 
 
 class _Local(NamedTuple):

@@ -13,7 +13,7 @@ from xlsmodel.estimation.convex.chart import Values, evaluate
 from xlsmodel.estimation.convex.program import SLACK, Program
 from xlsmodel.estimation.convex.terms import Terms
 from xlsmodel.estimation.objective import Objective, Score
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.linalg.vectors import Vector
 
 
 class Iterate(NamedTuple):

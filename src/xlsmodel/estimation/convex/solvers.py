@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.acm import ACM
 from xlsmodel.estimation.loop import Outcome, Solver, State
-from xlsmodel.estimation.newton import Newton
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
-from xlsmodel.estimation.search import search
-from xlsmodel.linalg.stencil import Vector
+from xlsmodel.estimation.solvers.acm import ACM
+from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.starts.search import search
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Restrictions

@@ -1,0 +1,105 @@
+"""What "auto" means, and which criteria and solvers have no meaning for a problem."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import ModelError, listed, suggestion
+from xlsmodel.estimation.convex import Convex, ConvexACM
+from xlsmodel.estimation.criteria import CRITERIA, Criterion, output_determinant
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.loop import Solver
+from xlsmodel.estimation.recursion import with_outputs
+from xlsmodel.estimation.solvers.acm import ACM
+from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.problem.losses import SmoothLoss
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.restrictions import Restrictions
+from xlsmodel.symbolic.kernel import Kernel
+from xlsmodel.symbolic.linearity import require_pseudo_linear
+
+SOLVERS: dict[str, Solver] = {"newton": Newton(), "acm": ACM(), "cvxpy": Convex()}
+
+
+def consistent_criterion(problem: Problem) -> str:
+    """The simplest criterion whose estimates tend to the true parameters."""
+    spec, noise = problem.spec, problem.noise
+    uncertain = problem.kernel.roles.uncertain
+    plain = "xls" if noise.noisy & spec.variable_set else "ls"
+    is_system = len({equation.text for equation in spec.equations}) > 1
+    if not noise.noisy & problem.layout.errors.keys() or not problem.kernel.free:
+        return plain
+    if spec.doubt:
+        # For a regression, or exact and complete data of one equation, the choice changes nothing.
+        if not spec.is_free_form and (is_system or (spec.is_lagged and problem.kernel.coupled)):
+            raise ModelError(f"the estimate depends on which variable is the output: {spec.doubt}")
+        return plain
+    if not with_outputs(problem).kernel.coupled & spec.outputs:
+        return plain
+    if not uncertain and not _determinant_varies(problem):
+        return plain
+    return "ml" if uncertain <= spec.outputs and problem.kernel.linear_in_data else "debiased"
+
+
+def _determinant_varies(problem: Problem) -> bool:
+    if problem.is_sequential and not problem.dead:
+        problem = problem.window(0, min(problem.length, 20 + problem.length - problem.sizes[0]))
+    theta = np.random.default_rng(0).uniform(0.1, 0.4, (1, len(problem.kernel.free)))
+    first = problem.take(np.arange(1))
+    return not (np.abs(output_determinant(Frame(first, theta))[1]) < 1e-9).all()
+
+
+def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Criterion:
+    name, spec = options.criterion, problem.spec
+    if name == "auto":
+        by_the_paper = options.weights is not None or solver.name == "acm"
+        return CRITERIA["xls" if by_the_paper else consistent_criterion(problem)]
+    criterion = CRITERIA[name]
+    if not criterion.terms:
+        return criterion
+    if solver.name == "acm":
+        raise ModelError(
+            f'ACM minimises the XLS cost alone. For criterion="{name}", use solver="newton".'
+        )
+    if spec.doubt:
+        raise ModelError(f'criterion="{name}" needs the output of each equation, but {spec.doubt}')
+    inputs = problem.kernel.roles.uncertain - spec.outputs
+    if criterion.is_likelihood and (inputs or not problem.kernel.linear_in_data):
+        fault = (
+            f"{listed(sorted(inputs))} would have to be exact and complete"
+            if inputs
+            else ("the equations would have to be linear in the uncertain variables")
+        )
+        raise ModelError(f'there is no likelihood here: {fault}. Use criterion="debiased".')
+    return criterion
+
+
+def choose_solver(
+    given: Any, problem: Problem, restrictions: Restrictions, written: Kernel
+) -> Solver:
+    losses = problem.noise.losses.values()
+    needs_cvxpy = restrictions.need_cvxpy or not all(
+        isinstance(each, SmoothLoss) for each in losses
+    )
+    if not isinstance(given, Solver):
+        if not isinstance(given, str) or given not in ("auto", *SOLVERS):
+            raise ModelError(
+                f"there is no solver {given!r}. {suggestion(given, ['auto', *SOLVERS])}"
+            )
+        given = SOLVERS[("cvxpy" if needs_cvxpy else "newton") if given == "auto" else given]
+    if isinstance(given, Newton) and needs_cvxpy:
+        raise ModelError(
+            "Newton's method takes simple bounds and the Huber loss. For other constraints, "
+            'penalties or the L1 loss, use solver="cvxpy".'
+        )
+    if isinstance(given, ACM):
+        for kernel in () if problem.kernel.is_pseudo_linear else (written, problem.kernel):
+            require_pseudo_linear(
+                kernel, 'ACM needs a pseudo-linear model; solver="newton" fits this one.'
+            )
+        if given.backend == "cvxpy" or restrictions or losses:
+            return ConvexACM(given.max_iter, given.tol, "cvxpy", given.solver)
+    return given

@@ -1,0 +1,1 @@
+"""The native solvers: Newton's method and ACM."""

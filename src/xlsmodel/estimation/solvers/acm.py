@@ -1,0 +1,152 @@
+"""Alternating coordinates minimisation, as Yeredor and Weinstein give it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+from xlsmodel.estimation.basis import normal_equations
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.loop import Outcome, Solver, State
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.solvers.local import local_model
+from xlsmodel.linalg import small
+from xlsmodel.linalg.factors.base import Factor
+from xlsmodel.linalg.factors.choice import factorise
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.problem.layout import error_key
+from xlsmodel.problem.problem import Problem
+
+
+class _Memory(NamedTuple):
+    """``step`` leads to the next θ, and the test is due when its size falls to ``due``.
+
+    Exact equations are given errors of size ``spreads``, and shifted by ``offsets``.
+    """
+
+    step: np.ndarray
+    due: np.ndarray
+    spreads: Vector
+    offsets: Vector
+
+
+@dataclass(frozen=True)
+class ACM(Solver):
+    """Minimise over θ with the true values held, then over the true values, and repeat.
+
+    Each half-step is exact, so the cost never rises. Exact equations would stop the alternation
+    at once; they get a finite weight and a multiplier, and the cost may then rise on its way.
+
+    Parameters
+    ----------
+    max_iter
+        The most sweeps.
+    tol
+        The fit has converged when Newton's step would change the weighted residuals by less than
+        this share of their size. A small sweep alone is no proof.
+    backend
+        ``"native"``, or ``"cvxpy"`` to solve both half-steps with cvxpy.
+    solver
+        The solver that cvxpy uses.
+    """
+
+    max_iter: int = 20_000
+    tol: float = 1e-7
+    backend: str = "native"
+    solver: str = "CLARABEL"
+
+    name: ClassVar[str] = "acm"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backend not in ("native", "cvxpy"):
+            raise ModelError(f'backend must be "native" or "cvxpy", not {self.backend!r}.')
+
+    def own_start(self, objective: Objective) -> np.ndarray | None:
+        """The first half-step, from the measurements themselves."""
+        problem = objective.problem
+        if problem.exact_equations or problem.noise.free or objective.region.sphere:
+            return None
+        frame = Frame(problem, np.zeros((problem.members, objective.count)))
+        held = _held(frame)
+        return _theta_step(objective, frame, problem.values, held.solve(frame.residual), held)[0]
+
+    def begin(self, objective: Objective, phi: np.ndarray) -> State:
+        spreads = (
+            softening(Frame(objective.problem, phi)) if objective.problem.exact_equations else {}
+        )
+        return self._sweep(
+            objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), spreads, {})
+        )
+
+    def advance(self, objective: Objective, state: State) -> State:
+        return self._sweep(
+            objective, objective.region.nearest(state.phi + state.memory.step), state.memory
+        )
+
+    def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Memory) -> State:
+        """The x̃-step at φ, and the θ-step that follows from it."""
+        problem, (_, due, spreads, offsets) = objective.problem, memory
+        exact = Point(Frame(problem, phi))
+        point, multipliers = exact, exact.multipliers
+        if spreads:
+            point = Point(Frame(softened(problem, spreads), phi), offsets)
+            errors = {row: spreads[row] ** 2 * point.multipliers[row] for row in spreads}
+            # The multiplier gains g = errors − offsets, and the θ-step sees g plus the new one.
+            gain = combine(errors, offsets, -1)
+            multipliers = combine(point.multipliers, {r: gain[r] / spreads[r] ** 2 for r in gain})
+            offsets = errors
+        entries = point.entries(problem.kernel.coupled)
+        step, gained = _theta_step(objective, point.frame, entries, multipliers, _held(point.frame))
+        size, gap = gained / (exact.cost + 1e-300), np.full(len(phi), np.inf)
+        # Rounding may keep a sweep from ever being small, so a step of no effect is tested too.
+        if (tested := (size <= due) | (np.abs(step) <= 1e-14 * np.abs(phi)).all(-1)).any():
+            gap = np.where(tested, local_model(objective, phi, objective(phi)).gap, np.inf)
+            due = np.where(tested, size * np.clip(self.tol**2 / gap, 1e-4, 0.7), due)
+        stalled = (phi + step == phi).all(-1) & (not spreads)
+        return State(phi, exact.cost, gap, stalled, _Memory(step, due, spreads, offsets))
+
+    def finish(self, objective: Objective, state: State) -> Outcome:
+        return Outcome(state.phi, objective(state.phi)._replace(warm=()))
+
+
+def softening(frame: Frame) -> Vector:
+    """For each exact equation, the size of an error that weighs as much as its measurements."""
+    variances, members = frame.row_variances(), len(frame.phi)
+    return {
+        row: np.broadcast_to(np.sqrt(variances[row]), (members, variances[row].shape[1]))
+        for row in frame.problem.exact_equations
+    }
+
+
+def softened(problem: Problem, spreads: Vector) -> Problem:
+    """The problem with errors of these sizes in these equations."""
+    noise = problem.noise.with_equation_errors({error_key(row): s for row, s in spreads.items()})
+    return replace(problem, noise=noise, members=max(map(len, spreads.values())))
+
+
+def _held(frame: Frame) -> Factor:
+    """Wg: the inverse of the covariance of the equation errors, given the measurement errors."""
+    problem = frame.problem
+    errors = frame.equation_root
+    shared = frame.root.columns_in({piece.column for piece in errors.pieces})
+    both = errors + shared.rows_in(problem.spec.variable_set)
+    idle = Stencil.diagonal({row: 1.0 * dead for row, dead in problem.dead.items()}, problem.sizes)
+    return factorise(both.outer(both) + idle, pin=1e-8)
+
+
+def _theta_step(
+    objective: Objective, frame: Frame, entries: Vector, multipliers: Vector, weight: Factor
+) -> tuple[np.ndarray, Any]:
+    """−B⁻¹b of the paper, as a change of θ, and the fall in cost that it brings."""
+    normals = objective.region.normals(frame.phi) if objective.region.sphere else None
+    jacobian = frame.derivatives(entries).jacobian
+    basis, _, gradient = normal_equations(jacobian, weight.gram, multipliers, normals)
+    if normals is not None:
+        gradient = small.apply(small.projector(normals @ basis), gradient)
+    return -small.apply(basis, gradient), np.vecdot(gradient, gradient)

@@ -1,0 +1,1 @@
+"""Where to start, and the search that picks the best of several starts."""

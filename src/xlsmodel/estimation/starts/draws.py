@@ -1,0 +1,231 @@
+"""Random parameters that suit the data, read off the form of the equations.
+
+Each equation is walked from the inside out. A factor within a function is drawn so that the
+argument changes by about one across the data, a constant within a sum so that the sum changes
+sign in or near them, and any other term so that it rivals its neighbours. The draws therefore
+follow the units and origins of the data, whatever the model.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import sympy
+
+from xlsmodel.estimation.starts.projection import Excerpt
+from xlsmodel.symbolic.calculus import numeric
+
+# Where a term stands: in a sum, or in the argument of a function, of exp, or of a periodic one.
+Place = Literal["sum", "function", "exponent", "wave"]
+
+_PLACES: dict[Any, Place] = {
+    **dict.fromkeys([sympy.sin, sympy.cos, sympy.tan, sympy.cot, sympy.sec, sympy.csc], "wave"),
+    **dict.fromkeys([sympy.Abs, sympy.conjugate, sympy.re, sympy.im, sympy.atan2], "sum"),
+    **dict.fromkeys([sympy.log, sympy.sign, sympy.Heaviside], "sum"),
+    sympy.exp: "exponent",
+}
+_MOST_CYCLES = 1000
+
+
+class Draws:
+    """``theta`` holds ``count`` draws for each member: (members, count, parameters).
+
+    ``periods`` is 2π, in its own units, for a parameter that is an angle, and otherwise zero.
+    ``terms`` lists the parameters that each term of the equations was the first to use, and
+    ``cycles`` is the most that a wave may make across the data.
+    """
+
+    def __init__(self, excerpt: Excerpt, given: np.ndarray, count: int) -> None:
+        self._random, self._count = np.random.default_rng(0), count
+        self.theta = np.tile(given, (excerpt.members, count, 1))
+        self.periods = np.zeros(len(given))
+        self.terms: list[list[int]] = []
+        self.cycles = 0.0
+        self._unset = set(np.flatnonzero(np.isnan(given)).tolist())
+        for rows in excerpt.equations:
+            template, _, columns = rows.binding
+            self._rows, self._root = rows, template.residual
+            self._columns = dict(zip(template.parameters, columns, strict=True))
+            self._draw(template.residual, None, "sum")
+        self.theta[..., sorted(self._unset)] = 1.0
+
+    def _open(self, node: Any) -> list[int]:
+        """The parameters in an expression that have no value yet."""
+        columns = (self._columns.get(symbol) for symbol in _symbols(node))
+        return [column for column in columns if column is not None and column in self._unset]
+
+    def _value(self, node: Any) -> np.ndarray:
+        symbols = self._rows.binding.template.arguments
+        value = _function(symbols, node)(*self._rows.arguments(self.theta))[0]
+        return np.array(value, copy=None, ndmin=3) * 1.0
+
+    def _set(self, symbol: Any, values: Any) -> None:
+        self.theta[..., self._columns[symbol], None] = np.where(abs(values) < 1e150, values, 1.0)
+        self._unset.discard(self._columns[symbol])
+
+    def _draw(self, node: Any, carrier: Any, place: Place) -> None:
+        """Set the open parameters of a node, so that it is about one once times ``carrier``."""
+        if not self._open(node):
+            return
+        base, exponent = node.args if node.is_Pow else (node, sympy.S.One)
+        if base.is_Symbol and exponent.is_number:
+            self._set(base, _root(self._factor(base, carrier, place, exponent == 1), exponent))
+        elif node.is_Add:
+            self._draw_sum(node, carrier, place)
+        elif node.is_Mul:
+            self._draw_product(node, carrier, place)
+        elif node.is_Pow:
+            self._draw_power(base, exponent, carrier)
+        elif isinstance(node, sympy.Min | sympy.Max):
+            for other in node.args[1:]:
+                self._draw(node.args[0] - other, None, "sum")
+        else:
+            inside = _PLACES.get(node.func, "function")
+            for argument in node.args:
+                self._draw(argument, np.ones((1, 1, 1)), inside)
+
+    def _draw_product(self, node: Any, carrier: Any, place: Place) -> None:
+        """Factors that have a size of their own come first, and the last makes up the rest."""
+        *others, last = sorted(node.args, key=self._freedom)
+        for factor in others:
+            self._draw(factor, None, "sum")
+        if carrier is not None and self._open(last):
+            for factor in others:
+                carrier = carrier * self._value(factor)
+        self._draw(last, carrier, place)
+
+    def _freedom(self, factor: Any) -> int:
+        if not self._open(factor):
+            return 0
+        base = factor.base if factor.is_Pow and factor.exp.is_number else factor
+        if base.is_Add:
+            return 3 if all(map(self._open, base.args)) else 2
+        return 4 if base.is_Symbol else 1
+
+    def _draw_power(self, base: Any, exponent: Any, carrier: Any) -> None:
+        if exponent.is_number:
+            self._draw(base, None if carrier is None else _root(np.abs(carrier), exponent), "sum")
+            return
+        real, imaginary = base.as_independent(sympy.I, as_Add=True)
+        parts = [real, imaginary / sympy.I][: 1 + (imaginary != 0)]
+        if not self._open(exponent) and all(p.is_Symbol and self._open(p) for p in parts):
+            # It is the logarithm of the base that multiplies the exponent.
+            rate = self._value(exponent)
+            value = np.exp(self._factor(real, rate, "exponent") + 0j)
+            if imaginary != 0:
+                value = np.abs(value) ** 0.1 * np.exp(
+                    1j * self._factor(real, 1j * rate, "exponent")
+                )
+            for part, own in zip(parts, (value.real, value.imag), strict=False):
+                self._set(part, own)
+            return
+        self._draw(base, np.ones((1, 1, 1)), "sum")
+        self._draw(exponent, np.log(np.abs(self._value(base))), "exponent")
+
+    def _draw_sum(self, node: Any, carrier: Any, place: Place) -> None:
+        """Terms that hold data come first, so that constants can be placed among their values."""
+        total: Any = None
+        for term in sorted(node.args, key=lambda t: (bool(self._open(t)), self._is_constant(t))):
+            if columns := self._open(term):
+                if node is self._root:
+                    self.terms.append(columns)
+                is_angle = self._is_constant(term) and _is_wave(carrier, place)
+                if total is None or is_angle or not self._locate(term, total):
+                    rivals = total is not None and (place == "sum" or carrier is None)
+                    self._draw(term, 1 / _typical(total) if rivals else carrier, place)
+            if not self._open(node):
+                return
+            total = self._value(term) if total is None else total + self._value(term)
+
+    def _is_constant(self, term: Any) -> bool:
+        return all(symbol in self._columns for symbol in _symbols(term))
+
+    def _locate(self, term: Any, rest: np.ndarray) -> bool:
+        """If the term is a constant power of one parameter, set it against the rest of its sum."""
+        factors = sympy.Mul.make_args(term)
+        power, *more = (factor for factor in factors if self._open(factor))
+        symbol, exponent = power.args if power.is_Pow else (power, sympy.S.One)
+        is_simple = symbol.is_Symbol and exponent.is_number and not more
+        if not (is_simple and self._is_constant(term) and rest.shape[-1] > 1):
+            return False
+        for factor in factors:
+            rest = rest if factor is power else rest / self._value(factor)
+        zeros, kind = -rest.real, self._uniform()
+        low, high = zeros.min(-1, keepdims=True), zeros.max(-1, keepdims=True)
+        reach, inside = self._spread(0.01, 10), self._some(zeros)
+        choices = (
+            inside + (high - low) * (self._uniform() - 0.5) / zeros.shape[-1],
+            low - (high - low) * reach,
+            high + (high - low) * reach,
+        )
+        chosen = np.select([kind < 0.6, kind < 0.7, kind < 0.8], choices, -inside * reach)
+        self._set(symbol, _root(chosen, exponent))
+        return True
+
+    def _factor(self, symbol: Any, carrier: Any, place: Place, is_plain: bool = False) -> Any:
+        """Values whose product with the carrier suits its place."""
+        sign = np.where(self._uniform() < 0.65, 1.0, -1.0)
+        if carrier is None:
+            return sign * self._spread(0.1, 10)
+        if _is_wave(carrier, place):
+            span = np.ptp(carrier.imag if place == "exponent" else carrier.real, -1, keepdims=True)
+            if not span.any():
+                period = 2 * np.pi / np.abs(carrier[..., :1])
+                if is_plain and np.ptp(period) == 0:
+                    self.periods[self._columns[symbol]] = period.flat[0]
+                return period * (self._uniform() - 0.5)
+            # Up to the Nyquist frequency, beyond which evenly spaced rows give only aliases.
+            most = max(self._rows.size - 1, 1) / 2
+            self.cycles = max(self.cycles, even := min(most, _MOST_CYCLES))
+            is_even = self._uniform() < 0.75
+            cycles = np.where(is_even, even * self._uniform(), self._spread(0.1, most))
+            backwards = (place == "exponent") & (self._uniform() < 0.5)
+            return np.where(backwards, -2 * np.pi, 2 * np.pi) * cycles / span
+        size = np.abs(self._some(carrier))
+        if place != "sum":
+            change = np.abs(self._some(carrier) - self._some(carrier))
+            size = np.where((change > 0) & (self._uniform() < 0.7), change, size)
+        return sign * self._spread(0.1, 20) / np.where(size > 0, size, _typical(carrier))
+
+    def _uniform(self) -> np.ndarray:
+        """Numbers from 0 to 1, one in each of ``count`` equal intervals, in a random order."""
+        return (self._random.permutation(self._count)[:, None] + 0.5) / self._count
+
+    def _spread(self, low: float, high: float) -> np.ndarray:
+        return low * (high / low) ** self._uniform()
+
+    def _some(self, values: np.ndarray) -> np.ndarray:
+        """For each candidate, the value in one row."""
+        rows = (self._uniform() * values.shape[-1]).astype(int)
+        return values[:, np.arange(self._count)[:, None] % values.shape[1], rows]
+
+
+def _is_wave(carrier: Any, place: Place) -> bool:
+    if carrier is None:
+        return False
+    return place == "wave" or (place == "exponent" and not carrier.real.any())
+
+
+def _typical(values: np.ndarray) -> np.ndarray:
+    return np.abs(values).mean(-1, keepdims=True)
+
+
+def _root(values: np.ndarray, exponent: Any) -> np.ndarray:
+    """The inverse of a power, and positive unless the power is odd."""
+    size = np.abs(values) ** (1 / abs(complex(exponent)) * (-1 if exponent.is_negative else 1))
+    return size * np.sign(values) if exponent.is_odd else size
+
+
+@lru_cache(maxsize=4096)
+def _symbols(node: Any) -> tuple[Any, ...]:
+    return tuple(sorted(node.free_symbols, key=str))
+
+
+@lru_cache(maxsize=4096)
+def _function(symbols: tuple[Any, ...], node: Any) -> Any:
+    if node.is_Symbol:
+        position = symbols.index(node)
+        return lambda *values: [values[position]]
+    return numeric(symbols, [node])

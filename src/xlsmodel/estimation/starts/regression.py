@@ -1,0 +1,166 @@
+"""Starting points for a model that is linear in its parameters, and for noise levels.
+
+Every start is unchanged by a change of units or of origin. Functions that give several return
+an array (starts, members, parameters).
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.estimation.basis import normal_equations
+from xlsmodel.estimation.criteria import traces
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.region import Region
+from xlsmodel.linalg import small
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, gram, inner, select
+from xlsmodel.problem.problem import Problem
+
+
+class Regression:
+    """Weighted least squares at the measurements, from φ, with the weights that φ gives.
+
+    ``theta`` is its answer, ``cost`` its sum of squares, and ``basis`` makes its columns
+    orthonormal.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        phi: np.ndarray,
+        region: Region | None = None,
+        entries: Vector | None = None,
+    ) -> None:
+        frame = self._frame = Frame(problem, phi, entries)
+        weights = self._weights = {row: 1 / own for row, own in frame.row_variances().items()}
+        jacobian, self._changes, _ = frame.derivatives(frame.entries)
+        pulls = {row: weights[row] * residual for row, residual in frame.residual.items()}
+
+        def weigh(columns: Vector) -> Any:
+            return gram(columns, {row: own * weights[row] for row, own in columns.items()})
+
+        theta = phi[:, : frame.count]
+        normals = region.normals(theta) if region and region.sphere else None
+        self.basis, self.metric, gradient = normal_equations(jacobian, weigh, pulls, normals)
+        if normals is None and (small.diagonal(self.metric) < 0.5).any():
+            seen = self.metric @ self.metric  # make no move along what the data do not see
+            self.basis, gradient = self.basis @ seen, small.apply(seen, gradient)
+        self.theta = theta - small.apply(self.basis, gradient)
+        self.cost = np.maximum(inner(frame.residual, pulls) - np.vecdot(gradient, gradient), 0.0)
+
+    def noise_gram(self, slopes: Stencil | None) -> np.ndarray:
+        """What the errors add to the Gram matrix of [g, J], in the coordinates of ``basis``.
+
+        ``slopes`` are those of g, if it has any.
+        """
+        frame, measured = self._frame, self._frame.measured_root
+        parts = [slopes or Stencil([], measured.sizes), *self._changes]
+        alike: dict[Any, list[Any]] = defaultdict(list)
+        for k, part in enumerate(parts):
+            for piece in (part @ measured).pieces:
+                place = (
+                    piece[2:5] if type(piece.i) is int else (piece.i.tobytes(), piece.j.tobytes())
+                )
+                alike[piece.row, piece.column, *place].append((k, piece))
+        members, size = len(frame.phi), len(parts)
+        total, basis = np.zeros((2, members, size, size))
+        for group in alike.values():
+            for k, a in group:
+                weighted = select(self._weights[a.row], a.rows) * a.values
+                for other, b in group:
+                    total[:, k, other] += (weighted * b.values).mean(-1) * a.size
+        basis[:, 0, 0], basis[:, 1:, 1:] = 1.0, self.basis
+        return small.congruent(total, basis)
+
+
+def least_squares(problem: Problem, variances: np.ndarray) -> np.ndarray:
+    """θ as if the measurements were exact. Latent variables are first guessed at a mild θ."""
+    count = len(problem.kernel.free)
+    phi = np.zeros((problem.members, count + variances.shape[1]))
+    phi[:, count:] = variances
+    if not problem.spec.latent:
+        return Regression(problem, phi).theta
+    phi[:, :count] = 0.5 / np.arange(1, count + 1) ** 0.5
+    entries = eliminate(problem, phi).entries(problem.spec.latent)
+    return Regression(problem, phi, entries=entries).theta
+
+
+def total_least_squares(problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """Generalised TLS about the least-squares point φ: the least ratio of misfit to noise."""
+    regression = Regression(problem, phi)
+    count = regression.theta.shape[1]
+    # In coordinates about the regression's answer, the Gram matrix of [g, J] is diagonal.
+    centre = Frame(problem, np.concatenate([regression.theta, phi[:, count:]], axis=1))
+    scale = np.ones((len(phi), count + 1))
+    scale[:, 0] = 1 / np.sqrt(regression.cost + 1e-300)
+    noise = small.congruent(regression.noise_gram(centre.slopes), small.embed(scale))
+    direction = np.linalg.eigh(small.tamed(noise))[1][:, :, -1] * scale
+    theta = regression.theta + small.apply(regression.basis, direction[:, 1:] / direction[:, :1])
+    return np.where(np.isfinite(theta), theta, regression.theta)
+
+
+def scattered(problem: Problem, phi: np.ndarray, count: int) -> np.ndarray:
+    """Starts spread evenly over all the directions of [1, θ], as the data measure them."""
+    regression = Regression(problem, phi)
+    draws = np.random.default_rng(0).normal(size=(count, 1, regression.theta.shape[1] + 1))
+    if problem.spec.latent:  # the data say little of a coefficient of what nobody measured
+        return regression.theta * (1 + draws[..., 1:]) + 0.3 * draws[::-1, :, 1:]
+    steps = draws[..., 1:] / draws[..., :1] * np.sqrt(regression.cost)[:, None]
+    return regression.theta + np.einsum("bkl,sbl->sbk", regression.basis, steps)
+
+
+def on_sphere(problem: Problem, region: Region, variances: np.ndarray) -> np.ndarray:
+    """For a homogeneous model, the θ with the least misfit for its noise, and for its norm."""
+    count, sphere = len(problem.kernel.free), list(region.sphere)
+    phi = np.zeros((problem.members, count + variances.shape[1]))
+    phi[:, sphere[0]], phi[:, count:] = 1.0, variances
+    regression = Regression(problem, phi, region)
+    basis, starts = regression.basis, []
+    sizes = (
+        regression.noise_gram(None)[:, 1:, 1:],
+        basis[:, sphere].mT @ basis[:, sphere],
+    )
+    root = small.inverse_root(regression.metric + 1e-12 * np.eye(count))
+    for size in sizes:
+        direction = np.linalg.eigh(small.tamed(small.congruent(size, root)))[1][:, :, -1]
+        theta = small.apply(basis @ root, direction)
+        starts.append(theta / np.linalg.norm(theta[:, sphere], axis=1, keepdims=True))
+    return np.stack(starts)
+
+
+def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Variances that give each level its share of the misfit at θ."""
+    levels = len(shares)
+    frame = Frame(problem, np.pad(theta, [(0, 0), (0, levels)], constant_values=1.0))
+    if problem.spec.latent:
+        return _by_fixed_point(problem, frame.phi) * shares / shares.mean()
+    own = [slopes.map(np.square).row_sums() for slopes in frame.level_slopes]
+    variances = np.full((len(theta), levels), np.inf)
+    for row, residual in frame.residual.items():
+        misfit = np.square(residual).mean(-1)
+        rivals = sum(share for share, sums in zip(shares, own, strict=True) if row in sums)
+        for level, sums in enumerate(own):
+            if row in sums:
+                explained = shares[level] / rivals * misfit / sums[row].mean(-1)
+                variances[:, level] = np.fmin(variances[:, level], explained)
+    return np.where(np.isfinite(variances), np.maximum(variances, 1e-200), 1.0)
+
+
+def _by_fixed_point(problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """Scale each variance by the ratio of its observed to its expected sum of squares."""
+    count = len(problem.kernel.free)
+    for _ in range(4):
+        point = eliminate(problem, phi)
+        frame = point.frame
+        pulls = [slopes.T(point.multipliers) for slopes in frame.level_slopes]
+        observed = np.stack([inner(own, own) + np.zeros(len(phi)) for own in pulls], axis=1)
+        ratio = observed / traces(frame.system.factor, frame.level_covariances, len(phi))
+        phi = np.concatenate(
+            [phi[:, :count], phi[:, count:] * np.where(ratio > 0, ratio, 1.0)], axis=1
+        )
+    return phi[:, count:]

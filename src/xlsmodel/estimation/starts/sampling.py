@@ -1,0 +1,68 @@
+"""A long problem is solved on a part of its rows first, and finished from there."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlsmodel.estimation.loop import Solution, estimate, preceded
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.local import local_model
+from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.problem import Problem
+
+
+def sample_of(objective: Objective) -> Problem | None:
+    """The part to solve first: spread over a static problem, the beginning of a lagged one."""
+    problem, spec = objective.problem, objective.problem.spec
+    if problem.length < 4000 or not problem.is_sequential:
+        return None
+    least = 1000 + 30 * (objective.count + max(spec.depths.values()))
+    is_direct = objective.is_plain and problem.kernel.is_pseudo_linear and not problem.noise.losses
+    if is_direct and not problem.kernel.coupled:
+        return None  # one step solves it
+    # With a single start and cheap steps, a sample saves less than it costs until it is longer.
+    has_one_start = not (spec.latent or (spec.is_lagged and problem.exact_equations))
+    if problem.length < least * (12 if is_direct and has_one_start else 4):
+        return None
+    wanted = max(problem.length // 16, least)
+    if spec.is_lagged:
+        return problem.window(0, wanted)
+    return problem.window(0, problem.length, problem.length // wanted | 1)
+
+
+def from_sample(
+    objective: Objective, solver: Newton, sample: Problem, coarse: Solution
+) -> Solution:
+    """Close in with gradients alone and the sample's curvature, and let Newton's method finish.
+
+    The secant update corrects that curvature. Where it is no guide, its steps are dropped.
+    """
+    phi, score, share = coarse.phi, coarse.score, sample.rows / objective.problem.rows
+    best, before, local = phi, np.full(len(phi), 0.1), None
+    values: list[np.ndarray] = []
+    warm: tuple[Vector, ...] = ()
+    # Newton's last step in the true values squares their error; a robust loss has no such step.
+    rough = 1e-5 if objective.problem.noise.losses else 3e-2
+    for _ in range(min(6, solver.max_iter)):
+        value, slope, warm = objective.gradient(phi, warm, rough)
+        gradient = small.apply((score.basis @ score.tangent).mT, share * slope)
+        if local is not None:  # the last step should have left no gradient
+            along = (local.step / np.vecdot(local.step, local.step)[:, None])[:, None]
+            miss = small.apply(local.tangent, gradient)[:, :, None] * along
+            update = miss + miss.mT - (local.step[:, :, None] * along) @ miss
+            score = score._replace(curvature=score.curvature + update)
+        local = local_model(objective.on(sample), phi, score._replace(gradient=gradient))
+        if not (local.gap < 0.25 * before).all():
+            phi, warm, values = best, (), values[:-1]
+            break
+        best, phi = phi, objective.region.nearest(phi + small.apply(score.basis, local.step))
+        values.append(value)
+        if (local.gap**2 <= solver.tol**2 * before).all():
+            break
+        before = local.gap
+    solution = estimate(replace(objective, warm=warm), solver, phi)
+    return preceded(solution, np.reshape(values, (-1, len(phi))).T)

@@ -1,0 +1,214 @@
+"""Starts for a model that is nonlinear in its parameters: draw many, improve some, keep a few."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.starts.draws import Draws
+from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of, linear_parameters
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.problem import Problem
+
+_MOST_CANDIDATES = 6000
+_MOST_STEPS = 30
+_MOST_ROUNDS = 5
+_MOST_STARTS = 3
+# Residuals are worked out so many at a time, which keeps them in the processor's cache.
+_CHUNK = 60_000
+
+
+class _Field(NamedTuple):
+    """Candidates and their sums of squares, which are infinite where there is none."""
+
+    theta: np.ndarray
+    cost: np.ndarray
+
+    def best(self, count: int) -> _Field:
+        order = np.argsort(self.cost, axis=1, kind="stable")[:, :count]
+        return batch.take(self, (np.arange(len(order))[:, None], order))  # type: ignore[arg-type]
+
+    def beside(self, other: _Field) -> _Field:
+        return batch.zipped(lambda *parts: np.concatenate(parts, axis=1), self, other)
+
+
+def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
+    """Promising values of θ, best first: (starts, members, parameters).
+
+    ``given`` holds the user's start, and NaN for the parameters that have none.
+    """
+    problem = objective.problem
+    if not np.isnan(given).any():
+        return np.tile(given, (1, problem.members, 1))
+    if (anchor := _anchor(objective)) is not None:
+        return _anchored(objective, given, anchor)
+    excerpt = excerpt_of(problem, objective.region, _entries(problem), given)
+    searched = np.isnan(np.delete(given, excerpt.linear)).sum()
+    count = min(48 * searched**2, 1000) or 1
+    cycles = Draws(excerpt.take(np.arange(1)), given, 1).cycles
+    count = min(count + int(8 * cycles * searched), _MOST_CANDIDATES)
+    together = max(20 * _CHUNK // (count * excerpt.rows), 1)
+    parts = np.array_split(np.arange(problem.members), -(-problem.members // together))
+    found = [
+        _search(excerpt.take(part), given, count, min(4 * searched, 16) or 1) for part in parts
+    ]
+    starts, is_useful = batch.joined(found)
+    return starts.swapaxes(0, 1)[is_useful.any(0)]
+
+
+def _anchor(objective: Objective) -> int | None:
+    """For a homogeneous model, a parameter that multiplies nothing but data: outputs if it can."""
+    kernel, region = objective.problem.kernel, objective.region
+    is_linear = set(region.sphere) <= set(linear_parameters(kernel))
+    if not (region.sphere and kernel.scalable and is_linear and region.bounds is None):
+        return None
+    found = []
+    for equation, (template, _, columns) in zip(
+        kernel.spec.equations, kernel.bindings, strict=True
+    ):
+        slots = dict(zip(template.slots, equation.slots, strict=True))
+        for k, column in template.jacobian.items():
+            read = {slots.get(symbol) for symbol in column.free_symbols}
+            if read and None not in read:
+                found.append((equation.output not in read, columns[k]))
+    return min(found)[1] if found else None
+
+
+def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarray:
+    """Survey with the anchor at one, so that the terms cannot cancel to nothing, and rescale."""
+    problem, sphere = objective.problem, objective.region.sphere
+    held = replace(problem, fixed={**problem.fixed, problem.kernel.free[anchor]: 1.0})
+    found = survey(Objective(held, objective.criterion), np.delete(given, anchor))
+    found = np.insert(found, anchor, 1.0, axis=-1)
+    size = np.linalg.norm(found[..., sphere], axis=-1, keepdims=True)
+    found[..., linear_parameters(problem.kernel)] /= size
+    return found
+
+
+def _entries(problem: Problem) -> Vector:
+    """The measurements, with latent variables as the user guessed them, or as a mild θ does."""
+    entries, unknown = problem.values | problem.guesses, problem.spec.latent - {*problem.guesses}
+    if unknown:
+        mild = np.tile(
+            0.5 / np.arange(1, len(problem.kernel.free) + 1) ** 0.5, (problem.members, 1)
+        )
+        found = eliminate(problem, mild).entries(unknown)
+        entries |= {n: np.where(np.isfinite(found[n]), found[n], entries[n]) for n in unknown}
+    return entries
+
+
+def _search(
+    excerpt: Excerpt, given: np.ndarray, count: int, kept: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The starts (members, starts, parameters), and which of them are worth a run."""
+    drawn = Draws(excerpt, given, count)
+    pool = _inside(drawn.theta, excerpt.region.bounds)
+    field = _scored(excerpt, pool)
+    # What rounding leaves of a perfect fit.
+    floor = 1e-20 * np.sort(field.cost, axis=1)[:, count // 10, None]
+    field = _refined(excerpt, field.best(kept))
+    # One draw seldom suits every term of a sum, so each is drawn again with the others in place.
+    terms = [own for term in drawn.terms if (own := [k for k in term if k not in excerpt.linear])]
+    for _ in range(_MOST_ROUNDS if len(terms) > 1 else 0):
+        before = field.cost[:, :1]
+        share = pool[:, : max(count // len(terms), int(8 * drawn.cycles))]
+        redrawn = [np.isin(np.arange(len(given)), term) for term in terms]
+        mixed = [_scored(excerpt, np.where(own, share, field.theta[:, :1])) for own in redrawn]
+        rivals = mixed[0].best(4)
+        for other in mixed[1:]:
+            rivals = rivals.beside(other.best(4))
+        field = field.beside(_refined(excerpt, rivals)).best(kept)
+        if not (field.cost[:, :1] < 0.98 * before - floor).any():
+            break
+    return _distinct(excerpt, _tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
+
+
+def _inside(theta: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
+    """Draws that break a bound are spread between two bounds, or reflected in a single one."""
+    if bounds is None:
+        return theta
+    low, high = bounds[:, None, 0], bounds[:, None, 1]
+    nearest = theta.clip(low, high)
+    between = low + (high - low) * np.random.default_rng(0).random(theta.shape[1:])
+    return np.where(np.isfinite(between) & (nearest != theta), between, 2 * nearest - theta)
+
+
+def _scored(excerpt: Excerpt, theta: np.ndarray) -> _Field:
+    parts, step = [], max(_CHUNK // (len(theta) * excerpt.rows), 1)
+    for first in range(0, theta.shape[1], step):
+        projected, residual = excerpt.project(theta[:, first : first + step])
+        parts.append((projected, np.fmin(np.vecdot(residual, residual), np.inf)))
+    return _Field(*(np.concatenate(own, axis=1) for own in zip(*parts, strict=True)))
+
+
+def _refined(excerpt: Excerpt, field: _Field) -> _Field:
+    """Take steps from each candidate, for as long as it gains enough to rival the best."""
+    theta, cost = field.theta.copy(), field.cost.copy()
+    members, places = np.nonzero(np.isfinite(cost))
+    for step in range(_MOST_STEPS):
+        if not len(members):
+            break
+        own, before = excerpt.take(members), cost[members, places]
+        trial = _scored(own, own.trials(theta[members, places, None])).best(1)
+        gain = before - trial.cost[:, 0]
+        better = (members[gain > 0], places[gain > 0])
+        theta[better], cost[better] = trial.theta[gain > 0, 0], trial.cost[gain > 0, 0]
+        behind = (before - cost.min(1)[members]) * (step > 2)
+        going = (gain > 1e-3 * before) & (gain > behind / 30)
+        members, places = members[going], places[going]
+    return _Field(theta, cost).best(cost.shape[1])
+
+
+def _oddness(excerpt: Excerpt, theta: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """How far θ is from what people expect: positive numbers above all, and then small angles."""
+    prices = np.where(periods > 0, 0.0, 8.0)
+    prices[excerpt.linear] = 3.0
+    return (theta < 0) @ prices + np.abs(theta) @ np.where(periods > 0, 1 / periods, 0.0)
+
+
+def _tidied(excerpt: Excerpt, field: _Field, periods: np.ndarray, floor: np.ndarray) -> _Field:
+    """Change signs, and turn angles by half a circle, where that fits as well and is less odd."""
+    is_angle, unit = periods > 0, np.eye(len(periods))
+    flips = 1 - 2 * np.vstack([0 * periods, np.delete(unit, excerpt.linear, axis=0)])
+    turns = np.zeros((1, len(periods)))
+    if is_angle.any():
+        flips = np.vstack([flips, flips * (1 - 2 * is_angle)])
+        turns = np.unique(np.vstack([turns, periods, unit * periods]) / 2, axis=0)
+    for _ in periods:
+        members, kept, count = field.theta.shape
+        moved = field.theta[:, :, None, None] * flips[:, None] + turns
+        moved -= np.where(is_angle, periods * np.round(moved / periods), 0.0)
+        theta, cost = _scored(excerpt, moved.reshape(members, -1, count))
+        theta, cost = theta.reshape(members, kept, -1, count), cost.reshape(members, kept, -1)
+        is_equal = cost <= (field.cost * (1 + 1e-6) + floor)[..., None]
+        choice = np.where(is_equal, _oddness(excerpt, theta, periods), np.inf).argmin(-1)
+        theta = np.take_along_axis(theta, choice[..., None, None], 2)[:, :, 0]
+        field = _Field(theta, field.cost)
+        if not choice.any():
+            break
+    return field
+
+
+def _distinct(
+    excerpt: Excerpt, field: _Field, periods: np.ndarray, floor: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best few that fit in different ways, each in its least odd form."""
+    residual, members = excerpt.project(field.theta)[1], np.arange(len(field.cost))
+    oddness = np.round(_oddness(excerpt, field.theta, periods), 1)
+    # The excerpt cannot tell between costs as close as this.
+    is_left = field.cost <= 1.5 * field.cost[:, :1] + floor
+    starts, is_useful = [], [np.ones(len(members), bool)]
+    for _ in range(_MOST_STARTS):
+        first = is_left.argmax(1)
+        apart = residual - residual[members, first, None]
+        is_same = ~(np.vecdot(apart, apart) > 0.03 * field.cost[:, :1] + floor)
+        is_tied = is_same & (field.cost <= 1.002 * field.cost[members, first, None] + floor)
+        starts.append(field.theta[members, np.where(is_tied, oddness, np.inf).argmin(1)])
+        is_left &= ~is_same
+        is_useful.append(is_left.any(1))
+    return np.stack(starts, axis=1), np.stack(is_useful[:-1], axis=1)

@@ -1,0 +1,1 @@
+"""The factorisations, one a file. ``choice.factorise`` picks among them."""

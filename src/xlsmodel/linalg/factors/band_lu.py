@@ -1,0 +1,45 @@
+"""LU of a band, with partial pivoting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.factors.base import Factor
+from xlsmodel.linalg.factors.storage import add_to_band, empty_band, moved
+from xlsmodel.linalg.ordering import Ordering
+from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector
+
+
+class BandLU(Factor):
+    name = "band LU"
+
+    def __init__(self, matrix: Stencil, ordering: Ordering, pin: float) -> None:
+        from xlsmodel.linalg import band
+
+        self._band, self._ordering, self._top = band, ordering, 2 * ordering.width
+        self._factors = empty_band(matrix, ordering, 3 * ordering.width + 1, self._top)
+        for piece in matrix.pieces:
+            add_to_band(self._factors, *self._stored_at(piece), piece.values)
+        self._swaps, pinned = band.lu(self._factors, pin)
+        self.pinned = {b: mask for b, mask in ordering.unpack(pinned).items() if mask.any()}
+        self._inverse: np.ndarray | None = None
+
+    def _stored_at(self, piece: Piece) -> tuple[Any, Any]:
+        rows, left = self._ordering.locate(piece)
+        return moved(rows, -left), self._top + left
+
+    def solve(self, vector: Vector) -> Vector:
+        packed = self._ordering.pack(vector, len(self._factors))
+        self._band.lu_solve(self._factors, self._swaps, packed.reshape(-1, *packed.shape[-2:]))
+        return self._ordering.unpack(packed)
+
+    def log_determinant(self) -> Any:
+        return np.log(np.abs(self._factors[:, :, self._top])).sum(-1)
+
+    def inverse(self, piece: Piece) -> Any:
+        if self._inverse is None:
+            self._inverse = self._band.lu_inverse(self._factors, self._swaps)
+        return self._inverse[:, *self._stored_at(piece)]

@@ -1,0 +1,68 @@
+"""What every factorisation of a square Stencil offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector, gram
+
+
+class NotDefinite(Exception):
+    """The matrix needs a factorisation that pivots."""
+
+
+class Factor(ABC):
+    """A factorised matrix A, for each member.
+
+    A singular A is mended by a small addition to the diagonal at some unknowns, which ``pinned``
+    marks.
+    """
+
+    name: str
+    pinned: Vector = {}  # noqa: RUF012
+
+    @abstractmethod
+    def solve(self, vector: Vector) -> Vector:
+        """A⁻¹ times a vector, or a stack of them."""
+
+    @abstractmethod
+    def log_determinant(self) -> Any:
+        """log abs(det A)."""
+
+    @abstractmethod
+    def inverse(self, piece: Piece) -> Any:
+        """The transpose of A⁻¹ at the entries of a piece that lies within the pattern of A."""
+
+    def gram(self, stack: Vector) -> Any:
+        """stack' A⁻¹ stack."""
+        products = gram(stack, self.solve(stack))
+        return (products + products.mT) / 2  # the errors of a solve are mostly antisymmetric
+
+    def undetermined(self) -> Vector:
+        """Which unknowns the null space of a singular A reaches."""
+        draw = np.random.default_rng(0).uniform
+        response = self.solve({b: mask * draw(1, 2, mask.shape) for b, mask in self.pinned.items()})
+        most = np.max([np.abs(values).max(-1, keepdims=True) for values in response.values()], 0)
+        return {block: np.abs(values) > 1e-7 * most for block, values in response.items()}
+
+    @cached_property
+    def _sums(self) -> dict[Any, np.ndarray]:
+        """Sums of the inverse along diagonals, which many directions share."""
+        return {}
+
+    def trace(self, direction: Stencil) -> Any:
+        """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
+        total = 0.0
+        for piece in direction.pieces:
+            if type(piece.i) is int and np.shape(piece.values)[1:] in ((), (1,)):
+                if piece[:5] not in self._sums:
+                    self._sums[piece[:5]] = self.inverse(piece).mean(-1) * piece.size
+                total = total + self._sums[piece[:5]] * np.ravel(piece.values)
+            else:
+                total = total + (self.inverse(piece) * piece.values).sum(-1)
+        return total

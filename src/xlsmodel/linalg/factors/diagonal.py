@@ -1,0 +1,42 @@
+"""A diagonal matrix, as its own factorisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.factors.base import Factor
+from xlsmodel.linalg.factors.scaling import largest, reciprocal
+from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector, gram, select
+
+
+class Diagonal(Factor):
+    name = "diagonal"
+
+    def __init__(self, matrix: Stencil, pin: float) -> None:
+        diagonal = matrix.row_sums()
+        self._sizes, self.pinned = matrix.sizes, {}
+        self._reciprocal = {block: 1.0 / values for block, values in diagonal.items()}
+        for block, values in diagonal.items():
+            if np.count_nonzero(values) < values.size:
+                zero = values == 0
+                self.pinned[block] = np.broadcast_to(zero, (len(zero), self._sizes[block]))
+                stiffest = largest(*(reciprocal(np.abs(v)) for v in (values, *diagonal.values())))
+                self._reciprocal[block] = np.where(zero, stiffest / pin, self._reciprocal[block])
+
+    def solve(self, vector: Vector) -> Vector:
+        return {block: values * self._reciprocal[block] for block, values in vector.items()}
+
+    def gram(self, stack: Vector) -> Any:
+        return gram(stack, self.solve(stack))
+
+    def log_determinant(self) -> Any:
+        return -sum(
+            np.log(np.abs(values)).mean(-1) * self._sizes[block]
+            for block, values in self._reciprocal.items()
+        )
+
+    def inverse(self, piece: Piece) -> Any:
+        return select(self._reciprocal[piece.row], piece.rows)

@@ -1,0 +1,72 @@
+"""Scales that free a matrix of its units before it is pivoted."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.linalg.factors.base import Factor
+from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector
+
+
+class Scaled(Factor):
+    """A factorisation of diag(rows) A diag(columns), standing for one of A."""
+
+    def __init__(self, inner: Factor, rows: Vector, columns: Vector) -> None:
+        self._inner, self._rows, self._columns = inner, rows, columns
+        self.name, self.pinned = inner.name, inner.pinned
+
+    def undetermined(self) -> Vector:
+        return self._inner.undetermined()
+
+    def solve(self, vector: Vector) -> Vector:
+        solved = self._inner.solve({b: v * self._rows[b] for b, v in vector.items()})
+        return {block: values * self._columns[block] for block, values in solved.items()}
+
+    def log_determinant(self) -> Any:
+        scales = (*self._rows.values(), *self._columns.values())
+        return self._inner.log_determinant() - sum(np.log(scale).sum(-1) for scale in scales)
+
+    def inverse(self, piece: Piece) -> Any:
+        rows, columns = self._rows[piece.row], self._columns[piece.column]
+        return self._inner.inverse(piece) * rows[:, piece.rows] * columns[:, piece.columns]
+
+
+def balance(matrix: Stencil, lead: float = 1.0) -> Vector:
+    """Scales for the unknowns of a symmetric matrix that free it of units.
+
+    Unknowns with a diagonal entry make it one. The others get entries of size ``lead`` beside
+    those. A large one makes pivoting prefer them, which keeps the elimination of a saddle-point
+    matrix from forming the product whose condition is squared.
+    """
+    members, magnitude = matrix.members, matrix.map(abs)
+    blocks = dict.fromkeys(b for p in matrix.pieces for b in (p.row, p.column))
+    scales = {block: np.zeros((members, matrix.sizes[block])) for block in blocks}
+    for block, diagonal in matrix.diagonal_of(blocks).items():
+        scales[block][:] = reciprocal(np.sqrt(np.abs(diagonal)))
+    for _ in range(4):
+        waiting = {block for block, scale in scales.items() if not scale.all()}
+        for block, reached in magnitude.rows_in(waiting)(scales).items():
+            scales[block] = np.where(scales[block] > 0, scales[block], lead * reciprocal(reached))
+    for block, scale in scales.items():
+        if (
+            not scale.all()
+        ):  # cut off from any diagonal entry, so that its units can only be guessed
+            scales[block] = np.where(scale > 0, scale, largest(scale, *scales.values()))
+    return scales
+
+
+def largest(own: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """For each member, the largest of its own values; or if they are all zero, of the others."""
+    most = own.max(-1, keepdims=True)
+    if most.all():
+        return most
+    anywhere = reduce(np.maximum, (values.max(-1, keepdims=True) for values in others))
+    return np.where(most > 0, most, np.where(anywhere > 0, anywhere, 1.0))
+
+
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)

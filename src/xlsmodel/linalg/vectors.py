@@ -1,0 +1,75 @@
+"""Block vectors for a batch of problems.
+
+A vector is a dict from block names to arrays of shape (..., members, length), in which an absent
+block is zero. A stack is a vector with one more leading axis.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+Vector = dict[Any, np.ndarray]
+
+
+def select(values: Any, index: Any) -> Any:
+    """Index the last axis of values that may be constant along it."""
+    if type(values) is np.ndarray and values.ndim and values.shape[-1] != 1:
+        return values[..., index]
+    return values
+
+
+def times(a: Any, b: Any) -> Any:
+    """A product that makes no copy for a factor of one, the most common coefficient."""
+    if type(a) is not np.ndarray and a == 1:
+        return b
+    return a if type(b) is not np.ndarray and b == 1 else a * b
+
+
+def inner(a: Vector, b: Vector) -> Any:
+    """The inner product for each member."""
+    total = 0.0
+    for block, values in a.items():
+        if block in b:
+            total = total + np.vecdot(values, b[block])
+    return total
+
+
+def gram(a: Vector, b: Vector) -> Any:
+    """All inner products between two stacks of vectors, with shape (members, k, l)."""
+    total = 0.0
+    for block, left in a.items():
+        if block in b:
+            left, right = left.swapaxes(0, 1), b[block].swapaxes(0, 1)
+            if left.shape[1] * right.shape[1] <= 25:  # BLAS is slow on very thin products
+                total = total + np.vecdot(left[:, :, None], right[:, None])
+            else:
+                total = total + left @ right.swapaxes(1, 2)
+    return total
+
+
+def stack(vectors: list[Vector], size: int) -> Vector:
+    """The vectors along a new first axis, followed by zeros up to ``size``."""
+    stacked = {}
+    for block in dict.fromkeys(block for vector in vectors for block in vector):
+        shape = max(vector[block].shape for vector in vectors if block in vector)
+        stacked[block] = np.zeros((size, *shape))
+        for position, vector in enumerate(vectors):
+            if block in vector:
+                stacked[block][position] = vector[block]
+    return stacked
+
+
+def combine(a: Vector, b: Vector, factor: Any = 1) -> Vector:
+    """a + factor·b."""
+    total = dict(a)
+    subtract = type(factor) is int and factor == -1
+    for block, values in b.items():
+        if block not in total:
+            total[block] = times(factor, values)
+        else:
+            total[block] = (
+                total[block] - values if subtract else total[block] + times(factor, values)
+            )
+    return total

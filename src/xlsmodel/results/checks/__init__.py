@@ -1,0 +1,1 @@
+"""Tests of the residuals and of single measurements."""

@@ -1,0 +1,102 @@
+"""The residuals of the equations, whitened in time order.
+
+Each is what its row adds to the rows before it, in standard deviations: for a lagged model, the
+one-step innovation of a Kalman filter. Under a correct model they are independent and normal.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.linalg.memory import require_memory
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, combine, inner
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.samples import yardstick
+
+# A missing entry gets this many times the variance of its rows, which leaves half the digits.
+_VAGUE = 1e8
+# Enough to keep a Γ that is definite only beyond double precision from breaking down.
+_ROUNDING = 1e-15
+
+
+class Innovations:
+    """Those of each equation, ``at_estimate`` or by a call at any φ; NaN in rows that have none.
+
+    A row has none if it only determines a missing entry, or repeats others. Entries that all rows
+    share stay at their presumed values, as the parameters do.
+    """
+
+    def __init__(self, fit: Estimates) -> None:
+        self._problem = problem = fit.truth.problem
+        self._scale = np.sqrt(yardstick(fit))
+        shifts = {name: fit.truth.shifts[name] for name in problem.kernel.roles.uncertain}
+        self._entries = combine(problem.values, shifts)
+        shared = {p.row for p in problem.noise.root.pieces if p.column in problem.shared}
+        self._adjustments = {
+            name: np.where(problem.gaps.get(name, False), 0.0, shift)
+            for name, shift in shifts.items()
+            if name not in shared
+        }
+        self._starts, _ = problem.noise.root.starts(problem.equations)
+        # The place of a row's newest sample in the arrays, which is its time across all records.
+        times = [np.arange(rows.size) + problem.length - rows.size for rows in problem.layout.rows]
+        self._order = np.argsort(np.concatenate(times), kind="stable")
+        self._rank = np.argsort(self._order)
+        system = fit.truth.point.system
+        self._idle = {
+            row: system.factor.pinned.get(row, False) | problem.dead.get(row, False)
+            for row in problem.equations
+        }
+        frame = Frame(problem, fit.solution.phi, self._entries)
+        # The rows without an innovation are those whose pivots depend on the stand-in variances.
+        factor = self._cholesky(frame)
+        self._absent = ~(self._cholesky(frame, 4.0)[0] < 1.4 * factor[0])
+        residual = self._residual(frame)
+        self.at_estimate = self._whitened(residual, factor)
+        # Γ squares the condition of T. Where that has cost too many digits, the squares of the
+        # innovations miss the cost, and they would seem correlated when they are not.
+        cost = inner(residual, system.solve(residual).multipliers)[0] / self._scale**2
+        squares = sum(np.nansum(np.square(own)) for own in self.at_estimate.values())
+        allowed = np.sqrt(problem.rows) / 4 * max(cost / problem.rows, 1.0)
+        if not shared and abs(squares - cost) > allowed:
+            self.at_estimate = {key: np.nan * own for key, own in self.at_estimate.items()}
+
+    def __call__(self, phi: np.ndarray) -> Vector:
+        frame = Frame(self._problem, phi, self._entries)
+        return self._whitened(self._residual(frame), self._cholesky(frame))
+
+    def _residual(self, frame: Frame) -> Vector:
+        return combine(frame.residual, frame.slopes(self._adjustments), -1)
+
+    def _whitened(self, residual: Vector, factor: np.ndarray) -> Vector:
+        problem = self._problem
+        ordered = np.concatenate([residual[row][0] for row in problem.equations])[self._order]
+        white, _ = lapack.dtbtrs(factor, ordered.astype(float), uplo="L")
+        white = np.where(self._absent, np.nan, white / self._scale)[self._rank]
+        parts = np.split(white, list(self._starts.values())[1:])
+        return {key: own[None] for key, own in zip(problem.layout.errors, parts, strict=True)}
+
+    def _cholesky(self, frame: Frame, boost: float = 1.0) -> np.ndarray:
+        """The band factor of Γ, with a vast variance for gaps and for rows that do not count."""
+        problem, variances = self._problem, frame.row_variances()
+        slopes = frame.whitened.where(lambda piece: piece.column not in problem.shared)
+        free = slopes.columns_in(problem.noise.free)
+        reach = free.map(np.square).T(
+            {r: np.ones((1, problem.sizes[r])) / v for r, v in variances.items()}
+        )
+        vague = {b: np.sqrt(boost * _VAGUE / (own.max() or 1.0)) for b, own in reach.items()}
+        slopes = slopes.scaled({}, vague)
+        idle = {row: boost * _VAGUE * variances[row] * mask for row, mask in self._idle.items()}
+        matrix = slopes.outer(slopes) + Stencil.diagonal(idle, problem.sizes)
+        i, j, values = matrix.triplets(self._starts, self._starts, 1)
+        i, j = self._rank[i], self._rank[j]
+        lower, n = i >= j, problem.rows
+        width = int((i - j).max()) + 1
+        require_memory(8.0 * width * n, f"a band of {n:,} by {width:,} numbers")
+        band = np.bincount((j * width + i - j)[lower], values[0, lower], n * width)
+        band[::width] = band[::width] * (1 + _ROUNDING)
+        factor, failed = lapack.dpbtrf(band.reshape(n, width).T, lower=1, overwrite_ab=1)
+        return factor * np.nan if failed else factor

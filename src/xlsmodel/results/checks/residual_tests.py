@@ -1,0 +1,81 @@
+"""Tests of the innovations for whiteness and normality."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.results.checks.innovations import Innovations
+from xlsmodel.results.estimates import Estimates
+
+_FEWEST = 10
+_MOST_FOR_SHAPIRO = 5000
+_STEP = 1e-2
+
+
+class Check(NamedTuple):
+    """A test by name. A small ``pvalue`` speaks against the model."""
+
+    name: str
+    statistic: float
+    pvalue: float
+    dof: float | None = None
+
+
+def correlations(fit: Estimates, white: Vector) -> np.ndarray:
+    """The autocorrelations from lag 1 on, by equation, each over its standard deviation.
+
+    Only pairs within one record count. Their sum of squares is the statistic of Ljung and Box.
+    """
+    layout, found = fit.truth.problem.layout, []
+    counts = {key: np.count_nonzero(np.isfinite(own)) for key, own in white.items()}
+    enough = {key: n for key, n in counts.items() if n >= _FEWEST}
+    most = max(20, 2 * fit.task.objective.count * layout.spec.is_lagged)
+    lags = min(min(enough.values(), default=0) // 5, most)
+    for key, n in enough.items():
+        present, record = np.isfinite(white[key][0]), layout.rows[layout.errors[key]].record
+        values = np.where(present, white[key][0] - np.nanmean(white[key]), 0.0)
+        variance = values @ values / n
+        for lag in range(1, lags + 1):
+            paired = present[lag:] & present[:-lag]
+            if record is not None:
+                paired &= record[lag:] == record[:-lag]
+            product = (values[lag:] * paired) @ values[:-lag] / variance
+            found.append(product * np.sqrt((n + 2) / n / np.count_nonzero(paired)))
+    return np.reshape(found, (len(enough), lags))
+
+
+def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Check | None:
+    """The Ljung-Box test, given the correlations at the estimate.
+
+    A fit pulls the correlations towards zero. The degrees of freedom that this takes are measured,
+    by how far the correlations move with one standard error of the estimates: all p for an
+    autoregression, none for a regression, and a part when the measurements are noisy.
+    """
+    usable = np.isfinite(found)
+    dof = float(usable.sum())
+    if dof and fit.task.spec.is_lagged and fit.solution.phi.size:
+        steps = _STEP * small.covariance_root(np.nan_to_num(fit.uncertainty.sandwich[0])).T
+        moved = [correlations(fit, innovations(fit.solution.phi + step)) for step in steps]
+        slopes = [(own - found)[usable] / _STEP for own in moved if own.shape == found.shape]
+        if slopes:
+            dof -= np.minimum(np.linalg.svdvals(np.nan_to_num(slopes)) ** 2, 1.0).sum()
+    if dof < 1:
+        return None
+    statistic = float(np.square(found[usable]).sum())
+    return Check("Ljung-Box", statistic, float(chdtrc(dof, statistic)), float(dof))
+
+
+def normality(values: np.ndarray) -> Check | None:
+    """Shapiro and Wilk's test, or beyond the sizes that it is tabulated for, Jarque and Bera's."""
+    from scipy import stats
+
+    if len(values) < _FEWEST or np.ptp(values) < 1e-9:
+        return None
+    if len(values) <= _MOST_FOR_SHAPIRO:
+        return Check("Shapiro-Wilk", *map(float, stats.shapiro(values)))
+    return Check("Jarque-Bera", *map(float, stats.jarque_bera(values)))

@@ -1,0 +1,174 @@
+"""How a criterion rises as one parameter is moved, and the others follow it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.loop import Solution, Status, estimate
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solve import smooth
+from xlsmodel.estimation.solvers.local import holding
+from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.linalg import small
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.uncertainty import Uncertainty
+
+_MOST_ROUNDS = 60
+# A profile that is still low this many standard errors out is taken never to rise.
+_FARTHEST = 1e6
+_UNBOUNDED = np.array([[[-np.inf], [np.inf]]])
+
+
+class _Released(NamedTuple):
+    """For a held entry, were it let go: its part of Newton's step, of H⁻¹ and of the sandwich."""
+
+    step: np.ndarray
+    reach: np.ndarray
+    variance: np.ndarray
+
+
+class Profiles:
+    """Several profiles of one fit, side by side. Member i moves entry ``moved[i]`` of φ."""
+
+    def __init__(self, fit: Estimates, moved: np.ndarray) -> None:
+        objective = fit.task.objective
+        if objective.restrictions.need_cvxpy or smooth(objective) is not objective:
+            raise ModelError(
+                "a profile takes simple bounds and the Huber loss, but no other constraint, "
+                'penalty or loss. Use method="bootstrap".'
+            )
+        if objective.region.sphere:
+            raise ModelError(
+                "a normalised parameter cannot move alone, so there is no profile. Set the scale "
+                'with fixed= instead, or use method="bootstrap".'
+            )
+        # Outside a likelihood the levels have no objective to follow, so they stay as estimated.
+        is_calibrated = objective.has_value and not objective.problem.noise.losses
+        own = objective if is_calibrated else objective.frozen(fit.solution.phi)
+        self._task, self._objective, self.moved = fit.task, own, moved
+        self._centre = fit.solution.phi[0, : own.count + own.levels]
+        self._held = np.arange(len(self._centre)) == moved[:, None]
+        self._bounds = _bounds(own)
+        # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
+        basis = fit.solution.score.basis[0, : len(self._centre), : own.count]
+        spread = basis[moved] @ basis.T
+        variances = spread[self._held]
+        self._errors = np.sqrt(fit.uncertainty.scale[0] * variances)
+        self._slopes = spread / variances[:, None]
+
+        everyone = np.arange(len(moved))
+        least = self._refit(everyone, np.tile(self._centre, (len(moved), 1)))
+        self._least, self._unit = self._statistic(everyone, least), fit.uncertainty.scale[0]
+        if not is_calibrated:
+            # Scale the rise so that, near the estimate, it agrees with the standard error.
+            whole = self._released(objective, everyone, batch.take(fit.solution, 0 * everyone))
+            held = self._released(own, everyone, least)
+            self._unit = whole.variance / (held.reach if own.has_value else held.variance)
+        self._unit = self._unit * np.ones(len(moved))
+
+    def rise(self, members: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Solution]:
+        """The rise in units of χ², with each member's own entry held where it starts."""
+        solution = self._refit(members, start)
+        rise = (self._statistic(members, solution) - self._least[members]) / self._unit[members]
+        return np.maximum(rise, 0.0), solution
+
+    def walk(self, values: np.ndarray) -> np.ndarray:
+        """The rise at values (members, steps) that lead away from the estimate; NaN on failure."""
+        everyone, rises = np.arange(len(values)), np.empty(values.shape)
+        phi = np.tile(self._centre, (len(values), 1))
+        for step, own in enumerate(values.T):
+            rise, solution = self.rise(everyone, self._start(everyone, phi, own))
+            sound = solution.status == Status.CONVERGED
+            rises[:, step] = np.where(sound, rise, np.nan)
+            phi[sound] = solution.phi[sound]
+        return rises
+
+    def crossings(self, sides: np.ndarray, height: float) -> np.ndarray:
+        """Where each profile, going down (-1) or up (1), has risen by ``height`` squared.
+
+        That is a bound or the edge of the equations' domain if either comes first, infinite if it
+        never happens, and NaN if the fits on the way fail. The root of the rise is nearly linear
+        in the distance, so a secant finds it in a few steps; bisection guards that.
+        """
+        centre, count = self._centre[self.moved], len(sides)
+        walls = self._bounds[0, (sides + 1) // 2, self.moved]
+        room, found = np.abs(walls - centre), np.full(count, np.nan)
+        phi, trusted = np.tile(self._centre, (count, 1)), np.ones(count, bool)
+        inner, outer = np.zeros(count), np.full(count, np.inf)
+        last, last_root = np.zeros(count), np.zeros(count)
+        distance, active = np.minimum(height * self._errors, room), np.isfinite(self._errors)
+        for _ in range(_MOST_ROUNDS):
+            members, root = np.flatnonzero(active), np.full(count, np.nan)
+            if not len(members):
+                break
+            values = np.where(distance < room, centre + sides * distance, walls)
+            rise, solution = self.rise(members, self._start(members, phi[members], values[members]))
+            sound = solution.status == Status.CONVERGED
+            # A fit that stopped early bounds the rise from above, if there is a value to lower.
+            usable = sound | (self._objective.has_value & (rise < height**2))
+            root[members] = np.where(usable, np.sqrt(rise), np.nan)
+            below = root[members] < height
+            phi[members[below]] = solution.phi[below]
+            trusted[members[~below]] = (sound | (solution.status == Status.NO_VALUE))[~below]
+
+            inside = root < height
+            inner, outer = np.where(inside, distance, inner), np.where(inside, outer, distance)
+            met = (np.abs(root - height) < 1e-6 * height) | (inside & (distance >= room))
+            closed = inner >= (1 - 1e-6) * outer - 1e-9 * self._errors
+            endless = inside & (distance > _FARTHEST * self._errors) & np.isinf(outer)
+            ended = active & (met | closed | endless)
+            found[ended] = np.select([met, endless, trusted], [values, walls, values], np.nan)[
+                ended
+            ]
+            active = active & ~ended
+
+            secant = distance + (height - root) * (distance - last) / (root - last_root)
+            ceiling = np.minimum(outer, np.where(inner > 0, 3 * inner, np.inf))
+            guarded = np.where(np.isinf(outer), ceiling, (inner + outer) / 2)
+            last, last_root = np.where(np.isnan(root), [last, last_root], [distance, root])
+            distance = np.where((inner < secant) & (secant < ceiling), secant, guarded)
+            distance = np.minimum(distance, room)
+        return found
+
+    def _start(self, members: np.ndarray, phi: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """φ moved to these values, with the rest going on as they have come from the estimate."""
+        held = self._held[members]
+        gone = (phi - self._centre)[held][:, None]
+        slopes = np.where(gone != 0, (phi - self._centre) / gone, self._slopes[members])
+        slopes[:, self._objective.count :] = 0.0
+        return np.where(held, values[:, None], phi + slopes * (values - phi[held])[:, None])
+
+    def _refit(self, members: np.ndarray, start: np.ndarray) -> Solution:
+        region = self._objective.region.holding(self._held[members], start)
+        return estimate(replace(self._objective, region=region), Newton(100), start)
+
+    def _statistic(self, members: np.ndarray, solution: Solution) -> np.ndarray:
+        """The objective; or for a set of equations, the score statistic of the held entry."""
+        if self._objective.has_value:
+            return solution.score.value
+        released = self._released(self._objective, members, solution)
+        return released.step**2 / released.variance
+
+    def _released(self, objective: Objective, members: np.ndarray, solution: Solution) -> _Released:
+        score, held = solution.score, np.arange(solution.phi.shape[1]) == self.moved[members, None]
+        bounds = np.where(held[:, None], _UNBOUNDED, _bounds(objective))
+        objective = replace(objective, region=replace(objective.region, bounds=bounds))
+        uncertainty = Uncertainty(replace(self._task, objective=objective), solution)
+        tangent = holding(score, uncertainty.on_bound)
+        inverse = small.inverse(small.confined(score.curvature, tangent))
+        reach = score.basis @ tangent @ inverse @ tangent
+        return _Released(
+            small.apply(reach, score.gradient)[held],
+            small.diagonal(reach @ score.basis.mT)[held],
+            small.diagonal(uncertainty.sandwich)[held],
+        )
+
+
+def _bounds(objective: Objective) -> np.ndarray:
+    bounds = objective.region.bounds
+    return _UNBOUNDED.repeat(objective.count + objective.levels, -1) if bounds is None else bounds

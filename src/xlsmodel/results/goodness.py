@@ -1,0 +1,57 @@
+"""The cost and the likelihood, as a fit reports them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.loop import Solution
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.task import Task
+from xlsmodel.problem.problem import Problem
+
+
+def costs(task: Task, solution: Solution) -> np.ndarray:
+    """``Fit.cost`` for each member."""
+    objective, phi = task.objective, solution.phi
+    problem, noise = objective.problem, objective.problem.noise
+    if noise.losses or objective.restrictions.need_cvxpy:
+        return solution.score.cost
+    is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma
+    is_ordinary &= noise.level_of.keys() >= {*noise.blocks}
+    if is_ordinary and (len(noise.levels) > 1 or bool(task.pairing.parts)):
+        errors = eliminate(problem, phi).shifts(noise.noisy)
+        return np.sum([np.square(own).sum(-1) for own in errors.values()], axis=0)
+    if objective.is_plain:
+        return solution.score.cost
+    return eliminate(problem, phi).cost * (phi[:, -1] if noise.has_one_scale else 1)
+
+
+def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | None:
+    """Of one member with this many independent rows; None where there is no Gaussian one."""
+    problem = objective.problem
+    spec, kernel, noise = problem.spec, problem.kernel, problem.noise
+    is_gaussian = not (noise.losses or objective.restrictions.need_cvxpy or problem.origins)
+    has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
+    if not (is_gaussian and has_exact_inputs and kernel.linear_in_data):
+        return None
+    point = eliminate(problem, phi)
+    cost = point.cost[0]
+    if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
+        cost = rows * (1 + np.log(cost / rows))
+    determinants = sum(np.ravel(term(point.frame)[0])[0] for term in CRITERIA["ml"].terms)
+    return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)
+
+
+def diffuse_samples(problem: Problem) -> int:
+    """The noisy samples that a recursion starts from: observations that leave no residual."""
+    layout, uncertain = problem.layout, problem.noise.noisy | problem.spec.latent
+    outputs = zip(
+        layout.errors, (equation.output for equation in problem.spec.equations), strict=True
+    )
+    return sum(
+        int(layout.measured(output.variable).sum() - layout.measured(key).sum())
+        for key, output in outputs
+        if output and not output.fixed and output.variable in uncertain
+    )

@@ -1,0 +1,283 @@
+"""What a fitted model expects of new data, and of the samples after its record."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.system import System
+from xlsmodel.linalg.memory import require_memory
+from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.problem.build import Built, build_problem, magnitudes
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.samples import Columns, read_columns, read_initial, require_names
+from xlsmodel.problem.tables import Table, read_table, read_tables
+from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.results.derived import Estimate, degrees, each
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.named import Named
+from xlsmodel.results.new_data.carry import Sigmas, carried, options_for, records_of, require_known
+from xlsmodel.results.presumed import Presumed
+from xlsmodel.results.unpack import by_variable
+from xlsmodel.simulation.simulate import require_count
+from xlsmodel.simulation.step import has_outputs
+from xlsmodel.symbolic.spec import Spec
+
+# The step, in standard errors, over which a filter's response to the parameters is taken.
+_STEP = 1e-3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Estimate):
+    """Predicted true values, aligned with the rows of the data; NaN where there is none.
+
+    ``stderr`` belongs to the true value, which for a regression is the curve.
+    ``prediction_stderr`` belongs to a new measurement of it. Both allow for the parameters.
+    """
+
+    observation_spread: Any
+
+    @property
+    def prediction_stderr(self) -> Any:
+        """The standard error of a new measurement about ``value``; NaN if its sigma is unknown."""
+        return each(np.abs, self.observation_spread)
+
+    def conf_int(self, level: float = 0.95, observation: bool = False) -> tuple[Any, Any]:
+        """(low, high) for the true value, or with ``observation`` for a new measurement."""
+        return self._interval(level, self.observation_spread if observation else self.spread)
+
+
+def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: Any) -> Named:
+    """See ``Fit.predict``."""
+    spec = fit.task.spec
+    if horizon is not None:
+        require_count("horizon", horizon)
+    tables, is_list = read_tables(data)
+    present = read_columns(spec, tables, fit.task.options.columns, spec.variables)
+    targets = _targets(spec, target, spec.variable_set - spec.latent - present.keys())
+    # Only an output or a target may be absent; reading again names any other that is.
+    columns = read_columns(spec, tables, fit.task.options.columns, {*targets, *spec.outputs})
+    if spec.is_lagged and spec.outputs.issuperset(targets):
+        sigmas = carried(fit, tables, sigma)
+        require_known(sigmas, [*columns, *range(len(spec.equations))])
+        built = _build(fit, spec, columns, tables, options_for(fit, tables, sigmas))
+        found = _filtered(fit, built, horizon)
+        if spec.outputs.isdisjoint(columns) and all(np.isnan(v).all() for v in found[0].values()):
+            raise DataError(
+                f"the recursion has nothing to start from. Give the first samples of "
+                f"{listed(targets)} and NaN for the rest, or fit with initial=."
+            )
+        unknown = [name for name in targets if sigmas.get(name, 0.0) is None]
+        return _wrapped(fit, built, found, targets, unknown, is_list)
+    return _solved(fit, columns, tables, targets, sigma, is_list)
+
+
+def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
+    """See ``Fit.forecast``. It is ``predict`` on the last record with empty rows added."""
+    task, spec = fit.task, fit.task.spec
+    require_count("steps", steps)
+    require_memory(8.0 * steps, f"{steps:,} steps")
+    if not (spec.is_lagged or spec.counts_samples):
+        raise ModelError("this model has no lags, so nothing to continue. Use predict(new_data).")
+    targets = _targets(spec, None, frozenset())
+    problem = task.problem.origins.problem if task.problem.origins else task.problem
+    gapped = {n: np.where(problem.gaps.get(n, False), np.nan, v) for n, v in problem.values.items()}
+    past = by_variable(replace(task, problem=problem), gapped, listed=True)
+    series = {name for name in spec.series if np.ndim(past[name][-1])}
+    table = read_table({} if inputs is None else inputs, "The inputs")
+    needed = series - spec.outputs - spec.latent
+    optional = spec.variable_set - (needed if inputs is not None else set())
+    future = read_columns(spec, [table], task.options.columns, optional)
+    columns = {name: [np.asarray(past[name][-1])] for name in spec.variable_set - spec.latent}
+    for name in series - spec.latent:
+        (added,) = future.get(name, [np.array(np.nan)]) if name in needed else [np.array(np.nan)]
+        if added.shape not in ((), (steps,)):
+            raise DataError(f"the input {name} has {added.size} values, but needs {steps}.")
+        columns[name] = [np.r_[past[name][-1], np.broadcast_to(added, steps)]]
+
+    sigmas: Sigmas = {}
+    for name, fitted in (fit.sigma | fit.equation_sigma).items():
+        own = records_of(fitted)[-1]
+        if name in series or np.ndim(own):
+            typical = np.nanmedian(np.extract(own > 0, own)) if np.any(own) else 0.0
+            before = np.nan_to_num(own) if np.ndim(own) else np.full(len(past[name][-1]), own)
+            own = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
+        sigmas[name] = Relative(own) if isinstance(fitted, Relative) else own
+    initial = {
+        name: own[-1] if isinstance(own, list | tuple) and any(map(np.ndim, own)) else own
+        for name, own in read_initial(spec, task.options.initial).items()
+    }
+    options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)
+    built = _build(fit, spec, columns, [table], options)
+    whole = _wrapped(fit, built, _filtered(fit, built, 1), targets, [], False)
+    if needed and inputs is None and any(np.isnan(own.value[-1]) for own in whole.values()):
+        example = ", ".join(f"{name!r}: values" for name in sorted(needed))
+        raise DataError(f"this forecast needs the future inputs. Give inputs={{{example}}}.")
+    return Named(
+        {
+            name: Prediction(
+                own.value[-steps:], own.spread[-steps:], own.dof, own.observation_spread[-steps:]
+            )
+            for name, own in whole.items()
+        }
+    )
+
+
+def _targets(spec: Spec, target: Any, absent: frozenset[str]) -> Sequence[str]:
+    if target is not None and (
+        names := require_names(target, spec.variables, "target", "variable")
+    ):
+        return names
+    if has_outputs(spec) and not (spec.doubt and absent):
+        return sorted(spec.outputs)
+    if not absent:
+        raise ModelError(
+            "the equations do not say which variable is the output. Name the one to predict with "
+            "target=, or declare the model with outputs=."
+        )
+    return sorted(absent)
+
+
+def _build(
+    fit: Estimates, spec: Spec, columns: Columns, tables: Sequence[Table], options: Options
+) -> Built:
+    """The problem for new columns, in which those that are absent are all gaps."""
+    if not columns:
+        raise DataError(f"the data have none of the model's columns, {spec.variables}.")
+    lengths = [
+        max((own[r].shape for own in columns.values()), default=()) for r in range(len(tables))
+    ]
+    whole = {}
+    for name in spec.variables:
+        if name not in spec.latent:
+            shape = np.shape(records_of(fit.presumed[name])[0]) if spec.is_free_form else None
+            shapes = lengths if name in spec.series or shape is None else [shape] * len(tables)
+            own = columns.get(name) or [np.full(each, np.nan) for each in shapes]
+            if name not in fit.task.pairing.parts and any(map(np.iscomplexobj, own)):
+                raise DataError(f"{name} was real in the fit, but is complex in the new data.")
+            whole[name] = [array + 0j for array in own] if name in fit.task.pairing.parts else own
+    return build_problem(spec, whole, tables, options, needs_errors=False)
+
+
+def _filtered(fit: Estimates, built: Built, horizon: int | None) -> tuple[Vector, Vector, Vector]:
+    """The values, and the variances of the true values and of their measurements."""
+    from xlsmodel.simulation.filtering import look_ahead  # numba is slow to import
+
+    problem, root = built.problem, fit.uncertainty.root
+    theta = fit.solution.phi[:, : len(root)]
+    moves = _STEP * np.nan_to_num(root.T)
+    ahead = look_ahead(problem, np.vstack([theta, theta + moves, theta - moves]), horizon)
+    values, true, measured = {}, {}, {}
+    for name, own in ahead.values.items():
+        up, down = np.split(own[1:], 2)
+        added = np.square((up - down) / (2 * _STEP)).sum(0) + 0 * root.sum()
+        values[name], true[name] = own[:1], ahead.true_variances[name] + added
+        measured[name] = ahead.measured_variances[name] + added
+    # A relative error is a share of what is predicted, which the filter did not yet know.
+    relative = problem.noise.magnitudes.keys() & values.keys()
+    shares = problem.noise.root.columns_in(problem.noise.blocks).map(np.square).row_sums()
+    for name in relative & shares.keys():
+        parts = next((own for own in built.pairing.parts.values() if name in own), (name,))
+        measured[name] = true[name] + shares[name] * sum(values[part] ** 2 for part in parts)
+    return values, true, measured
+
+
+def _solved(
+    fit: Estimates,
+    columns: Columns,
+    tables: Sequence[Table],
+    targets: Sequence[str],
+    sigma: Any,
+    is_list: bool,
+) -> Named:
+    """The targets as gaps, for the equations to fill from all the other columns."""
+    spec, equations = fit.task.spec, range(len(fit.task.spec.equations))
+    readings = columns.keys() - {*targets}
+    if spec.doubt:  # a lone curve has no direction, and is drawn from whichever side is given
+        is_forward = len(equations) == 1 and not (spec.is_lagged or spec.is_free_form)
+    else:
+        is_forward = spec.outputs >= {*targets} and not readings & spec.outputs
+    if not is_forward and not readings & (readings if spec.doubt else spec.outputs):
+        others = sorted((spec.outputs or spec.variable_set) - spec.latent - {*targets})
+        advice = f"Give readings of {listed(others)}." if others else "Name fewer targets."
+        raise DataError(f"there is nothing to predict {listed(targets)} from. {advice}")
+    sigmas = carried(fit, tables, sigma, exact=readings if is_forward else ())
+    require_known(sigmas, [*readings, *(() if is_forward else equations)])
+    is_unknown = any(sigmas[number] is None for number in equations)
+    unknown = [name for name in targets if is_unknown or sigmas.get(name, 0.0) is None]
+
+    # A gap in an exact variable may only drop its rows, so each target has a sigma for now.
+    bare = {name for name in targets if name not in spec.latent and not sigmas.get(name)}
+    options = options_for(fit, tables, sigmas | dict.fromkeys(bare, 1.0))
+    if spec.known.intersection(targets):
+        spec = replace(spec, known=spec.known.difference(targets))
+    blanked = {n: [a * np.nan for a in own] if n in targets else own for n, own in columns.items()}
+    built = _build(fit, spec, blanked, tables, options)
+    problem, pairing, _ = built
+    theta = fit.solution.phi[:, : fit.task.objective.count]
+    parts = pairing.split(dict.fromkeys(targets, 0.0))
+    unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
+    if not problem.kernel.linear_in_data and problem.is_separable:
+        problem = replace(problem, values=_started(fit, built))
+
+    errors = problem.layout.errors.keys() if is_forward else set()
+    noise = problem.noise.only(lambda key: key not in parts and key not in errors)
+    truth = Presumed(problem.with_noise(noise), theta)
+    values, effects = truth.values, truth.effects(fit.uncertainty.root)
+    # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
+    noise = problem.noise.only(lambda key: key not in unmeasured)
+    entries = truth.point.entries(problem.noise.uncertain & problem.spec.variable_set)
+    noise = replace(noise, magnitudes=magnitudes(entries, noise.magnitudes, pairing))
+    seen = Frame(problem.with_noise(noise), theta, entries)
+    gaps = seen.root.rows_in(parts).columns_in(noise.free)
+    measured = System(seen.problem, seen.whitened).variances(gaps)
+    true = truth.point.system.variances(truth.point.frame.root.rows_in(parts))
+    found = values, combine(true, effects), combine(measured, effects)
+    return _wrapped(fit, built, found, targets, unknown, is_list)
+
+
+def _started(fit: Estimates, built: Built) -> Vector:
+    """The values, with each gap taken from the fitted sample that is nearest in other respects.
+
+    That starts a nonlinear equation on the branch that the data were on.
+    """
+    from scipy.spatial import KDTree
+
+    problem, old = built.problem, fit.truth.values
+    names = [name for name in problem.layout.series if name in old]
+    absent = [name for name in names if name in problem.gaps and problem.gaps[name].all()]
+    present = [name for name in names if name not in absent]
+    samples = np.vstack(np.broadcast_arrays(*(old[name] for name in (*present, *absent)))).T
+    samples = samples[np.isfinite(samples).all(1)]
+    if not present or not len(samples):
+        return problem.values
+    scale = np.where((scale := samples.std(0)[: len(present)]) > 0, scale, 1.0)
+    new = np.vstack([problem.values[name] for name in present]).T
+    _, nearest = KDTree(samples[:, : len(present)] / scale).query(new / scale)
+    return problem.values | {
+        n: samples[None, nearest, k] for k, n in enumerate(absent, len(present))
+    }
+
+
+def _wrapped(
+    fit: Estimates,
+    built: Built,
+    found: tuple[Vector, Vector, Vector],
+    targets: Sequence[str],
+    unknown: Sequence[str],
+    is_list: bool,
+) -> Named:
+    task = replace(fit.task, problem=built.problem, pairing=built.pairing)
+    values, *variances = found
+    value = by_variable(task, values, is_list)
+    true, measured = (
+        by_variable(task, {n: np.sqrt(own[n] + 0 * values[n]) for n in own}, is_list)
+        for own in variances
+    )
+    measured |= {name: each(lambda own: own * np.nan, true[name]) for name in unknown}
+    return Named({n: Prediction(value[n], true[n], degrees(fit), measured[n]) for n in targets})

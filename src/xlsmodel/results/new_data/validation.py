@@ -1,0 +1,97 @@
+"""How well a fitted model, unchanged, explains a new record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.verdict import faults
+from xlsmodel.problem.samples import read_columns
+from xlsmodel.problem.tables import read_tables
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.named import Named
+from xlsmodel.results.new_data.carry import carried, options_for, records_of, require_known
+from xlsmodel.results.new_data.prediction import predict
+from xlsmodel.simulation.step import has_outputs
+
+
+@dataclass(frozen=True, repr=False)
+class Validation:
+    """The misfit of new data, at the fit's parameters and noise levels.
+
+    Attributes
+    ----------
+    cost, dof, mswd
+        The XLS cost in standard deviations squared, its degrees of freedom, and their ratio.
+    pvalue
+        The chance of a cost this high, by χ², or by F if one estimated level scales all errors.
+        It takes the parameters as exact, so it is too small after a short fit.
+    loglike
+        The Gaussian log-likelihood of the outputs. None where the inputs are uncertain.
+    rmse, explained
+        output → the root mean squared error of its one-step prediction, and the share of its
+        variance that this explains. They are empty if the model cannot predict its outputs.
+    """
+
+    cost: float
+    dof: int
+    mswd: float
+    pvalue: float | None
+    loglike: float | None
+    rmse: Named
+    explained: Named
+
+    def __repr__(self) -> str:
+        lines = [f"Cost {self.cost:.6g} on {self.dof} degrees of freedom: MSWD {self.mswd:.3g}"]
+        lines[0] += "" if self.pvalue is None else f", p = {self.pvalue:.2g}"
+        lines += [] if self.loglike is None else [f"Log-likelihood {self.loglike:.6g}"]
+        lines += [
+            f"{name}: RMS prediction error {rmse:.4g}, "
+            f"{self.explained[name]:.1%} of variance explained"
+            for name, rmse in self.rmse.items()
+        ]
+        return "\n".join(lines)
+
+
+def score(fit: Estimates, data: Any, sigma: Any) -> Validation:
+    """See ``Fit.score``. The cost is that of a fit with nothing left to estimate."""
+    from scipy.special import fdtrc
+
+    spec, (tables, listed) = fit.task.spec, read_tables(data)
+    sigmas = carried(fit, tables, sigma)
+    require_known(sigmas, sigmas)
+    options = options_for(fit, tables, sigmas)._replace(fixed=dict(fit.params), criterion="xls")
+    task, solution = solve(plan(spec, tables, options))
+    if fault := faults(task, solution).get(0):
+        raise fault
+    held = Estimates(task, solution, listed)
+    pvalue = held.pvalue
+    if pvalue is not None and fit.task.objective.problem.noise.has_one_scale:
+        pvalue = float(fdtrc(held.dof, fit.dof, held.mswd))
+
+    rmse, explained = {}, {}
+    columns = read_columns(spec, tables, options.columns)
+    for name, prediction in _one_step(held, data, sigmas).items():
+        if name in columns:
+            measured = np.hstack(columns[name])
+            misses = measured - np.hstack(records_of(prediction.value))
+            if (used := np.isfinite(misses)).any():
+                rmse[name] = np.sqrt(np.mean(np.abs(misses[used]) ** 2))
+                explained[name] = 1 - rmse[name] ** 2 / (measured[used].var() or np.nan)
+    numbers = held.cost, held.dof, held.mswd, pvalue, held.loglike
+    return Validation(*numbers, Named(rmse), Named(explained))
+
+
+def _one_step(held: Estimates, data: Any, sigmas: Any) -> Named:
+    spec = held.task.spec
+    if spec.doubt or not has_outputs(spec):
+        return Named({})
+    try:
+        return predict(held, data, None, 1, sigmas)
+    except ModelError:  # the recursion is not causal, which leaves the cost as good as before
+        return Named({})

@@ -1,0 +1,117 @@
+"""The picture of a relation between two variables: data with their errors, curve and band."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.results.canvas import BAND, FITTED, dots, label, legend, panels, thinned
+from xlsmodel.results.derived import quantile
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.pictures.checkups import draw_residuals, residuals
+from xlsmodel.results.samples import by_source, measured, spreads
+
+_MOST_BARS = 500
+_GRID = 300
+
+
+def is_curve(fit: Estimates) -> bool:
+    """Whether the model is one static equation between two real, measured series."""
+    spec, problem = fit.task.spec, fit.task.problem
+    return (
+        len(spec.equations) == 1
+        and len(spec.equations[0].slots) == len(spec.variables) == len(problem.layout.series) == 2
+        and not (spec.is_lagged or spec.is_free_form or spec.counts_samples or spec.latent)
+        and not fit.task.pairing.parts
+    )
+
+
+def plot_curve(fit: Estimates, ax: Any) -> list[Any]:
+    """An explicit curve has its residuals below it. An implicit one is a contour."""
+    if not is_curve(fit):
+        raise ModelError(
+            'a curve needs one equation between two real variables, with no lags. Use kind="auto".'
+        )
+    spec = fit.task.spec
+    equation, output = spec.equations[0], spec.equations[0].output
+    is_explicit = (
+        output and equation.left == output.symbol and not equation.right.has(output.symbol)
+    )
+    across, up = sorted(spec.variables, key=lambda name: bool(is_explicit) and name in spec.outputs)
+    x, y = (np.hstack(measured(fit)[name]) for name in (across, up))
+    axes = panels(ax, [3.0, 1.0] if is_explicit else [4.0])
+    _draw_data(axes[0], fit, (across, up), x, y)
+    (_draw_curve if is_explicit else _draw_contour)(axes[0], fit, (across, up), x, y)
+    legend(axes[0])
+    label(axes[0], y=up)
+    if len(axes) > 1:
+        draw_residuals(axes[1], fit, x)
+    axes[-1].set_xlabel(across, parse_math=False)
+    return axes
+
+
+def _draw_data(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any) -> None:
+    """Error bars of one sigma, or where the errors are correlated, ellipses of one sigma."""
+    if len(x) > _MOST_BARS:
+        at = thinned(np.hstack(residuals(fit)[0]))
+        dots(
+            axes,
+            x[at],
+            y[at],
+            label="measured" + f" ({len(at):,} of {len(x):,})" * (len(at) < len(x)),
+        )
+        return
+    scale, noise = fit.uncertainty.scale[0], fit.task.problem.noise
+    sigmas = by_source(fit, spreads(fit))
+    sx, sy = (np.sqrt(scale) * np.hstack(sigmas[n]) if n in sigmas else None for n in names)
+    root = fit.truth.point.frame.root.columns_in(noise.blocks)
+    cross = root.rows_in(names[:1]) @ root.rows_in(names[1:]).T
+    own = Stencil([p._replace(column=p.row) for p in cross.pieces], cross.sizes).diagonal_of(names)
+    if sx is None or sy is None or not own:
+        axes.errorbar(x, y, sy, sx, fmt="none", ecolor="0.6", elinewidth=0.8)
+    else:
+        rho = np.nan_to_num(scale * np.hstack(by_source(fit, own)[names[0]]) / sx / sy).clip(-1, 1)
+        angle = np.linspace(0, 2 * np.pi, 41)[:, None]
+        ring = x + sx * np.cos(angle), y + sy * np.cos(angle - np.arccos(rho))
+        broken = (np.vstack([side, np.full_like(x, np.nan)]).T.ravel() for side in ring)
+        axes.plot(*broken, color="0.6", linewidth=0.8)
+    dots(axes, x, y, label="measured")
+
+
+def _misfit(fit: Estimates, points: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """g at exact points, and the half-width of the 95% interval that the parameters give it."""
+    template, parameters, columns = fit.task.problem.kernel.bindings[0]
+    data = np.broadcast_arrays(
+        *(points[slot.variable] for slot in fit.task.spec.equations[0].slots)
+    )
+    arguments, root = (*data, *fit.theta[list(parameters)], None), fit.uncertainty.root
+    effects = np.zeros((*data[0].shape, root.shape[1]))
+    for k, slope in zip(template.jacobian, template.in_parameters(*arguments), strict=False):
+        effects += np.multiply.outer(slope, root[columns[k]])
+    value = np.broadcast_to(template.in_data(*arguments)[0], data[0].shape)
+    return value, quantile(fit, 0.95) * np.linalg.norm(effects, axis=-1)
+
+
+def _draw_curve(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any) -> None:
+    grid = np.linspace(np.nanmin(x), np.nanmax(x), _GRID)
+    value, reach = _misfit(fit, {names[0]: grid, names[1]: np.zeros(1)})  # g is y − f(x)
+    axes.plot(grid, -value, color=FITTED, label="fit")
+    if (reach > 0).any():
+        axes.fill_between(grid, -value - reach, reach - value, **BAND)
+
+
+def _draw_contour(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any) -> None:
+    """The curve g = 0, and the band in which zero lies within the interval of g."""
+    spans = [(np.nanmin(own), np.nanmax(own)) for own in (x, y)]
+    grid = np.meshgrid(*(np.linspace(a - (b - a) / 7, b + (b - a) / 7, _GRID) for a, b in spans))
+    value, reach = _misfit(fit, dict(zip(names, grid, strict=True)))
+    axes.contour(*grid, value, [0.0], colors=FITTED)
+    axes.plot([], [], color=FITTED, label="fit")
+    if (reach > 0).any():
+        axes.contourf(*grid, value / reach, [-1, 1], colors=FITTED, alpha=BAND["alpha"])
+        axes.fill([], [], **BAND)
+    if 0.2 < np.ptp(spans[0]) / np.ptp(spans[1]) < 5:  # the two probably share a unit
+        axes.set_aspect("equal", adjustable="box")

@@ -1,0 +1,160 @@
+"""Which picture suits a fit, and those of series, of many inputs and of single values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.results.canvas import (
+    BAND,
+    FITTED,
+    MEASURED,
+    dots,
+    guide_lines,
+    handed_back,
+    label,
+    legend,
+    panels,
+    thinned,
+)
+from xlsmodel.results.derived import quantile
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.pictures.checkups import (
+    draw_residuals,
+    plot_convergence,
+    plot_profiles,
+    plot_residuals,
+)
+from xlsmodel.results.pictures.curves import is_curve, plot_curve
+from xlsmodel.results.samples import by_source, measured, spreads
+
+_MOST_PANELS = 4
+_MOST_NAMES = 40
+
+
+def plot(fit: Estimates, kind: str = "auto", ax: Any = None) -> Any:
+    """Draw one kind of picture on the given axes, or on a new figure, and return the axes."""
+    if not isinstance(kind, str) or kind not in ("auto", *_KINDS):
+        raise ModelError(f"there is no plot {kind!r}. {suggestion(kind, ['auto', *_KINDS])}")
+    return handed_back((_suited(fit) if kind == "auto" else _KINDS[kind])(fit, ax))
+
+
+def _suited(fit: Estimates) -> Callable[[Estimates, Any], list[Any]]:
+    spec = fit.task.spec
+    if all(np.size(own[0]) == 1 for own in measured(fit).values()) and not fit.listed:
+        return _plot_values
+    if is_curve(fit):
+        return plot_curve
+    equation, *others = spec.equations
+    is_explicit = equation.output and equation.left == equation.output.symbol
+    is_static = not (spec.is_lagged or spec.is_free_form or spec.latent or others)
+    return _plot_parity if is_explicit and is_static and len(spec.variables) > 1 else _plot_series
+
+
+def _parts(values: np.ndarray) -> list[tuple[str, Callable[[Any], Any]]]:
+    if np.iscomplexobj(values):
+        return [(" (real)", np.real), (" (imaginary)", np.imag)]
+    return [("", np.asarray)]
+
+
+def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
+    """Measured and presumed values against the index, outputs first, with records end to end."""
+    spec, given = fit.task.spec, measured(fit)
+    presumed, errors = (
+        {n: v if fit.listed else [v] for n, v in own.items()}
+        for own in (fit.presumed, fit.presumed_stderr)
+    )
+    names = [n for n in spec.variables if np.size(given[n][0]) > 1] or list(spec.variables)
+    names.sort(key=lambda name: (name not in spec.outputs, name in spec.known, name in spec.latent))
+    shown = [(name, *part) for name in names for part in _parts(given[name][0])][:_MOST_PANELS]
+    has_residuals = bool(fit.task.problem.layout.series)
+    axes = panels(ax, [3.0 if len(shown) == 1 else 2.0] * len(shown) + [1.0] * has_residuals)
+    for panel, (name, suffix, take) in zip(axes, shown, strict=False):
+        data, line = (take(np.hstack(own[name])) for own in (given, presumed))
+        reach = quantile(fit, 0.95) * np.hstack(errors[name]) / np.sqrt(1 + bool(suffix))
+        at = thinned(data)
+        if np.isfinite(data).any():
+            dots(panel, at, data[at], label="measured")
+        joins = np.cumsum([np.size(record) for record in given[name]])[:-1]
+        at = thinned(line)
+        x, y, half = (
+            np.insert(own, np.searchsorted(at, joins), np.nan)
+            for own in (1.0 * at, line[at], reach[at])
+        )
+        panel.plot(x, y, color=FITTED, linewidth=1.2, label="presumed")
+        if (reach > 0).any():
+            panel.fill_between(x, y - half, y + half, **BAND)
+        if len(joins) < _MOST_NAMES:
+            for join in joins:
+                panel.axvline(join - 0.5, color="0.6", linewidth=0.8, linestyle=":")
+        label(panel, y=name + suffix)
+    legend(axes[0])
+    if len(axes) > len(shown):
+        draw_residuals(axes[-1], fit)
+    axes[-1].set_xlabel("sample" + ", records end to end" * fit.listed)
+    return axes
+
+
+def _plot_parity(fit: Estimates, ax: Any) -> list[Any]:
+    """The output of a regression against what the model makes of the measured inputs."""
+    (name,), problem = fit.task.spec.outputs, fit.task.problem
+    residual = Frame(problem, fit.solution.phi).residual
+    is_blind = np.any([*problem.gaps.values()], axis=0) if problem.gaps else False
+    misfit = {
+        key: np.where(is_blind, np.nan, residual[n]) for key, n in problem.layout.errors.items()
+    }
+    data = np.hstack(measured(fit)[name])
+    model = data - np.hstack(by_source(fit, misfit)[0])
+    axes = panels(ax, [3.0, 1.0])
+    for (suffix, take), colour in zip(_parts(data), (MEASURED, "C1"), strict=False):
+        at = thinned(take(data - model))
+        dots(axes[0], take(model)[at], take(data)[at], color=colour, label=suffix.strip(" ()"))
+    centre = float(np.nanmean(model).real)
+    axes[0].axline((centre, centre), slope=1, color=FITTED)
+    if np.iscomplexobj(data):
+        legend(axes[0])
+    label(axes[0], y=f"measured {name}")
+    if len(axes) > 1:
+        draw_residuals(axes[1], fit, model)
+    axes[-1].set_xlabel(f"{name} by the model", parse_math=False)
+    return axes
+
+
+def _plot_values(fit: Estimates, ax: Any) -> list[Any]:
+    """Single values side by side, as measured and as reconciled, and how far each one moved."""
+    given, sigmas = measured(fit), by_source(fit, spreads(fit), spread=True)
+    scale, names, rows = np.sqrt(fit.uncertainty.scale[0]), [], []
+    for name in fit.task.spec.variables:
+        for suffix, take in _parts(given[name][0]):
+            names.append(name + suffix)
+            sizes = np.hstack([scale * sigmas.get(name, [0.0])[0], fit.presumed_stderr[name]])
+            values = take(np.hstack([given[name][0], fit.presumed[name]]))
+            rows.append([*values, *sizes / np.sqrt(1 + bool(suffix))])
+    data, presumed, sigma, error = np.transpose(rows)
+    axes, at = panels(ax, [3.0, 1.0]), np.arange(len(names))
+    axes[0].errorbar(at - 0.1, data, sigma, fmt="o", color=MEASURED, markersize=4, label="measured")
+    axes[0].errorbar(
+        at + 0.1, presumed, error, fmt="s", color=FITTED, markersize=4, label="presumed"
+    )
+    legend(axes[0])
+    label(axes[0], y="value ± σ")
+    if len(axes) > 1:
+        guide_lines(axes[1])
+        dots(axes[1], at, np.where(sigma > 0, (presumed - data) / sigma, np.nan))
+        label(axes[1], y="adjustment / σ")
+    if len(names) <= _MOST_NAMES:
+        axes[-1].set_xticks(at, names, parse_math=False, rotation=90 * (len("".join(names)) > 60))
+    return axes
+
+
+_KINDS: dict[str, Callable[[Estimates, Any], list[Any]]] = {
+    "curve": plot_curve,
+    "series": _plot_series,
+    "residuals": plot_residuals,
+    "convergence": plot_convergence,
+    "profile": plot_profiles,
+}

@@ -1,0 +1,136 @@
+"""Whatever a reader of a fit should be warned of, in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from xlsmodel.errors import listed
+from xlsmodel.estimation.loop import Status
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.reports.bias import biases
+from xlsmodel.results.reports.report import chance, counted
+from xlsmodel.results.samples import discounted, place_name, rows_of, source_name
+
+_MISFIT = 0.01
+_CLOSE_FIT = 0.999
+_STRONG_CORRELATION = 0.99
+
+
+def doubts(fit: Estimates) -> list[str]:
+    """The notes of a summary, the gravest first."""
+    if not fit.converged:
+        return [
+            f"The solver {Status(fit.solution.status[0])!s}. These numbers are its last iterate, "
+            "not an estimate. Give start=, raise max_iter, or try another solver."
+        ]
+    checks = (biases, _misfit, _constraints, _levels, _correlation, _robustness, _omissions)
+    return [note for check in checks for note in check(fit)]
+
+
+def misfits(fit: Estimates) -> bool:
+    """Whether the cost is too high for the errors that were stated."""
+    pvalue = fit.pvalue
+    return fit.task.options.weights is None and pvalue is not None and pvalue < _MISFIT
+
+
+def _misfit(fit: Estimates) -> Iterator[str]:
+    if fit.dof <= 0:
+        yield "No degrees of freedom are left, so the data cannot test the model."
+    elif misfits(fit):
+        yield (
+            f"The scatter is {np.sqrt(fit.mswd):.3g} times what the sigmas allow, so the standard "
+            "errors are too small. Look for outliers with diagnose(), revise the model, or let the "
+            "data set the level with xm.ESTIMATE or absolute_sigma=False."
+        )
+    elif fit.task.options.weights is None and (fit.pvalue or 0) > _CLOSE_FIT:
+        yield (
+            f"The scatter is only {np.sqrt(fit.mswd):.2g} times what the sigmas imply "
+            f"({chance(1 - (fit.pvalue or 0))}). They may be overstated."
+        )
+
+
+def _constraints(fit: Estimates) -> Iterator[str]:
+    if active := fit.uncertainty.active_constraints():
+        yield f"Active constraint{'s' * (len(active) > 1)}: {listed(active, 6)}."
+    if reason := fit.uncertainty.withheld():
+        yield reason
+
+
+def _levels(fit: Estimates) -> Iterator[str]:
+    for name, value, _ in levels(fit):
+        if value == 0:
+            yield (
+                f"{name} is estimated at zero: the other errors explain all the scatter. The "
+                "standard errors take it as exactly zero."
+            )
+
+
+def levels(fit: Estimates) -> list[tuple[str, float, float]]:
+    """The name, the estimate and the standard error of each unknown noise level."""
+    task, uncertainty = fit.task, fit.uncertainty
+    if not task.problem.noise.levels:
+        return []
+    found = []
+    values = np.sqrt(uncertainty.variances[0])
+    values[uncertainty.on_bound[0, task.objective.count :].nonzero()] = 0.0
+    errors = uncertainty.variance_errors[0] / values / 2
+    is_common = not task.options.absolute_sigma and task.problem.noise.has_one_scale
+    for keys, value, error in zip(task.problem.noise.levels, values, errors, strict=True):
+        sources = [
+            s
+            for s in (*task.spec.variables, *range(len(task.spec.equations)))
+            if source_name(task.pairing.of(s)[0]) in keys
+        ]
+        kind = "cv" if task.problem.noise.magnitudes.keys() & {*keys} else "sigma"
+        name = "sigma factor" if is_common else f"{kind}({listed(map(source_name, sources), 3)})"
+        found.append((name, float(value), float(error)))
+    return found
+
+
+def _correlation(fit: Estimates) -> Iterator[str]:
+    names, sizes = fit.task.problem.spec.parameters, np.sqrt(np.diagonal(fit.cov))
+    correlations = np.triu(np.nan_to_num(fit.cov / np.outer(sizes, sizes), posinf=0, neginf=0), 1)
+    strong = np.argwhere(np.abs(correlations) > _STRONG_CORRELATION)
+    if len(strong):
+        i, j = max(strong, key=lambda at: abs(correlations[*at]))
+        others = f", as are {counted(len(strong) - 1, 'other pair')}" * (len(strong) > 1)
+        yield (
+            f"{names[i]} and {names[j]} are strongly correlated ({correlations[i, j]:.4f})"
+            f"{others}. Combine them with derived() or cov, not by their standard errors."
+        )
+
+
+def _robustness(fit: Estimates) -> Iterator[str]:
+    for source, records in discounted(fit).items():
+        sizes, rows = np.hstack(records), rows_of(fit, source)
+        if count := np.count_nonzero(sizes):
+            owners, numbers = np.repeat(range(len(rows)), list(map(len, rows))), np.hstack(rows)
+            worst = np.argsort(-sizes)[: min(count, 5)]
+            places = listed(place_name(fit, owners[at], numbers[at]) for at in worst)
+            yield (
+                f"The loss discounted {count:,} of the {len(sizes):,} errors of "
+                f"{source_name(source)}{', most of all' if count > 5 else ':'} {places}."
+            )
+
+
+def _omissions(fit: Estimates) -> Iterator[str]:
+    task, problem = fit.task, fit.task.objective.problem
+    own = {task.pairing.of(n)[0] for n in range(len(task.spec.equations))}
+    dropped = sum(
+        int((dead & problem.layout.measured(key)).sum())
+        for key, number in problem.layout.errors.items()
+        if number in own and (dead := problem.dead.get(number)) is not None
+    )
+    if dropped:
+        yield f"Missing values leave {counted(dropped, 'row')} of the equations out of the fit."
+    if fit.uncertainty.observations[0] < problem.surplus[0]:
+        yield "Some exact equations repeat what others say. They add no degrees of freedom."
+    if task.problem.gaps:
+        lost = {
+            name: int(np.isnan(np.hstack([*own] if fit.listed else [own])).sum())
+            for name, own in fit.presumed.items()
+        }
+        if where := [f"{counted(n, 'value')} of {name}" for name, n in lost.items() if n]:
+            yield f"Nothing determines {listed(where, 6)}: presumed holds NaN there."

@@ -1,0 +1,179 @@
+"""The summary of a fit, and its estimates as a frame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import listed
+from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.solve import smooth
+from xlsmodel.results.canvas import MissingPackageError
+from xlsmodel.results.confidence.intervals import conf_int
+from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.reports.doubts import doubts, levels, misfits
+from xlsmodel.results.reports.report import Report, Summary, chance, counted, rounded
+from xlsmodel.results.samples import measured, source_name
+
+_MOST_EQUATIONS = 6
+_MOST_VALUES = 30
+
+
+def summarise(fit: Estimates) -> Summary:
+    """The verdict, the model, the estimates, the goodness of fit, and then any doubts."""
+    notes = doubts(fit)
+    return Summary(
+        Report(
+            _verdict(fit, notes),
+            [*_facts(fit)],
+            _table(fit) or _reconciled(fit),
+            [*_figures(fit)],
+            notes,
+        )
+    )
+
+
+@quietly
+def to_frame(fit: Estimates) -> Any:
+    """A pandas frame with a row for each parameter: estimate, stderr, low and high."""
+    try:
+        import pandas
+    except ImportError as error:
+        raise MissingPackageError("to_frame() needs pandas: pip install pandas.") from error
+    intervals = conf_int(fit, 0.95, "wald", 0, None, None)
+    return pandas.DataFrame(
+        [(value, fit.stderr[name], *intervals[name]) for name, value in fit.params.items()],
+        pandas.Index(list(fit.params), name="parameter"),
+        ["estimate", "stderr", "low", "high"],
+    )
+
+
+def _verdict(fit: Estimates, notes: list[str]) -> str:
+    flaws = ["biased"] * any(note.startswith("Biased") for note in notes)
+    flaws += ["a poor fit"] * misfits(fit)
+    state = (
+        "Converged" + f", but {listed(flaws)}" * bool(flaws) if fit.converged else "NOT CONVERGED"
+    )
+    objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
+    extras = ["a robust loss"] * bool(objective.problem.noise.losses)
+    extras += ["a penalty"] * bool(objective.restrictions.penalties)
+    method = f"{objective.criterion.title} ({fit.criterion})" + f" with {listed(extras)}" * bool(
+        extras
+    )
+    return f"{state}: {method} by {fit.solver}, {steps}."
+
+
+def _facts(fit: Estimates) -> Iterator[tuple[str, str]]:
+    spec, layout = fit.task.spec, fit.task.problem.layout
+    shown = spec.equations[:_MOST_EQUATIONS]
+    # The choice of outputs changes an estimate only through the terms that a criterion adds.
+    names_outputs = bool(fit.task.objective.criterion.terms)
+    for number, equation in enumerate(shown):
+        output = equation.output
+        role = f"   (generates {output.variable})" if names_outputs and output else ""
+        yield "" if number else "Model", equation.text + role
+    if hidden := len(spec.equations) - len(shown):
+        yield "", f"and {counted(hidden, 'more equation')}"
+    if fit.task.problem.origins:
+        layout = fit.task.problem.origins.problem.layout
+    size = counted(sum(layout.samples), "sample")
+    if not layout.series:
+        entries = (layout.sizes[fit.task.pairing.of(n)[0]] for n in spec.variables)
+        size = counted(sum(entries), "value")
+    yield "Data", size + f" in {counted(layout.records, 'record')}" * fit.listed
+    yield "Errors in", _sources(fit)
+
+
+def _sources(fit: Estimates) -> str:
+    task, options = fit.task, fit.task.options
+    noisy = (task.problem.origins.problem if task.problem.origins else task.problem).noise.noisy
+
+    def having_errors(sources: Any) -> list[str]:
+        parts = task.pairing.parts
+        return [source_name(s) for s in sources if source_name(parts.get(s, (s,))[0]) in noisy]
+
+    variables, equations = (
+        having_errors(task.spec.variables),
+        having_errors(range(len(task.spec.equations))),
+    )
+    if len(equations) == len(task.spec.equations):
+        equations = [f"the equation{'s' * (len(equations) > 1)}"]
+    extras = [
+        text
+        for given, text in (
+            (options.correlation or options.covariance, "correlated"),
+            (options.loss, f"{options.loss} on the measurements"),
+            (options.equation_loss, f"{options.equation_loss} on the equations"),
+        )
+        if given
+    ]
+    return "; ".join([listed(variables + equations, 8), *extras])
+
+
+def _table(fit: Estimates) -> list[tuple[str, ...]]:
+    task, rows = fit.task, []
+    intervals = conf_int(fit, 0.95, "wald", 0, None, None)
+    for name, value in fit.params.items():
+        error = fit.stderr[name]
+        if task.pairing.of(name)[0] in task.problem.fixed:
+            rows.append((name, rounded(value, 0), "fixed", ""))
+        elif math.isfinite(error):
+            low, high = (rounded(end, error) for end in intervals[name])
+            rows.append((name, rounded(value, error), rounded(error, error), f"{low} to {high}"))
+        else:
+            rows.append((name, rounded(value, 0), "none", ""))
+    for name, value, error in levels(fit):
+        spread = rounded(error, error) if math.isfinite(error) else "none"
+        rows.append((name, rounded(value, error), spread if value else "at zero", ""))
+    header = ("", "estimate", "std. error", "95% interval")
+    return [row[: 3 + any(own[3] for own in rows)] for row in (header, *rows)] if rows else []
+
+
+def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
+    """Where there is nothing else to estimate, a few single values are the result."""
+    names, values = fit.task.spec.variables, measured(fit)
+    if fit.listed or len(names) > _MOST_VALUES or any(np.size(v) > 1 for v in values.values()):
+        return []
+    rows: list[tuple[str, ...]] = [("", "measured", "estimate", "std. error")]
+    for name in names:
+        own = (values[name], fit.presumed[name], fit.presumed_stderr[name])
+        given, value, error = (np.ravel(each)[0].item() for each in own)
+        shown = "" if np.isnan(given) else rounded(given, 0)
+        rows.append((name, shown, rounded(value, error), rounded(error, error)))
+    return rows
+
+
+def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
+    objective, pvalue = fit.task.objective, fit.pvalue
+    cost = [f"{fit.cost:.6g} on {counted(fit.dof, 'degree')} of freedom"]
+    if fit.dof > 0:
+        cost.append(f"MSWD {fit.mswd:.3g}")
+    if pvalue is not None and fit.task.options.weights is None:
+        cost.append(chance(pvalue))
+    yield "Cost", ", ".join(cost)
+    if fit.loglike is not None and np.isfinite(fit.loglike) and fit.task.options.weights is None:
+        yield "Likelihood", f"log {fit.loglike:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
+    if not fit.uncertainty.is_distorted[0]:
+        yield "Std. errors", _convention(fit)
+    point = eliminate(smooth(objective).problem, fit.solution.phi)
+    yield "Factorisation", point.system.factor.name
+
+
+def _convention(fit: Estimates) -> str:
+    objective, options = fit.task.objective, fit.task.options
+    noise = objective.problem.noise
+    kind = "observed information" if objective.criterion.is_likelihood else "sandwich"
+    if noise.losses:
+        kind = "sandwich, from the observed scatter"
+    elif noise.has_one_scale:
+        kind += ", scaled by the scatter"
+    elif noise.levels:
+        kind += ", with estimated noise levels"
+    elif options.weights is not None:
+        kind += ", valid only if the weights are inverse variances"
+    else:
+        kind += ", with the sigmas as given (absolute)"
+    return kind

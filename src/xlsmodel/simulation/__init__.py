@@ -1,0 +1,1 @@
+"""Running a model forwards: drawing records, filtering, and spreading runs over workers."""

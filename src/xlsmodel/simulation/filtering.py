@@ -1,0 +1,207 @@
+"""The outputs of a recursion, predicted from its earlier ones.
+
+The state holds the recent true values of every uncertain variable. A nonlinear recursion is
+linearised about that state at each sample, which is the extended Kalman filter.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import ModelError, listed
+from xlsmodel.linalg.kalman import kalman
+from xlsmodel.linalg.memory import require_memory
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.problem import Problem
+from xlsmodel.simulation.step import Step, has_outputs, output_reads, present_inverse
+
+# The numbers in the largest array of one stretch of samples.
+_STRETCH = 500_000
+
+
+class Ahead(NamedTuple):
+    """By output: ``values`` for each θ, NaN where undetermined, and two variances at the first θ.
+
+    One is that of the true value about its prediction, and the other that of its measurement.
+    """
+
+    values: Vector
+    true_variances: Vector
+    measured_variances: Vector
+
+
+def look_ahead(problem: Problem, theta: np.ndarray, horizon: int | None) -> Ahead:
+    """Each output from the inputs, and from the outputs at least ``horizon`` samples before it.
+
+    With no horizon, only those outputs are used that the recursion cannot do without.
+    """
+    recursion = _Filter(problem, theta)
+    length, members, size = problem.length, len(theta), recursion.size
+    lead = min(horizon or 1, length) - 1
+    require_memory(16.0 * members * size**2, f"the covariance of a state of {size:,} numbers")
+    mean, covariance = np.zeros((members, size)), np.zeros((members, 2, size, size))
+    found = np.empty((3, members, length, recursion.count))
+    stretch = max(_STRETCH // (members * (size + recursion.count) * (size if lead else 4)), 1)
+    for first in range(-lead, length - lead, stretch):
+        places = np.arange(first, min(first + stretch, length - lead))
+        room = (members * bool(lead), len(places))
+        means, covariances = np.empty((*room, size)), np.empty((*room, 2, size, size))
+        if lead:  # each origin is the state before its place
+            places = places - 1
+        predicted = recursion.follow(mean, covariance, places, not horizon, means, covariances)
+        for ahead in range(lead + 1) if lead else ():
+            predicted = recursion.branch(means, covariances, places + 1 + ahead)
+        found[:, :, first + lead : first + lead + len(places)] = predicted
+    values, variances = np.where(found[2] > 0, np.nan, found[0]), np.maximum(found[1, :1], 0.0)
+    outputs, entering = recursion.step.outputs, len(recursion.step.tracked)
+    return Ahead(
+        {name: values[..., k] for k, name in enumerate(outputs)},
+        {name: variances[..., k] for k, name in enumerate(outputs)},
+        {name: variances[..., entering + k] for k, name in enumerate(outputs)},
+    )
+
+
+class _Filter:
+    """The new entries of a step are the tracked true values, and then the measured outputs."""
+
+    def __init__(self, problem: Problem, theta: np.ndarray) -> None:
+        spec = problem.spec
+        inputs = tuple(sorted(problem.kernel.roles.uncertain - spec.outputs))
+        _require_causal(problem, inputs)
+        self.step = step = Step(problem, theta, inputs)
+        self._problem, self._members = problem, len(theta)
+        self._is_linear = step.problem.kernel.linear_in_data
+        self._lags = max(step.depth, 1)
+        self.size = self._lags * len(step.tracked)
+        self.count = len(step.tracked) + len(step.outputs)
+
+        # Each table has a row for each place, and a last one for the places outside the record.
+        shape = (problem.length + 1, len(step.tracked))
+        self._values, self._missing = np.zeros(shape), np.ones(shape, bool)
+        self._given = np.zeros(shape, bool)
+        for k, name in enumerate(step.tracked):
+            self._values[:-1, k] = problem.values[name][0]
+            self._missing[:-1, k] = problem.gaps.get(name, np.zeros((1, 1), bool))[0]
+            self._given[:-1, k] = ~problem.layout.measured(name) & (name in problem.layout.preceded)
+            self._missing[:-1, k] |= ~problem.layout.measured(name) & ~self._given[:-1, k]
+        self._generated = np.zeros((shape[0], len(step.outputs)), bool)
+        shifts = dict.fromkeys(step.tracked, 0)
+        for key, number in problem.layout.errors.items():
+            read = output_reads(problem)[number][1]
+            self._generated[read, number] = ~problem.dead.get(number, np.zeros((1, 1), bool))[0]
+            shifts[key] = read.start
+        # The covariance of the equation errors, followed by the adjustments.
+        keys = [*problem.layout.errors, *step.tracked]
+        self._noise = np.zeros((shape[0], len(keys), len(keys)))
+        root = problem.noise.at(np.zeros((1, 0))).columns_in(problem.noise.blocks)
+        for piece in (root @ root.T).pieces:
+            i, j = piece.indices()
+            now = i + shifts[piece.row] == j + shifts[piece.column]
+            where = (i + shifts[piece.row])[now], keys.index(piece.row), keys.index(piece.column)
+            self._noise[where] += np.broadcast_to(piece.values, (1, piece.size))[0, now]
+
+    def follow(
+        self,
+        mean: np.ndarray,
+        covariance: np.ndarray,
+        places: np.ndarray,
+        only_diffuse: bool,
+        means: np.ndarray,
+        covariances: np.ndarray,
+    ) -> np.ndarray:
+        """Filter consecutive places: all at once, or one at a time if the equations bend."""
+        count, at = len(self.step.outputs), self._at(places)
+        readings = np.where(self._missing[at], np.nan, self._values[at])[None, :, :count]
+        readings, predicted = readings.repeat(self._members, 0), []
+        for own in (
+            [slice(None)] if self._is_linear else map(slice, range(len(at)), range(1, len(at) + 1))
+        ):
+            system = self._linearised(mean[:, None], places[own])
+            kept = [np.ascontiguousarray(each[:, own]) for each in (readings, means, covariances)]
+            predicted.append(kalman(mean, covariance, *system, kept[0], only_diffuse, *kept[1:]))
+            means[:, own], covariances[:, own] = kept[1:]
+        return np.concatenate(predicted, 2)
+
+    def branch(self, means: np.ndarray, covariances: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Advance many states, in place, each to its own place and with no reading."""
+        count = self._members * len(places)
+        mean, covariance = (each.reshape(count, *each.shape[2:]) for each in (means, covariances))
+        slopes, offsets, noise = (
+            each.reshape(count, 1, *each.shape[2:]) for each in self._linearised(means, places)
+        )
+        unread = np.full((count, 1, len(self.step.outputs)), np.nan)
+        predicted = kalman(
+            mean, covariance, slopes, offsets, noise, unread, False, means[:0], covariances[:0]
+        )
+        return predicted.reshape(3, self._members, len(places), -1)
+
+    def _at(self, places: np.ndarray) -> np.ndarray:
+        return np.where((places >= 0) & (places < self._problem.length), places, -1)
+
+    def _linearised(
+        self, means: np.ndarray, places: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The slopes, offsets and noise of the new entries, about these states."""
+        step, at, batch = self.step, self._at(places), (self._members, len(places))
+        count, tracked = len(step.outputs), len(step.tracked)
+        recent = np.zeros((*batch, self._lags + 1, tracked))
+        recent[:, :, 0] = self._values[at]
+        if not self._is_linear:
+            recent[:, :, 1:] = means.reshape(*batch, self._lags, tracked)
+        # A prediction must not start from the measurement that it is to be compared with.
+        start = 0.0 if step.is_explicit else recent[:, :, 1, :count]
+        recent[:, :, 0, :count] = np.where(self._generated[at], start, recent[:, :, 0, :count])
+        slopes = step.solve(self._problem.values, places, recent)
+        slopes = _once(slopes)
+        gain = present_inverse(slopes)
+        transition = np.zeros((*gain.shape[:2], self.count, self.size))
+        transition[:, :, :count] = -gain @ slopes[:, :, :, 1:].reshape(*gain.shape[:3], -1)
+        transition[:, :, tracked:] = transition[:, :, :count]
+        offsets = np.concatenate([recent[:, :, 0], recent[:, :, 0, :count]], -1)
+        if not self._is_linear:
+            offsets -= np.vecdot(transition, means[:, :, None])
+
+        # How the equation errors and the adjustments reach the new entries.
+        reach = np.zeros((*gain.shape[:2], self.count, count + tracked))
+        reach[:, :, :count, :count] = gain
+        reach[:, :, :count, 2 * count :] = -gain @ slopes[:, :, :, 0, count:]
+        reach[:, :, count:tracked, 2 * count :] = np.eye(tracked - count)
+        reach[:, :, tracked:] = reach[:, :, :count]
+        reach[:, :, tracked:, count : 2 * count] = -np.eye(count)
+        noise = np.zeros((*batch, 2, self.count, self.count))
+        noise[:, :, 0] = reach @ _once(self._noise[None, at]) @ reach.mT
+        diffuse = np.zeros((len(at), 1, count + tracked))
+        diffuse[:, 0, :count] = ~self._generated[at] & ~self._given[at, :count]
+        diffuse[:, 0, 2 * count :] = self._missing[at, count:]
+        if diffuse.any():
+            noise[:, :, 1] = (reach * diffuse) @ reach.mT
+        transition = np.ascontiguousarray(
+            np.broadcast_to(transition, (*batch, *transition.shape[2:]))
+        )
+        return transition, offsets, noise
+
+
+def _once(values: np.ndarray) -> np.ndarray:
+    """A single place for all, if the values do not change along the second axis."""
+    return values[:, :1] if (values == values[:, :1]).all() else values
+
+
+def _require_causal(problem: Problem, inputs: tuple[str, ...]) -> None:
+    spec = problem.spec
+    if not has_outputs(spec):
+        raise ModelError(f"a prediction needs the output of each equation, but {spec.doubt}")
+    late = {
+        slot.variable
+        for equation in spec.equations
+        for slot in equation.slots
+        if slot.variable in (*inputs, *spec.outputs)
+        and equation.output
+        and (slot.fixed or slot.offset > equation.output.offset)
+    }
+    if late := late | {*inputs, *spec.outputs} - {*problem.layout.series}:
+        raise ModelError(
+            f"{listed(sorted(late))} must be exact and complete for a prediction in time, since "
+            "the equations read it ahead of their outputs, or as one value for all samples."
+        )

@@ -1,0 +1,61 @@
+"""Many fits as cache-sized batches, spread over workers by joblib.
+
+Neither the batches nor their random numbers depend on the number of workers, so no result does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xlsmodel.errors import ModelError
+from xlsmodel.simulation.simulate import generator
+
+Result = TypeVar("Result")
+
+MOST_RUNS = 10_000_000
+_BATCH_ROWS = 40_000
+_QUIET_SECONDS = 2.0
+
+
+def batches(members: int, rows: int) -> list[slice]:
+    """The members 0, 1... in nearly equal batches, where each member has this many rows."""
+    count = min(max(-(-members * rows // _BATCH_ROWS), 1), members)
+    return [slice(k * members // count, (k + 1) * members // count) for k in range(count)]
+
+
+def seeded_batches(runs: Any, rows: int, rng: Any) -> list[tuple[int, np.random.Generator]]:
+    """The number of runs in each batch of a simulation, and a generator of its own."""
+    if not isinstance(runs, Integral) or not 2 <= int(runs) <= MOST_RUNS:
+        raise ModelError(f"runs must be a whole number from 2 to {MOST_RUNS:,}, not {runs!r}.")
+    entropy = generator(rng).integers(2**63, size=2)
+    sizes = [batch.stop - batch.start for batch in batches(int(runs), rows)]
+    return list(zip(sizes, np.random.default_rng(entropy).spawn(len(sizes)), strict=True))
+
+
+def spread(
+    function: Callable[..., Result],
+    jobs: Sequence[tuple[Any, ...]],
+    n_jobs: Any = None,
+    progress: bool = True,
+) -> list[Result]:
+    """``function(*job)`` for each job, in order. A progress bar appears once the run is long."""
+    from joblib import Parallel, delayed
+    from tqdm import tqdm
+
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+        raise ModelError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
+    calls = (delayed(_quietly)(function, *job) for job in jobs)
+    with closing(Parallel(n_jobs, return_as="generator")(calls)) as results:
+        options = {"unit": "batch", "delay": _QUIET_SECONDS, "leave": False}
+        return list(tqdm(results, total=len(jobs), disable=not progress, **options))
+
+
+def _quietly(function: Callable[..., Result], *arguments: Any) -> Result:
+    """A worker does not inherit numpy's error state, and a failed trial step is NaN by design."""
+    with np.errstate(all="ignore"):
+        return function(*arguments)

@@ -1,0 +1,272 @@
+"""Records drawn from a model, one at a time or as a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.linalg.memory import require_memory
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
+from xlsmodel.problem.noise import Noise
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.samples import Columns, by_name, per_record, read_columns, read_initial
+from xlsmodel.problem.tables import Table, as_numbers, read_table, read_tables
+from xlsmodel.problem.uncertainties import describe
+from xlsmodel.simulation.generate import generate, project
+from xlsmodel.simulation.prelude import keeping, with_prelude
+from xlsmodel.simulation.step import has_outputs, output_reads
+from xlsmodel.symbolic.complex_pairs import Pairing
+from xlsmodel.symbolic.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A simulated record, or a list of them.
+
+    Attributes
+    ----------
+    data
+        variable → measurements, with any columns that the errors name: a table for ``fit``.
+    truth
+        variable → true values, latent variables included.
+    """
+
+    data: Any
+    truth: Any
+
+
+def simulate(
+    spec: Spec, params: Any, n_or_inputs: Any, options: Options, truth: Any, rng: Any
+) -> Simulation:
+    """One draw. See ``Model.simulate``."""
+    return _simulate(spec, params, n_or_inputs, options, truth, rng, 1, 0)
+
+
+def simulate_many(
+    spec: Spec, params: Any, n_or_inputs: Any, options: Options, truth: Any, rng: Any, runs: int
+) -> Simulation:
+    """Independent draws, in arrays with one row for each; a scalar is a row of one."""
+    require_count("runs", runs)
+    return _simulate(spec, params, n_or_inputs, options, truth, rng, runs, slice(None))
+
+
+@np.errstate(all="ignore")
+def resample(
+    problem: Problem, phi: np.ndarray, variances: np.ndarray, entries: Vector, rng: Any, runs: int
+) -> Problem:
+    """A batch drawn from a fitted problem of one member, whose true values are ``entries``.
+
+    The inputs, the first samples and the gaps stay as they are, and all errors are fresh. A
+    member whose outputs cannot be generated holds NaN.
+    """
+    spec, noise, theta = problem.spec, problem.noise, phi[:1, : len(problem.kernel.free)]
+    true = {
+        name: np.where(np.isnan(entries.get(name, own)), own, entries.get(name, own))
+        for name, own in problem.values.items()
+    }
+    known = replace(noise, magnitudes={}).frozen(np.atleast_2d(variances))
+    errors, shifts = _draw(problem, known, generator(rng), runs)
+    if errors and has_outputs(spec) and not (spec.doubt and spec.is_lagged):
+        true = generate(problem, theta, true, errors)
+    elif errors:
+        moving = known.only(spec.variable_set.__contains__)
+        moving = moving if moving.blocks else _movable(problem, spec.outputs or spec.variable_set)
+        true = project(problem.with_noise(moving), theta, true, errors)
+    halves = {n: (n, f"im{n[2:]}") for n in spec.variables if n.startswith("re(")}
+    pairing = Pairing(spec, halves)
+    values = _measured(true, shifts, noise, pairing)
+    noise = replace(noise, magnitudes=magnitudes(values, noise.magnitudes, pairing))
+    return replace(problem, values=values, noise=noise, members=runs)
+
+
+def generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise DataError(f"rng must be a seed or a numpy.random.Generator, not {rng!r}.") from None
+
+
+def require_count(what: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise DataError(f"{what} must be a whole number from 1, not {value!r}.")
+
+
+@np.errstate(all="ignore")
+def _simulate(
+    spec: Spec,
+    params: Any,
+    n_or_inputs: Any,
+    options: Options,
+    truth: Any,
+    rng: Any,
+    runs: int,
+    members: int | slice,
+) -> Simulation:
+    rng, params = generator(rng), _parameters(spec, params)
+    tables, is_list, lengths = _records(n_or_inputs)
+    every = replace(spec, latent=frozenset())
+    inputs = read_columns(every, tables, options.columns, spec.variables)
+    held = {
+        name: [as_numbers(each, f"truth[{name!r}]") for each in per_record(given, len(tables))]
+        for name, given in by_name(truth, spec.variables, "truth", "variable").items()
+    }
+    # Where the outputs are in doubt, the guess stands if they are just what is left out.
+    left_out = spec.variable_set.difference(inputs, held)
+    is_guessed = left_out | spec.outputs.intersection(held) == spec.outputs
+    is_generated = has_outputs(spec) and (not spec.doubt or is_guessed)
+    made = spec.outputs if is_generated else left_out
+    given = {name: own for name, own in (inputs | held).items() if name not in made}
+    _require_inputs(spec, given, made, is_generated)
+    shapes = [(n,) for n in lengths] or [
+        max([(1,) * is_list, *(own[r].shape for own in (inputs | held).values())])
+        for r in range(len(tables))
+    ]
+    samples = sum(map(sum, shapes))
+    require_memory(8.0 * runs * samples, f"{runs:,} by {samples:,} samples")
+    initial = read_initial(spec, options.initial)
+    numbers = [*params.values(), *(a for own in (*given.values(), *held.values()) for a in own)]
+    is_complex = spec.is_complex or any(map(np.iscomplexobj, [*numbers, *initial.values()]))
+    blank = [np.full(shape, np.nan, complex if is_complex else float) for shape in shapes]
+    columns = given | {name: blank for name in made if name in spec.series}
+    before = {name: 0.0 for name in spec.series if spec.depths[name] and is_generated} | initial
+    options = options._replace(fixed=params, initial=before, start=None, criterion="auto")
+    problem, pairing, _ = build_problem(spec, columns, tables, options, needs_errors=False)
+    if problem.noise.levels:
+        raise ModelError("a simulation needs a number for each sigma, in place of xm.ESTIMATE.")
+    if lengths and list(problem.layout.samples) != lengths:
+        raise DataError(f"truth has {problem.layout.samples[0]} samples, and not {lengths[0]}.")
+
+    noise, theta = replace(problem.noise, magnitudes={}), np.zeros((1, 0))
+    errors, shifts = _draw(problem, noise, rng, runs)
+    if is_generated:
+        kept = pairing.split({name: own for name, own in held.items() if name in made})
+        problem = keeping(problem, kept)
+        _require_rows(problem)
+        entries = with_prelude(problem, pairing.split(initial), rng, runs)
+        true = generate(problem, theta, entries, errors)
+    else:
+        true = _satisfy(problem, pairing.split(dict.fromkeys(inputs.keys() - held, 0.0)), errors)
+    if failed := [name for name, own in true.items() if not np.isfinite(own).all()]:
+        raise DataError(
+            f"the equations give no finite value of {listed(failed)} at these parameters: a "
+            "recursion overflows, or there is no solution. Check params and the inputs."
+        )
+    measured = _measured(true, shifts, problem.noise, pairing)
+    names = [name for name in spec.variables if name not in spec.latent]
+    data = _tables(problem, pairing, measured, names, runs, members)
+    for record, table in zip(data, tables, strict=True):
+        for header in _headers(spec, options):
+            record.setdefault(header, np.tile(table.column(header), (runs, 1) if members else ()))
+    values = _tables(problem, pairing, true, spec.variables, runs, members)
+    return Simulation(data, values) if is_list else Simulation(data[0], values[0])
+
+
+def _parameters(spec: Spec, params: Any) -> dict[str, Any]:
+    if params is not None and not hasattr(params, "items"):
+        params = {spec.parameters: params} if spec.parameters else {}
+    values = parameter_values(spec, params, "params")
+    if missing := [name for name in spec.parameters if name not in values]:
+        raise ModelError(f"params gives no value for {listed(missing)}.")
+    return values
+
+
+def _records(n_or_inputs: Any) -> tuple[list[Table], bool, list[int]]:
+    """The tables, whether they came as a list, and their lengths if only those are given."""
+    is_list = isinstance(n_or_inputs, list | tuple)
+    counts = list(n_or_inputs) if is_list else [n_or_inputs]
+    if not counts or not all(isinstance(n, int | float | np.number) for n in counts):
+        return *read_tables(n_or_inputs), []
+    for n in counts:
+        require_count("the number of samples", n)
+    return [read_table({}) for _ in counts], is_list, [*map(int, counts)]
+
+
+def _headers(spec: Spec, options: Options) -> list[str]:
+    """The columns that the errors name."""
+    errors = describe(spec, options)
+    given = (*errors.sigma.values(), *errors.correlation.values())
+    return [header for header in given if isinstance(header, str)]
+
+
+def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generated: bool) -> None:
+    missing = spec.variable_set - given.keys() - (made if is_generated else made - spec.known)
+    if missing or not (given or is_generated):
+        names = sorted(missing or made)
+        raise DataError(
+            f"the equations do not generate {listed(names)}. In place of a number of samples, "
+            f"give a table of true values, such as {{{names[0]!r}: values}}."
+        )
+    for name, arrays in given.items():
+        if any(np.isnan(array).any() for array in arrays):
+            raise DataError(f"{name} has missing values, but a simulation needs all its true ones.")
+
+
+def _require_rows(problem: Problem) -> None:
+    for name, read in output_reads(problem).values():
+        if problem.gaps.get(name, np.zeros((1, 1), bool))[:, read.stop :].any():
+            raise DataError(
+                f"the last samples of {name} depend on inputs after the record. Shift the inputs, "
+                "so that no equation reads them ahead of its output."
+            )
+
+
+def _draw(
+    problem: Problem, noise: Noise, rng: np.random.Generator, runs: int
+) -> tuple[Vector, Vector]:
+    """F u: the errors of each equation by its number, and each variable's adjustments."""
+    shifts = noise.root({b: rng.standard_normal((runs, problem.sizes[b])) for b in noise.blocks})
+    return {n: shifts.pop(key) for key, n in problem.layout.errors.items() if key in shifts}, shifts
+
+
+def _measured(true: Vector, shifts: Vector, noise: Noise, pairing: Pairing) -> Vector:
+    sizes = magnitudes(true, noise.magnitudes, pairing)
+    return combine(true, {name: own * sizes.get(name, 1.0) for name, own in shifts.items()}, -1)
+
+
+def _satisfy(problem: Problem, supplied: Mapping[str, Any], errors: Vector) -> Vector:
+    """Solve for the variables that are left out; if none is, move those that the table supplied."""
+    noise = _movable(problem, set() if problem.gaps else supplied.keys()).with_gaps(problem.gaps)
+    if not noise.uncertain:
+        return problem.values
+    # A fit would drop the rows of gaps that enter nonlinearly; here they are to be solved for.
+    joins = {n: ~problem.layout.measured(key)[None] for key, n in problem.layout.errors.items()}
+    problem, theta = replace(problem, noise=noise, dead=joins), np.zeros((1, 0))
+    if problem.surplus[0] < 0:
+        raise DataError(
+            f"the equations are too few to determine {listed(sorted(problem.gaps))}. "
+            "Give the true values of more variables."
+        )
+    return project(problem, theta, problem.values, errors)
+
+
+def _movable(problem: Problem, names: Any) -> Noise:
+    """Equal, independent errors in these variables, for a projection to move them by."""
+    free = {n: 1.0 * problem.layout.measured(n)[None] for n in sorted(names - problem.spec.known)}
+    return Noise(Stencil.diagonal(free, problem.layout.sizes))
+
+
+def _tables(
+    problem: Problem,
+    pairing: Pairing,
+    vector: Vector,
+    names: Sequence[str],
+    runs: int,
+    members: int | slice,
+) -> list[dict[str, Any]]:
+    """For each record, some variables of these members."""
+    layout = problem.layout
+    tables: list[dict[str, Any]] = [{} for _ in range(layout.records)]
+    for name, own in pairing.join(vector, names).items():
+        part, own = pairing.of(name)[0], np.broadcast_to(own, (runs, own.shape[1]))
+        for table, span in zip(tables, layout.spans(part), strict=True):
+            where = span if layout.lengths[part] or members else span.start
+            table[name] = own[members, where].copy()
+    return tables

@@ -1,0 +1,147 @@
+"""Each equation as A(x̃) v(θ), slot by slot, from the Kernel's tables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import sympy
+
+from xlsmodel.errors import NotPseudoLinearError
+from xlsmodel.symbolic.calculus import vanishes
+from xlsmodel.symbolic.kernel import Kernel
+from xlsmodel.symbolic.linearity import require_linear_in_data
+from xlsmodel.symbolic.spec import INDEX, Slot
+from xlsmodel.symbolic.text.blame import Guilty, smallest_term
+from xlsmodel.symbolic.text.marking import marked_error
+
+_MOST_TERMS = 1_000
+_ONE = sympy.S.One
+
+# A function of the parameters → its coefficient, which holds none.
+Terms = dict[sympy.Expr, sympy.Expr]
+
+
+class Entry(NamedTuple):
+    """``coefficient * slot * v[column]``. The slot is None in A0; the coefficient is exact data."""
+
+    slot: Slot | None
+    column: int
+    coefficient: sympy.Expr
+
+
+class Separation(NamedTuple):
+    """v(θ), and the entries that each equation adds up, in the symbols of the Spec."""
+
+    v: tuple[sympy.Expr, ...]
+    entries: tuple[tuple[Entry, ...], ...]
+
+
+def separate(kernel: Kernel) -> Separation:
+    """Split a model that is linear in its uncertain data. If it is pseudo-linear, v is [1, θ]."""
+    require_linear_in_data(kernel)
+    parameters = {sympy.Symbol(name): k for k, name in enumerate(kernel.spec.parameters)}
+    tables = [_table(kernel, number, list(parameters)) for number in range(len(kernel.bindings))]
+    functions = {function for table in tables for _, function in table}
+    if kernel.linear_in_parameters:
+        functions.update(parameters)
+    v = sorted(
+        functions | {_ONE}, key=lambda f: (sorted(parameters[s] for s in f.free_symbols), str(f))
+    )
+    columns = {function: column for column, function in enumerate(v)}
+    entries = (
+        tuple(Entry(slot, columns[function], value) for (slot, function), value in table.items())
+        for table in tables
+    )
+    return Separation(tuple(v), tuple(entries))
+
+
+def _table(
+    kernel: Kernel, number: int, parameters: list[sympy.Symbol]
+) -> dict[tuple[Slot | None, sympy.Expr], sympy.Expr]:
+    equation, binding = kernel.spec.equations[number], kernel.bindings[number]
+    template, slots = binding.template, equation.slots
+    own = [parameters[place] for place in binding.parameters]
+    uncertain = {slot.symbol for slot in slots if slot.variable in kernel.roles.uncertain}
+    names = {
+        **dict(zip(template.slots, (slot.symbol for slot in slots), strict=True)),
+        **dict(zip(template.parameters, own, strict=True)),
+    }
+    names.update(dict.fromkeys(template.residual.free_symbols - set(names), INDEX))
+
+    def refuse(cause: str, guilty: Guilty, advice: str) -> Exception:
+        span = smallest_term(kernel.spec, equation.text, guilty)
+        cause = f"equation {number} {cause}."
+        return marked_error(cause, equation.text, span, advice, number, NotPseudoLinearError)
+
+    if _conjugates(equation.residual):
+        advice = "Write the real and imaginary parts as two equations. fit() needs no such form."
+        raise refuse("is not linear over the complex numbers", _conjugates, advice)
+    parts: dict[Slot | None, sympy.Expr] = {None: template.residual}
+    parts.update({slots[s]: d for s, d in template.slopes.items()})
+    table = {}
+    if not template.parameter_bends:
+        zeros = {*uncertain, *own}
+        table = {(slot, _ONE): d for slot, d in parts.items()}
+        table.update({(None, own[k]): d for k, d in template.jacobian.items()})
+        table.update({(slots[s], own[k]): d for (s, k), d in template.mixed.items()})
+        table = {key: _at_zero(d.xreplace(names), zeros) for key, d in table.items()}
+    else:
+        for slot, part in parts.items():
+            terms = _terms(_at_zero(part.xreplace(names), uncertain), set(own))
+            if terms is None:
+                raise refuse(
+                    "has a term that is no sum of functions of the parameters times data",
+                    lambda term: _terms(term, set(own)) is None,
+                    "It has no matrices A0..AN, but fit() accepts it.",
+                )
+            table.update({(slot, function): value for function, value in terms.items()})
+    return {key: value for key, value in table.items() if not vanishes(value)}
+
+
+def _conjugates(term: sympy.Expr) -> bool:
+    return term.has(sympy.conjugate, sympy.re, sympy.im)
+
+
+def _at_zero(expression: sympy.Expr, symbols: Collection[sympy.Symbol]) -> sympy.Expr:
+    """The constant term of an expression that is linear in the symbols."""
+    zeros = dict.fromkeys(symbols, sympy.S.Zero)
+    value = expression.xreplace(zeros)
+    if value.has(sympy.nan, sympy.zoo):  # a factor that cancels, as in (x**2 + x)/x
+        return sympy.simplify(expression).xreplace(zeros)
+    return value
+
+
+def _terms(expression: sympy.Expr, parameters: set[sympy.Symbol]) -> Terms | None:
+    """The expression as a sum of functions of the parameters times data, if it is one."""
+    total: Terms = defaultdict(lambda: sympy.S.Zero)
+    for term in sympy.Add.make_args(expression):
+        product = [(_ONE, _ONE)]
+        for factor in sympy.Mul.make_args(term):
+            parts = _factor_terms(factor, parameters)
+            if parts is None or len(product) * len(parts) > _MOST_TERMS:
+                return None
+            product = [(f * g, a * b) for f, a in product for g, b in parts.items()]
+        for function, coefficient in product:
+            constant, function = function.as_coeff_Mul()
+            total[function] += constant * coefficient
+    return total
+
+
+def _factor_terms(factor: sympy.Expr, parameters: set[sympy.Symbol]) -> Terms | None:
+    if not factor.free_symbols & parameters:
+        return {_ONE: factor}
+    if factor.is_Add:
+        return _terms(factor, parameters)
+    if factor.free_symbols <= parameters:
+        return {factor: _ONE}
+    if factor.is_Pow and factor.exp.is_Integer and factor.exp > 1:
+        return _terms(sympy.Mul(*[factor.base] * factor.exp, evaluate=False), parameters)
+    if isinstance(factor, sympy.exp | sympy.sin | sympy.cos) and factor.args[0].is_Add:
+        data, rest = factor.args[0].as_independent(*parameters)
+        if rest.free_symbols <= parameters:  # as in cos(w*t + phase), with w a number
+            a, b = sympy.Dummy(), sympy.Dummy()
+            opened = factor.func(a + b).expand(trig=True)
+            return _terms(opened.xreplace({a: data, b: rest}), parameters)
+    return None

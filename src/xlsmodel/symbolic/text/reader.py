@@ -1,0 +1,246 @@
+"""From a syntax tree to sympy, over the symbols that a Spec uses."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+
+from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.symbolic.names import entry_name, split_name
+from xlsmodel.symbolic.spec import INDEX, Slot
+from xlsmodel.symbolic.text.functions import FUNCTIONS, Undefined, checked, number, power
+from xlsmodel.symbolic.text.syntax import MAX_NESTING, Source
+
+MAX_TERMS = 10_000  # of one sum(...), with those around it multiplied in
+MAX_SIZE = 500_000  # names, numbers and operations that a model's sums write out
+MAX_INDEX = 10**9
+
+_WHOLE: dict[type, Callable[[int, int], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+@dataclass
+class Scope:
+    """What the statements of one model share: its parameters' base names and its index."""
+
+    bases: Collection[str]
+    index: str | None = None
+    size: int = 0
+
+    @classmethod
+    def of(cls, parameters: Iterable[str], index: str | None = None) -> Scope:
+        return cls({split_name(name)[0] for name in parameters}, index)
+
+
+@dataclass
+class Reader:
+    """Reads one statement, noting the ``slots`` and ``parameters`` it meets, and where."""
+
+    source: Source
+    scope: Scope
+    slots: dict[Slot, ast.expr] = field(default_factory=dict)
+    parameters: dict[str, ast.expr] = field(default_factory=dict)
+    _counters: dict[str, int] = field(default_factory=dict)
+    _repeats: int = 1
+    _depth: int = 0
+
+    def read(self, node: ast.expr) -> sympy.Expr:
+        self._descend(node)
+        try:
+            return self._value(node)
+        except Undefined as error:
+            raise self.source.error(str(error), node) from None
+        except ModelError:
+            raise
+        except (ArithmeticError, TypeError, ValueError):
+            raise self.source.error("holds a term that has no value", node) from None
+        finally:
+            self._depth -= 1
+
+    def _descend(self, node: ast.expr) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise self.source.error(f"is nested more than {MAX_NESTING} deep", node)
+
+    def _value(self, node: ast.expr) -> sympy.Expr:
+        match node:
+            case ast.Name():
+                return self._symbol(node, node, ())
+            case ast.Subscript(value=ast.Name() as base, slice=inside):
+                indices = inside.elts if isinstance(inside, ast.Tuple) and inside.elts else [inside]
+                return self._symbol(node, base, indices)
+            case ast.Constant(value=int() | float() | complex() as value):
+                return number(value)
+            case ast.UnaryOp(op=ast.USub()):
+                return -self.read(node.operand)
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.read(node.operand)
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                terms = ((self.read(n), minus) for n, minus in operands(node, ast.Add, ast.Sub))
+                return checked(sympy.Add(*(-term if minus else term for term, minus in terms)))
+            case ast.BinOp(op=ast.Mult() | ast.Div()):
+                return self.multiply(operands(node, ast.Mult, ast.Div))
+            case ast.BinOp(op=ast.Pow()):
+                return power(self.read(node.left), self.read(node.right))
+            case ast.Call(func=ast.Name() as function, keywords=[]):
+                return self._call(node, function)
+        advice = "Use numbers, names, + - * / **, functions and sum(... for k in range(...))."
+        raise self.source.error("holds something that is not arithmetic", node, advice)
+
+    def multiply(self, run: Sequence[tuple[ast.expr, bool]]) -> sympy.Expr:
+        """The product of a run of factors, each with whether it divides."""
+        factors = ((self.read(node), divides) for node, divides in run)
+        return checked(sympy.Mul(*(checked(1 / f) if divides else f for f, divides in factors)))
+
+    def _name(self, node: ast.Name) -> str:
+        return self.source.spelling(node).strip("`")
+
+    def _symbol(self, node: ast.expr, base: ast.Name, indices: Sequence[ast.expr]) -> sympy.Expr:
+        name = self._name(base)
+        if self.source.spelling(base) == "pi" or name in self._counters or name == self.scope.index:
+            if indices:
+                raise self.source.error(f"indexes {name}, which is a single number", node)
+            if name in self._counters:
+                return sympy.Integer(self._counters[name])
+            return INDEX if name == self.scope.index else sympy.pi
+        if name in self.scope.bases:
+            entry = entry_name(name, map(self._whole, indices))
+            self.parameters.setdefault(entry, node)
+            return sympy.Symbol(entry)
+        slot = self._slot(name, node, indices) if indices else Slot(name)
+        self.slots.setdefault(slot, node)
+        return slot.symbol
+
+    def _slot(self, name: str, node: ast.expr, indices: Sequence[ast.expr]) -> Slot:
+        if len(indices) > 1:
+            advice = f"A variable takes one. If {name} is a parameter, list it in parameters=."
+            raise self.source.error(f"gives {name} more than one index", node, advice)
+        step, offset = self._affine(indices[0])
+        if step not in (0, 1):
+            advice = f"Write {name}[{self.scope.index} - 2], say, or {name}[3] for one sample."
+            raise self.source.error("has an index that is not a shift", indices[0], advice)
+        if not step and offset < 0:
+            raise self.source.error("reads a negative sample", node, "Samples count from 0.")
+        return Slot(name, offset, fixed=not step)
+
+    def _whole(self, node: ast.expr) -> int:
+        step, value = self._affine(node)
+        if step:
+            advice = "Only a variable can be indexed by a free name."
+            raise self.source.error("needs a whole number here", node, advice)
+        return value
+
+    def _affine(self, node: ast.expr) -> tuple[int, int]:
+        """Integer arithmetic, as (step, offset) for step * index + offset."""
+        self._descend(node)
+        match node:
+            case ast.Constant(value=int() as value):
+                step, offset = 0, value
+            case ast.Name() if self._name(node) in self._counters:
+                step, offset = 0, self._counters[self._name(node)]
+            case ast.Name():
+                self._adopt_index(node)
+                step, offset = 1, 0
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
+                sign = -1 if isinstance(node.op, ast.USub) else 1
+                step, offset = (sign * part for part in self._affine(node.operand))
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                parts = self._affine(node.left), self._affine(node.right)
+                step, offset = map(_WHOLE[type(node.op)], *parts)
+            case ast.BinOp(op=op, right=right) | ast.Compare(ops=[op], comparators=[right]) if (
+                type(op) in _WHOLE
+            ):
+                step, offset = 0, int(_WHOLE[type(op)](self._whole(node.left), self._whole(right)))
+            case _:
+                raise self.source.error("needs a whole number here", node)
+        if abs(offset) > MAX_INDEX:
+            raise self.source.error(f"has an index beyond the limit of {MAX_INDEX:,}", node)
+        self._depth -= 1
+        return step, offset
+
+    def _adopt_index(self, node: ast.Name) -> None:
+        name, index = self._name(node), self.scope.index
+        if name in self.scope.bases:
+            advice = "A shift is a whole number: fit a model for each, and compare them."
+            raise self.source.error(f"uses the parameter {name} as an index", node, advice)
+        if index not in (None, name):
+            advice = f"A model has one index. To add over {name}, use sum(... for {name} in ...)."
+            raise self.source.error(f"has two indices, {index} and {name}", node, advice)
+        self.scope.index = name
+
+    def _call(self, node: ast.Call, function: ast.Name) -> sympy.Expr:
+        name = self._name(function)
+        if name == "sum":
+            match node.args:
+                case [ast.GeneratorExp() | ast.ListComp() as loop]:
+                    size = sum(isinstance(part, ast.expr) for part in ast.walk(loop))
+                    turns = self.turns(loop.generators, size)
+                    return checked(sympy.Add(*[self.read(loop.elt) for _ in turns]))
+            advice = "Write it like sum(a[k]*y[t-k] for k in range(1, 5))."
+            raise self.source.error("has a sum without a loop", node, advice)
+        if name not in FUNCTIONS:
+            advice = f"{suggestion(name, FUNCTIONS)} A product is {name}*(...), a sample {name}[t]."
+            raise self.source.error(f"calls {name!r}, an unknown function", function, advice)
+        build, fewest, most = FUNCTIONS[name]
+        if not fewest <= len(node.args) <= most:
+            wanted = fewest if fewest == most else f"{fewest} to {most}"
+            raise self.source.error(f"gives {name} {len(node.args)} arguments, not {wanted}", node)
+        return build(*map(self.read, node.args))
+
+    def turns(self, loops: Sequence[ast.comprehension], size: int = 0) -> Iterator[None]:
+        """Yields once for each term of a sum, with the counters set."""
+        if not loops:
+            yield
+            return
+        loop, counters, repeats = loops[0], self._counters, self._repeats
+        if not isinstance(loop.target, ast.Name):
+            raise self.source.error("needs one name to count with", loop.target)
+        values = self._values(loop.iter)
+        self._descend(loop.iter)
+        self._repeats *= len(values)
+        self.scope.size += len(values) * size
+        if self._repeats > MAX_TERMS:
+            raise self.source.error(f"has a sum of more than {MAX_TERMS:,} terms", loop.iter)
+        if self.scope.size > MAX_SIZE:
+            raise self.source.error(f"writes out more than {MAX_SIZE:,} operations", loop.iter)
+        for value in values:
+            self._counters = {**counters, self._name(loop.target): value}
+            if all(map(self._whole, loop.ifs)):
+                yield from self.turns(loops[1:], size)
+        self._counters, self._repeats = counters, repeats
+        self._depth -= 1
+
+    def _values(self, node: ast.expr) -> Sequence[int]:
+        match node:
+            case ast.Tuple() | ast.List():
+                return [self._whole(value) for value in node.elts]
+            case ast.Call(func=ast.Name() as function, args=[_, *rest], keywords=[]) if (
+                self._name(function) == "range" and len(rest) < 3
+            ):
+                return range(*map(self._whole, node.args))
+        raise self.source.error("needs range(...) or a list of whole numbers here", node)
+
+
+def operands(node: ast.expr, direct: type, inverse: type) -> list[tuple[ast.expr, bool]]:
+    """The operands of a - b + c or a / b * c, each with whether it follows the inverse sign."""
+    later = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, (direct, inverse)):
+        later.append((node.right, isinstance(node.op, inverse)))
+        node = node.left
+    return [(node, False), *reversed(later)]

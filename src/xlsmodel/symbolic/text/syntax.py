@@ -1,0 +1,124 @@
+"""From text to syntax trees that know their place in the text. Nothing is evaluated."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from xlsmodel.errors import ModelError
+from xlsmodel.symbolic.text.marking import Span, marked_error
+
+MAX_LENGTH = 2_000_000
+MAX_NESTING = 40
+MAX_RUN = 2_000  # operators in a row: Python's parser recurses once for each
+
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
+      | (?P<name>[^\W\d][\w\u0300-\u036f]*)
+      | (?P<quoted>`[^`\[\]<;\#\n]+`)
+      | (?P<sign>\*\*|//|[<>=!]=|[-+*/%^=<>,()\[\]])
+      | (?P<other>\S)""",
+    re.VERBOSE,
+)
+_BREAK = re.compile(r"`[^`\n]*`|[()\[\];\n]")
+_IN_PYTHON = {"^": "**", "=": "=="}
+_LOOP_WORDS = frozenset({"for", "in", "if"})
+
+
+def statements(text: str) -> Iterator[str]:
+    """Each statement on one line. It ends at ``;``, or at a line's end if it is complete there."""
+    text = re.sub(r"#.*", "", text).replace("\\\n", " ")
+    text = re.sub(r"([-+*/^=<>])\s+", r"\1 ", text)
+    start = depth = 0
+    for match in _BREAK.finditer(text + ";"):
+        depth += (match[0] in "([") - (match[0] in ")]")
+        if match[0] == ";" or (match[0] == "\n" and depth <= 0):
+            if words := text[start : match.start()].split():
+                yield " ".join(words)
+            start, depth = match.end(), 0
+    if words := text[start:].split():
+        yield " ".join(words)
+
+
+def quoted(name: str) -> str:
+    """The name as it must be written in text."""
+    return name if name.isidentifier() and name not in ("pi", "for") else f"`{name}`"
+
+
+class Source:
+    """One statement, parsed by Python with its names masked.
+
+    Masking lets ``lambda`` be a name, and keeps Python from normalising ``µ`` to ``μ``, after which
+    it would no longer match its column. ``subject`` is what messages call the statement.
+    """
+
+    def __init__(self, text: str, subject: str, equation: int | None = None) -> None:
+        self.text, self.subject, self.equation = text, subject, equation
+        tokens = list(_TOKEN.finditer(text))
+        self._check(tokens)
+        keywords = _LOOP_WORDS if any(token[0] == "for" for token in tokens) else ()
+        self._starts: dict[int, re.Match[str]] = {}
+        self._ends: dict[int | None, re.Match[str]] = {}
+        words, column = [], 0
+        for token in tokens:
+            masked = token.lastgroup in ("name", "quoted") and token[0] not in keywords
+            words.append("_" if masked else _IN_PYTHON.get(token[0], token[0]))
+            self._starts[column] = self._ends[column + len(words[-1])] = token
+            column += len(words[-1]) + 1
+        try:
+            self.tree = ast.parse(" ".join(words), mode="eval").body
+        except SyntaxError as error:
+            token = self._starts.get((error.offset or 0) - 1, tokens[-1])
+            advice = "Check the brackets and operators; a product needs its sign, as in 2*x."
+            raise self.error("cannot be read", token.span(), advice) from None
+        except (RecursionError, MemoryError):
+            raise self.error("is nested too deeply", None, "Split it up.") from None
+
+    def _check(self, tokens: list[re.Match[str]]) -> None:
+        runs = [0]
+        for token in tokens:
+            word = token[0]
+            if token.lastgroup == "other" or (
+                token.lastgroup == "name" and not word.isidentifier()
+            ):
+                advice = "Write a power as x**2, and put an unusual name between backticks."
+                raise self.error(f"holds {word!r}, which has no meaning", token.span(), advice)
+            if word in "([":
+                runs.append(0)
+            elif word in ")]" and len(runs) > 1:
+                runs.pop()
+            elif word in "+-":
+                runs[-1] += 1
+            if len(runs) > MAX_NESTING + 1:
+                raise self.error(f"is nested more than {MAX_NESTING} deep", token.span())
+            if runs[-1] > MAX_RUN:
+                advice = "Group them in brackets, or use sum(... for k in range(...))."
+                raise self.error(f"has more than {MAX_RUN:,} terms in a row", token.span(), advice)
+
+    def spelling(self, node: ast.Name) -> str:
+        """A name as it was written, with any backticks."""
+        return self._starts[node.col_offset][0]
+
+    def replace(self, name: str, text: str) -> str:
+        """The statement with other text wherever it has this name."""
+        return _TOKEN.sub(lambda token: text if token[0] == name else token[0], self.text)
+
+    def span(self, first: ast.expr, last: ast.expr | None = None) -> Span:
+        """The text from one node to another, widened to hold whole pairs of brackets."""
+        start = self._starts[first.col_offset].start()
+        stop = self._ends[(last or first).end_col_offset].end()
+        if last is not None:
+            depth = lowest = 0
+            for token in _TOKEN.finditer(self.text, start, stop):
+                depth += (token[0] == "(") - (token[0] == ")")
+                lowest = min(lowest, depth)
+            for _ in range(-lowest):
+                start = self.text.rindex("(", 0, start)
+            for _ in range(depth - lowest):
+                stop = self.text.index(")", stop) + 1
+        return start, stop
+
+    def error(self, fault: str, where: ast.expr | Span | None, advice: str = "") -> ModelError:
+        span = self.span(where) if isinstance(where, ast.expr) else where
+        return marked_error(f"{self.subject} {fault}.", self.text, span, advice, self.equation)
