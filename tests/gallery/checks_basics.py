@@ -92,5 +92,4 @@ def check_deriving_an_estimator(story):
     scaled = np.c_[story["x"] / 0.8, story["y"] / 0.5]
     direction = np.linalg.svd(scaled - scaled.mean(axis=0))[2][0]
     expected = direction[1] / direction[0] * 0.5 / 0.8
-    assert story["slope"] == pytest.approx(expected)
-    assert story["fit"].params["b"] == pytest.approx(expected)
+    assert_allclose([story["slope"], story["fit"].params["b"]], expected, rtol=1e-6)

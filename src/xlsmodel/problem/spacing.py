@@ -53,8 +53,8 @@ def column_clock(column: Any) -> Clock | None:
         return None
     ticks = (series.cast(nw.Int64) if series.dtype == nw.Time else series).to_numpy()
     zoned = getattr(series.dtype, "time_zone", None)
-    wall = series.dt.replace_time_zone(None).to_numpy() if zoned else None
-    return Clock(ticks.astype(float) if series.dtype == nw.Time else ticks, series, True, wall)
+    unzoned = series.dt.replace_time_zone(None).to_numpy() if zoned else None
+    return Clock(ticks.astype(float) if series.dtype == nw.Time else ticks, series, True, unzoned)
 
 
 def _wall_and_offset(moment: Any) -> tuple[Any, Any]:
