@@ -125,7 +125,7 @@ def compare(
         isinstance(named, Mapping) and named and all(isinstance(m, Model) for m in named.values())
     ):
         raise ModelError("models must be a list of xm.Model, or a mapping from names to them.")
-    if by not in ("aic", "bic"):
+    if str(by) not in ("aic", "bic"):
         raise ModelError(f'by is "aic" or "bic", not {by!r}.')
     strict = options.pop("strict", True)
     if wrong := min(options.keys() - Options._fields, default=None):

@@ -13,6 +13,7 @@ import sympy
 from scipy import sparse
 
 from xlsmodel.errors import DataError, listed
+from xlsmodel.linalg.memory import require_memory
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.samples import arrange, by_name, read_columns, read_initial
 from xlsmodel.problem.tables import as_numbers, read_tables
@@ -92,7 +93,8 @@ class PseudoLinearForm:
 
     def matrix(self, x: Any) -> sparse.csr_array:
         """A(x̃), from the N entries or from a table of the variables."""
-        if isinstance(x, Mapping) or hasattr(x, "columns"):
+        is_structured = isinstance(x, np.ndarray) and x.dtype.names
+        if isinstance(x, Mapping) or hasattr(x, "columns") or is_structured:
             tables, _ = read_tables(x)
             parts = [np.ravel(tables[0].column(name)) for name in self.lengths]
             x = np.concatenate(parts) if parts else []
@@ -137,7 +139,7 @@ class PseudoLinearForm:
         return ax
 
     def _v(self, theta: Any) -> np.ndarray:
-        if isinstance(theta, Mapping):
+        if hasattr(theta, "items"):
             given = by_name(theta, self.parameters, "theta", "parameter")
             if missing := [name for name in self.parameters if name not in given]:
                 raise DataError(f"theta has no value for {listed(missing)}.")
@@ -200,6 +202,8 @@ def _columns(spec: Spec, n_or_data: Any) -> dict[str, list[np.ndarray]]:
             f"the matrices hold the values of {listed(sorted(spec.known))}, declared known. "
             "Pass a table with them in place of the number of samples."
         )
+    terms = sum(len(equation.slots) for equation in spec.equations)
+    require_memory(32.0 * n * terms, f"the list of non-zeros for {n:,} samples")
     sized = spec.variables if len(spec.variables) == 1 else sorted(spec.series)
     return {name: [np.zeros(n)] for name in sized}
 

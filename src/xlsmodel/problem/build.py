@@ -58,6 +58,9 @@ def build_problem(
         pairing.split(read_initial(spec, options.initial)),
         tables[0].batched,
     )
+    for name, own in values.items():
+        if own.dtype == complex:
+            raise DataError(f"{name} is real in these data, but initial gives it a complex value.")
     for number, rows in enumerate(layout.rows):
         if rows.size == 0 or (rows.record is not None and rows.record.max() < 0):
             text = pairing.spec.equations[number].text

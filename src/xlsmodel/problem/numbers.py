@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError
+from xlsmodel.linalg.memory import require_memory
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
@@ -23,6 +24,8 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     An array that is already of that type comes back as it is, so the result must not be
     written to. Text, times, infinities and ragged lists are a `DataError`.
     """
+    if isinstance(value, np.ndarray):  # a broadcast view may stand for more than memory holds
+        require_memory(8.0 * value.size, f"a copy of {what}")
     if type(value) is not np.ndarray or value.dtype != np.float64:
         value = _convert(value, what)
     infinite = np.isinf(value)

@@ -14,7 +14,6 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.samples import per_record, place
-from xlsmodel.problem.tables import as_numbers
 from xlsmodel.problem.uncertainties import Uncertainties
 
 
@@ -87,7 +86,7 @@ def _numbers(
 ) -> Any:
     """A number, array or column for each entry of a variable or row of an equation."""
     arrays = [
-        table.column(each) if isinstance(each, str) else as_numbers(each, what)
+        table.numbers(each, what)
         for each, table in zip(per_record(given, layout.records), tables, strict=True)
     ]
     for array in arrays:

@@ -56,6 +56,14 @@ class Table:
             self._require_aligned(name, column.index)
         return as_numbers(column, f"Column {name!r}")
 
+    def numbers(self, given: Any, what: str) -> np.ndarray:
+        """The column that ``given`` names, or else its own values, which go with these rows."""
+        if isinstance(given, str):
+            return self.column(given)
+        if is_pandas(given, "Series"):
+            self._require_aligned(what, given.index)
+        return as_numbers(given, what)
+
     def require_consecutive(self) -> None:
         """Refuse rows whose times have holes, repeat or run backwards.
 

@@ -8,6 +8,8 @@ from enum import Enum
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from xlsmodel.errors import ModelError
 from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.losses import Loss
@@ -107,6 +109,8 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
     for argument, given in (("loss", loss), ("equation_loss", equation_loss)):
         if given is not None and not isinstance(given, Loss):
             raise ModelError(f"{argument} must be xm.Huber(k) or xm.L1(), not {given!r}.")
+    if not isinstance(absolute_sigma, Integral | np.bool_):
+        raise ModelError(f"absolute_sigma must be True or False, not {absolute_sigma!r}.")
     if weights is not None:
         if not isinstance(weights, Weights):
             raise ModelError("weights must be xm.Weights(g=..., x=...) or xm.Weights(joint=...).")
@@ -196,7 +200,7 @@ def _links(spec: Spec, mapping: Any, argument: str) -> dict[tuple[str, str], Any
                 spec, each, argument
             )
         ]
-        if len(keys) > 2 or (argument == "correlation" and len(set(keys)) != 2):
+        if len(keys) not in (1, 2) or (argument == "correlation" and len(set(keys)) != 2):
             raise ModelError(
                 f"a key of {argument} is a pair of variables or equations, not {key!r}."
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -96,7 +95,7 @@ class Estimates:
         ``"sandwich"``, the default, allows for noise in the inputs. ``"linearized"`` is the figure
         of York, ODRPACK and the textbooks, which is too small when the inputs are noisy.
         """
-        if kind not in ("sandwich", "linearized"):
+        if str(kind) not in ("sandwich", "linearized"):
             raise ModelError(f'the covariance is "sandwich" or "linearized", not {kind!r}.')
         names, count = self.task.problem.spec.parameters, self.task.objective.count
         free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
@@ -237,7 +236,7 @@ class Estimates:
         ``theta``. ``"debiased"`` minimises nothing, and gives the XLS cost.
         """
         task = self.task
-        if not isinstance(params, Mapping):
+        if not hasattr(params, "items"):
             params = {task.spec.parameters: params}
         given = parameter_values(task.spec, params, "params")
         values = task.pairing.split({**self.params, **given})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -82,6 +83,7 @@ def _point(fit: Estimates, params: dict[str, Any], soft: bool) -> tuple[Joint, I
     """The fit's own errors, at its noise levels and these parameters."""
     solution = fit.solution
     objective = fit.task.objective.frozen(solution.phi)
+    objective = objective.on(replace(objective.problem, precision=np.float64))  # as cvxpy needs
     estimate = solution.phi[0, : objective.count]
     route = Joint(objective, "")
     u = getattr(solution.details, "standardised", None) or route.standardised(route.start(estimate))

@@ -24,6 +24,12 @@ class Named(dict[Any, Any]):
             raise KeyError(f"there is no {name!r} here. {suggestion(name, self)}")
         return self[name]
 
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(name_of(key) if isinstance(key, sympy.Basic) else key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Named, (dict(self),)
 

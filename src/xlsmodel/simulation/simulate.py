@@ -130,10 +130,16 @@ def _simulate(
         for r in range(len(tables))
     ]
     samples = sum(map(sum, shapes))
-    require_memory(8.0 * runs * samples, f"{runs:,} by {samples:,} samples")
+    stored = 2 * len(spec.variables)  # as data and as truth
+    require_memory(8.0 * runs * samples * stored, f"{runs:,} by {samples:,} samples")
     initial = read_initial(spec, options.initial)
     numbers = [*params.values(), *(a for own in (*given.values(), *held.values()) for a in own)]
-    is_complex = spec.is_complex or any(map(np.iscomplexobj, [*numbers, *initial.values()]))
+    firsts = [
+        as_numbers(each, f"initial[{name!r}]")
+        for name, own in initial.items()
+        for each in per_record(own, len(tables))
+    ]
+    is_complex = spec.is_complex or any(map(np.iscomplexobj, [*numbers, *firsts]))
     blank = [np.full(shape, np.nan, complex if is_complex else float) for shape in shapes]
     columns = given | {name: blank for name in made if name in spec.series}
     before = {name: 0.0 for name in spec.series if spec.depths[name] and is_generated} | initial

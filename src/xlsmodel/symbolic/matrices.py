@@ -16,7 +16,8 @@ from xlsmodel.symbolic.text.transcribe import sum_text
 
 def spec_from_matrices(matrices: Any) -> Spec:
     """The model (A0 + Σ x[n] A(n+1)) [1, theta[1], ...]' = 0, one equation for each row."""
-    arrays = [*map(_checked, enumerate(matrices))] if isinstance(matrices, Iterable) else []
+    is_list = isinstance(matrices, Iterable) and getattr(matrices, "ndim", 3) in (1, 3)
+    arrays = [*map(_checked, enumerate(matrices))] if is_list else []
     if len(arrays) < 2:
         raise ModelError("give a list [A0, A1, ..., AN]: A0, and one matrix for each entry of x.")
     height, width = arrays[0].shape

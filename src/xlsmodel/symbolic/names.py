@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import sympy
 from sympy.matrices.expressions.matexpr import MatrixElement
 
@@ -44,7 +45,7 @@ def names_of(keys: Any) -> tuple[str, ...]:
         return tuple(map(name_of, _WORD.findall(keys)))
     if isinstance(keys, sympy.MatrixBase):
         keys = keys.flat()
-    if isinstance(keys, _SYMBOLS) or not isinstance(keys, Iterable):
+    if isinstance(keys, _SYMBOLS) or not (isinstance(keys, Iterable) and np.iterable(keys)):
         return (name_of(keys),)
     if isinstance(keys, (set, frozenset)):
         keys = sorted(keys, key=str)

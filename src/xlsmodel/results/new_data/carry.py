@@ -11,8 +11,8 @@ import numpy as np
 from xlsmodel.errors import DataError, ModelError
 from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import items_of, per_record
-from xlsmodel.problem.tables import Table, as_numbers
+from xlsmodel.problem.samples import by_name, items_of, per_record
+from xlsmodel.problem.tables import Table
 from xlsmodel.problem.uncertainties import Relative, describe
 from xlsmodel.results.estimates import Estimates
 
@@ -40,25 +40,28 @@ def carried(
         key = name if isinstance(name, str) else error_key(name)
         is_relative = key in new.relative if key in new.sigma else isinstance(fitted, Relative)
         values = np.hstack([np.ravel(own) for own in records_of(fitted)])
-        header, largest = old.sigma.get(key), np.nanmax(values)
+        header, largest = old.sigma.get(key), np.fmax.reduce(values)
         own: Any = None
         if key in new.sigma or (largest and isinstance(header, str) and header in tables[0]):
             own = [
-                np.asarray(factor * _numbers(each, table))
+                np.asarray(factor * table.numbers(each, f"the sigma of {key}"))
                 for each, table in zip(
                     per_record(new.sigma.get(key, header), len(tables)), tables, strict=True
                 )
             ]
         elif name in exact:
             own = 0.0
-        elif np.nanmin(values) >= (1 - 1e-12) * largest:
+        elif np.fmin.reduce(values) >= (1 - 1e-12) * largest:
             own = float(largest)
         sigmas[name] = Relative(own) if is_relative and own is not None else own
     return sigmas
 
 
-def _numbers(given: Any, table: Table) -> np.ndarray:
-    return table.column(given) if isinstance(given, str) else as_numbers(given, "sigma")
+def headers_for(fit: Estimates, table: Table) -> dict[str, Any]:
+    """The fit's ``columns``, less those that the new table has under the variable's own name."""
+    headers = by_name(fit.task.options.columns, fit.task.spec.variables, "columns", "variable")
+    taken = set(map(str, headers.values()))
+    return {n: own for n, own in headers.items() if own in table or n not in table or n in taken}
 
 
 def records_of(fitted: Any) -> list[Any]:
@@ -92,7 +95,7 @@ def options_for(fit: Estimates, tables: Sequence[Table], sigmas: Sigmas) -> Opti
     return Options(
         {name: own for name, own in known.items() if isinstance(name, str)},
         {name: own for name, own in known.items() if not isinstance(name, str)},
-        options.columns,
+        headers_for(fit, tables[0]),
         correlation,
         initial=options.initial,
         fixed={n: v for n, v in fit.params.items() if parts.get(n, (n,))[0] in task.problem.fixed},

@@ -21,7 +21,14 @@ from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
-from xlsmodel.results.new_data.carry import Sigmas, carried, options_for, records_of, require_known
+from xlsmodel.results.new_data.carry import (
+    Sigmas,
+    carried,
+    headers_for,
+    options_for,
+    records_of,
+    require_known,
+)
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
@@ -58,10 +65,11 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
     if horizon is not None:
         require_count("horizon", horizon)
     tables, is_list = read_tables(data)
-    present = read_columns(spec, tables, fit.task.options.columns, spec.variables)
+    headers = headers_for(fit, tables[0])
+    present = read_columns(spec, tables, headers, spec.variables)
     targets = _targets(spec, target, spec.variable_set - spec.latent - present.keys())
     # Only an output or a target may be absent; reading again names any other that is.
-    columns = read_columns(spec, tables, fit.task.options.columns, {*targets, *spec.outputs})
+    columns = read_columns(spec, tables, headers, {*targets, *spec.outputs})
     if spec.is_lagged and spec.outputs.issuperset(targets):
         sigmas = carried(fit, tables, sigma)
         require_known(sigmas, [*columns, *range(len(spec.equations))])
@@ -92,7 +100,7 @@ def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
     table = read_table({} if inputs is None else inputs, "The inputs")
     needed = series - spec.outputs - spec.latent
     optional = spec.variable_set - (needed if inputs is not None else set())
-    future = read_columns(spec, [table], task.options.columns, optional)
+    future = read_columns(spec, [table], headers_for(fit, table), optional)
     columns = {name: [np.asarray(past[name][-1])] for name in spec.variable_set - spec.latent}
     for name in series - spec.latent:
         (added,) = future.get(name, [np.array(np.nan)]) if name in needed else [np.array(np.nan)]

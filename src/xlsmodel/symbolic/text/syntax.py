@@ -79,6 +79,9 @@ class Source:
         runs = [0]
         for token in tokens:
             word = token[0]
+            if word == "`":
+                advice = "Backticks come in pairs, around a name with none of < [ ] ; # in it."
+                raise self.error("has a name that cannot be used", token.span(), advice)
             if token.lastgroup == "other" or (
                 token.lastgroup == "name" and not word.isidentifier()
             ):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import sympy
 from sympy.printing.str import StrPrinter
 
@@ -40,6 +41,8 @@ def sum_text(terms: list[str]) -> str:
 
 
 def _texts(given: Any, bare: str, depth: int) -> Iterator[str]:
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
     if isinstance(given, str):
         yield given
     elif isinstance(given, (sympy.MatrixBase, sympy.MatrixExpr)):
