@@ -278,6 +278,9 @@ def test_the_plain_case_has_an_answer(kind):
     [
         ("lagged", "tiny", "both", {}, "half-steps", 25),  # finished in extended precision
         ("free-form", "gaps", "none", {}, "plot", 87),  # nothing is left to estimate a level
+        ("free-form", "gaps", "none", {"fixed": {"a": 0.4}}, "plot", 17),  # no observations
+        ("implicit", "gaps", "output", {"loss": xm.L1()}, "plot", 2),  # a gap starts far off
+        ("implicit", "gaps", "correlated", {"loss": xm.L1()}, "plot", 13),
     ],
 )
 def test_rare_cases_have_an_answer(case):
@@ -298,7 +301,7 @@ def test_every_combination_is_answered_or_refused(kind, shape, errors, extras, s
     cross(kind, shape, errors, extras, slow_use, seed)
 
 
-@pytest.mark.xfail(raises=AssertionError, strict=True)
+@pytest.mark.xfail(raises=(AssertionError, ZeroDivisionError), strict=True)
 @pytest.mark.parametrize(
     "case",
     [
@@ -306,6 +309,8 @@ def test_every_combination_is_answered_or_refused(kind, shape, errors, extras, s
         ("implicit", "plain", "output", {"criterion": "jmap"}, "plot", 0),
         # With a penalty, exact data that contradict the equations pass as converged.
         ("system", "plain", "output", {"penalty": "0.5*abs(a)"}, "plot", 68),
+        # ACM divides by a gap of zero.
+        ("static", "scalar", "output", {"solver": "acm", "constraints": "a <= 0.4"}, "plot", 14),
     ],
 )
 def test_known_faults(case):

@@ -220,6 +220,7 @@ class Estimates:
         return self._penalised(2.0)
 
     @property
+    @quietly
     def bic(self) -> float | None:
         """Schwarz's criterion, counting estimated noise levels among the parameters."""
         return self._penalised(np.log(self.uncertainty.observations[0]))

@@ -12,14 +12,20 @@ from xlsmodel.estimation.point import Point
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
+# Newton's method may begin by throwing a gap far out, from where it only halves the distance.
+_MOST_STEPS = 40
+
 
 def completed(problem: Problem, phi: np.ndarray, standardised: Vector) -> Vector:
     """The shifts for a solver's u, and for the gaps that it left to rows of their own."""
     shifts = problem.noise.at(phi[:, len(problem.kernel.free) :])(standardised)
-    for _ in range(3 * bool(problem.gaps)):
+    for _ in range(_MOST_STEPS * bool(problem.gaps)):
         frame = Frame(problem, phi, combine(shifts, problem.values))
         errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
-        shifts = combine(shifts, Point(frame, errors).shifts(problem.gaps))
+        steps = Point(frame, errors).shifts(problem.gaps)
+        shifts = combine(shifts, steps)
+        if not any(abs(steps[n]).max() > 1e-10 * abs(frame.entries[n]).max() for n in steps):
+            break
     return shifts
 
 
