@@ -77,7 +77,8 @@ class Problem:
     def dof(self, theta):
         _, _, T, spread = self._project(theta)
         known = np.linalg.matrix_rank(np.hstack([T[:, self.free], T @ spread[1], spread[0]]))
-        return known - np.linalg.matrix_rank(T[:, self.free]) - len(theta)
+        taken = np.linalg.matrix_rank(T[:, self.free]) if self.free.any() else 0
+        return known - taken - len(theta)
 
     def presumed_cov(self, theta):
         """The covariance of ``presumed - truth`` if ``theta`` is known."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError, listed, suggestion
 from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.recursion import diffuse_samples
 from xlsmodel.estimation.task import Task
 from xlsmodel.model import Model
 from xlsmodel.problem.options import Options
@@ -19,7 +20,6 @@ from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.tables import read_tables
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted
-from xlsmodel.results.goodness import diffuse_samples
 from xlsmodel.results.named import Named
 from xlsmodel.symbolic.names import names_of, split_name
 from xlsmodel.symbolic.spec import Spec

@@ -117,7 +117,9 @@ def test_common_curves_need_no_start(name, axis, unit, x_noise, seed):
     fit = model_of(text, " ".join(truth)).fit(noisy(seed, sigma, x=x, y=y), sigma)
     assert fit.mswd < 1.8
     for key, value in truth.items():
-        assert abs(fit.params[key] - value) < 5 * fit.stderr[key] < abs(value)
+        assert abs(fit.params[key] - value) < 5 * fit.stderr[key]
+        # A power law's amplitude is its value at x = 1, of which data far from there say little.
+        assert 5 * fit.stderr[key] < abs(value) or (name, key, span != 1) == ("power", "a", True)
 
 
 def test_exact_data_are_fitted_exactly():

@@ -11,7 +11,7 @@ from xlsmodel.estimation.convex import Convex, ConvexACM
 from xlsmodel.estimation.criteria import CRITERIA, Criterion, output_determinant
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solver
-from xlsmodel.estimation.recursion import with_outputs
+from xlsmodel.estimation.recursion import diffuse_samples, with_outputs
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.problem.losses import SmoothLoss
@@ -41,7 +41,11 @@ def consistent_criterion(problem: Problem) -> str:
         return plain
     if not uncertain and not _determinant_varies(problem):
         return plain
-    return "ml" if uncertain <= spec.outputs and problem.kernel.linear_in_data else "debiased"
+    # Each record that starts from noisy, unknown samples adds a little bias to the likelihood.
+    records = problem.layout.records
+    is_fragmented = records > 4 and records**2 > problem.rows and diffuse_samples(problem) > 0
+    has_likelihood = uncertain <= spec.outputs and problem.kernel.linear_in_data
+    return "ml" if has_likelihood and not is_fragmented else "debiased"
 
 
 def _determinant_varies(problem: Problem) -> bool:

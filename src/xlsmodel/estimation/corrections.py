@@ -100,13 +100,8 @@ def with_slopes(
 
     found, drift = _extrapolated(on, problem, phi, _SLOPE_DRIFT)
     base = evaluated(corrections, problem, phi) if drift > _VALUE_DRIFT else found[..., 0]
-    slopes, count = found[:, 1:, 1:], len(problem.kernel.free)
-    expected = base[:, 1 + count :].copy()
     base = corrections.finish(base, problem, np.arange(len(phi)))
-    # What θ absorbs is nearly a fixed share of each trace.
-    kept = np.divide(base[:, 1 + count :], expected, where=expected != 0, out=expected)
-    slopes[:, count:] *= kept[..., None]
-    return base[:, 0], base[:, 1:], slopes
+    return base[:, 0], base[:, 1:], found[:, 1:, 1:]
 
 
 def _extrapolated(

@@ -16,6 +16,7 @@ from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.region import Region
+from xlsmodel.estimation.restricted import leverage, restriction
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, gram, inner, stack
 from xlsmodel.problem.problem import Problem
@@ -152,8 +153,7 @@ class Objective:
             warm=tuple(warms),
         )
         if not self.is_plain:
-            absorbed = np.einsum("bki,jbkl,bli->bj", turn, sums.absorbed, turn)
-            score = self._corrected(score, phi, absorbed)
+            score = self._corrected(score, phi, *restriction(sums.absorbed, turn, count))
         if normals is not None or (small.diagonal(score.metric)[:, :count] < 0.5).any():
             score = self._on_tangent(score, phi, normals)
         return score
@@ -198,15 +198,11 @@ class Objective:
         curvature = metric = point.system.factor.gram(jacobian)
         if mixed or point.curved is not point.system:
             curvature = point.curved.curvature(jacobian, frame.root.T(mixed))
-        absorbed = np.zeros((self.levels, members, size, size))
         if self.levels:
             direct = gram(mixed, rotated(stack(shifts, size), basis)) + np.zeros_like(metric)
             curvature = curvature + direct + direct.mT
-        if self.levels and count and not self.criterion.is_likelihood:
-            weighted = point.system.solve({r: v[:count] for r, v in jacobian.items()}).multipliers
-            for level, slopes in enumerate(frame.level_slopes):
-                pulls = slopes.T(weighted)
-                absorbed[level, :, :count, :count] = gram(pulls, pulls)
+        is_restricted = self.levels and count and not self.criterion.is_likelihood
+        absorbed = leverage(point, jacobian) if is_restricted else 0.0
         bend = np.zeros((members, size, size))
         for row, k, other, values in bends:
             bend[:, k, other] += (multipliers[row] * values).sum(-1)
@@ -216,7 +212,9 @@ class Objective:
             pinned += mask.sum(-1)
         return _Sums(point.cost, gradient, curvature, bend, metric, absorbed, pinned)
 
-    def _corrected(self, score: Score, phi: np.ndarray, absorbed: np.ndarray) -> Score:
+    def _corrected(
+        self, score: Score, phi: np.ndarray, absorbed: np.ndarray, absorbed_slopes: np.ndarray
+    ) -> Score:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
         problem, basis = self.problem, score.basis
         corrections = Corrections(self.criterion, absorbed)
@@ -233,6 +231,9 @@ class Objective:
             base, slopes = differences(whole, problem, phi, basis, 1e-4)
             value, gradient = base[:, 0, 0], base[:, 0, 1:]
             curvature, bend = basis.mT @ slopes.sum(1)[:, 1:], None
+        if self.levels:
+            own = basis[:, self.count :]
+            curvature = curvature - small.congruent(absorbed_slopes, own) / 2
         value = np.where(np.isfinite(curvature).all((1, 2)), score.cost + value, np.nan)
         gradient = score.gradient + small.apply(basis.mT, gradient)
         if score.bend is not None and bend is None:

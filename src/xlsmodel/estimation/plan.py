@@ -46,6 +46,8 @@ def plan(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         used = informative(problem, restrictions.signals)
     solver = choose_solver(options.solver, used, restrictions, pairing.whole(spec, used.kernel))
     criterion = choose_criterion(options, used, solver)
+    if criterion.is_likelihood:
+        used = informative(problem, restrictions.signals, is_diffuse=True)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
     scaled = used.noise.has_one_scale and not criterion.terms and not _needs_level(used)
     levels = 0 if scaled else len(used.noise.levels)
@@ -96,7 +98,8 @@ def _require_errors(problem: Problem, options: Options) -> None:
     noisy, errors = problem.noise.noisy, problem.layout.errors.keys()
     if not noisy:
         if options.criterion in ("tls", "stls"):
-            measured = tuple(sorted(problem.spec.variable_set - problem.spec.known))
+            spec = (problem.origins.problem if problem.origins else problem).spec
+            measured = tuple(sorted(spec.variable_set - spec.known - spec.latent))
             raise ModelError(
                 f'criterion="{options.criterion}" puts all the error in the measurements, but none '
                 "has a sigma. Give one to each noisy variable, or share an unknown level with "

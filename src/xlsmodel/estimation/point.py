@@ -16,7 +16,7 @@ class Point:
     """The minimum over the true values, for a linear model and a quadratic cost: one solve.
 
     ``offset`` is added to the equations. ``is_forked`` marks the members in which a sample has a
-    second branch of a curve nearly as close.
+    second branch of a curve nearly as close, and ``unsolved`` the gaps that no value can fill.
     """
 
     is_forked: Any = False
@@ -29,6 +29,8 @@ class Point:
         self.system = System(self.problem, frame.whitened)
         self._response = self.system.solve_accurately(residual)
         self.multipliers = self._response.multipliers
+        if free := self.problem.noise.free:  # what the gaps take up would cancel in the sum
+            residual = combine(residual, frame.whitened(self.standardised(free)))
         self.cost = np.maximum(inner(residual, self.multipliers), 0.0)
 
     @property

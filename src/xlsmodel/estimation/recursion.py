@@ -116,3 +116,16 @@ class Recursion:
             for p in stencil.pieces
         ]
         return Stencil(pieces, {**stencil.sizes, **self.made})
+
+
+def diffuse_samples(problem: Problem) -> int:
+    """The noisy samples that a recursion starts from: observations that leave no residual."""
+    layout, uncertain = problem.layout, problem.noise.noisy | problem.spec.latent
+    outputs = zip(
+        layout.errors, (equation.output for equation in problem.spec.equations), strict=True
+    )
+    return sum(
+        int(layout.measured(output.variable).sum() - layout.measured(key).sum())
+        for key, output in outputs
+        if output and not output.fixed and output.variable in uncertain
+    )

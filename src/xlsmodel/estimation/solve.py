@@ -12,7 +12,7 @@ from xlsmodel.estimation.loop import Solution, Solver, Status, estimate, precede
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
-from xlsmodel.estimation.starts.search import is_sound, search
+from xlsmodel.estimation.starts.search import is_doubtful, is_lower, is_sound, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import require_distinct_levels
 from xlsmodel.linalg import small
@@ -36,7 +36,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Solution]:
     elif isinstance(solver, Newton):
         solution = search(objective, solver, given)
     else:
-        solution = _run(objective, solver, _start_for(solver, objective, given))
+        solution = _from_best_start(objective, solver, given)
     if task.problem.noise.magnitudes:
         task, solution = _reweighted(task, solution)
     return _polished(task, solution) if isinstance(solver, Newton) else (task, solution)
@@ -51,18 +51,32 @@ def smooth(objective: Objective) -> Objective:
     return objective.on(objective.problem.with_noise(replace(noise, losses=losses)))
 
 
-def _start_for(solver: Solver, objective: Objective, given: np.ndarray) -> np.ndarray:
-    """The user's start, the method's own, or the one from which Newton's method did best."""
-    if np.isnan(given).all() and not objective.levels:
-        own = solver.own_start(objective)
-        if own is not None:
-            return own
-    if not np.isnan(given).any():
-        levels = first_starts(smooth(objective), given)[0, :, len(given) :]
-        return np.concatenate([np.tile(given, (len(levels), 1)), levels], axis=1)
-    found = search(smooth(objective), Newton(), given)
-    is_hard = objective.restrictions.need_cvxpy or not objective.problem.kernel.is_pseudo_linear
-    return found.phi if is_hard or objective.levels else found.start
+def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) -> Solution:
+    """Run from the user's start, the method's own, or the one from which Newton's method did best.
+
+    If Newton's method finds a lower minimum than that run does, run again from there.
+    """
+    inner, found = smooth(objective), None
+    if len(given) and not np.isnan(given).any():
+        levels = first_starts(inner, given)[0, :, len(given) :]
+        return _run(objective, solver, np.hstack([np.tile(given, (len(levels), 1)), levels]))
+    is_same = inner is objective and not objective.restrictions.need_cvxpy
+    phi = solver.own_start(objective) if np.isnan(given).all() and not objective.levels else None
+    if phi is None:
+        found = search(inner, Newton(), given)
+        is_easy = is_same and objective.problem.kernel.is_pseudo_linear and not objective.levels
+        phi = found.start if is_easy else found.phi
+    solution = _run(objective, solver, phi)
+    if not (is_same and is_sound(solution).all()):
+        return solution
+    if found is None and is_doubtful(objective, solution).any():
+        found = search(inner, Newton(), given)
+    if (
+        found is None
+        or not (beaten := is_sound(found) & is_lower(objective, found, solution)).any()
+    ):
+        return solution
+    return _run(objective, solver, np.where(beaten[:, None], found.phi, solution.phi))
 
 
 def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Solution:

@@ -31,5 +31,8 @@ class Task:
 
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""
-        used = informative(problem, self.objective.restrictions.signals)
+        objective = self.objective
+        used = informative(
+            problem, objective.restrictions.signals, objective.criterion.is_likelihood
+        )
         return replace(self, problem=problem, objective=self.objective.on(used))

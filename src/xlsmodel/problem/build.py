@@ -104,6 +104,9 @@ def build_problem(
     )
     if gaps and (lost := unrecoverable(problem)):
         problem = problem.without_rows_of(lost)
+    if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck
+        for name in gaps.keys() - placed.keys():
+            values[name] = np.where(gaps[name].all(-1, keepdims=True), 1.0, values[name])
     return Built(problem, pairing, pairing.split(start))
 
 

@@ -43,9 +43,10 @@ def build_noise(
 
     for group in _groups([*errors.sigma], [*correlations, *errors.covariance]):
         if len({level_of_key.get(key) for key in group}) > 1:
+            shared = tuple(layout.errors.get(key, key) for key in group)
             raise ModelError(
                 f"{listed(group)} are correlated, so they need one level between them: give all "
-                f"their sigmas, or share one with a key such as {tuple(group)!r}."
+                f"their sigmas, or share one with a key such as {shared!r}."
             )
         if any(key in pair for pair in errors.covariance for key in group):
             from xlsmodel.problem.matrix_noise import from_covariance  # imports scipy.sparse

@@ -8,8 +8,8 @@ from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.loop import Solution
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.recursion import diffuse_samples
 from xlsmodel.estimation.task import Task
-from xlsmodel.problem.problem import Problem
 
 
 def costs(task: Task, solution: Solution) -> np.ndarray:
@@ -42,16 +42,3 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
         cost = rows * (1 + np.log(cost / rows))
     determinants = sum(np.ravel(term(point.frame)[0])[0] for term in CRITERIA["ml"].terms)
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)
-
-
-def diffuse_samples(problem: Problem) -> int:
-    """The noisy samples that a recursion starts from: observations that leave no residual."""
-    layout, uncertain = problem.layout, problem.noise.noisy | problem.spec.latent
-    outputs = zip(
-        layout.errors, (equation.output for equation in problem.spec.equations), strict=True
-    )
-    return sum(
-        int(layout.measured(output.variable).sum() - layout.measured(key).sum())
-        for key, output in outputs
-        if output and not output.fixed and output.variable in uncertain
-    )

@@ -15,7 +15,7 @@ from xlsmodel.estimation.convex.solvers import Convex, is_joint
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solver, Status, estimate
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.solvers.acm import softened, softening
+from xlsmodel.estimation.softening import softened, softening
 
 
 def soft_route(objective: Objective, phi: np.ndarray, solver: str) -> Joint:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,21 +18,23 @@ from xlsmodel.linalg import small
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, combine
-from xlsmodel.problem.layout import error_key
-from xlsmodel.problem.problem import Problem
+from xlsmodel.linalg.vectors import Vector
+
+# Exact equations get the weight Γ⁻¹ over this. Unlike a diagonal weight, that one lets their
+# multipliers converge at a rate that does not depend on the condition of Γ.
+_SOFTNESS = 0.5
 
 
 class _Memory(NamedTuple):
     """``step`` leads to the next θ, and the test is due when its size falls to ``due``.
 
-    Exact equations are given errors of size ``spreads``, and shifted by ``offsets``.
+    With exact equations, the multipliers and true values of the last sweep are kept too.
     """
 
     step: np.ndarray
     due: np.ndarray
-    spreads: Vector
-    offsets: Vector
+    multipliers: Vector
+    entries: Vector
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,7 @@ class ACM(Solver):
         return _theta_step(objective, frame, problem.values, held.solve(frame.residual), held)[0]
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
-        spreads = (
-            softening(Frame(objective.problem, phi)) if objective.problem.exact_equations else {}
-        )
-        return self._sweep(
-            objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), spreads, {})
-        )
+        return self._sweep(objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), {}, {}))
 
     def advance(self, objective: Objective, state: State) -> State:
         return self._sweep(
@@ -91,43 +88,39 @@ class ACM(Solver):
 
     def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Memory) -> State:
         """The x̃-step at φ, and the θ-step that follows from it."""
-        problem, (_, due, spreads, offsets) = objective.problem, memory
-        exact = Point(Frame(problem, phi))
-        point, multipliers = exact, exact.multipliers
-        if spreads:
-            point = Point(Frame(softened(problem, spreads), phi), offsets)
-            errors = {row: spreads[row] ** 2 * point.multipliers[row] for row in spreads}
-            # The multiplier gains g = errors − offsets, and the θ-step sees g plus the new one.
-            gain = combine(errors, offsets, -1)
-            multipliers = combine(point.multipliers, {r: gain[r] / spreads[r] ** 2 for r in gain})
-            offsets = errors
-        entries = point.entries(problem.kernel.coupled)
-        step, gained = _theta_step(objective, point.frame, entries, multipliers, _held(point.frame))
-        size, gap = gained / (exact.cost + 1e-300), np.full(len(phi), np.inf)
+        problem, due = objective.problem, memory.due
+        point = Point(Frame(problem, phi))
+        multipliers, entries = point.multipliers, point.entries(problem.kernel.coupled)
+        if problem.exact_equations:
+            # Under that weight, the x̃-step is a mean of the exact one and the last.
+            before = memory.multipliers or multipliers
+            multipliers = _mean(multipliers, before)
+            entries |= _mean(
+                {name: entries[name] for name in problem.kernel.coupled}, memory.entries or entries
+            )
+            # The multiplier gains g, and the θ-step sees g plus the new one.
+            pulls = {row: _SOFTNESS * (2 * own - before[row]) for row, own in multipliers.items()}
+            step, gained = _theta_step(objective, point.frame, entries, pulls, point.system.factor)
+            kept = multipliers, {name: entries[name] for name in problem.kernel.coupled}
+        else:
+            step, gained = _theta_step(
+                objective, point.frame, entries, multipliers, _held(point.frame)
+            )
+            kept = {}, {}
+        size, gap = gained / (point.cost + 1e-300), np.full(len(phi), np.inf)
         # Rounding may keep a sweep from ever being small, so a step of no effect is tested too.
         if (tested := (size <= due) | (np.abs(step) <= 1e-14 * np.abs(phi)).all(-1)).any():
             gap = np.where(tested, local_model(objective, phi, objective(phi)).gap, np.inf)
             due = np.where(tested, size * np.clip(self.tol**2 / gap, 1e-4, 0.7), due)
-        stalled = (phi + step == phi).all(-1) & (not spreads)
-        return State(phi, exact.cost, gap, stalled, _Memory(step, due, spreads, offsets))
+        stalled = (phi + step == phi).all(-1) & (not problem.exact_equations)
+        return State(phi, point.cost, gap, stalled, _Memory(step, due, *kept))
 
     def finish(self, objective: Objective, state: State) -> Outcome:
         return Outcome(state.phi, objective(state.phi)._replace(warm=()))
 
 
-def softening(frame: Frame) -> Vector:
-    """For each exact equation, the size of an error that weighs as much as its measurements."""
-    variances, members = frame.row_variances(), len(frame.phi)
-    return {
-        row: np.broadcast_to(np.sqrt(variances[row]), (members, variances[row].shape[1]))
-        for row in frame.problem.exact_equations
-    }
-
-
-def softened(problem: Problem, spreads: Vector) -> Problem:
-    """The problem with errors of these sizes in these equations."""
-    noise = problem.noise.with_equation_errors({error_key(row): s for row, s in spreads.items()})
-    return replace(problem, noise=noise, members=max(map(len, spreads.values())))
+def _mean(new: Vector, old: Vector) -> Vector:
+    return {key: own + _SOFTNESS / (1 + _SOFTNESS) * (old[key] - own) for key, own in new.items()}
 
 
 def _held(frame: Frame) -> Factor:

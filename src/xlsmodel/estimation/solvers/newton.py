@@ -91,6 +91,8 @@ class Newton(Solver):
         rounding = is_whole & (local.gap < min(1e-8, 1e-4 / objective.problem.rows))
         gap = np.where(rounding & (after.gap > 0.8 * local.gap), 0.0, after.gap)
         stalled = ~(radius**2 > 1e-24 * local.scale + score.floor)
+        if objective.levels:  # on data with no noise they shrink until rounding is all that is left
+            gap = np.where(stalled & (score.floor > 1e-7 * objective.problem.rows), 0.0, gap)
         units = np.maximum(units, np.sqrt(score.lengths))
         if score.bend is not None:  # what enters linearly cannot run off
             linear = linear_parameters(objective.problem.kernel)

@@ -10,9 +10,10 @@ from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import estimate
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.solvers.acm import softened, softening
+from xlsmodel.estimation.softening import softened, softening
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import regression
+from xlsmodel.estimation.starts.latent import latent_starts, latent_variances
 from xlsmodel.estimation.starts.survey import survey
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
@@ -23,17 +24,20 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     """The starts that are always tried. ``given`` is the user's θ, with NaN where there is none."""
     problem, count = objective.problem, objective.count
     given = np.full(count, np.nan) if given is None else given
-    unit = np.ones((1, objective.levels))
     if not problem.kernel.linear_in_parameters:
         region = objective.region.resized(count, 0)
         plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
         return with_levels(objective, survey(plain, given))
     if objective.region.sphere:
-        return with_levels(objective, regression.on_sphere(problem, objective.region, unit))
-    theta = np.where(np.isnan(given), regression.least_squares(problem, unit), given)
+        return with_levels(
+            objective, regression.on_sphere(problem, objective.region, objective.levels)
+        )
+    if problem.spec.latent and count:
+        return with_levels(objective, np.where(np.isnan(given), latent_starts(objective, 1), given))
+    theta = np.where(np.isnan(given), regression.least_squares(problem, objective.levels), given)
     found = with_levels(objective, theta[None])
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.noise.noisy
-    if is_noisy_recursion and not problem.spec.latent and np.isnan(given).all():
+    if is_noisy_recursion and np.isnan(given).all():
         # Least squares takes the noise of a recursion for a lack of memory.
         for phi in found:
             phi[:, :count] = regression.total_least_squares(problem, phi)
@@ -45,9 +49,11 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
 def further_starts(objective: Objective) -> np.ndarray:
     """More starts for a model that is linear in θ, the most promising first."""
     problem, count = objective.problem, objective.count
-    theta = regression.least_squares(problem, np.ones((1, objective.levels)))
-    phi = with_levels(objective, theta[None])[0]
     affordable = int(np.clip(_EFFORT / (problem.rows * (1 + count) ** 2), 2, 8 * count))
+    if problem.spec.latent:
+        return with_levels(objective, latent_starts(objective, min(3 + affordable, 9))[1:])
+    theta = regression.least_squares(problem, objective.levels)
+    phi = with_levels(objective, theta[None])[0]
     found = [
         regression.total_least_squares(problem, phi),
         theta,
@@ -65,10 +71,15 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.roles.uncertain
     if levels > 1 and is_noisy_recursion and len(thetas) == 1:
         shares += list(1 + 15 * np.eye(levels)[:4])
-    variances = (
-        (t, regression.initial_variances(problem, t, own)) for t in thetas for own in shares
-    )
-    return np.stack([np.concatenate(pair, axis=1) for pair in variances])
+    found = []
+    for theta in thetas:
+        if problem.spec.latent:
+            even = latent_variances(problem, theta)
+            variances = [even * own / own.mean() for own in shares]
+        else:
+            variances = [regression.initial_variances(problem, theta, own) for own in shares]
+        found += [np.concatenate([theta, own], axis=1) for own in variances]
+    return np.stack(found)
 
 
 def _by_continuation(objective: Objective, phi: np.ndarray) -> np.ndarray:

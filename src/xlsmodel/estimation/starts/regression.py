@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.estimation.basis import normal_equations
-from xlsmodel.estimation.criteria import traces
-from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
@@ -34,9 +32,8 @@ class Regression:
         problem: Problem,
         phi: np.ndarray,
         region: Region | None = None,
-        entries: Vector | None = None,
     ) -> None:
-        frame = self._frame = Frame(problem, phi, entries)
+        frame = self._frame = Frame(problem, phi)
         weights = self._weights = {row: 1 / own for row, own in frame.row_variances().items()}
         jacobian, self._changes, _ = frame.derivatives(frame.entries)
         pulls = {row: weights[row] * residual for row, residual in frame.residual.items()}
@@ -78,16 +75,12 @@ class Regression:
         return small.congruent(total, basis)
 
 
-def least_squares(problem: Problem, variances: np.ndarray) -> np.ndarray:
-    """θ as if the measurements were exact. Latent variables are first guessed at a mild θ."""
+def least_squares(problem: Problem, levels: int) -> np.ndarray:
+    """θ as if the measurements were exact. ``levels`` counts the variances in φ."""
     count = len(problem.kernel.free)
-    phi = np.zeros((problem.members, count + variances.shape[1]))
-    phi[:, count:] = variances
-    if not problem.spec.latent:
-        return Regression(problem, phi).theta
-    phi[:, :count] = 0.5 / np.arange(1, count + 1) ** 0.5
-    entries = eliminate(problem, phi).entries(problem.spec.latent)
-    return Regression(problem, phi, entries=entries).theta
+    phi = np.zeros((problem.members, count + levels))
+    phi[:, count:] = 1.0
+    return Regression(problem, phi).theta
 
 
 def total_least_squares(problem: Problem, phi: np.ndarray) -> np.ndarray:
@@ -108,17 +101,15 @@ def scattered(problem: Problem, phi: np.ndarray, count: int) -> np.ndarray:
     """Starts spread evenly over all the directions of [1, θ], as the data measure them."""
     regression = Regression(problem, phi)
     draws = np.random.default_rng(0).normal(size=(count, 1, regression.theta.shape[1] + 1))
-    if problem.spec.latent:  # the data say little of a coefficient of what nobody measured
-        return regression.theta * (1 + draws[..., 1:]) + 0.3 * draws[::-1, :, 1:]
     steps = draws[..., 1:] / draws[..., :1] * np.sqrt(regression.cost)[:, None]
     return regression.theta + np.einsum("bkl,sbl->sbk", regression.basis, steps)
 
 
-def on_sphere(problem: Problem, region: Region, variances: np.ndarray) -> np.ndarray:
+def on_sphere(problem: Problem, region: Region, levels: int) -> np.ndarray:
     """For a homogeneous model, the θ with the least misfit for its noise, and for its norm."""
     count, sphere = len(problem.kernel.free), list(region.sphere)
-    phi = np.zeros((problem.members, count + variances.shape[1]))
-    phi[:, sphere[0]], phi[:, count:] = 1.0, variances
+    phi = np.zeros((problem.members, count + levels))
+    phi[:, sphere[0]], phi[:, count:] = 1.0, 1.0
     regression = Regression(problem, phi, region)
     basis, starts = regression.basis, []
     sizes = (
@@ -137,8 +128,6 @@ def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -
     """Variances that give each level its share of the misfit at θ."""
     levels = len(shares)
     frame = Frame(problem, np.pad(theta, [(0, 0), (0, levels)], constant_values=1.0))
-    if problem.spec.latent:
-        return _by_fixed_point(problem, frame.phi) * shares / shares.mean()
     own = [slopes.map(np.square).row_sums() for slopes in frame.level_slopes]
     variances = np.full((len(theta), levels), np.inf)
     for row, residual in frame.residual.items():
@@ -149,18 +138,3 @@ def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -
                 explained = shares[level] / rivals * misfit / sums[row].mean(-1)
                 variances[:, level] = np.fmin(variances[:, level], explained)
     return np.where(np.isfinite(variances), np.maximum(variances, 1e-200), 1.0)
-
-
-def _by_fixed_point(problem: Problem, phi: np.ndarray) -> np.ndarray:
-    """Scale each variance by the ratio of its observed to its expected sum of squares."""
-    count = len(problem.kernel.free)
-    for _ in range(4):
-        point = eliminate(problem, phi)
-        frame = point.frame
-        pulls = [slopes.T(point.multipliers) for slopes in frame.level_slopes]
-        observed = np.stack([inner(own, own) + np.zeros(len(phi)) for own in pulls], axis=1)
-        ratio = observed / traces(frame.system.factor, frame.level_covariances, len(phi))
-        phi = np.concatenate(
-            [phi[:, :count], phi[:, count:] * np.where(ratio > 0, ratio, 1.0)], axis=1
-        )
-    return phi[:, count:]

@@ -46,7 +46,7 @@ def _from_starts(objective: Objective, solver: Newton, given: np.ndarray) -> Sol
     elif objective.has_value:
         solution = _race(objective, solver, first_starts(objective, given), solution)
         return _retried(
-            objective, solver, solution, _is_doubtful(objective, solution), further_starts
+            objective, solver, solution, is_doubtful(objective, solution), further_starts
         )
     else:
         solution = _race(objective, solver, _guided(objective, solver, given), solution)
@@ -79,7 +79,7 @@ def _guided(objective: Objective, solver: Newton, given: np.ndarray) -> np.ndarr
     return with_levels(objective, search(guide, rough, given).phi[None])
 
 
-def _is_doubtful(objective: Objective, solution: Solution) -> np.ndarray:
+def is_doubtful(objective: Objective, solution: Solution) -> np.ndarray:
     """Whether a lower minimum may lie at a start that has not been tried."""
     problem, score, count = objective.problem, solution.score, objective.count
     kernel, failed = problem.kernel, ~is_sound(solution)
@@ -132,7 +132,7 @@ def _race(
             best = _better(objective, best, run, Status.CONVERGED)
             leader = _better(objective, leader, run, Status.OUT_OF_STEPS)
     assert best is not None and leader is not None
-    hopeful = ~is_sound(best) | _is_lower(objective, leader, best)
+    hopeful = ~is_sound(best) | is_lower(objective, leader, best)
     hopeful = np.flatnonzero(hopeful & (leader.status == Status.OUT_OF_STEPS) & has_heat)
     if not len(hopeful):
         return best
@@ -148,11 +148,16 @@ def _better(objective: Objective, best: Solution | None, run: Solution, wanted: 
         return run
     before, now = (2 * (s.status == wanted) + np.isfinite(s.score.value) for s in (best, run))
     return batch.choose(
-        (now > before) | ((now == before) & _is_lower(objective, run, best)), run, best
+        (now > before) | ((now == before) & is_lower(objective, run, best)), run, best
     )
 
 
-def _is_lower(objective: Objective, run: Solution, best: Solution) -> np.ndarray:
+def is_lower(objective: Objective, run: Solution, best: Solution) -> np.ndarray:
     score = best.score
     margin = 1e-9 * score.cost + 1e3 * score.floor + (0 if objective.is_plain else 1e-6)
-    return (run.score.value < score.value - margin) & objective.has_value
+    wins = run.score.value < score.value - margin
+    if objective.problem.spec.latent:
+        # A moving average and its inverse fit equally well. The invertible one is the smaller.
+        size, before = (np.abs(each.phi[:, : objective.count]).prod(-1) for each in (run, best))
+        wins |= (run.score.value < score.value + margin) & (size < 0.99 * before)
+    return wins & objective.has_value
