@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
 
@@ -297,23 +297,24 @@ def test_rare_cases_have_an_answer(case):
     st.integers(0, 99),
 )
 def test_every_combination_is_answered_or_refused(kind, shape, errors, extras, slow_use, seed):
-    assume(not (kind == "implicit" and extras.get("criterion") == "jmap"))  # see the next test
     cross(kind, shape, errors, extras, slow_use, seed)
 
 
-@pytest.mark.xfail(raises=(AssertionError, ZeroDivisionError), strict=True)
 @pytest.mark.parametrize(
     "case",
     [
-        # The gradient of log det Ty leaves out its dependence on the true values.
+        # log det Ty depends on the true values.
         ("implicit", "plain", "output", {"criterion": "jmap"}, "plot", 0),
-        # With a penalty, exact data that contradict the equations pass as converged.
+        # With a penalty, exact data contradict the equations.
         ("system", "plain", "output", {"penalty": "0.5*abs(a)"}, "plot", 68),
-        # ACM divides by a gap of zero.
+        # Contradictions that a parameter of 1e10 would hide.
+        ("system", "scalar", "common factor", {"constraints": "a <= 0.4"}, "plot", 10),
+        ("complex", "scalar", "columns", {"constraints": "a + b == 2"}, "plot", 46),
+        # ACM starts at the answer.
         ("static", "scalar", "output", {"solver": "acm", "constraints": "a <= 0.4"}, "plot", 14),
     ],
 )
-def test_known_faults(case):
+def test_combinations_that_are_easy_to_get_wrong(case):
     cross(*case)
 
 

@@ -100,3 +100,17 @@ def test_a_zero_third_difference_is_the_least_squares_parabola():
     assert_allclose(fit.presumed["y"], parabola, atol=1e-6)
     assert_allclose(fit.cost, np.sum((y - parabola) ** 2) / 0.01, rtol=1e-6)
     assert fit.dof == len(y) - 3
+
+
+@pytest.mark.parametrize(("seed", "n"), [(104, 15), (112, 5), (41, 15)])
+def test_a_line_with_wildly_unequal_errors_reaches_its_lowest_minimum(seed, n):
+    rng = np.random.default_rng(seed)
+    rng.choice(4)
+    sx, sy = 0.5 * np.exp(2 * rng.normal(size=(2, n)))
+    true = rng.normal(size=n)
+    x, y = [true, true * rng.normal()] + np.array([sx, sy]) * rng.normal(size=(2, n))
+    slopes = np.tan(np.linspace(-1.5707, 1.5707, 20_001))[:, None]
+    weights, left = 1 / (sy**2 + slopes**2 * sx**2), y - slopes * x
+    costs = np.sum(weights * (left - np.average(left, 1, weights, keepdims=True)) ** 2, axis=1)
+    fit = xm.models.line().fit({"x": x, "y": y}, {"x": sx, "y": sy})
+    assert fit.cost <= costs.min() + 1e-9

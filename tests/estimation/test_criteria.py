@@ -192,12 +192,13 @@ def test_simultaneous_equations_give_the_instrumental_estimate():
     )
 
 
-def test_intrinsic_scatter_with_exact_x_is_the_restricted_likelihood():
-    rng = np.random.default_rng(10)
-    x, errors = rng.normal(size=25), rng.uniform(0.2, 1.0, 25)
-    y = 1 + 2 * x + np.hypot(errors, 0.7) * rng.normal(size=25)
+@pytest.mark.parametrize(("seed", "n"), [(12, 25), (14, 10)])
+def test_intrinsic_scatter_with_exact_x_is_the_restricted_likelihood(seed, n):
+    rng = np.random.default_rng(seed)
+    x, errors = rng.uniform(1, 10, n), 0.5 * np.exp(rng.normal(size=n))
+    y = 2 * x + np.hypot(errors, 0.3) * rng.normal(size=n)
     fit = xm.models.line().fit({"x": x, "y": y}, {"y": errors}, ESTIMATE)
-    design = np.c_[np.ones(25), x]
+    design = np.c_[np.ones(n), x]
 
     def negative(scatter):
         weights = 1 / (errors**2 + scatter**2)
@@ -205,8 +206,8 @@ def test_intrinsic_scatter_with_exact_x_is_the_restricted_likelihood():
         residuals = y - design @ np.linalg.solve(normal, design.T * weights @ y)
         return weights @ residuals**2 - np.log(weights).sum() + np.linalg.slogdet(normal)[1]
 
-    best = optimize.minimize_scalar(negative, (0.3, 1.0), tol=1e-10)
-    assert fit.equation_sigma[0] == pytest.approx(best.x, rel=1e-5)
+    best = optimize.minimize_scalar(negative, (0.1, 0.3), tol=1e-10)
+    assert fit.equation_sigma[0] == pytest.approx(abs(best.x), rel=1e-5)
 
 
 def test_a_level_may_end_at_zero():
@@ -263,3 +264,59 @@ def test_tls_is_the_last_singular_vector_of_the_data_matrix():
     assert fit.theta == pytest.approx(-rows[-1, 1:] / rows[-1, 0])
     assert fit.cost == pytest.approx(strengths[-1] ** 2)
     assert fit.presumed["y"].shape == y.shape
+
+
+def test_many_short_records_do_not_add_up_a_bias():
+    rng = np.random.default_rng(15)
+    true = signal.lfilter([1], [1, -0.7], rng.normal(size=(5000, 54)))[:, 50:]
+    records = [{"y": y} for y in true + 0.7 * rng.normal(size=true.shape)]
+    fit = xm.models.ar(1).fit(records, {"y": 0.7}, 1.0)
+    assert fit.criterion == "debiased"
+    assert abs(fit.theta[0] - 0.7) < 3 * fit.stderr["a[1]"] < 0.03
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_record_that_is_mostly_gaps(seed):
+    rng = np.random.default_rng(seed)
+    y = signal.lfilter([1], [1, -1.2, 0.5], rng.normal(size=500))
+    y[rng.random(500) < 0.8] = np.nan
+    peer = sm.tsa.SARIMAX(y, order=(2, 0, 0)).fit([1.2, -0.5, 1.0], disp=False)
+    assert xm.models.ar(2).fit({"y": y}).theta == pytest.approx(peer.params[:2], abs=0.06)
+
+
+def test_data_with_no_noise_at_all_are_fitted_exactly():
+    y = 0.9 ** np.arange(30)
+    y[10] = np.nan
+    fit = xm.models.ar(1).fit({"y": y})
+    assert (fit.theta[0], fit.presumed["y"][10]) == pytest.approx((0.9, 0.9**10), rel=1e-10)
+    x = np.arange(20.0)
+    robust = xm.models.line().fit(
+        {"x": x, "y": 1 + 2 * x + 10 * (x == 5)}, equation_loss=xm.Huber()
+    )
+    assert robust.theta == pytest.approx([1, 2], rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("unit", "input_unit", "origin"), [(1e-9, 1e6, 0), (1e12, 1, 0), (1, 1, 1.7e9)]
+)
+def test_a_latent_state_is_the_noisy_output_in_any_units(unit, input_unit, origin):
+    data = noisy_arx(200, 16)
+    direct = xm.Model("y[t] = a*y[t-1] + b*u[t-1] + c", "a b c").fit(
+        data, {"y": 0.5}, {0: ESTIMATE}
+    )
+    errors = {"y": 0.5 * unit}, {0: ESTIMATE}
+    model = xm.Model(["s[t] = a*s[t-1] + b*u[t-1] + c", "y[t] = s[t]"], "a b c", latent="s")
+    fit = model.fit({"y": unit * data["y"] + origin, "u": input_unit * data["u"]}, *errors)
+    assert fit.theta[:2] * [1, input_unit / unit] == pytest.approx(direct.theta[:2], rel=1e-4)
+
+
+def test_acm_converges_on_an_exact_recursion():
+    y = np.cos(0.3 * np.arange(100)) + 0.05 * np.random.default_rng(0).normal(size=100)
+    fit = xm.models.ar(2).fit({"y": y}, {"y": 0.05}, solver="acm")
+
+    def wave(t, rate, frequency, cosine, sine):
+        return np.exp(rate * t) * (cosine * np.cos(frequency * t) + sine * np.sin(frequency * t))
+
+    rate, frequency, *_ = optimize.curve_fit(wave, np.arange(100), y, [0, 0.3, 1, 0])[0]
+    assert fit.theta == pytest.approx([2 * np.exp(rate) * np.cos(frequency), -np.exp(2 * rate)])
+    assert len(fit.history) < 100

@@ -78,6 +78,15 @@ def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Crit
             else ("the equations would have to be linear in the uncertain variables")
         )
         raise ModelError(f'there is no likelihood here: {fault}. Use criterion="debiased".')
+    if (
+        criterion.has_value
+        and with_outputs(problem).kernel.bent & spec.outputs
+        and not problem.kernel.linear_in_data
+    ):
+        raise ModelError(
+            f'criterion="{name}" needs equations that are linear in their uncertain outputs. '
+            'Use criterion="debiased".'
+        )
     return criterion
 
 

@@ -85,7 +85,7 @@ def _left_over(point: Point, residual: Vector) -> Vector:
 
 def _contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSError | None:
     problem = objective.problem
-    if not problem.kernel.linear_in_data or objective.restrictions.need_cvxpy:
+    if not problem.kernel.linear_in_data:
         return None
     point = Point(Frame(problem, phi))
     frame, broken = point.frame, []
@@ -98,7 +98,7 @@ def _contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSEr
     }
     if 1e3 * sum(strain.sum() for strain in strains.values()) > point.cost[0] + 1e6 * floor:
         for row, strain in strains.items():
-            is_real = np.abs(left[row]) > 1e-9 * sizes.get(row, 0.0)
+            is_real = np.abs(left[row]) > 1e-13 * sizes.get(row, 0.0)
             broken += [(row, at) for at in np.flatnonzero(is_real & (1e4 * strain > point.cost[0]))]
     if not broken:
         return None

@@ -155,6 +155,16 @@ class Kernel:
         )
 
     @cached_property
+    def bent(self) -> frozenset[str]:
+        """The uncertain variables in which the equations are not linear."""
+        return frozenset(
+            equation.slots[slot].variable
+            for equation, binding in zip(self.spec.equations, self.bindings, strict=True)
+            for pair in binding.template.data_bends
+            for slot in pair
+        )
+
+    @cached_property
     def is_elementary(self) -> bool:
         """Whether numpy alone evaluates it, which it can do in extended precision."""
         used = {type(f) for b in self.bindings for f in b.template.residual.atoms(sympy.Function)}

@@ -65,7 +65,7 @@ class Alternation(Descent):
             self.examine()
             self.stalled |= is_still or (size < 1e-12 * self.gap < np.inf)
             self._tested, self.gap = self.gap, self.gap * (self.gap > self._goal)
-            self._due = size * np.clip(self._goal / self._tested, 1e-4, 0.7)
+            self._due = size * np.clip(self._goal / max(self._tested, 1e-300), 1e-4, 0.7)
 
     def _half(self, moving: Literal["theta", "x"]) -> float:
         """Take a half-step, and return its squared size as a share of the residuals'."""

@@ -26,6 +26,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 200_000, "polishing": True},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10},
 }
+_FAILED = "the solver failed"
 # A constraint holds, or binds, to within this share of its size nearby.
 SLACK = 1e-6
 
@@ -69,6 +70,10 @@ class Program:
     def solve(self, solver: Any) -> None:
         """Leave the solution in the variables, or raise the reason why there is none."""
         status = _status(self.problem, solver)
+        if (
+            status == _FAILED
+        ):  # a constraint far from the iterate can put our tolerances out of reach
+            status = _status(self.problem, solver, is_strict=False)
         if status.startswith("infeasible"):
             raise InfeasibleError(
                 f"nothing satisfies {listed(self._conflict(solver))}. Relax or remove one."
@@ -97,10 +102,10 @@ class Program:
         return [text for text in needed if text]
 
 
-def _status(problem: cp.Problem, solver: Any) -> str:
+def _status(problem: cp.Problem, solver: Any, is_strict: bool = True) -> str:
     """Solve, and say what went wrong: nothing, if the answer is accurate."""
     name = str(solver).upper()
-    options = dict(_OPTIONS.get(name, {}))
+    options = dict(_OPTIONS.get(name, {}) if is_strict else {})
     if "tol_gap_rel" in options:  # the gap is a sum over all the unknowns, and so is its rounding
         options["tol_gap_rel"] += 3e-16 * sum(variable.size for variable in problem.variables())
     with warnings.catch_warnings():
@@ -125,7 +130,7 @@ def _status(problem: cp.Problem, solver: Any) -> str:
             found = chain.solve_via_data(problem, data, solver_opts=options)
             problem.unpack_results(found, chain, way_back)
         except (cp.SolverError, ValueError):
-            return "the solver failed"
+            return _FAILED
     is_accurate = problem.status == cp.OPTIMAL or (
         name == "CLARABEL" and problem.status == cp.OPTIMAL_INACCURATE
     )

@@ -66,7 +66,7 @@ class ACM(Solver):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.backend not in ("native", "cvxpy"):
+        if not isinstance(self.backend, str) or self.backend not in ("native", "cvxpy"):
             raise ModelError(f'backend must be "native" or "cvxpy", not {self.backend!r}.')
 
     def own_start(self, objective: Objective) -> np.ndarray | None:

@@ -83,7 +83,7 @@ def _sizes(problem: Problem) -> _Sizes:
         elif piece.row not in anchored:
             terms.append((piece.row, 2 * piece.values, {}))
 
-    unknowns = [*(("theta", k) for k in range(count)), *(("level", j) for j in levels)]
+    unknowns: list[Any] = [*(("theta", k) for k in range(count)), *(("level", j) for j in levels)]
     unknowns += [*sorted(latent), *problem.equations]
     powers, logs = np.zeros((len(terms), len(unknowns))), np.zeros((members, len(terms)))
     for position, (row, factor, own) in enumerate(terms):

@@ -91,8 +91,9 @@ def is_doubtful(objective: Objective, solution: Solution) -> np.ndarray:
     if spec.latent or (is_dynamic and problem.exact_equations and not is_long):
         return failed | (score.cost > 1e3 * score.floor)
     # Where the errors bend the cost little, it is nearly the quadratic of least squares.
-    bent = np.abs(score.curvature - score.metric)[:, :count, :count].max((1, 2)) > 0.25
-    misfit = score.cost > problem.rows + 6 * (2 * problem.rows) ** 0.5
+    bend = np.abs(score.curvature - score.metric)[:, :count, :count].max((1, 2))
+    bent = bend > (0.25 if is_long else 0.08)
+    misfit = score.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
     is_testable = not (problem.noise.levels or problem.noise.losses)
     return failed | (bent & (not (is_dynamic and is_long))) | (misfit & is_testable)
 

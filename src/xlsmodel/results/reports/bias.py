@@ -39,7 +39,7 @@ def biases(fit: Estimates) -> Iterator[str]:
         )
         return
     noisy = problem.noise.noisy & problem.spec.variable_set
-    if noisy and not problem.kernel.linear_in_data and (bent := _bent(task) & noisy):
+    if bent := problem.kernel.bent & noisy:
         yield (
             f"The equations are nonlinear in {_names(task, bent)}, measured with error. That "
             "leaves a bias, of the order of the error's variance times the curvature."
@@ -58,16 +58,6 @@ def biases(fit: Estimates) -> Iterator[str]:
 def _names(task: Task, parts: Any) -> str:
     """The user's names for variables that may be the parts of complex ones."""
     return listed(n for n in task.spec.variables if task.pairing.of(n)[0] in parts)
-
-
-def _bent(task: Task) -> set[str]:
-    kernel = task.objective.problem.kernel
-    return {
-        equation.slots[slot].variable
-        for equation, binding in zip(kernel.spec.equations, kernel.bindings, strict=True)
-        for pair in binding.template.data_bends
-        for slot in pair
-    }
 
 
 def _ignored_errors(task: Task) -> str | None:
