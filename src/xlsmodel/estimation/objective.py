@@ -126,11 +126,14 @@ class Objective:
     def __call__(self, phi: np.ndarray, warm: tuple[Vector, ...] = ()) -> Score:
         chunks, count = self.problem.chunks, self.count
         warms = [*(warm or self.warm)] or [{}] * len(chunks)
+        kept: list[Point] = []
 
         def measure(basis: np.ndarray | None) -> _Sums:
             parts = []
             for position, chunk in enumerate(chunks):
-                point = eliminate(chunk, phi, warms[position])
+                point = kept.pop() if kept else eliminate(chunk, phi, warms[position])
+                if len(chunks) == 1:  # a second basis changes nothing in it
+                    kept.append(point)
                 warms[position] = point.warm
                 parts.append(self._sums(point, basis))
             return parts[0] if len(parts) == 1 else _Sums(*map(sum, zip(*parts, strict=True)))

@@ -16,8 +16,8 @@ from xlsmodel.problem.problem import Problem
 
 # A row with no error at all gets this share of a typical variance, and so binds the parameters.
 _PIN = 1e-10
-# Beyond this condition, Γ has lost too many digits to be formed.
-_MOST_CONDITION = 1e12
+# Bounds on the condition of Γ, and on the relative error of its solves in their worst direction.
+_REFINE_ABOVE, _GIVE_UP_ABOVE, _MOST_ERROR = 1e9, 1e16, 3e-4
 # The system without Γ is best conditioned when G exceeds W by about the condition of G.
 _LEAD = 1e6
 
@@ -111,13 +111,16 @@ class System:
         )
         net = np.abs(inner(multipliers, self._right_side(residual, force or {})))
         condition = np.fmax.reduce(gross * self.problem.rows / net, initial=0.0)
-        if condition > _MOST_CONDITION:
-            self._take_care()
-            return self.solve(residual, force)
-        if condition > 1e-3 * _MOST_CONDITION:  # refine once, with a residual that avoids Γ
-            correction = self.factor.solve(combine(residual, self.slopes(response.steps)))
+        if condition < _REFINE_ABOVE:
+            return response
+        # Refine once, with a residual that avoids Γ. Its size shows what the factor is worth.
+        left = combine(residual, self.slopes(response.steps))
+        correction = self.factor.solve(left)
+        error = np.fmax.reduce(np.abs(inner(left, correction)) / net, initial=0.0)
+        if condition < _GIVE_UP_ABOVE and error * self.problem.rows < _MOST_ERROR**2:
             return Response(self, combine(response.solved, correction), force or {})
-        return response
+        self._take_care()
+        return self.solve(residual, force)
 
     def curvature(self, jacobian: Vector, mixed: Vector) -> Any:
         """−[S; J]' K⁻¹ [S; J], for stacks of columns J and S, where K is this system."""

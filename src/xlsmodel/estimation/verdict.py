@@ -96,10 +96,15 @@ def _contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSEr
     strains = {
         row: mask * np.abs(left[row] * point.multipliers[row]) for row, mask in pinned.items()
     }
-    if 1e3 * sum(strain.sum() for strain in strains.values()) > point.cost[0] + 1e6 * floor:
-        for row, strain in strains.items():
-            is_real = np.abs(left[row]) > 1e-13 * sizes.get(row, 0.0)
-            broken += [(row, at) for at in np.flatnonzero(is_real & (1e4 * strain > point.cost[0]))]
+    is_strained = 1e3 * sum(own.sum() for own in strains.values()) > point.cost[0] + 1e6 * floor
+    for row, strain in strains.items():
+        slots = problem.spec.equations[row].slots
+        largest = max((np.abs(problem.values[slot.variable]).max() for slot in slots), default=0)
+        is_real = np.abs(left[row]) > 1e-13 * sizes.get(row, 0.0)
+        # It yields more as the parameters grow, so a miss as large as the data also counts.
+        is_gross = pinned[row] & (np.abs(left[row]) > 1e-3 * (largest or np.inf))
+        is_forced = is_strained & (1e4 * strain > point.cost[0])
+        broken += [(row, at) for at in np.flatnonzero(is_real & (is_forced | is_gross))]
     if not broken:
         return None
     pulls = {
