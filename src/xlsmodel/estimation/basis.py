@@ -32,6 +32,12 @@ class Whitening(NamedTuple):
     lengths: np.ndarray
 
 
+def worth_keeping(basis: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
+    """The basis, if finding it anew would take a second measurement and its columns are sound."""
+    stretch = (np.vecdot(basis, basis) * lengths).max(initial=0.0)
+    return basis if _WELL_CONDITIONED < stretch < 1e-4 / _RESOLUTION**2 else None
+
+
 def rotated(stack: Vector, basis: np.ndarray | None) -> Vector:
     """The columns of a stack in the coordinates of the basis."""
     if basis is None:
@@ -43,18 +49,24 @@ def rotated(stack: Vector, basis: np.ndarray | None) -> Vector:
 
 
 def whiten(
-    measure: Callable[[np.ndarray | None], Any], count: int, normals: np.ndarray | None = None
+    measure: Callable[[np.ndarray | None], Any],
+    count: int,
+    normals: np.ndarray | None = None,
+    basis: np.ndarray | None = None,
 ) -> Whitening:
     """Call ``measure(basis)``, whose result has a Gram matrix ``.metric``, until that is sound.
 
     Columns after the first ``count`` are only scaled. ``normals`` are directions in which no step
-    will be taken, and in which the metric may be singular.
+    will be taken, and in which the metric may be singular. ``basis`` is one to try first.
     """
-    measured = measure(None)
-    lengths = small.diagonal(measured.metric)
+    measured = measure(basis)
+    raw = (
+        measured.metric if basis is None else small.congruent(measured.metric, small.inverse(basis))
+    )
+    lengths = small.diagonal(raw)
     if not lengths.all():
         lengths = np.where(lengths > 0, lengths, 1.0)
-    size, basis = lengths.shape[1], None
+    size = lengths.shape[1]
     for attempt in range(3):
         metric = measured.metric
         if normals is not None:

@@ -123,7 +123,10 @@ class Objective:
         region = self.region.resized(self.count, 0)
         return replace(self, problem=problem, region=region, has_levels=False)
 
-    def __call__(self, phi: np.ndarray, warm: tuple[Vector, ...] = ()) -> Score:
+    def __call__(
+        self, phi: np.ndarray, warm: tuple[Vector, ...] = (), basis: np.ndarray | None = None
+    ) -> Score:
+        """``warm`` and ``basis`` are those of a Score nearby."""
         chunks, count = self.problem.chunks, self.count
         warms = [*(warm or self.warm)] or [{}] * len(chunks)
         kept: list[Point] = []
@@ -139,7 +142,7 @@ class Objective:
             return parts[0] if len(parts) == 1 else _Sums(*map(sum, zip(*parts, strict=True)))
 
         normals = self.region.normals(phi) if self.region.sphere else None
-        sums, turn, basis, lengths = whiten(measure, count, normals)
+        sums, turn, basis, lengths = whiten(measure, count, normals, basis)
         linear = self.problem.kernel.linear_in_parameters
         score = Score(
             value=sums.cost,

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from xlsmodel.estimation import batch
+from xlsmodel.estimation.basis import worth_keeping
 from xlsmodel.estimation.loop import Outcome, Solver, State
 from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.estimation.solvers.local import Local, bounded_step, holding, local_model, resting
@@ -66,7 +67,10 @@ class Newton(Solver):
         warm = score.warm
         if warm[0] and not (is_near := (promised < 0.1 * local.scale)[:, None]).all():
             warm = batch.zipped(lambda values: values * is_near, warm) if is_near.any() else ()
-        trial = objective(phi, warm)
+        is_costly = score.bend is None and objective.problem.rows > 1000
+        trial = objective(
+            phi, warm, worth_keeping(score.basis, score.lengths) if is_costly else None
+        )
         if score.bend is not None and objective.is_plain:
             # Only a crawl needs help. Added to a bold step, it may carry θ into another valley.
             hoped = np.where(promised < 0.3 * local.scale, score.value - 0.75 * promised, np.inf)

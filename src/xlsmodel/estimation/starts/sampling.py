@@ -28,10 +28,9 @@ def sample_of(objective: Objective) -> Problem | None:
     has_one_start = not (spec.latent or (spec.is_lagged and problem.exact_equations))
     if problem.length < least * (12 if is_direct and has_one_start else 4):
         return None
-    wanted = max(problem.length // 16, least)
     if spec.is_lagged:
-        return problem.window(0, wanted)
-    return problem.window(0, problem.length, problem.length // wanted | 1)
+        return problem.window(0, max(problem.length // 16, least))
+    return problem.window(0, problem.length, min(problem.length // least, 24) | 1)
 
 
 def from_sample(
@@ -64,5 +63,9 @@ def from_sample(
         if (local.gap**2 <= solver.tol**2 * before).all():
             break
         before = local.gap
+    if not values and sample.spec.is_lagged and share < 0.1:
+        # What a record says of an undamped wave grows as its length cubed: take a shorter stride.
+        longer = objective.on(objective.problem.window(0, objective.problem.length // 4))
+        phi = estimate(longer, replace(solver, tol=max(solver.tol, 1e-2)), phi).phi
     solution = estimate(replace(objective, warm=warm), solver, phi)
     return preceded(solution, np.reshape(values, (-1, len(phi))).T)
