@@ -17,9 +17,10 @@ def empty_band(matrix: Stencil, ordering: Ordering, stored: int, diagonal: int) 
     require_memory(8 * np.prod(shape, dtype=float), f"a band of {shape[1]:,} by {stored:,} numbers")
     storage = np.zeros(shape)
     if sum(matrix.sizes[block] for block in ordering.places) < ordering.length:
-        storage[:, :, diagonal] = 1.0
+        is_unused = np.ones(ordering.length, bool)
         for place in ordering.places.values():
-            storage[:, place, diagonal] = 0.0
+            is_unused[place] = False
+        storage[:, is_unused, diagonal] = 1.0
     return storage
 
 
