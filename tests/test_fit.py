@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import sympy
-from scipy import optimize, sparse
+from scipy import linalg, optimize, sparse
 
 import xlsmodel as xm
 from tests import oracle
@@ -79,7 +79,7 @@ def test_correlated_equations_give_seemingly_unrelated_regressions():
     model = xm.Model(["y = a*x", "z = b*w"], "a b")
     fit = model.fit(data, equation_sigma={0: 1.0, 1: 2.0}, correlation={(0, 1): 0.7})
     weight = np.kron(np.linalg.inv([[1, 1.4], [1.4, 4]]), np.eye(20))
-    design = sparse.block_diag([data["x"][:, None], data["w"][:, None]]).toarray()
+    design = linalg.block_diag(data["x"][:, None], data["w"][:, None])
     normal = design.T @ weight
     assert fit.theta == pytest.approx(
         np.linalg.solve(normal @ design, normal @ np.r_[data["y"], data["z"]])

@@ -148,7 +148,7 @@ def test_outputs(text, options, outputs, doubted):
         ("y = sum(a for i in range(5000) for j in range(5000))", "10,000 terms"),
         pytest.param("y = " + "(" * 500 + "a" + ")" * 500, "nested", id="brackets"),
         pytest.param("y = " + "x**" * 9000 + "a", "nested", id="powers"),
-        pytest.param("y = a" + "*x" * 9000, "nested", id="factors"),
+        pytest.param("y = a" + "*x" * 9000, "factors in a row", id="factors"),
         pytest.param("y = a" + "+x" * 9000, "terms in a row", id="terms"),
         pytest.param("y = " + "a" * 3_000_000, "longer than", id="length"),
         (True, r"Eq\(left, right\)"),

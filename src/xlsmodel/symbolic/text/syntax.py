@@ -76,7 +76,7 @@ class Source:
             raise self.error("is nested too deeply", None, "Split it up.") from None
 
     def _check(self, tokens: list[re.Match[str]]) -> None:
-        runs = [0]
+        runs = [[0, 0]]  # for each open bracket, its terms, and the factors of its last term
         for token in tokens:
             word = token[0]
             if word == "`":
@@ -88,16 +88,19 @@ class Source:
                 advice = "Write a power as x**2, and put an unusual name between backticks."
                 raise self.error(f"holds {word!r}, which has no meaning", token.span(), advice)
             if word in "([":
-                runs.append(0)
+                runs.append([0, 0])
             elif word in ")]" and len(runs) > 1:
                 runs.pop()
             elif word in "+-":
-                runs[-1] += 1
+                runs[-1] = [runs[-1][0] + 1, 0]
+            elif word in ("*", "/"):
+                runs[-1][1] += 1
             if len(runs) > MAX_NESTING + 1:
                 raise self.error(f"is nested more than {MAX_NESTING} deep", token.span())
-            if runs[-1] > MAX_RUN:
+            if max(runs[-1]) > MAX_RUN:
                 advice = "Group them in brackets, or use sum(... for k in range(...))."
-                raise self.error(f"has more than {MAX_RUN:,} terms in a row", token.span(), advice)
+                kind = "factors" if runs[-1][1] else "terms"
+                raise self.error(f"has more than {MAX_RUN:,} {kind} in a row", token.span(), advice)
 
     def spelling(self, node: ast.Name) -> str:
         """A name as it was written, with any backticks."""
