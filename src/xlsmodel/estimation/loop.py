@@ -116,9 +116,8 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solutio
         lost, converged = ~np.isfinite(state.value), state.gap <= solver.tol**2
         done = lost | converged | state.stalled | (iteration == solver.max_iter)
         if done.any():
-            status = np.where(
-                lost, Status.NO_VALUE, ~converged * (Status.OUT_OF_STEPS + state.stalled)
-            )
+            failure = np.where(state.stalled, int(Status.STALLED), int(Status.OUT_OF_STEPS))
+            status = np.where(lost, int(Status.NO_VALUE), failure * ~converged)
             record = (members, np.full(len(members), iteration + 1), status)
             if done.all():
                 ended.append((*record, solver.finish(objective, state)))

@@ -72,13 +72,6 @@ def read_columns(
     return found
 
 
-def gather(
-    spec: Spec, tables: Sequence[Any], columns: Any = None, initial: Any = None
-) -> tuple[Layout, dict[str, np.ndarray]]:
-    """The layout, and each variable as an array of shape (1, size); latent ones are NaN."""
-    return arrange(spec, read_columns(spec, tables, columns), read_initial(spec, initial))
-
-
 def read_initial(spec: Spec, initial: Any) -> dict[str, Any]:
     """variable → the samples before the record."""
     if initial is None:

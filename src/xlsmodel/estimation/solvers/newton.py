@@ -61,32 +61,14 @@ class Newton(Solver):
         score, local, radius, units = state.memory
         step, length, is_whole = self._step(objective, state)
         phi, step = _moved(objective, state, step)
-        change = small.apply(local.curvature, step)
-        promised = -np.vecdot(step, 2 * local.gradient + change)
-        # True values from a distant point may lie on the wrong branch of the curve.
-        warm = score.warm
-        if warm[0] and not (is_near := (promised < 0.1 * local.scale)[:, None]).all():
-            warm = batch.zipped(lambda values: values * is_near, warm) if is_near.any() else ()
-        is_costly = score.bend is None and objective.problem.rows > 1000
-        trial = objective(
-            phi, warm, worth_keeping(score.basis, score.lengths) if is_costly else None
-        )
+        promised = -np.vecdot(step, 2 * local.gradient + small.apply(local.curvature, step))
+        trial = _tried(objective, score, phi, is_near=promised < 0.1 * local.scale)
         if score.bend is not None and objective.is_plain:
             # Only a crawl needs help. Added to a bold step, it may carry θ into another valley.
             hoped = np.where(promised < 0.3 * local.scale, score.value - 0.75 * promised, np.inf)
             phi, trial = _straightened(objective, phi, trial, hoped, units / length[:, None])
         ahead = local_model(objective, phi, trial)
-        if objective.has_value:
-            blur = 1e-13 * (np.abs(score.value) + local.scale) + 4 * np.sqrt(
-                local.scale * score.floor
-            )
-            ratio = (score.value - trial.value + blur) / (promised + blur)
-        else:
-            back = (small.inverse(trial.basis) @ score.basis @ local.tangent).mT
-            miss = small.apply(back, trial.gradient) - local.gradient - change
-            size = np.maximum(*(np.linalg.norm(v, axis=1) for v in (local.gradient, change)))
-            ratio = 1 - np.linalg.norm(miss, axis=1) / size
-        ratio = np.where(np.isfinite(trial.value + trial.gradient.sum(-1)), ratio, -1.0)
+        ratio = _agreement(objective, state.memory, step, promised, trial)
         accepted = ratio > 1e-4
         grown = np.where(ratio > 0.75, np.maximum(radius, 2.5 * length), radius)
         radius = np.where(ratio > 0.25, grown, np.where(accepted, 0.5, 0.25) * length)
@@ -147,6 +129,33 @@ class Newton(Solver):
             value = np.maximum(value, 0.0)
         cost = value if objective.is_plain else score.cost
         return Outcome(phi, score._replace(value=value, cost=cost, warm=()))
+
+
+def _tried(objective: Objective, score: Score, phi: np.ndarray, is_near: np.ndarray) -> Score:
+    """The Score at φ, reusing what it can of the last one."""
+    warm = score.warm
+    if warm[0] and not is_near.all():  # distant true values may lie on the wrong branch of a curve
+        warm = batch.zipped(lambda values: values * is_near[:, None], warm) if is_near.any() else ()
+    is_costly = score.bend is None and objective.problem.rows > 1000
+    return objective(phi, warm, worth_keeping(score.basis, score.lengths) if is_costly else None)
+
+
+def _agreement(
+    objective: Objective, memory: _Memory, step: np.ndarray, promised: np.ndarray, trial: Score
+) -> np.ndarray:
+    """How well the model foretold the value, or if there is none the gradient: 1 is perfectly."""
+    score, local = memory.score, memory.local
+    if objective.has_value:
+        rounding = 4 * np.sqrt(local.scale * score.floor)
+        blur = rounding + 1e-13 * (np.abs(score.value) + local.scale)
+        ratio = (score.value - trial.value + blur) / (promised + blur)
+    else:
+        change = small.apply(local.curvature, step)
+        back = (small.inverse(trial.basis) @ score.basis @ local.tangent).mT
+        miss = small.apply(back, trial.gradient) - local.gradient - change
+        size = np.maximum(*(np.linalg.norm(own, axis=1) for own in (local.gradient, change)))
+        ratio = 1 - np.linalg.norm(miss, axis=1) / size
+    return np.where(np.isfinite(trial.value + trial.gradient.sum(-1)), ratio, -1.0)
 
 
 def _moved(objective: Objective, state: State, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
