@@ -410,3 +410,11 @@ def test_robust_errors_of_a_recursion_match_the_scatter():
     y = np.array([record(300, seed) for seed in range(300)])
     fits = AR.fit_many({"y": y}, **NOISY_AR, loss=xm.Huber(), progress=False)
     assert fits.stderr["a1"].mean() == pytest.approx(fits.params["a1"].std(), rel=0.15)
+
+
+def test_exact_equations_beyond_the_reach_of_cvxpy_give_no_answer():
+    x = np.linspace(0, 1, 20_000)
+    y = 1 + x - x**2 + 0.1 * np.random.default_rng(0).normal(size=len(x))
+    parabola = xm.Model("y[t] - 3*y[t-1] + 3*y[t-2] - y[t-3] = 0")
+    with pytest.raises(xm.ConvergenceError, match="ill-conditioned"):
+        parabola.fit({"y": y}, {"y": 0.1}, constraints="y >= 0")

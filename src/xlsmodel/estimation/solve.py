@@ -54,7 +54,7 @@ def smooth(objective: Objective) -> Objective:
 def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) -> Solution:
     """Run from the user's start, the method's own, or the one from which Newton's method did best.
 
-    If Newton's method finds a lower minimum than that run does, run again from there.
+    If that run goes astray, or Newton's method finds a lower minimum, run again from there.
     """
     inner, found = smooth(objective), None
     if len(given) and not np.isnan(given).any():
@@ -67,14 +67,14 @@ def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) ->
         is_easy = is_same and objective.problem.kernel.is_pseudo_linear and not objective.levels
         phi = found.start if is_easy else found.phi
     solution = _run(objective, solver, phi)
-    if not (is_same and is_sound(solution).all()):
+    if not is_same or (solution.status == Status.OUT_OF_STEPS).any():
         return solution
-    if found is None and is_doubtful(objective, solution).any():
+    if found is None:
+        if not is_doubtful(objective, solution).any():
+            return solution
         found = search(inner, Newton(), given)
-    if (
-        found is None
-        or not (beaten := is_sound(found) & is_lower(objective, found, solution)).any()
-    ):
+    beaten = is_sound(found) & (is_lower(objective, found, solution) | ~is_sound(solution))
+    if not beaten.any():
         return solution
     return _run(objective, solver, np.where(beaten[:, None], found.phi, solution.phi))
 

@@ -11,8 +11,11 @@ from xlsmodel.estimation.convex.joint import Joint
 from xlsmodel.estimation.convex.reduced import Reduced
 from xlsmodel.estimation.convex.route import Binding, Iterate, Route, Step
 from xlsmodel.estimation.convex.solvers import Details, is_joint
+from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Outcome
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.point import Point
+from xlsmodel.linalg.vectors import inner
 
 # Changes of the cost below this share of it are lost in the solver's tolerance.
 _RESOLUTION = 1e-10
@@ -76,6 +79,24 @@ class Descent:
             # With nothing left to gain, a step that no longer shrinks is along a flat valley.
             if abs(step.promised) * (1 + self._damping) < _RESOLUTION and self.gap > 0.8 * before:
                 self.gap = 0.0
+        if self.gap < 1e-8 and not self._meets_equations():
+            self.gap, self.stalled = np.inf, True
+            self.fault = ConvergenceError(
+                "the fit did not converge: the exact equations are too ill-conditioned for cvxpy. "
+                'Give them a small equation_sigma, or use solver="newton" if it applies.'
+            )
+
+    def _meets_equations(self) -> bool:
+        """Whether the true values are near some that satisfy the exact equations."""
+        problem, u = self.route.objective.problem, self.route.standardised(self.here)
+        if not (u and problem.exact_equations and problem.kernel.linear_in_data):
+            return True
+        frame = Frame(problem, self.phi[None])
+        sizes = frame.slopes.map(abs)({name: np.abs(own) for name, own in problem.values.items()})
+        variances = frame.row_variances()
+        resolution = 1e-20 * inner(sizes, {row: own / variances[row] for row, own in sizes.items()})
+        allowed = 1e-4 * Point(frame).cost + 1e-8 * inner(u, u) + resolution
+        return not Point(frame, frame.whitened(u)).cost[0] > allowed[0]
 
     def advance(self) -> None:
         here, step = self.here, self.step
