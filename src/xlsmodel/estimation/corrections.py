@@ -134,4 +134,4 @@ def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:
     )
     frame = Frame(short, phi)
     pieces = frame.slopes.pieces + frame.root.pieces
-    return all(np.shape(piece.values)[1:] in ((), (1,)) for piece in pieces)
+    return all(piece.is_constant for piece in pieces)

@@ -149,13 +149,17 @@ class Frame:
     def row_variances(self) -> Vector:
         """The diagonal of Γ, with a typical value for rows that have no error."""
         measured = self.whitened.where(lambda piece: piece.column not in self.problem.noise.free)
-        sums, variances = measured.map(np.square).row_sums(), {}
+        sums, variances = measured.row_squares(), {}
         for number in self.problem.equations:
             variances[number] = own = sums.get(number, np.zeros((1, 1)))
             if not own.all():
                 typical = own.mean(-1, keepdims=True)
                 variances[number] = np.where(own > 0, own, np.where(typical > 0, typical, 1.0))
         return variances
+
+    def term_sizes(self) -> Vector:
+        """The sum of each row's uncertain terms without their signs, which sets its rounding."""
+        return self.slopes.map(abs)({name: np.abs(own) for name, own in self.entries.items()})
 
     def bending(self, multipliers: Vector) -> Stencil:
         """Σ λ ∂²g/∂u², the curvature that a nonlinear model adds to the weights."""

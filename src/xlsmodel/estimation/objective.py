@@ -274,7 +274,7 @@ class Objective:
 def _cost_and_gradient(point: Point) -> np.ndarray:
     """For each member, the cost and then half its gradient in φ."""
     frame, multipliers = point.frame, point.multipliers
-    jacobian = frame.derivatives(point.entries(point.problem.kernel.coupled)).jacobian
+    jacobian = point.jacobian()
     levels = frame.level_slopes if frame.phi.shape[1] > frame.count else ()
     pulls = (slopes.T(multipliers) for slopes in levels)
     parts = point.cost, *inner(jacobian, multipliers), *(-inner(own, own) / 2 for own in pulls)

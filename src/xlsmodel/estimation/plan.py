@@ -98,7 +98,7 @@ def _require_errors(problem: Problem, options: Options) -> None:
     noisy, errors = problem.noise.noisy, problem.layout.errors.keys()
     if not noisy:
         if options.criterion in ("tls", "stls"):
-            spec = (problem.origins.problem if problem.origins else problem).spec
+            spec = problem.original.spec
             measured = tuple(sorted(spec.variable_set - spec.known - spec.latent))
             raise ModelError(
                 f'criterion="{options.criterion}" puts all the error in the measurements, but none '

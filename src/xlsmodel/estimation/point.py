@@ -53,3 +53,7 @@ class Point:
         if self.problem.precision is not np.float64:
             shifts = {name: self.problem.precision(shift) for name, shift in shifts.items()}
         return combine(self.problem.values, shifts)
+
+    def jacobian(self) -> Vector:
+        """J: the stack of ∂g/∂θ at the true values."""
+        return self.frame.derivatives(self.entries(self.problem.kernel.coupled)).jacobian

@@ -96,7 +96,7 @@ class Recursion:
         matrix = self._shifted(own) + self._shifted(innovations.outer(innovations), columns=False)
         for part in (
             system,
-            *(c.map(lambda _: 0.0) for c in self.couplings),
+            *(c.pattern() for c in self.couplings),
             *([added] if added else []),
         ):
             matrix += part

@@ -156,8 +156,7 @@ class SettledPoint(Point):
 
     def _rounding(self, variances: Vector) -> Any:
         """The squared size of the steps that rounding in the equations would cause."""
-        sizes = {name: np.abs(values) for name, values in self.frame.entries.items()}
-        terms = self.frame.slopes.map(abs)(sizes)
+        terms = self.frame.term_sizes()
         return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
 
     @cached_property

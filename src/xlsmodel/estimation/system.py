@@ -79,7 +79,7 @@ class System:
             matrix += self._coupling.map(np.negative)
         if self._is_careful:
             for probe in self._probes or ():
-                matrix += probe.map(lambda _: 0.0)
+                matrix += probe.pattern()
         self.matrix = matrix
         self.is_definite = not (explicit or self._is_careful)
         inverted = self._probes is not None
@@ -138,7 +138,7 @@ class System:
         """The variance of each entry of ``root`` u, given the equations."""
         folded = root.where(lambda piece: piece.column not in self.explicit)
         reach = folded @ self.folded.T + root.columns_in(self.explicit)
-        pattern = (reach.T @ reach).map(lambda _: 0.0)
+        pattern = (reach.T @ reach).pattern()
         inverse = pattern.merged(self.factorised(self.matrix + pattern, _PIN).inverse)
         explained = (reach @ inverse @ reach.T).diagonal_of(root.sizes)
         total = combine(folded.outer(folded).diagonal_of(root.sizes), explained, -1)

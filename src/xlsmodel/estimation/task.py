@@ -35,4 +35,4 @@ class Task:
         used = informative(
             problem, objective.restrictions.signals, objective.criterion.is_likelihood
         )
-        return replace(self, problem=problem, objective=self.objective.on(used))
+        return replace(self, problem=problem, objective=objective.on(used))

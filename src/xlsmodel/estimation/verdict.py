@@ -90,7 +90,7 @@ def _contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSEr
     point = Point(Frame(problem, phi))
     frame, broken = point.frame, []
     left, variances = _left_over(point, frame.residual), frame.row_variances()
-    sizes = frame.slopes.map(abs)({name: np.abs(values) for name, values in problem.values.items()})
+    sizes = frame.term_sizes()
     pinned = {row: mask for row, mask in point.system.factor.pinned.items() if row in left}
     # A dependent row yields so little that it adds next to nothing to the cost, unless it must.
     strains = {
@@ -123,7 +123,7 @@ def surplus_of_pins(objective: Objective, phi: np.ndarray) -> np.ndarray:
     """The degrees of freedom that undetermined entries give back, less the redundant rows."""
     point = Point(Frame(objective.problem, phi, eliminate(objective.problem, phi).frame.entries))
     pinned, surplus = point.system.factor.pinned, np.zeros(len(phi), int)
-    jacobian = point.frame.derivatives(point.entries(objective.problem.kernel.coupled)).jacobian
+    jacobian = point.jacobian()
     left = _left_over(point, jacobian) if objective.count else jacobian
     for block, mask in pinned.items():
         if block not in jacobian:

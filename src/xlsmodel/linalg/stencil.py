@@ -41,6 +41,11 @@ class Piece(NamedTuple):
     def columns(self) -> Any:
         return slice(self.j, self.j + self.size) if type(self.j) is int else self.j
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether each member has one value for all the entries."""
+        return np.shape(self.values)[1:] in ((), (1,))
+
     def holding(self, values: Any) -> Piece:
         return Piece(*self[:5], values)
 
@@ -88,6 +93,10 @@ class Stencil:
 
     def map(self, function: Callable[[Any], Any]) -> Stencil:
         return Stencil([p.holding(function(p.values)) for p in self.pieces], self.sizes)
+
+    def pattern(self) -> Stencil:
+        """Zeros in the same places, which make a factor keep room for them."""
+        return self.map(lambda _: 0.0)
 
     def merged(self, values: Callable[[Piece], Any]) -> Stencil:
         """The same pattern, with each entry once, holding ``values(piece)``."""
@@ -139,6 +148,10 @@ class Stencil:
                 values = spread
             sums[piece.row] = sums[piece.row] + values if piece.row in sums else values
         return sums
+
+    def row_squares(self) -> Vector:
+        """The same for the squares of the entries: the diagonal of self · self'."""
+        return self.map(np.square).row_sums()
 
     def __add__(self, other: Stencil) -> Stencil:
         return Stencil(self.pieces + other.pieces, self.sizes)

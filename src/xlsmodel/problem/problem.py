@@ -55,6 +55,11 @@ class Problem:
     def spec(self) -> Spec:
         return self.layout.spec
 
+    @property
+    def original(self) -> Problem:
+        """The problem in the user's own variables, of which this one's may be copies."""
+        return self.origins.problem if self.origins else self
+
     @cached_property
     def kernel(self) -> Kernel:
         uncertain = (self.noise.uncertain & self.spec.variable_set) | self.tracked

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.errors import DataError, ModelError
+from xlsmodel.errors import ModelError
 from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.solve import smooth
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
-from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.presumed import Presumed, completed
 from xlsmodel.results.uncertainty import Uncertainty
-from xlsmodel.results.unpack import by_equation, by_parameter, by_variable
+from xlsmodel.results.unpack import by_equation, by_parameter, by_variable, given_parameters
 
 quietly = np.errstate(all="ignore")
 
@@ -140,7 +139,7 @@ class Estimates:
             (*problem.spec.variables, *problem.layout.errors), 0.0
         )
         root = noise.at(uncertainty.variances).columns_in(set(noise.blocks))
-        sizes |= {key: np.sqrt(own) for key, own in root.map(np.square).row_sums().items()}
+        sizes |= {key: np.sqrt(own) for key, own in root.row_squares().items()}
         shares = uncertainty.variance_errors[0] / uncertainty.variances[0] / 2
         errors = {
             key: sizes[key] * shares[noise.level_of[piece.column]]
@@ -154,8 +153,7 @@ class Estimates:
         """variable → standard deviation, as given or as estimated."""
         spec, pairing = self.task.spec, self.task.pairing
         found = by_variable(self.task, self._spreads[0], self.listed, spread=True, brief=True)
-        problem = self.task.problem
-        relative = (problem.origins.problem if problem.origins else problem).noise.magnitudes
+        relative = self.task.problem.original.noise.magnitudes
         for name in found:
             if pairing.of(name)[0] in relative:
                 found[name] = Relative(frozen(found[name]))
@@ -239,10 +237,7 @@ class Estimates:
         task = self.task
         if not hasattr(params, "items"):
             params = {task.spec.parameters: params}
-        given = parameter_values(task.spec, params, "params")
-        values = task.pairing.split({**self.params, **given})
-        if any(isinstance(value, complex) for value in values.values()):
-            raise DataError("params gives a complex value to a parameter that is real in this fit.")
+        values = task.pairing.split(self.params) | given_parameters(task, params)
         objective, phi = task.objective, self.solution.phi.copy()
         phi[0, : objective.count] = [values[name] for name in objective.problem.kernel.free]
         problem = replace(

@@ -64,7 +64,7 @@ def _observed_variance(
     The terms of a lagged model are summed over windows, which allows for their correlation.
     """
     problem, count = point.problem, objective.count
-    jacobian = point.frame.derivatives(point.entries(problem.kernel.coupled)).jacobian
+    jacobian = point.jacobian()
     jacobian = rotated(jacobian, score.basis[:, :count, :count])
     length = max(problem.sizes[row] for row in jacobian)
     terms = np.zeros((count, len(point.cost), length))

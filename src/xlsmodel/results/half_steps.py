@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from xlsmodel.errors import DataError, ModelError, suggestion
+from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.estimation.convex.alternation import soft_route
 from xlsmodel.estimation.convex.descent import FLOORS
 from xlsmodel.estimation.convex.joint import Joint
 from xlsmodel.estimation.convex.route import Iterate
-from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.samples import items_of, per_record, place
 from xlsmodel.problem.tables import as_numbers
 from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.unpack import given_parameters
 from xlsmodel.symbolic.linearity import require_pseudo_linear
 from xlsmodel.symbolic.names import name_of
 
@@ -71,9 +71,7 @@ def x_step(fit: Estimates, params: Any = None) -> HalfStep:
     ``params`` maps parameters to values; those left out keep their estimates. Equations that are
     nonlinear in the true values are linearised at those of the fit.
     """
-    given = fit.task.pairing.split(parameter_values(fit.task.spec, params, "params"))
-    if any(isinstance(value, complex) for value in given.values()):
-        raise DataError("params gives a complex value to a parameter that is real in this fit.")
+    given = given_parameters(fit.task, params)
     if any(given.get(name, value) != value for name, value in fit.task.problem.fixed.items()):
         raise ModelError("params changes a parameter that is fixed. Fit again with its new value.")
     return _half_step(*_point(fit, given, soft=False), "x")

@@ -80,7 +80,7 @@ def _estimated_sigmas(task: Task, variances: np.ndarray) -> dict[str, np.ndarray
     noise = replace(problem.noise, magnitudes={})
     root = noise.at(variances).columns_in(noise.level_of.keys())
     sources = {n: read[0] for n, read in problem.origins.reads.items()} if problem.origins else {}
-    sizes = {key: np.sqrt(own) for key, own in root.map(np.square).row_sums().items()}
+    sizes = {key: np.sqrt(own) for key, own in root.row_squares().items()}
     # Initial samples are exact, and so do not count.
     return {
         sources.get(key, key): own.max(-1)

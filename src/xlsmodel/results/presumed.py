@@ -86,7 +86,7 @@ class Presumed:
         point, problem = self.point, self.problem
         if not len(spread):
             return {}
-        jacobian = point.frame.derivatives(point.entries(problem.kernel.coupled)).jacobian
+        jacobian = point.jacobian()
         moves = {row: np.tensordot(spread.T, own, 1).astype(float) for row, own in jacobian.items()}
         root = point.frame.root.rows_in(problem.spec.variable_set)
         return {n: np.square(e).sum(0) for n, e in root(point.system.solve(moves).steps).items()}

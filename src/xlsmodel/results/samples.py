@@ -37,7 +37,7 @@ def yardstick(fit: Estimates) -> float:
 def spreads(fit: Estimates) -> Vector:
     """The standard deviation of each error, on the scale of the problem's own noise."""
     root = fit.truth.point.frame.root.columns_in(fit.task.problem.noise.blocks)
-    return {key: np.sqrt(own) for key, own in root.map(np.square).row_sums().items()}
+    return {key: np.sqrt(own) for key, own in root.row_squares().items()}
 
 
 def discounted(fit: Estimates) -> dict[Any, list[Any]]:
@@ -61,7 +61,7 @@ def source_name(source: Any) -> str:
 def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:
     """For each record, the row of the table that each entry of a variable or equation is in."""
     task = fit.task
-    problem = task.problem.origins.problem if task.problem.origins else task.problem
+    problem = task.problem.original
     part, layout = task.pairing.of(source)[0], problem.layout
     if isinstance(part, str):
         return [np.arange(span.stop - span.start) for span in layout.spans(part)]

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.errors import DataError
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.problem import Problem
 
 
@@ -80,3 +82,11 @@ def _averaged(problem: Problem, vector: Vector) -> Vector:
             total[0, read] += 1
             total[1, read] += (np.ravel(vector[name]) - total[1, read]) / total[0, read]
     return {source: np.where(count > 0, mean, np.nan) for source, (count, mean) in sums.items()}
+
+
+def given_parameters(task: Task, params: Any) -> dict[str, float]:
+    """The other way: the user's values for some parameters, by the names of their real parts."""
+    given = task.pairing.split(parameter_values(task.spec, params, "params"))
+    if any(isinstance(value, complex) for value in given.values()):
+        raise DataError("params gives a complex value to a parameter that is real in this fit.")
+    return given

@@ -92,7 +92,7 @@ class Descent:
         if not (u and problem.exact_equations and problem.kernel.linear_in_data):
             return True
         frame = Frame(problem, self.phi[None])
-        sizes = frame.slopes.map(abs)({name: np.abs(own) for name, own in problem.values.items()})
+        sizes = frame.term_sizes()
         variances = frame.row_variances()
         resolution = 1e-20 * inner(sizes, {row: own / variances[row] for row, own in sizes.items()})
         allowed = 1e-4 * Point(frame).cost + 1e-8 * inner(u, u) + resolution

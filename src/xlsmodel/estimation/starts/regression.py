@@ -128,7 +128,7 @@ def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -
     """Variances that give each level its share of the misfit at θ."""
     levels = len(shares)
     frame = Frame(problem, np.pad(theta, [(0, 0), (0, levels)], constant_values=1.0))
-    own = [slopes.map(np.square).row_sums() for slopes in frame.level_slopes]
+    own = [slopes.row_squares() for slopes in frame.level_slopes]
     variances = np.full((len(theta), levels), np.inf)
     for row, residual in frame.residual.items():
         misfit = np.square(residual).mean(-1)

@@ -101,6 +101,6 @@ def _is_toeplitz(matrix: Stencil, after: int) -> bool:
         and type(piece.i) is int
         and piece.i < after
         and max(piece.i, piece.j) + piece.size == matrix.sizes[block]
-        and np.shape(piece.values)[1:] in ((), (1,))
+        and piece.is_constant
         for piece in matrix.pieces
     )

@@ -59,7 +59,7 @@ class Factor(ABC):
         """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
         total = 0.0
         for piece in direction.pieces:
-            if type(piece.i) is int and np.shape(piece.values)[1:] in ((), (1,)):
+            if type(piece.i) is int and piece.is_constant:
                 if piece[:5] not in self._sums:
                     self._sums[piece[:5]] = self.inverse(piece).mean(-1) * piece.size
                 total = total + self._sums[piece[:5]] * np.ravel(piece.values)

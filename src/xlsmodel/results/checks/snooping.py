@@ -92,7 +92,7 @@ class Snooping:
         point = fit.truth.point
         if not count:
             return {key: np.zeros((1, 1, self._slopes.sizes[key])) for key in self._starts}
-        jacobian = point.frame.derivatives(point.entries(point.problem.kernel.coupled)).jacobian
+        jacobian = point.jacobian()
         basis, moving = (own[:, :count, :count] for own in fit.uncertainty.steps)
         jacobian = rotated(jacobian, basis @ moving)
         metric = gram(jacobian, self._system.solve(jacobian).multipliers)
@@ -120,7 +120,7 @@ class Snooping:
         weights = shares / variances
         if tied:
             slopes, own = self._slopes.columns_in(tied), covariance.rows_in(tied)
-            pattern = (slopes @ (slopes.T + own @ slopes.T)).map(lambda _: 0.0)
+            pattern = (slopes @ (slopes.T + own @ slopes.T)).pattern()
             factor = factorise(
                 system.matrix + pattern, definite=system.is_definite, pin=1e-8, inverted=True
             )

@@ -93,7 +93,7 @@ def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
     if not (spec.is_lagged or spec.counts_samples):
         raise ModelError("this model has no lags, so nothing to continue. Use predict(new_data).")
     targets = _targets(spec, None, frozenset())
-    problem = task.problem.origins.problem if task.problem.origins else task.problem
+    problem = task.problem.original
     gapped = {n: np.where(problem.gaps.get(n, False), np.nan, v) for n, v in problem.values.items()}
     past = by_variable(replace(task, problem=problem), gapped, listed=True)
     series = {name for name in spec.series if np.ndim(past[name][-1])}
@@ -188,7 +188,7 @@ def _filtered(fit: Estimates, built: Built, horizon: int | None) -> tuple[Vector
         measured[name] = ahead.measured_variances[name] + added
     # A relative error is a share of what is predicted, which the filter did not yet know.
     relative = problem.noise.magnitudes.keys() & values.keys()
-    shares = problem.noise.root.columns_in(problem.noise.blocks).map(np.square).row_sums()
+    shares = problem.noise.root.columns_in(problem.noise.blocks).row_squares()
     for name in relative & shares.keys():
         parts = next((own for own in built.pairing.parts.values() if name in own), (name,))
         measured[name] = true[name] + shares[name] * sum(values[part] ** 2 for part in parts)

@@ -89,7 +89,7 @@ def _facts(fit: Estimates) -> Iterator[tuple[str, str]]:
 
 def _sources(fit: Estimates) -> str:
     task, options = fit.task, fit.task.options
-    noisy = (task.problem.origins.problem if task.problem.origins else task.problem).noise.noisy
+    noisy = task.problem.original.noise.noisy
 
     def having_errors(sources: Any) -> list[str]:
         parts = task.pairing.parts
