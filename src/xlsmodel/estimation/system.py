@@ -82,8 +82,16 @@ class System:
                 matrix += probe.pattern()
         self.matrix = matrix
         self.is_definite = not (explicit or self._is_careful)
-        inverted = self._probes is not None
-        self.factor = self.factorised(matrix, 1.0 if inverted else _PIN, inverted)
+        self._factor: Factor | None = None
+        if self.is_definite:  # only factorising it shows whether this matrix will do
+            self._factor = self.factor
+
+    @property
+    def factor(self) -> Factor:
+        if self._factor is None:
+            inverted = self._probes is not None
+            self._factor = self.factorised(self.matrix, 1.0 if inverted else _PIN, inverted)
+        return self._factor
 
     def factorised(self, matrix: Stencil, pin: float = 1.0, inverted: bool = True) -> Factor:
         """The factor of this system's matrix, or of one near it."""

@@ -1,7 +1,8 @@
 """Sequential kernels on band matrices, compiled once and cached on disk.
 
 Every array has a leading axis of members, and a NaN in one member stays in it. Indices are
-unsigned in the inner loops, which spares numba's handling of negative ones.
+unsigned in the inner loops, which spares numba's handling of negative ones. The caller
+allocates the bands, because numpy asks for huge pages and numba does not.
 
 A symmetric band is stored as a[i, d] = A[i, i - d]. A general band of half-width w is stored by
 columns, with room for the fill of pivoting, as a[j, 2w + i - j] = A[i, j].
@@ -84,10 +85,9 @@ def ldl_solve(a: np.ndarray, x: np.ndarray, whiten: bool) -> None:
 
 
 @_compiled
-def ldl_inverse(a: np.ndarray) -> np.ndarray:
-    """The band of A⁻¹, stored as A was (Takahashi's recurrence)."""
+def ldl_inverse(a: np.ndarray, inverse: np.ndarray) -> None:
+    """Fill zeros with the band of A⁻¹, stored as A was (Takahashi's recurrence)."""
     members, n, stored = a.shape
-    inverse = np.zeros_like(a)
     below, total = np.empty(stored), np.empty(stored)
     for member in range(members):
         f, z = a[member], inverse[member]
@@ -107,7 +107,6 @@ def ldl_inverse(a: np.ndarray) -> np.ndarray:
                 z[j + d, d] = -total[d]
                 diagonal += total[d] * below[d]
             z[j, 0] = diagonal
-    return inverse
 
 
 @_compiled
@@ -191,27 +190,31 @@ def lu_solve(a: np.ndarray, swaps: np.ndarray, x: np.ndarray) -> None:
 
 
 @_compiled
-def lu_inverse(a: np.ndarray, swaps: np.ndarray) -> np.ndarray:
-    """The band of the transpose of A⁻¹, stored as A was.
+def lu_inverse(a: np.ndarray, swaps: np.ndarray, adjoint: np.ndarray) -> None:
+    """Fill zeros with the band of the transpose of A⁻¹, stored as A was.
 
     That matrix is ∂ log|det A| / ∂A, so it comes from running ``lu`` backwards as its adjoint.
     """
     members, n, stored = a.shape
     w = stored // 3
     top = uintp(2 * w)
-    adjoint = np.zeros_like(a)
+    reach = np.zeros(n + 1, np.int32)
     for member in range(members):
         f, z = a[member], adjoint[member]
+        for row in range(n):  # how far pivoting has filled each row of U
+            reach[row + 1] = max(reach[row] - 1, min(w + swaps[member, row], n - 1 - row))
         for back in range(n):
             j = uintp(n - 1 - back)
             below, swap = uintp(min(w, back) + 1), uintp(swaps[member, j])
             column, own = f[j], z[j]
-            for c in range(uintp(1), uintp(min(2 * w, back) + 1)):
+            for c in range(uintp(1), uintp(reach[n - back] + 1)):
                 other, lead = z[j + c], f[j + c, top - c]
                 total = 0.0
                 for i in range(uintp(1), below):
                     total += other[top - c + i] * column[top + i]
-                    own[top + i] -= other[top - c + i] * lead
+                if lead != 0.0:
+                    for i in range(uintp(1), below):
+                        own[top + i] -= other[top - c + i] * lead
                 other[top - c] = other[top - c + swap]
                 other[top - c + swap] = -total
             total = 1.0
@@ -220,4 +223,3 @@ def lu_inverse(a: np.ndarray, swaps: np.ndarray) -> np.ndarray:
                 own[top + i] /= column[top]
             own[top] = own[top + swap]
             own[top + swap] = total / column[top]
-    return adjoint

@@ -44,7 +44,7 @@ class Piece(NamedTuple):
     @property
     def is_constant(self) -> bool:
         """Whether each member has one value for all the entries."""
-        return np.shape(self.values)[1:] in ((), (1,))
+        return type(self.values) is not np.ndarray or self.values.shape[1:] in ((), (1,))
 
     def holding(self, values: Any) -> Piece:
         return Piece(*self[:5], values)

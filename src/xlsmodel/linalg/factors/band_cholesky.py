@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xlsmodel.linalg.factors.base import Factor, NotDefinite
-from xlsmodel.linalg.factors.storage import add_to_band, empty_band, moved
+from xlsmodel.linalg.factors.storage import Entries, band_of, moved
 from xlsmodel.linalg.ordering import Ordering
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, gram, select
@@ -38,15 +38,17 @@ class BandCholesky(Factor):
 
     def _decompose(self, matrix: Stencil, length: int) -> None:
         ordering = self._ordering._replace(length=length)
-        self._factors = empty_band(matrix, ordering, ordering.width + 1, diagonal=0)
+        entries = []
         for piece in matrix.pieces:
             rows, left = ordering.locate(piece)
             if type(rows) is not slice:
                 lower = left >= 0
-                add_to_band(self._factors, rows[lower], left[lower], select(piece.values, lower))
+                entries.append(Entries(rows[lower], left[lower], select(piece.values, lower)))
             elif left >= 0:
-                add_to_band(self._factors, rows, left, piece.values)
-        decompose = self._band.ldl if ordering.width <= 12 else _blocked_ldl
+                entries.append(Entries(rows, left, piece.values))
+        self._factors = band_of(matrix, ordering, entries, ordering.width + 1, diagonal=0)
+        # LAPACK works in blocks only on a wider band, and without them its threads slow it down.
+        decompose = self._band.ldl if ordering.width <= 64 else _blocked_ldl
         if not decompose(self._factors):
             raise NotDefinite
 
@@ -69,7 +71,9 @@ class BandCholesky(Factor):
     def inverse(self, piece: Piece) -> Any:
         if self._inverse is None:
             rows = np.minimum(np.arange(self._ordering.length), self._factors.shape[1] - 1)
-            self._inverse = self._band.ldl_inverse(self._factors.take(rows, axis=1))
+            factors = self._factors.take(rows, axis=1)
+            self._inverse = np.zeros(factors.shape)
+            self._band.ldl_inverse(factors, self._inverse)
         rows, left = self._ordering.locate(piece)
         return self._inverse[:, moved(rows, -np.minimum(left, 0)), abs(left)]
 

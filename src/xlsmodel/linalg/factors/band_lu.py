@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.linalg.factors.base import Factor
-from xlsmodel.linalg.factors.storage import add_to_band, empty_band, moved
+from xlsmodel.linalg.factors.storage import Entries, band_of, moved
 from xlsmodel.linalg.ordering import Ordering
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
@@ -20,9 +20,8 @@ class BandLU(Factor):
         from xlsmodel.linalg import band
 
         self._band, self._ordering, self._top = band, ordering, 2 * ordering.width
-        self._factors = empty_band(matrix, ordering, 3 * ordering.width + 1, self._top)
-        for piece in matrix.pieces:
-            add_to_band(self._factors, *self._stored_at(piece), piece.values)
+        entries = (Entries(*self._stored_at(piece), piece.values) for piece in matrix.pieces)
+        self._factors = band_of(matrix, ordering, entries, 3 * ordering.width + 1, self._top)
         self._swaps, pinned = band.lu(self._factors, pin)
         self.pinned = {b: mask for b, mask in ordering.unpack(pinned).items() if mask.any()}
         self._inverse: np.ndarray | None = None
@@ -41,5 +40,6 @@ class BandLU(Factor):
 
     def inverse(self, piece: Piece) -> Any:
         if self._inverse is None:
-            self._inverse = self._band.lu_inverse(self._factors, self._swaps)
+            self._inverse = np.zeros(self._factors.shape)
+            self._band.lu_inverse(self._factors, self._swaps, self._inverse)
         return self._inverse[:, *self._stored_at(piece)]

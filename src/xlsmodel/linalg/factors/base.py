@@ -57,12 +57,12 @@ class Factor(ABC):
 
     def trace(self, direction: Stencil) -> Any:
         """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
-        total = 0.0
+        total = np.zeros((1, 1))
         for piece in direction.pieces:
             if type(piece.i) is int and piece.is_constant:
-                if piece[:5] not in self._sums:
-                    self._sums[piece[:5]] = self.inverse(piece).mean(-1) * piece.size
-                total = total + self._sums[piece[:5]] * np.ravel(piece.values)
+                if (place := piece[:5]) not in self._sums:
+                    self._sums[place] = self.inverse(piece).mean(-1, keepdims=True) * piece.size
+                total = total + self._sums[place] * piece.values
             else:
-                total = total + (self.inverse(piece) * piece.values).sum(-1)
-        return total
+                total = total + (self.inverse(piece) * piece.values).sum(-1, keepdims=True)
+        return total[:, 0]

@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.ordering import Ordering
 from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import select
+
+# Numbers of a band that are filled at a time, so that they stay in the processor's cache.
+_STRETCH = 2**16
 
 
-def empty_band(matrix: Stencil, ordering: Ordering, stored: int, diagonal: int) -> np.ndarray:
-    """Zeros for a band, with ones on the diagonal at the places that no block uses."""
+class Entries(NamedTuple):
+    """Values for ``storage[:, rows, offsets]``: a slice and a number, or two index arrays."""
+
+    rows: Any
+    offsets: Any
+    values: Any
+
+
+def band_of(
+    matrix: Stencil, ordering: Ordering, entries: Iterable[Entries], stored: int, diagonal: int
+) -> np.ndarray:
+    """The sum of the entries, with ones on the diagonal at the places that no block uses."""
     shape = (matrix.members, ordering.length, stored)
     require_memory(8 * np.prod(shape, dtype=float), f"a band of {shape[1]:,} by {stored:,} numbers")
-    storage = np.zeros(shape)
+    storage, diagonals = np.zeros(shape), []
     if sum(matrix.sizes[block] for block in ordering.places) < ordering.length:
         is_unused = np.ones(ordering.length, bool)
         for place in ordering.places.values():
             is_unused[place] = False
         storage[:, is_unused, diagonal] = 1.0
+    for rows, offsets, values in entries:
+        if type(rows) is slice:
+            diagonals.append((storage[:, rows, offsets], values))
+        else:
+            np.add.at(storage, (slice(None), rows, offsets), values)  # type: ignore[arg-type]
+    samples = max((view.shape[1] for view, _ in diagonals), default=0)
+    step = max(_STRETCH * samples // storage.size, 500)
+    for first in range(0, samples, step):
+        stretch = slice(first, first + step)
+        for view, values in diagonals:
+            view[:, stretch] += select(values, stretch)
     return storage
-
-
-def add_to_band(storage: np.ndarray, rows: Any, offsets: Any, values: Any) -> None:
-    if type(rows) is slice:
-        storage[:, rows, offsets] += values
-    else:
-        np.add.at(storage, (slice(None), rows, offsets), values)  # type: ignore[arg-type]
 
 
 def moved(rows: Any, by: Any) -> Any:
