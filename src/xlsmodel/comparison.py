@@ -15,6 +15,7 @@ from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.recursion import diffuse_samples
 from xlsmodel.estimation.task import Task
 from xlsmodel.model import Model
+from xlsmodel.problem.opening import initial_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.tables import read_tables
@@ -198,6 +199,17 @@ def _row_samples(problem: Problem) -> dict[int, np.ndarray]:
     return found
 
 
+def _spent_on_states(problem: Problem) -> int:
+    """The first samples of a record, which have rows but only settle the latent variables."""
+    spec, layout = problem.spec, problem.layout
+    states = spec.latent & spec.outputs & {*layout.series}
+    if spec.doubt or not states:
+        return 0
+    initial, first = initial_entries(problem), layout.spans(min(states))[0]
+    count = sum(int(initial[name][0, first].sum()) for name in states)
+    return count // max(len(spec.outputs - spec.latent), 1)
+
+
 def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
     """The samples that some model cannot explain: those with gaps, or those that start its lags."""
     if any(p.spec.is_free_form or p.origins or not p.layout.series for p in problems):
@@ -211,7 +223,7 @@ def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
         for name in (problem.gaps.keys() & layout.series) - problem.spec.latent:
             gaps |= problem.gaps[name][0, layout.measured(name)]
         sizes = [layout.rows[number].size + layout.padding for number in _row_samples(problem)]
-        lost = max([lost, *(problem.length - size for size in sizes)])
+        lost = max([lost, *(problem.length - size + _spent_on_states(problem) for size in sizes)])
     if not any(problem.spec.is_lagged for problem in problems):
         return gaps
     # A recursion bridges its gaps, once it has had enough complete samples to start from.
@@ -229,17 +241,14 @@ def _without(task: Task, unshared: np.ndarray | None) -> Task:
         return task
     problem = task.problem
     dead = dict(problem.dead)
+    if spent := _spent_on_states(problem):
+        unshared = unshared & np.roll(unshared, -spent)
     for number, samples in _row_samples(problem).items():
         if unshared[samples].any():
             dead[number] = dead.get(number, False) | unshared[None, samples]
-    unread = {name: gaps.copy() for name, gaps in problem.gaps.items()}
-    for number, equation in enumerate(problem.spec.equations):
-        rows = problem.layout.rows[number]
-        live = np.broadcast_to(~dead.get(number, np.zeros((1, 1), bool))[0], rows.size)
-        for slot, read in zip(equation.slots, rows.reads, strict=True):
-            if slot.variable in unread:
-                unread[slot.variable][0, np.broadcast_to(np.r_[read], rows.size)[live]] = False
-    problem = replace(problem, dead=dead).without_rows_of(unread)
+    problem = replace(problem, dead=dead)
+    read = problem.entries_read()
+    problem = problem.without_rows_of({n: gaps & ~read[n] for n, gaps in problem.gaps.items()})
     if problem.surplus[0] < len(problem.kernel.free) + len(problem.noise.levels):
         raise DataError("the rows that all the models share are too few for it.")
     return task.on(problem)
@@ -254,8 +263,8 @@ def _require_comparable(fits: Mapping[Any, Fit]) -> int:
         (outputs, "different variables ({}). Write each with the same outputs."),
         (
             rows,
-            "different numbers of rows ({}). Fill or drop the gaps in the inputs, and give "
-            "initial= for latent variables.",
+            "different numbers of rows ({}). Fill or drop any gaps in the inputs or at the start, "
+            "or give initial= for latent variables.",
         ),
     ):
         if len({*found.values()}) > 1:

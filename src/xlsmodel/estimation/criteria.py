@@ -14,6 +14,7 @@ import numpy as np
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.recursion import Recursion
 from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.problem.opening import opening_alone
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
 
@@ -31,6 +32,20 @@ def output_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
     """−2 log abs(det Ty), the Jacobian of the map from equation errors to outputs."""
     value, gradient = Recursion(frame).log_determinant()
     return -2 * value, -gradient
+
+
+def opening_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
+    """−log det X'X, where X is how the opening of each record responds to its initial entries.
+
+    The other two terms hold +log det X'Σ⁻¹X over the whole record. Alone, that depends on the units
+    of a latent state, and has no lower bound where an unmeasured entry loses its effect.
+    """
+    if not frame.problem.opening:
+        return 0.0, np.zeros((len(frame.phi), frame.count))
+    alone = Frame(opening_alone(frame.problem), frame.phi[:, : frame.count])
+    value, gradient = map(np.add, noise_determinant(alone), output_determinant(alone))
+    spreads = (piece.values for piece in alone.measured_root.pieces)
+    return sum(np.log(np.where(own > 0, own**2, 1.0)).sum(-1) for own in spreads) - value, -gradient
 
 
 def bias(frame: Frame) -> tuple[Any, np.ndarray]:
@@ -91,7 +106,10 @@ CRITERIA = {
         Criterion("tls", "total least squares", view=_unstructured),
         Criterion("jmap", "joint MAP-ML", (output_determinant,)),
         Criterion(
-            "ml", "maximum likelihood", (noise_determinant, output_determinant), is_likelihood=True
+            "ml",
+            "maximum likelihood",
+            (noise_determinant, output_determinant, opening_determinant),
+            is_likelihood=True,
         ),
         Criterion("debiased", "XLS with its bias removed", (bias,), has_value=False),
     )

@@ -13,6 +13,7 @@ from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.task import Task
+from xlsmodel.estimation.usable import usable
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.losses import SmoothLoss
@@ -47,7 +48,7 @@ def plan(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     solver = choose_solver(options.solver, used, restrictions, pairing.whole(spec, used.kernel))
     criterion = choose_criterion(options, used, solver)
     if criterion.is_likelihood:
-        used = informative(problem, restrictions.signals, is_diffuse=True)
+        used = usable(problem, restrictions.signals, is_likelihood=True)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
     scaled = used.noise.has_one_scale and not criterion.terms and not _needs_level(used)
     levels = 0 if scaled else len(used.noise.levels)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from xlsmodel.estimation.loop import Solver
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.problem.gaps import informative
+from xlsmodel.estimation.usable import usable
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -32,7 +32,5 @@ class Task:
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""
         objective = self.objective
-        used = informative(
-            problem, objective.restrictions.signals, objective.criterion.is_likelihood
-        )
+        used = usable(problem, objective.restrictions.signals, objective.criterion.is_likelihood)
         return replace(self, problem=problem, objective=objective.on(used))

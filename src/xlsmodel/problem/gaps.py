@@ -34,17 +34,11 @@ def unrecoverable(problem: Problem) -> Vector:
     return lost
 
 
-def informative(
-    problem: Problem, spared: frozenset[str] = frozenset(), is_diffuse: bool = False
-) -> Problem:
+def informative(problem: Problem, spared: frozenset[str] = frozenset()) -> Problem:
     """The problem without the rows that a missing entry of their own can always satisfy.
 
     They say nothing about the parameters. Leaving them out keeps a regression with gaps
-    diagonal, and a likelihood bounded when a record begins with a gap. The gaps of ``spared``
-    variables are not free to take any value, and stay.
-
-    A likelihood ``is_diffuse`` in the first samples of an output, and is unbounded wherever their
-    effect on the first measurements vanishes. So its rows begin where few samples are missing.
+    diagonal. The gaps of ``spared`` variables are not free to take any value, and stay.
     """
     if not problem.gaps:
         return problem
@@ -64,21 +58,6 @@ def informative(
         for span in layout.spans(name):
             ends[:, span] = np.logical_and.accumulate(gaps[:, span][:, ::-1], axis=1)[:, ::-1]
             if name not in layout.preceded:
-                depth = (
-                    problem.spec.depths[name] if is_diffuse and name in problem.spec.outputs else 0
-                )
-                ends[:, span] |= _before_start(gaps[:, span], depth)
+                ends[:, span] |= np.logical_and.accumulate(gaps[:, span], axis=1)
     idle = {name: mask for name, mask in idle.items() if mask.any()}
     return problem.without_rows_of(idle) if idle else problem
-
-
-def _before_start(gaps: np.ndarray, depth: int) -> np.ndarray:
-    """The samples before the first measured one that has at most one gap among the next ``depth``.
-
-    If that would cost half the record, only the gaps that it begins with.
-    """
-    missed = np.pad(gaps, [(0, 0), (0, depth)], constant_values=True).cumsum(-1)
-    is_start = ~gaps & (missed[:, depth:] - missed[:, : gaps.shape[1]] <= 1)
-    leading, late = (np.logical_and.accumulate(own, axis=1) for own in (gaps, ~is_start))
-    is_costly = 2 * (late & ~gaps).sum(-1, keepdims=True) > (~gaps).sum(-1, keepdims=True)
-    return np.where(is_costly, leading, late)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class Problem:
     ``guesses`` are true values that the user gave to start from.
     ``tracked`` variables are differentiated even if exact. ``precision`` is the type in which the
     equations are evaluated. If the variables are copies, ``origins`` says of what.
+    ``opening`` marks the first rows and measurements of each record, where a likelihood needs them.
     """
 
     layout: Layout
@@ -50,6 +51,7 @@ class Problem:
     tracked: frozenset[str] = frozenset()
     precision: type = np.float64
     origins: Origins | None = None
+    opening: Vector = field(default_factory=dict)
 
     @property
     def spec(self) -> Spec:
@@ -184,7 +186,23 @@ class Problem:
             dead=each(self.dead),
             times=each(self.times),
             guesses=each(self.guesses),
+            opening=each(self.opening),
         )
+
+    def entries_read(self) -> Vector:
+        """For each variable, the entries that the rows which count read."""
+        found = {n: np.zeros((self.members, self.sizes[n]), bool) for n in self.spec.variables}
+        for number, equation in enumerate(self.spec.equations):
+            rows = self.layout.rows[number]
+            live = ~self.dead.get(number, np.zeros((1, rows.size), bool))
+            for slot, read in zip(equation.slots, rows.reads, strict=True):
+                own = found[slot.variable]
+                if type(read) is slice and read.stop - read.start == rows.size:
+                    own[:, read] |= live
+                else:
+                    places: Any = slice(None), np.broadcast_to(np.r_[read], rows.size)
+                    np.logical_or.at(own, places, live)
+        return found
 
     def with_noise(self, noise: Noise) -> Problem:
         return replace(self, noise=noise)

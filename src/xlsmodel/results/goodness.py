@@ -10,6 +10,7 @@ from xlsmodel.estimation.loop import Solution
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.recursion import diffuse_samples
 from xlsmodel.estimation.task import Task
+from xlsmodel.estimation.usable import with_opening
 
 
 def costs(task: Task, solution: Solution) -> np.ndarray:
@@ -36,7 +37,7 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
     if not (is_gaussian and has_exact_inputs and kernel.linear_in_data):
         return None
-    point = eliminate(problem, phi)
+    point = eliminate(with_opening(problem), phi)
     cost = point.cost[0]
     if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))

@@ -112,7 +112,7 @@ def _made_consistent(fit: Estimates) -> Task:
     )
     is_smooth = smooth(objective) is objective and not objective.restrictions.need_cvxpy
     solver = SOLVERS["newton" if is_smooth else "cvxpy"]
-    return replace(task, objective=better, solver=solver)
+    return replace(task, objective=better, solver=solver).on(task.problem)
 
 
 def _sized(fit: Estimates, cause: str, planner: Callable[[Estimates], Task]) -> str:
