@@ -37,10 +37,12 @@ def _on_nearest_branches(point: SettledPoint, tolerance: float) -> SettledPoint:
         {row: v**-0.5 * np.ones_like(reach) for row, v in frame.row_variances().items()}
     )
     is_forked, has_moved = np.zeros(len(costs), bool), False
+    # No curvature gives warning of a corner.
+    rivals = ((-1.0, 1.0), *_RIVALS) if problem.kernel.cornered else _RIVALS
     for block, bend in bending.diagonal_of(problem.noise.blocks).items():
         # A sample may rest on a straight part, so the sharpest bend that any meets stands for all.
         turn = reach * np.fmax.reduce(np.abs(bend), axis=-1, keepdims=True)
-        for least, share in _RIVALS:
+        for least, share in rivals:
             sharp = np.flatnonzero((turn > least).any(0))
             if not len(sharp):
                 break

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from xlsmodel.estimation.edges import RIGID, Edges
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.system import Response, System
-from xlsmodel.linalg.stencil import Piece
 from xlsmodel.linalg.vectors import Vector, combine, inner
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.problem import Problem
@@ -21,13 +21,16 @@ TOLERANCE = 1e-7
 _LEAST_WEIGHT = 0.02
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
+# Steps count as short only at this share of their usual length, since a rounded corner is so small.
+_ON_CORNERS = 1e-3
 
 
 class SettledPoint(Point):
     """The same for a nonlinear model or a robust loss: Newton's method in u, with a line search.
 
     The merit function is the augmented Lagrangian. Where samples are independent, each has a
-    step length of its own, so that one awkward point holds back no other.
+    step length of its own, so that one awkward point holds back no other. At a corner the
+    multipliers jump, so there the merit is an exact penalty, whose prices never fall.
     """
 
     def __init__(
@@ -41,22 +44,32 @@ class SettledPoint(Point):
         self.problem, self._phi, noise = problem, phi, problem.noise
         self._robust = cast(Mapping[Any, SmoothLoss], noise.losses)
         self._root = noise.at(phi[:, len(problem.kernel.free) :])
+        self._edges = Edges(problem, self._root)
+        self._limits: Vector = {}
         self._linear = Frame(problem, phi) if problem.kernel.linear_in_data else None
         self._u = {block: warm[block] for block in (*noise.blocks, *noise.free) if block in warm}
-        if not warm and problem.guesses:
-            self._u = self._nearest_to(problem.guesses)
+        cold = self._nearest_to(problem.first_guesses) if problem.first_guesses else {}
+        if not warm:
+            self._u = cold
         self.multipliers = {row: warm[row] for row in problem.equations if row in warm}
         self.frame, residual = self._move_to(self._u)
         if warm and not (lost := np.isfinite(inner(residual, residual))).all():
-            self._u = {block: np.where(lost[:, None], u, 0.0) for block, u in self._u.items()}
+            self._u = {b: np.where(lost[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.frame, residual = self._move_to(self._u)
         self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
+        self._is_cornered, self._prices = (
+            bool(problem.kernel.cornered),
+            dict.fromkeys(residual, 0.0),
+        )
+        self._length: Any = 1
+        tolerance *= _ON_CORNERS if self._is_cornered else 1.0
         settled = np.zeros(len(phi), bool)
         for count in range(passes):
             response = self._newton_step(residual)
             step, variances = response.steps, self.frame.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
-            size = self._add_up(misfit | {b: step[b] ** 2 for b in noise.blocks if b in step})
+            squares = {b: step[b] ** 2 for b in noise.blocks if b in step}
+            size = self._add_up(misfit | squares | self._edges.haste(self._u, step))
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
             self.cost = self.sample_costs.sum(-1)
@@ -65,6 +78,8 @@ class SettledPoint(Point):
             settled |= ~(size.sum(-1) > allowed)
             if settled.all():
                 self._u = ahead
+                if self._is_cornered:  # there, even this last step changes the curvature
+                    self.frame, _ = self._move_to(ahead)
                 break
             residual = self._search(step, size, residual, variances)
         else:
@@ -110,38 +125,60 @@ class SettledPoint(Point):
             for block, extra in bending.items():
                 base = weights.get(block, 1.0)
                 weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
-        system = System(self.problem, self.frame.whitened, weights)
-        response = system.solve_accurately(residual, force)
+        response = System(self.problem, self.frame.whitened, weights).solve_accurately(
+            residual, force
+        )
+        self._limits = self._edges.limits(self._u, response.steps)
+        if self._limits:
+            for block, own in self._limits.items():
+                force[block] = np.where(np.isnan(own), force.get(block, 0.0), RIGID * own)
+            system = System(self.problem, self.frame.whitened, self._held(weights))
+            response = system.solve_accurately(residual, force)
         self.multipliers = response.multipliers
         return response
+
+    def _held(self, weights: Vector) -> Vector:
+        """The weights, made rigid for the entries that an edge holds back."""
+        return weights | {
+            block: np.where(np.isnan(own), weights.get(block, 1.0), RIGID)
+            for block, own in self._limits.items()
+        }
 
     def _search(
         self, step: Vector, size: np.ndarray, residual: Vector, variances: Vector
     ) -> Vector:
         """Move along the step as far as the merit falls, and return the new residual."""
 
+        short, patience = (1e-4 * _ON_CORNERS, 40) if self._is_cornered else (1e-4, 12)
+        for row in residual if self._is_cornered else ():
+            self._prices[row] = np.fmax(self._prices[row], 3 * np.abs(self.multipliers[row]))
+
+        def penalty(row: int, left: np.ndarray) -> np.ndarray:
+            if self._is_cornered:
+                return self._prices[row] * np.abs(left)
+            return 2 * left * (self.multipliers[row] + left / variances[row])
+
         def merit(u: Vector, left: Vector) -> np.ndarray:
-            rows = {r: 2 * g * (self.multipliers[r] + g / variances[r]) for r, g in left.items()}
-            return self._add_up(rows | self._losses(u))
+            return self._add_up({row: penalty(row, g) for row, g in left.items()} | self._losses(u))
 
         # A very short step is taken on trust: its change of merit would be lost in rounding.
-        tested = size > 1e-8 * self.cost[:, None] / size.shape[1]
+        tested = size > short**2 * self.cost[:, None] / size.shape[1]
         before = merit(self._u, residual) if tested.any() else None
-        length: Any = 1
+        length = np.minimum(6 * self._length, 1) if self._is_cornered else 1
         for halvings in range(40):
             u = combine(self._u, step, length)
             frame, left = self._move_to(u)
             if before is None:
                 break
             after = merit(u, left)
-            worse = tested & ~(after <= before) & (np.isnan(after) | (halvings < 12))
+            worse = tested & ~(after <= before) & (np.isnan(after) | (halvings < patience))
             if not worse.any():
                 break
             length = np.where(worse, 0.4 * length, length)
         if self._robust:
             shortened = np.min(np.atleast_2d(length), -1, keepdims=True) < 1
             self._damping = np.clip(self._damping * np.where(shortened, 4.0, 0.2), _FLAT, 1.0)
-        self._u, self.frame = u, frame
+        self._u, self.frame, self._length = u, frame, length
         return left
 
     def _losses(self, u: Vector) -> Vector:
@@ -161,7 +198,7 @@ class SettledPoint(Point):
 
     @cached_property
     def system(self) -> System:  # type: ignore[override]
-        return System(self.problem, self.frame.whitened)
+        return System(self.problem, self.frame.whitened, self._held({}))
 
     @cached_property
     def curved(self) -> System:
@@ -172,10 +209,14 @@ class SettledPoint(Point):
             if block in self._u
         }
         bending = self.frame.bending(self.multipliers)
-        for block, extra in bending.where(_is_diagonal).row_sums().items():
+        for block, extra in (
+            bending.where(lambda piece: piece.row == piece.column and piece.is_diagonal)
+            .row_sums()
+            .items()
+        ):
             weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
-        coupling = bending.where(lambda piece: not _is_diagonal(piece))
-        return System(self.problem, self.frame.whitened, weights, coupling)
+        coupling = bending.where(lambda piece: piece.row != piece.column or not piece.is_diagonal)
+        return System(self.problem, self.frame.whitened, self._held(weights), coupling)
 
     @property
     def warm(self) -> Vector:  # type: ignore[override]
@@ -183,7 +224,3 @@ class SettledPoint(Point):
 
     def standardised(self, blocks: Collection[Any]) -> Vector:
         return {block: u for block, u in self._u.items() if block in blocks}
-
-
-def _is_diagonal(piece: Piece) -> bool:
-    return piece.row == piece.column and type(piece.i) is int and piece.i == piece.j

@@ -46,6 +46,11 @@ class Piece(NamedTuple):
         """Whether each member has one value for all the entries."""
         return type(self.values) is not np.ndarray or self.values.shape[1:] in ((), (1,))
 
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether it lies on the main diagonal of its block."""
+        return type(self.i) is int and self.i == self.j
+
     def holding(self, values: Any) -> Piece:
         return Piece(*self[:5], values)
 

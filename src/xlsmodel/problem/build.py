@@ -107,6 +107,9 @@ def build_problem(
     if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck
         for name in gaps.keys() - placed.keys():
             values[name] = np.where(gaps[name].all(-1, keepdims=True), 1.0, values[name])
+    if names := problem.kernel.one_sided & problem.noise.noisy:
+        votes = {name: np.sign(values[name]).sum(-1, keepdims=True) for name in names}
+        problem = replace(problem, sides={name: np.copysign(1, own) for name, own in votes.items()})
     return Built(problem, pairing, pairing.split(start))
 
 

@@ -37,6 +37,7 @@ class Problem:
     ``tracked`` variables are differentiated even if exact. ``precision`` is the type in which the
     equations are evaluated. If the variables are copies, ``origins`` says of what.
     ``opening`` marks the first rows and measurements of each record, where a likelihood needs them.
+    ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
     """
 
     layout: Layout
@@ -52,6 +53,7 @@ class Problem:
     precision: type = np.float64
     origins: Origins | None = None
     opening: Vector = field(default_factory=dict)
+    sides: Vector = field(default_factory=dict)
 
     @property
     def spec(self) -> Spec:
@@ -66,6 +68,18 @@ class Problem:
     def kernel(self) -> Kernel:
         uncertain = (self.noise.uncertain & self.spec.variable_set) | self.tracked
         return build_kernel(self.spec, Roles(uncertain, frozenset(self.fixed)))
+
+    @cached_property
+    def first_guesses(self) -> Vector:
+        """The user's, and one inside the domain for each noisy reading that has left it."""
+        found = {}
+        for name in self.sides.keys() & self.noise.noisy:
+            values, side = self.values[name], self.sides[name]
+            if (has_strayed := values * side <= 0).any():
+                spreads = np.sqrt(self.noise.unit_root.rows_in([name]).row_squares()[name])
+                inside = side * np.minimum(spreads, np.abs(values).mean(-1, keepdims=True))
+                found[name] = np.where(has_strayed & (spreads > 0), inside, values)
+        return found | self.guesses
 
     @cached_property
     def sizes(self) -> Mapping[Any, int]:
@@ -111,7 +125,7 @@ class Problem:
             and not self.spec.is_free_form
             and not (scalars and (layout.records > 1 or scalars & self.noise.uncertain))
             and all(rows.size > 1 for rows in layout.rows)
-            and all(type(p.i) is int and p.i == p.j for p in self.noise.root.pieces)
+            and all(piece.is_diagonal for piece in self.noise.root.pieces)
         )
 
     @cached_property
@@ -187,6 +201,7 @@ class Problem:
             times=each(self.times),
             guesses=each(self.guesses),
             opening=each(self.opening),
+            sides=each(self.sides),
         )
 
     def entries_read(self) -> Vector:

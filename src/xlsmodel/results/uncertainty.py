@@ -165,13 +165,16 @@ class Uncertainty:
     @cached_property
     def _sandwich(self) -> np.ndarray:
         objective, score = self._objective, self._score
-        if objective.criterion.is_likelihood and not objective.problem.noise.losses:
-            return self._covariance(
-                score.curvature if score.bend is None else score.curvature + score.bend
-            )
-        return self._covariance(
-            score.curvature, gradient_variance(objective, self._solution, self.dof)
-        )
+        is_information = objective.criterion.is_likelihood and not objective.problem.noise.losses
+        curvature = score.curvature
+        if score.bend is not None and (is_information or objective.problem.kernel.cornered):
+            # A sample on a rounded corner has a vast curvature, which says nothing of the scatter.
+            whole, plain = curvature + score.bend, curvature if is_information else score.metric
+            excess = np.abs(whole - plain).max((1, 2), keepdims=True)
+            curvature = np.where(excess > (100 if is_information else 1), plain, whole)
+        if is_information:
+            return self._covariance(curvature)
+        return self._covariance(curvature, gradient_variance(objective, self._solution, self.dof))
 
     @cached_property
     def linearized(self) -> np.ndarray:

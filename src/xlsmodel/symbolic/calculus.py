@@ -13,6 +13,8 @@ import scipy
 import sympy
 from sympy.printing.numpy import SciPyPrinter
 
+from xlsmodel.symbolic.corners import NUMERIC
+
 _MODULES = {"numpy": np, "scipy": scipy, "functools": functools}
 
 
@@ -123,8 +125,10 @@ def numeric(
     return sympy.lambdify(
         arguments,
         list(expressions),
-        modules=[_MODULES, {"whole_power": _whole_power, "log_factor": _log_factor}],
-        printer=(_DerivativePrinter if derivatives else _Printer)(),
+        modules=[_MODULES, NUMERIC, {"whole_power": _whole_power, "log_factor": _log_factor}],
+        printer=(_DerivativePrinter if derivatives else _Printer)(
+            {"user_functions": {name: name for name in NUMERIC}}
+        ),
         cse=any(expression.atoms(sympy.Function, sympy.Pow) for expression in expressions),
         docstring_limit=0,
     )

@@ -12,6 +12,7 @@ import sympy
 
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.calculus import gradient, numeric, vanishes
+from xlsmodel.symbolic.corners import cornered, flattened, one_sided, rounded
 from xlsmodel.symbolic.spec import INDEX, Equation, Spec
 
 Table = dict[Any, sympy.Expr]
@@ -81,6 +82,8 @@ class Template:
     def compile(
         self, expressions: list[sympy.Expr], derivatives: bool = False
     ) -> Callable[..., list[Any]]:
+        moving = cornered(self.residual) & {*self._data, *self._free}
+        expressions = [rounded(flattened(own, self.residual), moving) for own in expressions]
         try:
             function = numeric(self.arguments, expressions, derivatives)
         except NotImplementedError as error:
@@ -163,6 +166,25 @@ class Kernel:
             for pair in binding.template.data_bends
             for slot in pair
         )
+
+    @cached_property
+    def cornered(self) -> frozenset[str]:
+        """The uncertain variables in which the equations have corners."""
+        return self._among(lambda own: cornered(own.residual))
+
+    @cached_property
+    def one_sided(self) -> frozenset[str]:
+        """The uncertain variables under a root or a logarithm, which cannot pass through zero."""
+        return self._among(lambda own: one_sided(own.residual, own.parameters))
+
+    def _among(self, find: Callable[[Template], set[sympy.Expr]]) -> frozenset[str]:
+        found = {template: find(template) for template, _, _ in self.bindings}
+        return self.roles.uncertain & {
+            slot.variable
+            for equation, (template, _, _) in zip(self.spec.equations, self.bindings, strict=True)
+            for slot, symbol in zip(equation.slots, template.slots, strict=True)
+            if symbol in found[template]
+        }
 
     @cached_property
     def is_elementary(self) -> bool:

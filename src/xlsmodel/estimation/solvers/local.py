@@ -44,7 +44,9 @@ def local_model(objective: Objective, phi: np.ndarray, score: Score) -> Local:
     steepness = np.vecdot(gradient, gradient)
     if score.bend is not None:
         # While Gauss-Newton promises much, it is the better guide; the bend matters near the end.
-        curvature = curvature + score.bend * (steepness < 0.1 * scale)[:, None, None]
+        # On a corner it cancels a vast part of the rest.
+        is_near = (steepness < 0.1 * scale) | bool(objective.problem.kernel.cornered)
+        curvature = curvature + score.bend * is_near[:, None, None]
     whole = curvature
     for _ in range(phi.shape[1] + 1):
         if sides is not None:

@@ -33,7 +33,7 @@ class Regression:
         phi: np.ndarray,
         region: Region | None = None,
     ) -> None:
-        frame = self._frame = Frame(problem, phi)
+        frame = self._frame = Frame(problem, phi, problem.values | problem.first_guesses)
         weights = self._weights = {row: 1 / own for row, own in frame.row_variances().items()}
         jacobian, self._changes, _ = frame.derivatives(frame.entries)
         pulls = {row: weights[row] * residual for row, residual in frame.residual.items()}

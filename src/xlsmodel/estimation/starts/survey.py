@@ -92,7 +92,10 @@ def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarra
 
 def _entries(problem: Problem) -> Vector:
     """The measurements, with latent variables as the user guessed them, or as a mild θ does."""
-    entries, unknown = problem.values | problem.guesses, problem.spec.latent - {*problem.guesses}
+    entries, unknown = (
+        problem.values | problem.first_guesses,
+        problem.spec.latent - {*problem.guesses},
+    )
     if unknown:
         mild = np.tile(
             0.5 / np.arange(1, len(problem.kernel.free) + 1) ** 0.5, (problem.members, 1)
