@@ -69,7 +69,7 @@ def line(n, target):
     )
 
 
-def exponential():
+def exponential(start):
     data = records.decay(100_000)
     theirs = partial(
         odr,
@@ -77,7 +77,7 @@ def exponential():
         lambda x, b: b[0] * np.exp(-b[1] * x) + b[2],
         lambda x, b: np.stack([(e := np.exp(-b[1] * x)), -b[0] * x * e, np.ones_like(x)]),
         lambda x, b: -b[0] * b[1] * np.exp(-b[1] * x),
-        np.array([2.0, 1.0, 0.0]),
+        np.array(start),
     )
     model = xm.Model("y = a*exp(-b*x) + c", "a b c")
     return Row("odrpack", 20, fitting(model, data, COLUMNS), theirs, no_worse_than_odr)
@@ -215,7 +215,8 @@ ROWS = {
     "line, n = 10⁵": partial(line, 100_000, 20),
     "line, n = 1,000": partial(line, 1000, 2),
     "line, n = 20": partial(line, 20, 0.5),
-    "exponential, n = 10⁵": exponential,
+    "exponential, n = 10⁵, peer started close": partial(exponential, [2.0, 1.0, 0.0]),
+    "exponential, n = 10⁵, peer started at ones": partial(exponential, [1.0, 1.0, 1.0]),
     "xls, noisy AR(4), n = 10⁴": partial(xls, "newton", 30),
     "acm, noisy AR(4), n = 10⁴": partial(xls, "acm", 10),
     "ml, noisy AR(2), both levels, n = 10⁵": ml,

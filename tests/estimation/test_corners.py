@@ -68,6 +68,19 @@ def test_a_dead_time_close_to_a_sample(seed):
     assert fit.cost <= best.fun * (1 + 1e-5)
 
 
+def test_the_least_of_three():
+    x = np.linspace(0, 5, 30)
+    rng = np.random.default_rng(6)
+
+    def law(a, b, c):
+        return np.minimum(np.minimum(a * x, b), c * (5 - x))
+
+    x, y = rng.normal(x, 0.05), rng.normal(law(1, 1.5, 1), 0.1)
+    fit = xm.Model("y = min(a*x, b, c*(5 - x))", "a b c").fit({"x": x, "y": y})
+    best = optimize.minimize(lambda p: np.square(law(*p) - y).sum(), [1, 1.5, 1], **EXACTLY)
+    assert fit.cost <= best.fun * (1 + 1e-5)
+
+
 @pytest.mark.parametrize("power", [0.5, 1.5])
 def test_a_power_law_above_a_threshold(power):
     def law(x, a, c, b):
@@ -112,4 +125,5 @@ def test_a_reading_at_the_foot_of_a_root(power, first):
     assert (fit.params["a"], fit.cost) == pytest.approx((best.x[0], 2 * best.cost), rel=1e-5)
     assert fit.presumed["x"] == pytest.approx(best.x[1:] ** 2, abs=1e-5)
     assert np.isfinite(fit.presumed_stderr["x"]).all()
+    assert not fit.diagnose().suspects
     assert fit.stderr["a"] == pytest.approx(np.linalg.pinv(best.jac.T @ best.jac)[0, 0] ** 0.5, 0.1)

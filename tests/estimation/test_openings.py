@@ -105,3 +105,13 @@ def test_latent_recursions_rank_as_measured_ones_do(missing):
     ]
     for ranking in rankings[:2]:
         assert dict(ranking.bic) == pytest.approx(dict(rankings[2].bic))
+
+
+def test_two_poles_that_meet_are_named():
+    rng = np.random.default_rng(2)
+    u = rng.normal(size=200)
+    x = signal.lfilter([0, 1], [1, -0.8], u + rng.normal(0, 0.3, 200))
+    y = signal.lfilter([0, 0.3], [1, -0.5], x) + rng.normal(0, 0.2, 200)
+    model = xm.Model("x[t] = a*x[t-1] + u[t-1]; y[t] = b*y[t-1] + k*x[t-1]", "a b k", latent="x")
+    with pytest.raises(xm.XLSError, match="a and b"):
+        model.fit({"u": u, "y": y}, {"y": 0.2}, {0: xm.ESTIMATE})

@@ -198,7 +198,7 @@ class SettledPoint(Point):
 
     @cached_property
     def system(self) -> System:  # type: ignore[override]
-        return System(self.problem, self.frame.whitened, self._held({}))
+        return System(self.problem, self.frame.whitened)
 
     @cached_property
     def curved(self) -> System:

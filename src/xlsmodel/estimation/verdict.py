@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import compress
+
 import numpy as np
 
 from xlsmodel.errors import (
@@ -16,7 +19,7 @@ from xlsmodel.estimation.convex import ConvexACM
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solution, Status
-from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.solvers.local import resting
 from xlsmodel.estimation.starts.candidates import first_starts
@@ -42,14 +45,17 @@ def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
             fault = _contradiction(own, phi, score.floor[member])
         fault = fault or _unidentified(task, solution, member)
         if fault is None and status is not Status.CONVERGED:
-            fault = ConvergenceError(_failure(task, status, len(solution.history[member]) - 1))
+            iterations, merged = len(solution.history[member]) - 1, _merged(task, score, member)
+            fault = ConvergenceError(_failure(task, status, iterations, merged))
         if fault is not None:
             found[member] = fault
     return found
 
 
-def _failure(task: Task, status: Status, iterations: int) -> str:
-    if not task.objective.problem.kernel.linear_in_parameters:
+def _failure(task: Task, status: Status, iterations: int, merged: Sequence[str] = ()) -> str:
+    if status is Status.STALLED and len(merged) > 1:
+        advice = f"There {listed(merged)} have all but the same effect. Fix one, or make them one"
+    elif not task.objective.problem.kernel.linear_in_parameters:
         advice = "Give start= with rough values of the parameters" + " nearer the answer" * bool(
             task.start
         )
@@ -63,6 +69,19 @@ def _failure(task: Task, status: Status, iterations: int) -> str:
         f"the fit did not converge: the {task.solver.name} solver {status!s}, after {iterations} "
         f"iterations. {advice}; strict=False returns the last iterate."
     )
+
+
+def _merged(task: Task, score: Score, member: int) -> list[str]:
+    """The parameters whose effects have come to coincide, as those of two equal poles do."""
+    count = task.objective.count
+    reach = np.linalg.norm(score.basis[member, :count], axis=1)
+    return _declared(task, reach * np.sqrt(score.lengths[member, :count]) > 1e5)
+
+
+def _declared(task: Task, is_chosen: np.ndarray) -> list[str]:
+    """The user's names for some of the free parameters."""
+    free = {*compress(task.objective.problem.kernel.free, is_chosen)}
+    return [name for name in task.spec.parameters if free.intersection(task.pairing.of(name))]
 
 
 def _no_value(task: Task, objective: Objective, phi: np.ndarray) -> XLSError:
@@ -160,13 +179,7 @@ def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | Non
     parts = np.abs(basis @ directions[:, strengths < 0.25]) * np.sqrt(
         score.lengths[member, :count, None]
     )
-    guilty = (parts > 1e-4 * parts.max(0)).any(1)
-    free = {
-        name
-        for name, is_guilty in zip(objective.problem.kernel.free, guilty, strict=True)
-        if is_guilty
-    }
-    names = [n for n in task.spec.parameters if free.intersection(task.pairing.of(n))]
+    names = _declared(task, (parts > 1e-4 * parts.max(0)).any(1))
     cause = (
         f"{listed(names)} cannot be told apart" if len(names) > 1 else f"{names[0]} has no effect"
     )

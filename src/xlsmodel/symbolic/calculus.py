@@ -13,7 +13,7 @@ import scipy
 import sympy
 from sympy.printing.numpy import SciPyPrinter
 
-from xlsmodel.symbolic.corners import NUMERIC
+from xlsmodel.symbolic.corners import NUMERIC, in_pairs
 
 _MODULES = {"numpy": np, "scipy": scipy, "functools": functools}
 
@@ -38,7 +38,7 @@ def _derivative(term: sympy.Expr, symbol: sympy.Symbol) -> sympy.Expr:
     constant, rest = term.as_independent(symbol, as_Add=False)
     if rest == symbol:
         return constant
-    derivative = rest.replace(sympy.Abs, _real_abs).diff(symbol)
+    derivative = in_pairs(rest).replace(sympy.Abs, _real_abs).diff(symbol)
     if any(not power.exp.is_number for power in rest.atoms(sympy.Pow)):
         # sympy writes b*x**b/x, which has no value at x = 0.
         derivative = sympy.powsimp(derivative, combine="exp")

@@ -54,6 +54,17 @@ def cornered(residual: sympy.Expr) -> set[sympy.Symbol]:
     return {symbol for own in corners if not own.has(sympy.I) for symbol in own.free_symbols}
 
 
+def in_pairs(expression: sympy.Expr) -> sympy.Expr:
+    """With max(a, b, c) taken two at a time, so that it and its derivatives round alike."""
+
+    def folded(node: sympy.Expr) -> sympy.Expr:
+        return reduce(lambda a, b: b + node.func(a - b, 0, evaluate=False), node.args)
+
+    return expression.replace(
+        lambda n: n.func in (sympy.Max, sympy.Min) and len(n.args) > 2, folded
+    )
+
+
 def rounded(expression: sympy.Expr, moving: Collection[sympy.Symbol]) -> sympy.Expr:
     """An equation or one of its derivatives, with the corners that these symbols move rounded."""
 
@@ -96,12 +107,15 @@ def one_sided(residual: sympy.Expr, parameters: Collection[sympy.Symbol]) -> set
     return {own.as_independent(*data, as_Add=False)[1] for own in arguments | _radicands(residual)}
 
 
-def flattened(derivative: sympy.Expr, residual: sympy.Expr) -> sympy.Expr:
-    """The derivative, with zero for a power that is infinite only because it was differentiated.
+def flattened(derivatives: list[sympy.Expr], residual: sympy.Expr) -> list[sympy.Expr]:
+    """The derivatives, with zero for a power that is infinite only because it was differentiated.
 
-    Otherwise it would be NaN wherever max(x - c, 0)**b is flat, and at an exact x = 0 in x**b.
+    Otherwise they would be NaN wherever max(x - c, 0)**b is flat, and at an exact x = 0 in x**b.
     """
     bases = {part for base in _radicands(residual) for part in (base, *sympy.Mul.make_args(base))}
-    new = derivative.atoms(sympy.Pow) - residual.atoms(sympy.Pow)
-    steep = (p for p in new if p.base in bases and not p.base.is_number)
-    return derivative.xreplace({p: _FLAT_POWER(*p.args) for p in steep if not p.exp.is_positive})
+    if not bases:
+        return derivatives
+    new = sympy.Tuple(*derivatives).atoms(sympy.Pow) - residual.atoms(sympy.Pow)
+    steep = (p for p in new if p.base in bases and not (p.base.is_number or p.exp.is_positive))
+    flat = {power: _FLAT_POWER(*power.args) for power in steep}
+    return [own.xreplace(flat) for own in derivatives]

@@ -82,8 +82,9 @@ class Template:
     def compile(
         self, expressions: list[sympy.Expr], derivatives: bool = False
     ) -> Callable[..., list[Any]]:
-        moving = cornered(self.residual) & {*self._data, *self._free}
-        expressions = [rounded(flattened(own, self.residual), moving) for own in expressions]
+        expressions = flattened(expressions, self.residual)
+        if moving := cornered(self.residual) & {*self._data, *self._free}:
+            expressions = [rounded(own, moving) for own in expressions]
         try:
             function = numeric(self.arguments, expressions, derivatives)
         except NotImplementedError as error:
@@ -178,7 +179,7 @@ class Kernel:
         return self._among(lambda own: one_sided(own.residual, own.parameters))
 
     def _among(self, find: Callable[[Template], set[sympy.Expr]]) -> frozenset[str]:
-        found = {template: find(template) for template, _, _ in self.bindings}
+        found = {own: find(own) for own in {binding.template for binding in self.bindings}}
         return self.roles.uncertain & {
             slot.variable
             for equation, (template, _, _) in zip(self.spec.equations, self.bindings, strict=True)
