@@ -12,6 +12,9 @@ import numpy as np
 
 Vector = dict[Any, np.ndarray]
 
+# OpenBLAS shares a longer dot product among threads, which costs more than it saves.
+_LONGEST_DOT = 10_000
+
 
 def select(values: Any, index: Any) -> Any:
     """Index the last axis of values that may be constant along it."""
@@ -27,12 +30,21 @@ def times(a: Any, b: Any) -> Any:
     return a if type(b) is not np.ndarray and b == 1 else a * b
 
 
+def _dot(a: np.ndarray, b: np.ndarray) -> Any:
+    length = a.shape[-1]
+    if length <= _LONGEST_DOT:
+        return np.vecdot(a, b)
+    count, rest = divmod(length, _LONGEST_DOT)
+    folded = (own[..., rest:].reshape(*own.shape[:-1], count, _LONGEST_DOT) for own in (a, b))
+    return np.vecdot(*folded).sum(-1) + np.vecdot(a[..., :rest], b[..., :rest])
+
+
 def inner(a: Vector, b: Vector) -> Any:
     """The inner product for each member."""
     total = 0.0
     for block, values in a.items():
         if block in b:
-            total = total + np.vecdot(values, b[block])
+            total = total + _dot(values, b[block])
     return total
 
 
@@ -43,7 +55,7 @@ def gram(a: Vector, b: Vector) -> Any:
         if block in b:
             left, right = left.swapaxes(0, 1), b[block].swapaxes(0, 1)
             if left.shape[1] * right.shape[1] <= 25:  # BLAS is slow on very thin products
-                total = total + np.vecdot(left[:, :, None], right[:, None])
+                total = total + _dot(left[:, :, None], right[:, None])
             else:
                 total = total + left @ right.swapaxes(1, 2)
     return total
