@@ -250,7 +250,10 @@ def _without(task: Task, unshared: np.ndarray | None) -> Task:
     read = problem.entries_read()
     problem = problem.without_rows_of({n: gaps & ~read[n] for n, gaps in problem.gaps.items()})
     if problem.surplus[0] < len(problem.kernel.free) + len(problem.noise.levels):
-        raise DataError("the rows that all the models share are too few for it.")
+        raise DataError(
+            "the rows that all the models share are too few for it. For lagged models they begin "
+            "after the first stretch without gaps that is as long as the longest lag."
+        )
     return task.on(problem)
 
 
@@ -263,8 +266,8 @@ def _require_comparable(fits: Mapping[Any, Fit]) -> int:
         (outputs, "different variables ({}). Write each with the same outputs."),
         (
             rows,
-            "different numbers of rows ({}). Fill or drop any gaps in the inputs or at the start, "
-            "or give initial= for latent variables.",
+            "different numbers of rows ({}). That comes of gaps in the inputs, or of latent states "
+            "that several outputs share. Give initial= for those, or compare fit.score() instead.",
         ),
     ):
         if len({*found.values()}) > 1:

@@ -68,6 +68,16 @@ def test_a_dead_time_close_to_a_sample(seed):
     assert fit.cost <= best.fun * (1 + 1e-5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_threshold_recursion_with_gaps(seed):
+    rng, y = np.random.default_rng(seed), np.zeros(150)
+    for t in range(1, 150):
+        y[t] = 0.7 * max(y[t - 1], 0) - 0.4 * min(y[t - 1], 0) + rng.normal()
+    y[5::10] = np.nan
+    fit = xm.Model("y[t] = a*max(y[t-1], 0) + b*min(y[t-1], 0)", "a b").fit({"y": y})
+    assert (np.abs(fit.theta - [0.7, -0.4]) < 3 * np.sqrt(np.diag(fit.cov))).all()
+
+
 def test_the_least_of_three():
     x = np.linspace(0, 5, 30)
     rng = np.random.default_rng(6)

@@ -27,31 +27,46 @@ class Corrections(NamedTuple):
 
     def __call__(self, frame: Frame, members: np.ndarray) -> np.ndarray:
         """For each member, the value and then half the gradient in φ."""
-        return self.finish(self.extensive(frame), frame.problem, members)
+        found = self.finish(self.extensive(frame), members)
+        if frame.problem.noise.losses and frame.level_covariances:
+            found[:, 1 + frame.count :] *= _clipping(frame)
+        return found
 
     def extensive(self, frame: Frame) -> np.ndarray:
         """The part that grows with the length of the record."""
         found = np.zeros((len(frame.phi), 1 + frame.phi.shape[1]))
-        for term in self.criterion.terms:
-            value, gradient = term(frame)
-            found[:, 0] += value
-            found[:, 1 : 1 + frame.count] += gradient
+        found[:, 0], found[:, 1 : 1 + frame.count] = self.criterion.added(frame)
         if frame.level_covariances:
             found[:, 1 + frame.count :] = (
                 traces(frame.system.factor, frame.level_covariances, len(found)) / 2
             )
         return found
 
-    def finish(self, found: np.ndarray, problem: Problem, members: np.ndarray) -> np.ndarray:
-        """Allow for θ, and for a loss that clips the errors, in the expected sums of squares."""
-        levels = self.absorbed.shape[1]
-        if levels:
-            noise, clipping = problem.noise, np.ones(levels)
-            for block, loss in noise.losses.items():
-                if block in noise.level_of and isinstance(loss, SmoothLoss):
-                    clipping[noise.level_of[block]] = loss.normal_pull
-            found[:, -levels:] = clipping * (found[:, -levels:] - self.absorbed[members] / 2)
+    def finish(self, found: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """Allow for θ in the expected sums of squares."""
+        if levels := self.absorbed.shape[1]:
+            found[:, -levels:] -= self.absorbed[members] / 2
         return found
+
+
+def _clipping(frame: Frame) -> np.ndarray:
+    """The share of each level's expected sum of squares that the losses leave.
+
+    A loss sees only its own part of a row's misfit, and what it clips is lost to every error in
+    that row. This is exact for independent rows, and approximate for a recursion.
+    """
+    noise, variances = frame.problem.noise, frame.row_variances()
+    left: dict[int, np.ndarray] = {}
+    for block, loss in noise.losses.items():
+        if isinstance(loss, SmoothLoss):
+            for row, own in frame.whitened.columns_in([block]).row_squares().items():
+                left[row] = np.minimum(left.get(row, 1.0), loss.normal_pull(own / variances[row]))
+    shares = np.ones((len(frame.phi), len(frame.level_slopes)))
+    for level, slopes in enumerate(frame.level_slopes):
+        parts = {row: own / variances[row] for row, own in slopes.row_squares().items()}
+        kept = sum((left.get(row, 1.0) * own).mean(-1) for row, own in parts.items())
+        shares[:, level] = kept / sum(own.mean(-1) for own in parts.values())
+    return shares
 
 
 def differences(
@@ -100,7 +115,7 @@ def with_slopes(
 
     found, drift = _extrapolated(on, problem, phi, _SLOPE_DRIFT)
     base = evaluated(corrections, problem, phi) if drift > _VALUE_DRIFT else found[..., 0]
-    base = corrections.finish(base, problem, np.arange(len(phi)))
+    base = corrections.finish(base, np.arange(len(phi)))
     return base[:, 0], base[:, 1:], found[:, 1:, 1:]
 
 

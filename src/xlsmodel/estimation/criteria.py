@@ -84,6 +84,24 @@ class Criterion(NamedTuple):
     has_value: bool = True
     is_likelihood: bool = False
 
+    def added(self, frame: Frame) -> tuple[Any, np.ndarray]:
+        """The sum of the terms.
+
+        Where they remove a bias, they shrink as a robust loss weakens the pull of the equation
+        errors that cause it. That is exact for exact and complete data with normal errors.
+        """
+        value, gradient = np.zeros(len(frame.phi)), np.zeros((len(frame.phi), frame.count))
+        for term in self.terms:
+            own, slope = term(frame)
+            value, gradient = value + own, gradient + slope
+        noise, share = frame.problem.noise, 1.0
+        if noise.losses and (self.is_likelihood or not self.has_value):
+            blocks = (p.column for p in noise.root.rows_in(frame.problem.layout.errors).pieces)
+            share = min(
+                (noise.losses[b].normal_slope for b in blocks if b in noise.losses), default=1
+            )
+        return share * value, share * gradient
+
 
 def _exact_data(problem: Problem) -> Problem:
     return problem.with_noise(problem.noise.only(problem.layout.errors.__contains__))

@@ -91,8 +91,7 @@ class Solver(ABC):
     def value(self, objective: Objective, phi: np.ndarray) -> float:
         """The objective of a single member, at any φ."""
         point = eliminate(objective.problem, phi)
-        terms = (term(point.frame)[0] for term in objective.criterion.terms)
-        return float(sum(terms, point.cost)[0])
+        return float((point.cost + objective.criterion.added(point.frame)[0])[0])
 
     @abstractmethod
     def begin(self, objective: Objective, phi: np.ndarray) -> State: ...

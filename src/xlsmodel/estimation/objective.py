@@ -105,6 +105,12 @@ class Objective:
         frozen = self.is_plain or self.problem.kernel.linear_in_data
         return self.criterion.has_value and frozen and (in_levels or not self.levels)
 
+    @cached_property
+    def _has_local_terms(self) -> bool:
+        """Whether the terms need the true values or the losses, and so each Point's own frame."""
+        is_clipped = bool(self.problem.noise.losses and self.levels)
+        return not self.is_plain and (is_clipped or not self.problem.kernel.linear_in_data)
+
     def take(self, members: np.ndarray) -> Objective:
         problem, region = self.problem.take(members), self.region.take(members)
         if problem is self.problem and region is self.region and not self.warm:
@@ -177,10 +183,10 @@ class Objective:
             point = eliminate(chunk, phi, own, tolerance)
             total += _cost_and_gradient(point)
             warms.append(point.warm)
-            if not (self.is_plain or problem.kernel.linear_in_data):
+            if self._has_local_terms:
                 total += terms(point.frame, members)
-        if not self.is_plain and problem.kernel.linear_in_data:
-            total += terms.finish(evaluated(terms, problem, phi), problem, members)
+        if not (self.is_plain or self._has_local_terms):
+            total += terms.finish(evaluated(terms, problem, phi), members)
         return Slope(total[:, 0], total[:, 1:], tuple(warms))
 
     def _sums(self, point: Point, basis: np.ndarray | None) -> _Sums:
@@ -224,7 +230,7 @@ class Objective:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
         problem, basis = self.problem, score.basis
         corrections = Corrections(self.criterion, absorbed)
-        if problem.kernel.linear_in_data and not (problem.noise.losses and self.levels):
+        if not self._has_local_terms:
             value, gradient, slopes = with_slopes(corrections, problem, phi, basis)
             curvature, bend = score.curvature + basis.mT @ slopes, score.bend
         else:

@@ -121,9 +121,9 @@ class SettledPoint(Point):
             elif block not in free:
                 force[block] = -u
         if self.multipliers and self.frame.bends:
-            bending = self.frame.bending(self.multipliers).diagonal_of(self.problem.noise.blocks)
-            for block, extra in bending.items():
-                base = weights.get(block, 1.0)
+            blocks = (*self.problem.noise.blocks, *(free if self._is_cornered else ()))
+            for block, extra in self.frame.bending(self.multipliers).diagonal_of(blocks).items():
+                base = weights.get(block, 1.0 * (block not in free))
                 weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
         response = System(self.problem, self.frame.whitened, weights).solve_accurately(
             residual, force

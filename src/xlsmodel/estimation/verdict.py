@@ -55,6 +55,11 @@ def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
 def _failure(task: Task, status: Status, iterations: int, merged: Sequence[str] = ()) -> str:
     if status is Status.STALLED and len(merged) > 1:
         advice = f"There {listed(merged)} have all but the same effect. Fix one, or make them one"
+    elif task.problem.noise.magnitudes and status is Status.OUT_OF_STEPS:
+        advice = (
+            "Relative errors cannot settle where a true value tends to zero. Give such readings an "
+            "absolute sigma, or raise max_iter"
+        )
     elif not task.objective.problem.kernel.linear_in_parameters:
         advice = "Give start= with rough values of the parameters" + " nearer the answer" * bool(
             task.start
@@ -94,6 +99,12 @@ def _no_value(task: Task, objective: Objective, phi: np.ndarray) -> XLSError:
             if problem.kernel.linear_in_parameters:
                 return DataError(f"{text}. Remove the row, or mark its values as missing.")
             return ConvergenceError(f"{text} at any start tried. Check that row, or give start=.")
+    if not problem.kernel.linear_in_data and np.isnan(eliminate(problem, phi).cost).all():
+        return ConvergenceError(
+            "the fit did not converge: the true values did not settle at any start tried. That "
+            "happens where a noisy or missing value lies at a cusp, a jump or the end of a curve. "
+            "Make such rows exact or drop them, or give start=."
+        )
     return ConvergenceError(_failure(task, Status.NO_VALUE, 0))
 
 

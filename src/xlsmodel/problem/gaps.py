@@ -60,4 +60,7 @@ def informative(problem: Problem, spared: frozenset[str] = frozenset()) -> Probl
             if name not in layout.preceded:
                 ends[:, span] |= np.logical_and.accumulate(gaps[:, span], axis=1)
     idle = {name: mask for name, mask in idle.items() if mask.any()}
-    return problem.without_rows_of(idle) if idle else problem
+    used = problem.without_rows_of(idle) if idle else problem
+    # Where the constraints or the penalty are all that the fit has, it still needs rows.
+    is_bare = spared and all(np.all(used.dead.get(n, False)) for n in problem.equations)
+    return problem if is_bare else used

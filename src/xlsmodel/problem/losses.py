@@ -16,6 +16,11 @@ from xlsmodel.errors import ModelError
 class Loss(ABC):
     """A convex, even function that stands in the cost where e² would."""
 
+    @property
+    @abstractmethod
+    def normal_slope(self) -> float:
+        """The mean of e·ψ, where ψ is half the derivative, for standard normal errors."""
+
     @abstractmethod
     def convex(self, cvxpy: Any, errors: Any, unit: float) -> Any:
         """The total loss of ``unit`` × ``errors``, with the unit kept outside cvxpy's atoms."""
@@ -39,10 +44,9 @@ class SmoothLoss(Loss):
     def curvature(self, errors: np.ndarray) -> np.ndarray:
         """Half the second derivative."""
 
-    @property
     @abstractmethod
-    def normal_pull(self) -> float:
-        """The mean of ψ² for standard normal errors."""
+    def normal_pull(self, variance: np.ndarray) -> np.ndarray:
+        """The mean of ψ² for normal errors, as a share of their variance."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,15 @@ class Huber(SmoothLoss):
         return np.abs(errors) <= self.k
 
     @property
-    def normal_pull(self) -> float:
-        inside = math.erf(self.k / math.sqrt(2))
-        density = math.exp(-(self.k**2) / 2) / math.sqrt(2 * math.pi)
-        return inside - 2 * self.k * density + self.k**2 * (1 - inside)
+    def normal_slope(self) -> float:
+        return math.erf(self.k / math.sqrt(2))
+
+    def normal_pull(self, variance: np.ndarray) -> np.ndarray:
+        from scipy.special import erfc
+
+        k = self.k / np.sqrt(variance + 1e-100)
+        outside, density = erfc(k / math.sqrt(2)), np.exp(-(k**2) / 2) / math.sqrt(2 * math.pi)
+        return 1 - 2 * k * density + (k**2 - 1) * outside
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,10 @@ class L1(Loss):
     def discounts(self, errors: np.ndarray) -> np.ndarray:
         # The level may be unknown, so the yardstick is the errors' own median size.
         return np.abs(errors) > 3 * robust_spread(errors)
+
+    @property
+    def normal_slope(self) -> float:
+        return 1 / math.sqrt(2 * math.pi)
 
 
 def robust_spread(errors: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.named import Named, frozen
-from xlsmodel.results.presumed import Presumed, completed
+from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_equation, by_parameter, by_variable, given_parameters
 
@@ -42,8 +42,10 @@ class Estimates:
     @quietly
     def truth(self) -> Presumed:
         problem = smooth(self.task.objective.on(self.task.problem)).problem
-        phi, u = self.solution.phi, getattr(self.solution.details, "standardised", None)
-        return Presumed(problem, phi, completed(problem, phi, u) if u else None)
+        phi, details = self.solution.phi, self.solution.details
+        if details is None or not details.standardised:
+            return Presumed(problem, phi)
+        return Presumed(problem, phi, details.standardised, details.determined)
 
     @property
     def criterion(self) -> str:

@@ -41,5 +41,5 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     cost = point.cost[0]
     if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
-    determinants = sum(np.ravel(term(point.frame)[0])[0] for term in CRITERIA["ml"].terms)
+    determinants = CRITERIA["ml"].added(point.frame)[0][0]
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

@@ -16,9 +16,8 @@ from xlsmodel.problem.problem import Problem
 _MOST_STEPS = 40
 
 
-def completed(problem: Problem, phi: np.ndarray, standardised: Vector) -> Vector:
-    """The shifts for a solver's u, and for the gaps that it left to rows of their own."""
-    shifts = problem.noise.at(phi[:, len(problem.kernel.free) :])(standardised)
+def _completed(problem: Problem, phi: np.ndarray, shifts: Vector) -> Vector:
+    """A solver's shifts, and those of the gaps that it left to rows of their own."""
     for _ in range(_MOST_STEPS * bool(problem.gaps)):
         frame = Frame(problem, phi, combine(shifts, problem.values))
         errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
@@ -32,12 +31,29 @@ def completed(problem: Problem, phi: np.ndarray, standardised: Vector) -> Vector
 class Presumed:
     """Arrays (1, size) by variable or by ``error_key``, stored as the problem's layout has them.
 
-    ``shifts`` are the solver's own, where it has found them; otherwise they follow from φ.
+    ``standardised`` is the solver's own u, where it has found that; otherwise it follows from φ.
+    ``determined`` marks the gaps that the solver has filled with the help of further terms.
     """
 
-    def __init__(self, problem: Problem, phi: np.ndarray, shifts: Vector | None = None) -> None:
-        self.problem, self._given = problem, shifts
-        self.point = eliminate(problem, phi)
+    def __init__(
+        self,
+        problem: Problem,
+        phi: np.ndarray,
+        standardised: Vector | None = None,
+        determined: Vector | None = None,
+    ) -> None:
+        self.problem = rest = problem
+        self.point = self._open = eliminate(problem, phi)
+        self._given = None
+        if determined and any(map(np.any, determined.values())):
+            free = {block[1]: own for block, own in problem.noise.free.items() if block[0] == "gap"}
+            gaps = {name: own & ~determined.get(name, np.False_) for name, own in free.items()}
+            rest = problem.with_noise(problem.noise.with_gaps(gaps))
+        if standardised:
+            shifts = problem.noise.at(phi[:, len(problem.kernel.free) :])(standardised)
+            self._given = _completed(rest, phi, shifts)
+        if rest is not problem:
+            self._open = Point(Frame(rest, phi, combine(self.shifts, problem.values)))
 
     @cached_property
     def shifts(self) -> Vector:
@@ -49,7 +65,7 @@ class Presumed:
     @cached_property
     def undetermined(self) -> Vector:
         """The missing entries that the equations leave open, and the rows that do not count."""
-        problem, factor = self.problem, self.point.system.factor
+        problem, factor = self.problem, self._open.system.factor
         free, marks = problem.noise.free, {}
         for name, gaps in problem.gaps.items():
             marks[name] = gaps & ~free.get(("gap", name), np.False_)
@@ -57,7 +73,7 @@ class Presumed:
             null = {
                 block: 1.0 * mask for block, mask in factor.undetermined().items() if block in free
             }
-            for name, reach in self.point.frame.root.map(abs)(null).items():
+            for name, reach in self._open.frame.root.map(abs)(null).items():
                 marks[name] = marks.get(name, False) | (reach > 0)
         for name, mask in self.point.unsolved.items():
             marks[name] = marks.get(name, False) | mask

@@ -8,6 +8,7 @@ import numpy as np
 
 from xlsmodel.errors import ConvergenceError, InfeasibleError, XLSError
 from xlsmodel.estimation.convex.joint import Joint
+from xlsmodel.estimation.convex.program import Unbounded
 from xlsmodel.estimation.convex.reduced import Reduced
 from xlsmodel.estimation.convex.route import Binding, Iterate, Route, Step
 from xlsmodel.estimation.convex.solvers import Details, is_joint
@@ -66,7 +67,7 @@ class Descent:
             try:
                 self.step = step = self.route.propose(self.here, self._damping, floor)
                 break
-            except (InfeasibleError, ConvergenceError) as fault:
+            except (InfeasibleError, ConvergenceError, Unbounded) as fault:
                 self.fault = self.fault or fault
         else:
             self.stalled = True
@@ -139,8 +140,10 @@ class Descent:
         if step is not None:
             binding = route.binding(here, step)
         value, cost = np.array([[here.value], [here.cost]]) + here.penalty
+        score = route.score(here)._replace(value=value, cost=cost, warm=())
         details = Details(
             route.standardised(here),
+            route.determined(here, is_converged and bool(score.pinned[0])),
             np.array([here.penalty]),
             _boxed(binding.active),
             np.array([binding.ties]),
@@ -148,7 +151,6 @@ class Descent:
             binding.pressed[None],
             _boxed(self.fault),
         )
-        score = route.score(here)._replace(value=value, cost=cost, warm=())
         return Outcome(here.z[None, : route.size], score, details)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import cvxpy as cp
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
+from xlsmodel.errors import XLSError
 from xlsmodel.estimation.convex.chart import Axis, Chart
 from xlsmodel.estimation.convex.program import Program
 from xlsmodel.estimation.convex.route import Iterate, Route, Step
@@ -19,6 +21,9 @@ from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.estimation.solve import smooth
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
+
+# A weight that the solver resolves, and that any constraint or penalty of its own outweighs.
+_PUSH = 1e-7
 
 
 class _Local(NamedTuple):
@@ -100,6 +105,23 @@ class Joint(Route):
     def standardised(self, here: Iterate) -> Vector:
         return self._split(here.z[self.size :])
 
+    def determined(self, here: Iterate, is_needed: bool) -> Vector:
+        """The gaps that stay where they are at a solution, when all are given a slight push."""
+        is_firm = np.zeros(len(self.costed))
+        if is_needed and self.objective.restrictions.signals and not self.costed.all():
+            linear = self.linearised(here, 1e-2, moving="x")
+            program, gaps = linear.program, linear.v[~self.costed]
+            draw = np.random.default_rng(0)
+            push = draw.uniform(1, 2, gaps.size) * draw.choice([-1, 1], gaps.size)
+            program.problem += cp.Problem(cp.Minimize(_PUSH * cp.sum_squares(gaps - push)))
+            with suppress(XLSError):
+                program.solve(self.solver)
+                is_firm[~self.costed] = np.abs(gaps.value) < 3e-3
+        marks = self._split(is_firm)
+        return {
+            block[1]: marks[block] > 0 for block in self.problem.noise.free if block[0] == "gap"
+        }
+
     def _split(self, u: np.ndarray) -> Vector:
         whole = np.zeros((1, self.problem.noise.root.starts(self._blocks)[1]))
         whole[0, self._used] = u
@@ -141,10 +163,8 @@ class Joint(Route):
         errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
         left = self._stacked(combine(frame.residual, errors))[self._live]
         cost = sum(noise.losses.get(block, np.square)(u[block]).sum() for block in noise.blocks)
-        value, pull = cost, np.zeros(self.size)
-        for term in self.objective.criterion.terms:
-            own, slope = term(frame)
-            value, pull = value + np.sum(own), pull + slope[0]
+        own, slope = self.objective.criterion.added(frame)
+        value, pull = cost + own[0], slope[0]
         values = self.placed(phi[0]) | {x.id: entries[n][0] for n, x in self.terms.signals.items()}
         z, value = np.concatenate([phi[0], z[self.size :]]), value + 0 * (left.sum() + pull.sum())
         return Iterate(z, values, cost, value, self.penalty(values), _Local(frame, left, pull))

@@ -31,6 +31,10 @@ _FAILED = "the solver failed"
 SLACK = 1e-6
 
 
+class Unbounded(ModelError):
+    """A subproblem has no minimum, or seems to have none on the scale that was tried."""
+
+
 class Program:
     """Minimise ``cost`` + ``weight`` × penalty, subject to the user's constraints and ``own``.
 
@@ -79,7 +83,7 @@ class Program:
                 f"nothing satisfies {listed(self._conflict(solver))}. Relax or remove one."
             )
         if status.startswith("unbounded"):
-            raise ModelError("the penalty lets the cost fall without limit. Add a constraint.")
+            raise Unbounded("the penalty lets the cost fall without limit. Add a constraint.")
         reach = max(np.abs(v.value).max() for v in self.problem.variables()) if not status else 0
         if status or not all(
             np.max(constraint.violation()) <= SLACK * (1 + reach)

@@ -76,6 +76,9 @@ class Route(ABC):
     def standardised(self, here: Iterate) -> Vector:
         return {}
 
+    def determined(self, here: Iterate, is_needed: bool) -> Vector:
+        return {}
+
     def placed(self, phi: np.ndarray) -> dict[int, np.ndarray]:
         return {self.terms.phi.id: phi if len(phi) else np.zeros(1)}
 

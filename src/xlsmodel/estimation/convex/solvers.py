@@ -27,14 +27,16 @@ if TYPE_CHECKING:
 class Details(NamedTuple):
     """What the results need beyond φ. Every array leads with the members.
 
-    ``standardised`` is u, and is empty where the true values follow from φ alone. ``active``
-    holds the texts of the constraints that bind, and ``ties`` counts their rows on true values.
-    The rows of ``normals`` are directions of θ that they bar, and ``pressed`` marks the parameters
-    of the inequalities among them, and of the penalty. ``fault`` is the error that ended the run,
-    or None.
+    ``standardised`` is u, and is empty where the true values follow from φ alone.
+    ``determined`` marks, by variable, gaps that the constraints or the penalty help to fill.
+    ``active`` holds the texts of the constraints that bind, and ``ties`` counts their rows on true
+    values. The rows of ``normals`` are directions of θ that they bar, and ``pressed`` marks the
+    parameters of the inequalities among them, and of the penalty. ``fault`` is the error that ended
+    the run, or None.
     """
 
     standardised: Vector
+    determined: Vector
     penalty: np.ndarray
     active: np.ndarray
     ties: np.ndarray

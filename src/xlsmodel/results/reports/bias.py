@@ -48,6 +48,12 @@ def biases(fit: Estimates) -> Iterator[str]:
     if problem.noise.losses and (weak := inputs & noisy & problem.kernel.coupled):
         yield f"A robust loss leaves a bias when an input is noisy ({_names(task, weak)})."
     is_dynamic = problem.spec.is_lagged and problem.spec.outputs and not problem.spec.doubt
+    is_corrected = task.objective.criterion.terms and problem.spec.outputs & problem.kernel.coupled
+    if problem.noise.losses and is_dynamic and is_corrected:
+        yield (
+            "A robust loss leaves a bias where noisy or missing values feed back, as its removal "
+            "is approximate there. It can be large for L1; xm.monte_carlo gives its size."
+        )
     if is_dynamic and inputs and noisy and fit.criterion != "ml":
         yield (
             f"The fit assumes no feedback from the outputs to {_names(task, inputs)}. "
