@@ -10,6 +10,7 @@ import numpy as np
 
 from xlsmodel.estimation.edges import RIGID, Edges
 from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.merit import CornerMerit, Merit
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.system import Response, System
 from xlsmodel.linalg.vectors import Vector, combine, inner
@@ -21,16 +22,13 @@ TOLERANCE = 1e-7
 _LEAST_WEIGHT = 0.02
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
-# Steps count as short only at this share of their usual length, since a rounded corner is so small.
-_ON_CORNERS = 1e-3
 
 
 class SettledPoint(Point):
     """The same for a nonlinear model or a robust loss: Newton's method in u, with a line search.
 
-    The merit function is the augmented Lagrangian. Where samples are independent, each has a
-    step length of its own, so that one awkward point holds back no other. At a corner the
-    multipliers jump, so there the merit is an exact penalty, whose prices never fall.
+    Where samples are independent, each has a step length of its own, so that one awkward point
+    holds back no other.
     """
 
     def __init__(
@@ -53,16 +51,13 @@ class SettledPoint(Point):
             self._u = cold
         self.multipliers = {row: warm[row] for row in problem.equations if row in warm}
         self.frame, residual = self._move_to(self._u)
-        if warm and not (lost := np.isfinite(inner(residual, residual))).all():
-            self._u = {b: np.where(lost[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
+        if warm and not (kept := np.isfinite(inner(residual, residual))).all():
+            self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.frame, residual = self._move_to(self._u)
         self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
-        self._is_cornered, self._prices = (
-            bool(problem.kernel.cornered),
-            dict.fromkeys(residual, 0.0),
-        )
+        self._merit = CornerMerit() if problem.kernel.cornered else Merit()
         self._length: Any = 1
-        tolerance *= _ON_CORNERS if self._is_cornered else 1.0
+        tolerance *= self._merit.fineness
         settled = np.zeros(len(phi), bool)
         for count in range(passes):
             response = self._newton_step(residual)
@@ -78,7 +73,7 @@ class SettledPoint(Point):
             settled |= ~(size.sum(-1) > allowed)
             if settled.all():
                 self._u = ahead
-                if self._is_cornered:  # there, even this last step changes the curvature
+                if problem.kernel.cornered:  # there, even this last step changes the curvature
                     self.frame, _ = self._move_to(ahead)
                 break
             residual = self._search(step, size, residual, variances)
@@ -121,13 +116,12 @@ class SettledPoint(Point):
             elif block not in free:
                 force[block] = -u
         if self.multipliers and self.frame.bends:
-            blocks = (*self.problem.noise.blocks, *(free if self._is_cornered else ()))
+            blocks = (*self.problem.noise.blocks, *(free if self.problem.kernel.cornered else ()))
             for block, extra in self.frame.bending(self.multipliers).diagonal_of(blocks).items():
                 base = weights.get(block, 1.0 * (block not in free))
                 weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
-        response = System(self.problem, self.frame.whitened, weights).solve_accurately(
-            residual, force
-        )
+        system = System(self.problem, self.frame.whitened, weights)
+        response = system.solve_accurately(residual, force)
         self._limits = self._edges.limits(self._u, response.steps)
         if self._limits:
             for block, own in self._limits.items():
@@ -148,30 +142,25 @@ class SettledPoint(Point):
         self, step: Vector, size: np.ndarray, residual: Vector, variances: Vector
     ) -> Vector:
         """Move along the step as far as the merit falls, and return the new residual."""
-
-        short, patience = (1e-4 * _ON_CORNERS, 40) if self._is_cornered else (1e-4, 12)
-        for row in residual if self._is_cornered else ():
-            self._prices[row] = np.fmax(self._prices[row], 3 * np.abs(self.multipliers[row]))
-
-        def penalty(row: int, left: np.ndarray) -> np.ndarray:
-            if self._is_cornered:
-                return self._prices[row] * np.abs(left)
-            return 2 * left * (self.multipliers[row] + left / variances[row])
+        self._merit.prepare(self.multipliers, variances)
 
         def merit(u: Vector, left: Vector) -> np.ndarray:
-            return self._add_up({row: penalty(row, g) for row, g in left.items()} | self._losses(u))
+            charges = {row: self._merit.charge(row, own) for row, own in left.items()}
+            return self._add_up(charges | self._losses(u))
 
         # A very short step is taken on trust: its change of merit would be lost in rounding.
-        tested = size > short**2 * self.cost[:, None] / size.shape[1]
+        tested = size > 1e-8 * self._merit.fineness**2 * self.cost[:, None] / size.shape[1]
         before = merit(self._u, residual) if tested.any() else None
-        length = np.minimum(6 * self._length, 1) if self._is_cornered else 1
+        length = self._merit.first_length(self._length)
         for halvings in range(40):
             u = combine(self._u, step, length)
             frame, left = self._move_to(u)
             if before is None:
                 break
             after = merit(u, left)
-            worse = tested & ~(after <= before) & (np.isnan(after) | (halvings < patience))
+            worse = (
+                tested & ~(after <= before) & (np.isnan(after) | (halvings < self._merit.patience))
+            )
             if not worse.any():
                 break
             length = np.where(worse, 0.4 * length, length)
@@ -209,11 +198,8 @@ class SettledPoint(Point):
             if block in self._u
         }
         bending = self.frame.bending(self.multipliers)
-        for block, extra in (
-            bending.where(lambda piece: piece.row == piece.column and piece.is_diagonal)
-            .row_sums()
-            .items()
-        ):
+        diagonal = bending.where(lambda piece: piece.row == piece.column and piece.is_diagonal)
+        for block, extra in diagonal.row_sums().items():
             weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
         coupling = bending.where(lambda piece: piece.row != piece.column or not piece.is_diagonal)
         return System(self.problem, self.frame.whitened, self._held(weights), coupling)
