@@ -205,9 +205,9 @@ def _spent_on_states(problem: Problem) -> int:
     states = spec.latent & spec.outputs & {*layout.series}
     if spec.doubt or not states:
         return 0
-    initial, first = initial_entries(problem), layout.spans(min(states))[0]
+    initial, first = initial_entries(problem, problem.entries_read()), layout.spans(min(states))[0]
     count = sum(int(initial[name][0, first].sum()) for name in states)
-    return count // max(len(spec.outputs - spec.latent), 1)
+    return count // max(len(spec.sensors), 1)
 
 
 def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
@@ -223,7 +223,8 @@ def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
         for name in (problem.gaps.keys() & layout.series) - problem.spec.latent:
             gaps |= problem.gaps[name][0, layout.measured(name)]
         sizes = [layout.rows[number].size + layout.padding for number in _row_samples(problem)]
-        lost = max([lost, *(problem.length - size + _spent_on_states(problem) for size in sizes)])
+        if sizes:
+            lost = max(lost, problem.length - min(sizes) + _spent_on_states(problem))
     if not any(problem.spec.is_lagged for problem in problems):
         return gaps
     # A recursion bridges its gaps, once it has had enough complete samples to start from.
@@ -260,7 +261,7 @@ def _without(task: Task, unshared: np.ndarray | None) -> Task:
 def _require_comparable(fits: Mapping[Any, Fit]) -> int:
     """The number of rows, which must be the same for all."""
     specs = {name: fit.task.spec for name, fit in fits.items() if not fit.task.spec.doubt}
-    outputs = {name: listed(sorted(spec.outputs - spec.latent)) for name, spec in specs.items()}
+    outputs = {name: listed(sorted(spec.sensors)) for name, spec in specs.items()}
     rows = {name: int(fit.uncertainty.observations[0]) for name, fit in fits.items()}
     for found, fault in (
         (outputs, "different variables ({}). Write each with the same outputs."),

@@ -125,7 +125,7 @@ def test_a_reading_at_the_foot_of_a_root(power, first):
     x, y = rng.normal(true, 0.05), rng.normal(2 * true**power, 0.1)
     x[0], y[0] = first
 
-    def errors(unknowns):  # in the roots of the true values, which no bound then restrains
+    def errors(unknowns):  # in the roots of the true values, which keeps every slope finite
         a, roots = unknowns[0], np.abs(unknowns[1:])
         return np.r_[(roots**2 - x) / 0.05, (a * roots ** (2 * power) - y) / 0.1]
 

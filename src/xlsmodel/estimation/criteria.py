@@ -34,16 +34,22 @@ def output_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
     return -2 * value, -gradient
 
 
+def diffuse_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
+    """The sum of those two, which a likelihood with diffuse initial entries adds to the cost."""
+    value, gradient = map(np.add, noise_determinant(frame), output_determinant(frame))
+    return value, gradient
+
+
 def opening_determinant(frame: Frame) -> tuple[Any, np.ndarray]:
     """−log det X'X, where X is how the opening of each record responds to its initial entries.
 
-    The other two terms hold +log det X'Σ⁻¹X over the whole record. Alone, that depends on the units
+    The diffuse one holds +log det X'Σ⁻¹X over the whole record. Alone, that depends on the units
     of a latent state, and has no lower bound where an unmeasured entry loses its effect.
     """
     if not frame.problem.opening:
         return 0.0, np.zeros((len(frame.phi), frame.count))
     alone = Frame(opening_alone(frame.problem), frame.phi[:, : frame.count])
-    value, gradient = map(np.add, noise_determinant(alone), output_determinant(alone))
+    value, gradient = diffuse_determinant(alone)
     spreads = (piece.values for piece in alone.measured_root.pieces)
     return sum(np.log(np.where(own > 0, own**2, 1.0)).sum(-1) for own in spreads) - value, -gradient
 
@@ -126,7 +132,7 @@ CRITERIA = {
         Criterion(
             "ml",
             "maximum likelihood",
-            (noise_determinant, output_determinant, opening_determinant),
+            (diffuse_determinant, opening_determinant),
             is_likelihood=True,
         ),
         Criterion("debiased", "XLS with its bias removed", (bias,), has_value=False),

@@ -30,9 +30,6 @@ class Edges:
                 if (distances < _FAR).any():
                     self._sides[block], self._distances[block] = side, distances
 
-    def __bool__(self) -> bool:
-        return bool(self._sides)
-
     def _room(self, block: Any, u: Vector) -> np.ndarray:
         return self._distances[block] + self._sides[block] * u.get(block, 0.0)
 

@@ -46,12 +46,12 @@ class SettledPoint(Point):
         self._limits: Vector = {}
         self._linear = Frame(problem, phi) if problem.kernel.linear_in_data else None
         self._u = {block: warm[block] for block in (*noise.blocks, *noise.free) if block in warm}
-        cold = self._nearest_to(problem.first_guesses) if problem.first_guesses else {}
         if not warm:
-            self._u = cold
+            self._u = self._nearest_to(problem.first_guesses)
         self.multipliers = {row: warm[row] for row in problem.equations if row in warm}
         self.frame, residual = self._move_to(self._u)
         if warm and not (kept := np.isfinite(inner(residual, residual))).all():
+            cold = self._nearest_to(problem.first_guesses)
             self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.frame, residual = self._move_to(self._u)
         self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xlsmodel.estimation.criteria import noise_determinant, output_determinant
+from xlsmodel.estimation.criteria import diffuse_determinant
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.opening import from_complete_start, opening, opening_alone
@@ -29,7 +29,7 @@ def usable(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Pro
 def with_opening(problem: Problem) -> Problem:
     """With the shortest openings that settle the initial entries, unless θ has no part in that."""
     spec = problem.spec
-    sensors = spec.outputs - spec.latent
+    sensors = spec.sensors
     is_recursion = spec.is_lagged and not spec.is_free_form and not spec.doubt
     if not (is_recursion and sensors and spec.outputs & problem.gaps.keys()):
         return problem
@@ -43,6 +43,6 @@ def with_opening(problem: Problem) -> Problem:
             return opened
         frame = Frame(opening_alone(replace(opened, fixed={})), theta)
         if not frame.system.factor.pinned:
-            slopes = noise_determinant(frame)[1] + output_determinant(frame)[1]
+            slopes = diffuse_determinant(frame)[1]
             return problem if (np.abs(slopes) < 1e-9).all() else opened
     return opened

@@ -51,6 +51,11 @@ class Noise:
         return frozenset(piece.row for piece in self.root.pieces)
 
     @cached_property
+    def gaps(self) -> Vector:
+        """For each variable, the missing entries that are unknowns."""
+        return {block[1]: mask for block, mask in self.free.items() if block[0] == "gap"}
+
+    @cached_property
     def has_one_scale(self) -> bool:
         """Whether a single unknown variance scales every error."""
         return len(self.levels) == 1 and all(block in self.level_of for block in self.blocks)

@@ -16,10 +16,9 @@ from xlsmodel.problem.problem import Problem
 _PATIENCE = 3
 
 
-def initial_entries(problem: Problem) -> Vector:
-    """The entries of the outputs that some row reads, and none generates."""
+def initial_entries(problem: Problem, read: Vector) -> Vector:
+    """Of the outputs' entries that are ``read``, those that no row generates."""
     layout, spec = problem.layout, problem.spec
-    read = problem.entries_read()
     found = {name: read[name] & layout.measured(name) for name in spec.outputs}
     for number, (equation, rows) in enumerate(zip(spec.equations, layout.rows, strict=True)):
         if equation.output:
@@ -34,7 +33,7 @@ def from_complete_start(problem: Problem) -> Problem:
     Where that would cost half the measurements, only the gaps that the record begins with go.
     """
     layout, spec = problem.layout, problem.spec
-    sensors = sorted(spec.outputs - spec.latent)
+    sensors = sorted(spec.sensors)
     shape = problem.members, problem.length
     known = np.array([np.broadcast_to(~problem.gaps.get(n, np.False_), shape) for n in sensors])
     depths = [spec.depths[name] for name in spec.outputs]
@@ -64,9 +63,10 @@ def opening(problem: Problem, together: int) -> Vector:
     ``together`` initial entries. A record whose initial entries are all measured has none.
     """
     layout, spec = problem.layout, problem.spec
-    initial, read = initial_entries(problem), problem.entries_read()
+    read = problem.entries_read()
+    initial = initial_entries(problem, read)
     known = {name: ~problem.gaps.get(name, np.zeros((1, 1), bool)) for name in initial}
-    sensors = sorted(spec.outputs - spec.latent)
+    sensors = sorted(spec.sensors)
     seen = np.array([read[name] & known[name] & layout.measured(name) for name in sensors])
     counts = np.sum(list(initial.values()), axis=0)
     hidden = np.any([initial[name] & ~known[name] for name in initial], axis=0)

@@ -232,8 +232,7 @@ class Problem:
                     reached = entries[slot.variable][:, read]
                     dead[number] = dead.get(number, np.zeros((1, rows.size), bool)) | reached
         remaining = {
-            block[1]: mask & ~entries[block[1]] if block[1] in entries else mask
-            for block, mask in self.noise.free.items()
-            if block[0] == "gap"
+            name: mask & ~entries[name] if name in entries else mask
+            for name, mask in self.noise.gaps.items()
         }
         return replace(self, dead=dead, noise=self.noise.with_gaps(remaining))

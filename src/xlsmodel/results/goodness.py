@@ -37,7 +37,7 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
     if not (is_gaussian and has_exact_inputs and kernel.linear_in_data):
         return None
-    point = eliminate(with_opening(problem), phi)
+    point = eliminate(problem if objective.criterion.is_likelihood else with_opening(problem), phi)
     cost = point.cost[0]
     if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))

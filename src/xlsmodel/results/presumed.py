@@ -46,7 +46,7 @@ class Presumed:
         self.point = self._open = eliminate(problem, phi)
         self._given = None
         if determined and any(map(np.any, determined.values())):
-            free = {block[1]: own for block, own in problem.noise.free.items() if block[0] == "gap"}
+            free = problem.noise.gaps
             gaps = {name: own & ~determined.get(name, np.False_) for name, own in free.items()}
             rest = problem.with_noise(problem.noise.with_gaps(gaps))
         if standardised:

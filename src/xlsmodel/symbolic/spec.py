@@ -76,6 +76,11 @@ class Spec:
         return frozenset(e.output.variable for e in self.equations if e.output)
 
     @cached_property
+    def sensors(self) -> frozenset[str]:
+        """The outputs that are measured."""
+        return self.outputs - self.latent
+
+    @cached_property
     def is_lagged(self) -> bool:
         """Whether the order of the samples matters."""
         return len({shift for equation in self.equations for shift in equation.shifts}) > 1

@@ -118,9 +118,7 @@ class Joint(Route):
                 program.solve(self.solver)
                 is_firm[~self.costed] = np.abs(gaps.value) < 3e-3
         marks = self._split(is_firm)
-        return {
-            block[1]: marks[block] > 0 for block in self.problem.noise.free if block[0] == "gap"
-        }
+        return {name: marks["gap", name] > 0 for name in self.problem.noise.gaps}
 
     def _split(self, u: np.ndarray) -> Vector:
         whole = np.zeros((1, self.problem.noise.root.starts(self._blocks)[1]))
