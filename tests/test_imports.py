@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parents[1] / "src" / "xlsmodel"
+PACKAGE = Path(__file__).parents[1] / "xlsmodel"
 FILES = sorted(path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*.py"))
 
 # A part may import itself and the layers before its own.
