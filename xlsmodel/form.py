@@ -251,8 +251,7 @@ def _non_zeros(
 def _evaluate(expressions: list[sympy.Expr], values: Mapping[sympy.Symbol, Any]) -> list[Any]:
     if all(expression.is_Number for expression in expressions):
         return [float(expression) for expression in expressions]  # spares generating a function
-    names = {symbol: sympy.Symbol(f"z{k}") for k, symbol in enumerate(values)}
-    function = numeric(list(names.values()), [each.xreplace(names) for each in expressions])
+    function = numeric(list(values), expressions)
     with np.errstate(all="ignore"):
         return function(*values.values())
 

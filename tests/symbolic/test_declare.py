@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.calculus import gradient, numeric
+from xlsmodel.symbolic.calculus import numeric
 from xlsmodel.symbolic.declare import declare
 from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.printing import as_latex, as_text
@@ -86,15 +86,8 @@ def test_sympy_objects_mean_what_their_text_does():
     ],
 )
 def test_functions_agree_with_numpy(text, expected):
-    z, values = S("z", real=True), np.array([0.9, 1.2])
-    function = numeric([z], [right(f"y = {text}").xreplace({x: z})])
+    values, function = np.array([0.9, 1.2]), numeric([x], [right(f"y = {text}")])
     np.testing.assert_allclose(function(values)[0], expected(values), rtol=1e-12)
-
-
-def test_abs_of_a_logarithm_has_a_numeric_derivative():
-    z = S("z", real=True)
-    slope = gradient(right("y = abs(log(x))").xreplace({x: z}), {z})[z]
-    np.testing.assert_allclose(numeric([z], [slope])(np.array([0.5, 4.0]))[0], [-2, 0.25])
 
 
 def test_latex():

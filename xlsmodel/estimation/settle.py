@@ -158,9 +158,8 @@ class SettledPoint(Point):
             if before is None:
                 break
             after = merit(u, left)
-            worse = (
-                tested & ~(after <= before) & (np.isnan(after) | (halvings < self._merit.patience))
-            )
+            is_lower = after <= before + 1e-12 * np.abs(before)  # but for rounding
+            worse = tested & ~is_lower & (np.isnan(after) | (halvings < self._merit.patience))
             if not worse.any():
                 break
             length = np.where(worse, 0.4 * length, length)

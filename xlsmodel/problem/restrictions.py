@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import InfeasibleError
+from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.expressions import Expression, Relation, read_expression, read_relations
 from xlsmodel.symbolic.spec import Spec
 
@@ -58,12 +59,12 @@ def read_restrictions(
             general.append(given)
             continue
         for relation in read_relations(spec, given):
-            excess = (relation.left - relation.right).xreplace(held)
+            excess = substituted(relation.left - relation.right, held)
             if excess.is_number:
                 _require_met(relation, held)
                 continue
             symbol, *others = excess.free_symbols
-            slope = excess.diff(symbol)
+            slope = sympy.S.Zero if others else excess.diff(symbol)
             if (
                 others
                 or str(symbol) not in real

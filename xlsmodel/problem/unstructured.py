@@ -12,6 +12,7 @@ from xlsmodel.errors import ModelError
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.problem.layout import build_layout
 from xlsmodel.problem.problem import Origins, Problem
+from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 
@@ -95,7 +96,7 @@ def _copy_slots(spec: Spec, sizes: tuple[int, ...]) -> tuple[Spec, dict[str, tup
         copies = [Slot(f"{slot.symbol}{row}") for slot in equation.slots]
         sources |= {copy.variable: (number, slot) for slot, copy in enumerate(copies)}
         renaming = {old.symbol: new.symbol for old, new in zip(equation.slots, copies, strict=True)}
-        sides = equation.left.xreplace(renaming), equation.right.xreplace(renaming)
+        sides = substituted(equation.left, renaming), substituted(equation.right, renaming)
         equations.append(
             Equation(*sides, tuple(sorted(copies)), equation.text, None, equation.part)
         )

@@ -14,8 +14,10 @@ from xlsmodel.errors import ModelError, listed
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.unpack import by_parameter
-from xlsmodel.symbolic.calculus import gradient, numeric
+from xlsmodel.symbolic.calculus import Formulas, substituted
 from xlsmodel.symbolic.expressions import read_expression
+from xlsmodel.symbolic.graph.derivatives import derivative
+from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.spec import INDEX
 
 # The step of a difference, in standard errors, and the shares of it to try where a function bends.
@@ -125,25 +127,23 @@ def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]
             f"The parameters are {listed(task.spec.parameters)}. For a variable, use predict.",
         )
     values = task.pairing.split(fit.params)
-    symbols = {name: sympy.Symbol(f"p{k}", real=True) for k, name in enumerate(values)}
+    symbols = {name: sympy.Symbol(f"p{k}") for k, name in enumerate(values)}
     whole = {}
     for name in task.spec.parameters:
         real, *imaginary = (symbols[part] for part in task.pairing.of(name))
         whole[sympy.Symbol(name)] = real + sympy.I * sum(imaginary)
-    expression = written.expression.xreplace(whole)
-    free = [symbols[name] for name in task.objective.problem.kernel.free]
-    slopes = gradient(expression, free)
-    columns = [slopes.get(symbol, sympy.S.Zero) for symbol in free]
+    formulas = Formulas(symbols.values())
+    node = formulas.node(substituted(written.expression, whole))
+    free = [formulas.arguments[symbols[name]] for name in task.objective.problem.kernel.free]
     try:
-        arguments = [*symbols.values()]
-        functions = numeric(arguments, [expression]), numeric(arguments, columns, derivatives=True)
-    except NotImplementedError:
+        slopes = [derivative(node, argument) for argument in free]
+    except ModelError:
         raise written.error(
             "the quantity has no derivative in closed form.",
             None,
             "Give it as a function of params.",
         ) from None
-    (value,), row = (function(*map(np.float64, values.values())) for function in functions)
+    value, *row = Program([node, *slopes])(*map(np.float64, values.values()))
     return np.asarray(value) * 1.0, np.array(row) * 1.0
 
 

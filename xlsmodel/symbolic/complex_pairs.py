@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from xlsmodel.symbolic.calculus import vanishes
+from xlsmodel.symbolic.calculus import Formulas, substituted
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
@@ -83,7 +83,7 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
     equations: list[Equation] = []
     for number, equation in enumerate(spec.equations):
         own = pairs | {s.symbol: whole([h.symbol for h in halves(s)]) for s in equation.slots}
-        left, right = equation.left.xreplace(own), equation.right.xreplace(own)
+        left, right = substituted(equation.left, own), substituted(equation.right, own)
         slots = tuple(sorted(half for slot in equation.slots for half in halves(slot)))
         outputs = [*(halves(equation.output) if equation.output else []), None, None]
         kinds: Any = ("real",) if _is_real(left - right) else ("real", "imag")
@@ -104,7 +104,4 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
 
 
 def _is_real(expression: sympy.Expr) -> bool:
-    real = expression.xreplace(
-        {s: sympy.Dummy(s.name, positive=True) for s in expression.free_symbols}
-    )
-    return not real.has(sympy.I) or vanishes(real - sympy.conjugate(real))
+    return not Formulas(expression.free_symbols).node(expression).call("imag")

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import sympy
 
 from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.names import entry_name, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 from xlsmodel.symbolic.text.blame import Guilty, smallest_term
@@ -34,7 +35,7 @@ class _Written:
         if guilty is None:
             return marked_error(cause, self.text, None, advice)
         entries = dict(self.entries)
-        span = smallest_term(self.spec, self.text, lambda term: guilty(term.xreplace(entries)))
+        span = smallest_term(self.spec, self.text, lambda term: guilty(substituted(term, entries)))
         return marked_error(cause, self.text, span, advice)
 
 
@@ -88,7 +89,7 @@ def read_relations(spec: Spec, given: Any) -> list[Relation]:
             for entries in _each_entry(spec, reader):
                 _require_parameters(spec, reader, entries)
                 pairs = tuple((sympy.Symbol(a), sympy.Symbol(b)) for a, b in entries.items())
-                left, right = (value.xreplace(dict(pairs)) for value in values)
+                left, right = (substituted(value, dict(pairs)) for value in values)
                 relations.append(Relation(spec, line, slots, pairs, left, operator, right))
     return relations
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import sympy
 
-from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.calculus import gradient, numeric, vanishes
-from xlsmodel.symbolic.corners import cornered, flattened, one_sided, rounded
+from xlsmodel.symbolic.calculus import substituted
+from xlsmodel.symbolic.graph.functions import SPECIAL
 from xlsmodel.symbolic.spec import INDEX, Equation, Spec
+from xlsmodel.symbolic.template import INDEX_PLACEHOLDER, Template, placeholders
 
-Table = dict[Any, sympy.Expr]
+_template = lru_cache(maxsize=4096)(Template)
 
 
 class Roles(NamedTuple):
@@ -23,97 +22,6 @@ class Roles(NamedTuple):
 
     uncertain: frozenset[str]
     fixed: frozenset[str] = frozenset()
-
-
-class Template:
-    """The derivatives of one equation, with its slots and parameters known only by position.
-
-    Equations of the same shape share a template. Tables hold no zero entries, and a symmetric
-    one holds its upper triangle. Functions take the slots, the parameters and the index.
-    """
-
-    def __init__(
-        self, residual: sympy.Expr, uncertain: tuple[bool, ...], free: tuple[bool, ...], part: Any
-    ) -> None:
-        self.residual = residual
-        self.slots = _placeholders("x", len(uncertain))
-        self.parameters = _placeholders("p", len(free))
-        self.arguments = (*self.slots, *self.parameters, _INDEX)
-        self._part = part
-        self._data = {symbol: s for s, symbol in enumerate(self.slots) if uncertain[s]}
-        self._free = {symbol: k for k, symbol in enumerate(self.parameters) if free[k]}
-
-    @cached_property
-    def slopes(self) -> Table:
-        """slot → ∂g/∂x, the entries of T."""
-        return {self._data[x]: d for x, d in gradient(self.residual, self._data).items()}
-
-    @cached_property
-    def jacobian(self) -> Table:
-        """parameter → ∂g/∂θ, the columns of A(x̃)."""
-        return {self._free[p]: d for p, d in gradient(self.residual, self._free).items()}
-
-    @cached_property
-    def mixed(self) -> Table:
-        """(slot, parameter) → ∂²g/∂x∂θ, the entries of A1..AN."""
-        return _differentiate(self.slopes, self._free, symmetric=False)
-
-    @cached_property
-    def data_bends(self) -> Table:
-        """(slot, slot) → ∂²g/∂x²."""
-        return _differentiate(self.slopes, self._data, symmetric=True)
-
-    @cached_property
-    def parameter_bends(self) -> Table:
-        """(parameter, parameter) → ∂²g/∂θ²."""
-        return _differentiate(self.jacobian, self._free, symmetric=True)
-
-    @cached_property
-    def in_data(self) -> Callable[..., list[Any]]:
-        """The values of g, ``slopes`` and ``data_bends``, in that order."""
-        return self.compile([self.residual, *self.slopes.values(), *self.data_bends.values()])
-
-    @cached_property
-    def in_parameters(self) -> Callable[..., list[Any]]:
-        """The values of ``jacobian``, ``mixed`` and ``parameter_bends``, in that order."""
-        tables = (self.jacobian, self.mixed, self.parameter_bends)
-        return self.compile([d for table in tables for d in table.values()], derivatives=True)
-
-    def compile(
-        self, expressions: list[sympy.Expr], derivatives: bool = False
-    ) -> Callable[..., list[Any]]:
-        expressions = flattened(expressions, self.residual)
-        if moving := cornered(self.residual) & {*self._data, *self._free}:
-            expressions = [rounded(own, moving) for own in expressions]
-        try:
-            function = numeric(self.arguments, expressions, derivatives)
-        except NotImplementedError as error:
-            raise ModelError(
-                "the equations use a function whose value or derivative has no numeric form. "
-                "Write it with elementary functions, or supply it as a known column."
-            ) from error
-        if self._part is None:
-            return function
-        part = getattr(np, self._part)
-        return lambda *arguments: [part(value) for value in function(*arguments)]
-
-
-_INDEX = sympy.Symbol("t", real=True)
-_template = lru_cache(maxsize=4096)(Template)
-
-
-@lru_cache(maxsize=256)
-def _placeholders(prefix: str, count: int) -> tuple[sympy.Symbol, ...]:
-    return tuple(sympy.Symbol(f"{prefix}{i}", real=True) for i in range(count))
-
-
-def _differentiate(table: Table, positions: dict[sympy.Symbol, int], symmetric: bool) -> Table:
-    result = {}
-    for first, expression in table.items():
-        wanted = {symbol for symbol, at in positions.items() if not symmetric or at >= first}
-        for symbol, derivative in gradient(expression, wanted).items():
-            result[first, positions[symbol]] = derivative
-    return result
 
 
 class Binding(NamedTuple):
@@ -171,27 +79,25 @@ class Kernel:
     @cached_property
     def cornered(self) -> frozenset[str]:
         """The uncertain variables in which the equations have corners."""
-        return self._among(lambda own: cornered(own.residual))
+        return self._among(lambda template: template.cornered)
 
     @cached_property
     def one_sided(self) -> frozenset[str]:
         """The uncertain variables under a root or a logarithm, which cannot pass through zero."""
-        return self._among(lambda own: one_sided(own.residual, own.parameters))
+        return self._among(lambda template: template.one_sided)
 
-    def _among(self, find: Callable[[Template], set[sympy.Expr]]) -> frozenset[str]:
-        found = {own: find(own) for own in {binding.template for binding in self.bindings}}
+    def _among(self, find: Callable[[Template], set[int]]) -> frozenset[str]:
         return self.roles.uncertain & {
-            slot.variable
-            for equation, (template, _, _) in zip(self.spec.equations, self.bindings, strict=True)
-            for slot, symbol in zip(equation.slots, template.slots, strict=True)
-            if symbol in found[template]
+            equation.slots[slot].variable
+            for equation, binding in zip(self.spec.equations, self.bindings, strict=True)
+            for slot in find(binding.template)
         }
 
     @cached_property
     def is_elementary(self) -> bool:
         """Whether numpy alone evaluates it, which it can do in extended precision."""
-        used = {type(f) for b in self.bindings for f in b.template.residual.atoms(sympy.Function)}
-        return all(kind.__module__.startswith("sympy.functions.elementary") for kind in used)
+        templates = {binding.template for binding in self.bindings}
+        return SPECIAL.isdisjoint(node.operation for each in templates for node in each.parts)
 
     @cached_property
     def scalable(self) -> frozenset[str]:
@@ -204,14 +110,11 @@ class Kernel:
         ):
             free = [k for k, column in enumerate(columns) if column >= 0]
             if free:
-                rest = template.residual.xreplace(
-                    {template.parameters[k]: sympy.S.Zero for k in free}
-                )
-                is_void = bool(equation.slots) and vanishes(rest)
+                is_void = bool(equation.slots) and template.is_homogeneous
                 (homogeneous if is_void else anchored).update(names[parameters[k]] for k in free)
         return frozenset() if homogeneous & anchored else frozenset(homogeneous)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Spec, Roles], Kernel], tuple[Spec, Roles]]:
         return build_kernel, (self.spec, self.roles)  # generated functions do not pickle
 
 
@@ -228,13 +131,13 @@ def build_kernel(spec: Spec, roles: Roles) -> Kernel:
         )
         symbols = [slot.symbol for slot in equation.slots]
         renaming = {
-            INDEX: _INDEX,
-            **dict(zip(symbols, _placeholders("x", len(symbols)), strict=True)),
-            **dict(zip(used, _placeholders("p", len(used)), strict=True)),
+            INDEX: INDEX_PLACEHOLDER,
+            **dict(zip(symbols, placeholders("x", len(symbols)), strict=True)),
+            **dict(zip(used, placeholders("p", len(used)), strict=True)),
         }
         own = tuple(places[symbol] for symbol in used)
         template = _template(
-            equation.residual.xreplace(renaming),
+            substituted(equation.residual, renaming),
             tuple(slot.variable in roles.uncertain for slot in equation.slots),
             tuple(place in columns for place in own),
             equation.part,

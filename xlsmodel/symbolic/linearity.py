@@ -13,7 +13,8 @@ from itertools import islice
 import sympy
 
 from xlsmodel.errors import ModelError, NotPseudoLinearError, listed
-from xlsmodel.symbolic.calculus import gradient
+from xlsmodel.symbolic.calculus import Formulas
+from xlsmodel.symbolic.graph.derivatives import derivative
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.printing import Prose, slot_text
 from xlsmodel.symbolic.spec import Spec
@@ -124,6 +125,5 @@ def _bends(first: sympy.Symbol, second: sympy.Symbol, term: sympy.Expr) -> bool:
     """Whether the term has a second derivative in these two symbols."""
     if not {first, second} <= term.free_symbols:
         return False
-    real = {symbol: sympy.Symbol(symbol.name, real=True) for symbol in term.free_symbols}
-    slopes = gradient(term.xreplace(real), {real[first]})
-    return any(gradient(slope, {real[second]}) for slope in slopes.values())
+    formulas = Formulas(term.free_symbols)
+    return formulas.depends(derivative(formulas.node(term), formulas.arguments[first]), [second])

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.symbolic.calculus import gradient
+from xlsmodel.symbolic.calculus import Formulas
+from xlsmodel.symbolic.graph.derivatives import gradient
 from xlsmodel.symbolic.names import entry_name
 from xlsmodel.symbolic.spec import Equation, Slot
 
@@ -115,5 +116,10 @@ def _unscaled(
 ) -> list[Slot]:
     """The slots whose coefficient holds no parameter."""
     terms = [t for t in sympy.Add.make_args(expression) if t.free_symbols & parameters]
-    slopes = gradient(sympy.Add(*terms), {slot.symbol for slot in slots}) if terms else {}
-    return [s for s in slots if not slopes.get(s.symbol, sympy.S.One).free_symbols & parameters]
+    if not terms:
+        return slots
+    formulas = Formulas(sympy.Add(*terms).free_symbols)
+    slopes = gradient(formulas.node(sympy.Add(*terms)), formulas.reads(s.symbol for s in slots))
+    bits = formulas.reads(parameters)
+    scaled = {argument for argument, slope in slopes if any(gradient(slope, bits))}
+    return [slot for slot in slots if formulas.arguments.get(slot.symbol) not in scaled]

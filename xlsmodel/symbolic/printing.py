@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 from sympy.printing.latex import LatexPrinter, latex_escape
 
+from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 
 _PLAIN = re.compile(r"\\?[^\W_]+(_[^\W_]+|_\{\w+\})*")
@@ -24,7 +25,7 @@ def as_latex(spec: Spec) -> str:
     for equation in spec.equations:
         names = {slot.symbol: sympy.Symbol(slot_text(spec, slot)) for slot in equation.slots}
         names[INDEX] = sympy.Symbol(spec.index or "t")
-        left, right = (latex(side.xreplace(names)) for side in (equation.left, equation.right))
+        left, right = (latex(substituted(side, names)) for side in (equation.left, equation.right))
         lines.append(f"{left} &= {right}")
     return lines[0].replace(" &= ", " = ") if len(lines) == 1 else aligned(lines)
 

@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import sympy
+from sympy.codegen.cfunctions import expm1, log1p
 
 from xlsmodel.symbolic.calculus import numeric
 from xlsmodel.symbolic.expressions import Expression, Relation
@@ -18,6 +19,8 @@ _ATOMS: dict[Any, Callable[..., Any]] = {
     sympy.Abs: cp.abs,
     sympy.exp: cp.exp,
     sympy.log: cp.log,
+    expm1: lambda z: cp.exp(z) - 1,
+    log1p: cp.log1p,
     sympy.Max: cp.maximum,
     sympy.Min: cp.minimum,
     sympy.re: lambda z: z if z.is_real() else cp.real(z),
@@ -78,9 +81,7 @@ class Translator:
             return complex(term) if term.has(sympy.I) else float(term)
         if self._unknown.isdisjoint(term.free_symbols):
             symbols = list(term.free_symbols)
-            own = sympy.symbols(f"x:{len(symbols)}")
-            function = numeric(own, [term.xreplace(dict(zip(symbols, own, strict=True)))])
-            return function(*(self._values[symbol] for symbol in symbols))[0]
+            return numeric(symbols, [term])(*(self._values[symbol] for symbol in symbols))[0]
         found = self._compound(term)
         if not found.is_dcp():
             raise _NoForm

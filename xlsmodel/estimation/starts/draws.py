@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 import sympy
+from sympy.codegen.cfunctions import expm1, log1p
 
 from xlsmodel.estimation.starts.projection import Excerpt
 from xlsmodel.symbolic.calculus import numeric
@@ -24,7 +25,8 @@ _PLACES: dict[Any, Place] = {
     **dict.fromkeys([sympy.sin, sympy.cos, sympy.tan, sympy.cot, sympy.sec, sympy.csc], "wave"),
     **dict.fromkeys([sympy.Abs, sympy.conjugate, sympy.re, sympy.im, sympy.atan2], "sum"),
     **dict.fromkeys([sympy.log, sympy.sign, sympy.Heaviside], "sum"),
-    sympy.exp: "exponent",
+    log1p: "sum",
+    **dict.fromkeys([sympy.exp, expm1], "exponent"),
 }
 _MOST_CYCLES = 1000
 

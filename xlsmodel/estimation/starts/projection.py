@@ -236,7 +236,7 @@ def linear_parameters(
 @lru_cache(maxsize=256)
 def _with_derivatives(template: Template, parameters: tuple[int, ...]) -> Any:
     derivatives = [template.jacobian[k] for k in parameters]
-    return template.compile([template.residual, *derivatives], derivatives=True)
+    return template.program([template.value, *derivatives])
 
 
 def _reweighted(stack: np.ndarray, residual: np.ndarray) -> np.ndarray:

@@ -71,9 +71,9 @@ def _anchor(objective: Objective) -> int | None:
     for equation, (template, _, columns) in zip(
         kernel.spec.equations, kernel.bindings, strict=True
     ):
-        slots = dict(zip(template.slots, equation.slots, strict=True))
+        slots = dict(zip(template.slot_nodes, equation.slots, strict=True))
         for k, column in template.jacobian.items():
-            read = {slots.get(symbol) for symbol in column.free_symbols}
+            read = {slots.get(node) for node in template.graph.read_by(column.reads)}
             if read and None not in read:
                 found.append((equation.output not in read, columns[k]))
     return min(found)[1] if found else None

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
 
 import sympy
 
 from xlsmodel.errors import NotPseudoLinearError
-from xlsmodel.symbolic.calculus import vanishes
+from xlsmodel.symbolic.calculus import substituted, vanishes
 from xlsmodel.symbolic.kernel import Kernel
 from xlsmodel.symbolic.linearity import require_linear_in_data
-from xlsmodel.symbolic.spec import INDEX, Slot
+from xlsmodel.symbolic.spec import Slot
 from xlsmodel.symbolic.text.blame import Guilty, smallest_term
 from xlsmodel.symbolic.text.marking import marked_error
 
 _MOST_TERMS = 1_000
 _ONE = sympy.S.One
+Key = TypeVar("Key")
 
 # A function of the parameters → its coefficient, which holds none.
 Terms = dict[sympy.Expr, sympy.Expr]
@@ -64,11 +65,6 @@ def _table(
     template, slots = binding.template, equation.slots
     own = [parameters[place] for place in binding.parameters]
     uncertain = {slot.symbol for slot in slots if slot.variable in kernel.roles.uncertain}
-    names = {
-        **dict(zip(template.slots, (slot.symbol for slot in slots), strict=True)),
-        **dict(zip(template.parameters, own, strict=True)),
-    }
-    names.update(dict.fromkeys(template.residual.free_symbols - set(names), INDEX))
 
     def refuse(cause: str, guilty: Guilty, advice: str) -> Exception:
         span = smallest_term(kernel.spec, equation.text, guilty)
@@ -78,18 +74,20 @@ def _table(
     if _conjugates(equation.residual):
         advice = "Write the real and imaginary parts as two equations. fit() needs no such form."
         raise refuse("is not linear over the complex numbers", _conjugates, advice)
-    parts: dict[Slot | None, sympy.Expr] = {None: template.residual}
-    parts.update({slots[s]: d for s, d in template.slopes.items()})
+    parts: dict[Slot | None, sympy.Expr] = {None: equation.residual}
+    parts |= _slopes(equation.residual, {slots[s]: slots[s].symbol for s in template.slopes})
     table = {}
     if not template.parameter_bends:
+        wanted: dict[Slot | None, list[int]] = defaultdict(list, {None: [*template.jacobian]})
+        for s, k in template.mixed:
+            wanted[slots[s]].append(k)
         zeros = {*uncertain, *own}
-        table = {(slot, _ONE): d for slot, d in parts.items()}
-        table.update({(None, own[k]): d for k, d in template.jacobian.items()})
-        table.update({(slots[s], own[k]): d for (s, k), d in template.mixed.items()})
-        table = {key: _at_zero(d.xreplace(names), zeros) for key, d in table.items()}
+        for slot, part in parts.items():
+            columns = {_ONE: part} | _slopes(part, {own[k]: own[k] for k in wanted[slot]})
+            table |= {(slot, f): _at_zero(d, zeros) for f, d in columns.items()}
     else:
         for slot, part in parts.items():
-            terms = _terms(_at_zero(part.xreplace(names), uncertain), set(own))
+            terms = _terms(_at_zero(part, uncertain), set(own))
             if terms is None:
                 raise refuse(
                     "has a term that is no sum of functions of the parameters times data",
@@ -100,14 +98,24 @@ def _table(
     return {key: value for key, value in table.items() if not vanishes(value)}
 
 
+def _slopes(expression: sympy.Expr, symbols: Mapping[Key, sympy.Symbol]) -> dict[Key, sympy.Expr]:
+    """Some derivatives. Going term by term keeps the work linear in the length of a sum."""
+    parts: dict[sympy.Symbol, list[sympy.Expr]] = {symbol: [] for symbol in symbols.values()}
+    for term in sympy.Add.make_args(expression):
+        for symbol in term.free_symbols & parts.keys():
+            constant, rest = term.as_independent(symbol, as_Add=False)
+            parts[symbol].append(constant * rest.diff(symbol))
+    return {key: sympy.Add(*parts[symbol]) for key, symbol in symbols.items()}
+
+
 def _conjugates(term: sympy.Expr) -> bool:
     return term.has(sympy.conjugate, sympy.re, sympy.im)
 
 
-def _at_zero(expression: sympy.Expr, symbols: Collection[sympy.Symbol]) -> sympy.Expr:
+def _at_zero(expression: sympy.Expr, symbols: set[sympy.Symbol]) -> sympy.Expr:
     """The constant term of an expression that is linear in the symbols."""
-    zeros = dict.fromkeys(symbols, sympy.S.Zero)
-    value = expression.xreplace(zeros)
+    zeros = dict.fromkeys(expression.free_symbols & symbols, sympy.S.Zero)
+    value = substituted(expression, zeros)
     if value.has(sympy.nan, sympy.zoo):  # a factor that cancels, as in (x**2 + x)/x
         return sympy.simplify(expression).xreplace(zeros)
     return value

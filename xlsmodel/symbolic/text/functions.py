@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 import sympy
+from sympy.codegen.cfunctions import expm1, log1p
 
 MAX_EXPONENT = 1_000
 MAX_SPECIAL = 100  # a constant argument of a special function
@@ -63,7 +64,8 @@ def _apply(function: type[sympy.Function], *arguments: sympy.Expr) -> sympy.Expr
         raise Undefined(f"calls {function} on a constant beyond the limit of {MAX_SPECIAL}")
     if function in (sympy.sin, sympy.cos, sympy.tan) and (arguments[0] / sympy.pi).is_Rational:
         return checked(function(*arguments).evalf(17))  # so that cos(pi/2) is 0
-    return number(complex(checked(function(*(argument.evalf(17) for argument in arguments)))))
+    digits = 350 if function in (expm1, log1p) else 17  # sympy adds or subtracts their one
+    return number(complex(checked(function(*(argument.evalf(digits) for argument in arguments)))))
 
 
 def _exp(argument: sympy.Expr) -> sympy.Expr:
@@ -121,11 +123,11 @@ FUNCTIONS: dict[str, Function] = {
     **{f.__name__: Function(partial(_apply, f), *[int(min(f.nargs))] * 2) for f in _SPECIAL},
     **{name: Function(partial(_reciprocal, of)) for name, of in _RECIPROCALS.items()},
     "exp": Function(_exp),
-    "expm1": Function(lambda x: _exp(x) - 1),
+    "expm1": Function(partial(_apply, expm1)),
     "log": Function(_log, 1, 2),
     "log2": Function(lambda x: _log(x, sympy.Integer(2))),
     "log10": Function(lambda x: _log(x, sympy.Integer(10))),
-    "log1p": Function(lambda x: _log(1 + x)),
+    "log1p": Function(partial(_apply, log1p)),
     "sqrt": Function(lambda x: power(x, sympy.S.Half)),
     "square": Function(lambda x: power(x, sympy.Integer(2))),
     "power": Function(power, 2, 2),

@@ -1,0 +1,1 @@
+"""Expressions as graphs: their derivatives, and the numpy functions that evaluate them."""

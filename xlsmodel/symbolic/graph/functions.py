@@ -1,0 +1,80 @@
+"""The numpy function behind each operation of a graph.
+
+A minimum often lies exactly on a corner, where Newton's method could never come to rest. So a
+corner that an unknown moves is rounded, over so short a stretch that nothing else changes.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+import mpmath
+import numpy as np
+import scipy
+
+from xlsmodel.arrays import Numbers
+
+# The stretch that is rounded, as a share of the range of the corner's argument over the samples.
+_WIDTH = 1e-7
+
+
+def _nearness(u: Numbers) -> tuple[Numbers, Numbers]:
+    """From one on the corner to zero at its width; and that width, NaN where there is none."""
+    highest, lowest = (extreme.reduce(u, -1, keepdims=True) for extreme in (np.fmax, np.fmin))
+    width = np.where(highest > lowest, _WIDTH * (highest - lowest), np.nan)
+    return np.fmax(1 - np.abs(u) / width, 0.0), width
+
+
+def _rounded_maximum(u: Numbers, v: Numbers) -> Numbers:
+    nearness, width = _nearness(u - v)
+    return np.maximum(u, v) + np.fmax(width * nearness * nearness**2 / 6, 0.0)
+
+
+def _polygamma(order: Numbers, u: Numbers) -> Numbers:
+    if not order:
+        return scipy.special.psi(u)
+    if not np.iscomplexobj(u):
+        return scipy.special.polygamma(order, u)
+    # scipy has no complex one: the recurrence leads to where the asymptotic series holds.
+    shifted = np.asarray(u)[..., None] + np.arange(_RECURRENCE + 1)
+    far, n = shifted[..., -1], int(order)
+    series = far**-n / n + far ** (-n - 1) / 2
+    for k in range(2, 16, 2):
+        size = float(mpmath.bernoulli(k) * mpmath.rf(n + 1, k - 1) / mpmath.factorial(k))
+        series = series + size * far ** (-n - k)
+    near = (shifted[..., :-1] ** (-n - 1)).sum(-1)
+    return (-1) ** (n + 1) * scipy.special.factorial(n) * (near + series)
+
+
+# Steps of the recurrence, which serve arguments whose real part is above -100.
+_RECURRENCE = 120
+
+
+def _loggamma(u: Numbers) -> Numbers:
+    return (scipy.special.loggamma if np.iscomplexobj(u) else scipy.special.gammaln)(u)
+
+
+_WRITTEN: dict[str, Callable[..., Numbers]] = {
+    "add": operator.add,
+    "multiply": operator.mul,
+    "product": np.multiply,
+    "step": lambda u: np.heaviside(u, 0.5),
+    "impulse": lambda u: 0.0,
+    "rounded_maximum": _rounded_maximum,
+    "rounded_step": lambda u: (1 + np.sign(u) * (1 - _nearness(u)[0] ** 2)) / 2,
+    "rounded_impulse": lambda u: np.fmax(np.divide(*_nearness(u)), 0.0),
+    "polygamma": _polygamma,
+    "loggamma": _loggamma,
+}
+_IN_SCIPY = {"erf": "erf", "erfc": "erfc", "gamma": "gamma"} | {
+    f"bessel{kind}": f"{kind}v" for kind in "jyik"
+}
+# These cannot be evaluated in extended precision.
+SPECIAL = frozenset({*_IN_SCIPY, "polygamma", "loggamma"})
+
+
+def numeric_function(operation: str) -> Callable[..., Numbers]:
+    if operation in _IN_SCIPY:
+        return getattr(scipy.special, _IN_SCIPY[operation])  # imported on first use
+    return _WRITTEN.get(operation) or getattr(np, operation)

@@ -1,0 +1,99 @@
+"""From a sympy expression to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from fractions import Fraction
+
+import sympy
+
+from xlsmodel.errors import ModelError
+from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, in_pairs
+
+_RENAMED = {"re": "real", "im": "imag", "atan2": "arctan2"} | {
+    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+}
+_FOR_REAL_NUMBERS = frozenset({"Max", "Min", "atan2"})
+
+
+class Translation:
+    """``symbols`` has the node for each. Corners are rounded where they read ``moving`` bits."""
+
+    def __init__(self, graph: Graph, symbols: Mapping[sympy.Symbol, Node], moving: int = 0) -> None:
+        self._graph, self._moving = graph, moving
+        self._known: dict[sympy.Expr, Node] = {**symbols, sympy.I: graph.imaginary_unit}
+
+    def __call__(self, expression: sympy.Expr) -> Node:
+        if expression not in self._known:
+            self._known[expression] = self._translated(expression)
+        return self._known[expression]
+
+    def _translated(self, expression: sympy.Expr) -> Node:
+        if expression.is_Rational:
+            return self._graph.constant(Fraction(expression.p, expression.q))
+        if expression.is_Atom:  # as the decimal that was typed, so that 0.1 squared is 0.01
+            if not abs(value := float(expression)) < float("inf"):
+                raise ModelError("the equations hold a constant that is beyond double precision.")
+            return self._graph.constant(Fraction(repr(value)))
+        if expression.is_Add:
+            return self._sum([*map(self, expression.args)])
+        if expression.is_Mul:
+            return self._product(expression.args)
+        if expression.is_Pow:
+            return self._power(*map(self, expression.args))
+        return self._call(type(expression).__name__, *map(self, expression.args))
+
+    def _sum(self, terms: list[Node]) -> Node:
+        """Constants meet the data before the parameters do, as an origin of time must."""
+        graph = self._graph
+        constant = graph.total(term for term in terms if term.rank is Rank.CONSTANT)
+        terms = [term for term in terms if term.rank is not Rank.CONSTANT]
+        for place, term in enumerate(terms if constant else ()):
+            factor, rest = _as_multiple(term)
+            if rest.operation == "exp" and not factor + constant:
+                terms[place], constant = factor * rest.operands[0].call("expm1"), graph.zero
+                break
+        by_sample = graph.total(term for term in terms if term.rank is Rank.SAMPLE)
+        return by_sample + constant + graph.total(t for t in terms if t.rank is Rank.PARAMETER)
+
+    def _product(self, factors: tuple[sympy.Expr, ...]) -> Node:
+        """One quotient, so that 0/0 is seen for what it is."""
+        above, below = [self._graph.one], [self._graph.one]
+        for factor in factors:
+            if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
+                below.append(self._power(self(factor.base), -self(factor.exp)))
+            else:
+                above.append(self(factor))
+        return in_pairs(Node.__mul__, above) / in_pairs(Node.__mul__, below)
+
+    def _power(self, base: Node, exponent: Node) -> Node:
+        is_square = base.operation == "multiply" and base.operands[0] is base.operands[1]
+        if is_square and exponent.value == Fraction(1, 2) and not base.is_complex:
+            return self._call("Abs", base.operands[0])
+        return base**exponent
+
+    def _call(self, name: str, *operands: Node) -> Node:
+        u, *others = operands
+        if name in _FOR_REAL_NUMBERS and any(operand.is_complex for operand in operands):
+            raise ModelError(f"{name.lower()} takes real numbers. Give it abs, re or im of these.")
+        match name:
+            case "Max":
+                return in_pairs(self._maximum, operands)
+            case "Min":
+                return -in_pairs(self._maximum, [-operand for operand in operands])
+            case "Abs":
+                return u.call("absolute") if u.is_complex else self._maximum(u, -u)
+            case "sign" if u.is_complex:
+                return u / u.call("absolute")
+            case "log" if u.operation == "add" and u.operands[0].value == 1 and not u.is_complex:
+                return u.operands[1].call("log1p")
+        return u.call(_RENAMED.get(name, name), *others)
+
+    def _maximum(self, u: Node, v: Node) -> Node:
+        return u.call("rounded_maximum" if (u.reads | v.reads) & self._moving else "maximum", v)
+
+
+def _as_multiple(node: Node) -> tuple[Node, Node]:
+    """A number, and the rest."""
+    factor, rest = node.split()
+    return (factor, rest) if factor.rank is Rank.CONSTANT else (node.graph.one, node)

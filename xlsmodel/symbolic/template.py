@@ -1,0 +1,150 @@
+"""The derivatives of one equation, with its slots and parameters known only by position."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import sympy
+
+from xlsmodel.symbolic.graph.derivatives import gradient
+from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, ancestry
+from xlsmodel.symbolic.graph.program import Program
+from xlsmodel.symbolic.graph.translation import Translation
+
+INDEX_PLACEHOLDER = sympy.Symbol("t")
+
+
+@lru_cache(maxsize=256)
+def placeholders(prefix: str, count: int) -> tuple[sympy.Symbol, ...]:
+    return tuple(sympy.Symbol(f"{prefix}{i}") for i in range(count))
+
+
+class Template:
+    """Equations of the same shape share one.
+
+    Tables hold no zero entries, and a symmetric one holds its upper triangle. Programs take the
+    slots, the parameters and the index. ``part`` marks one half of a complex equation.
+    """
+
+    def __init__(
+        self,
+        residual: sympy.Expr,
+        uncertain: tuple[bool, ...],
+        free: tuple[bool, ...],
+        part: Literal["real", "imag"] | None,
+    ) -> None:
+        self.residual, self._part = residual, part
+        self.slots = placeholders("x", len(uncertain))
+        self.parameters = placeholders("p", len(free))
+        self.arguments = (*self.slots, *self.parameters, INDEX_PLACEHOLDER)
+        self.graph = graph = Graph()
+        self.slot_nodes = [graph.argument(Rank.SAMPLE) for _ in uncertain]
+        self.parameter_nodes = [graph.argument(Rank.PARAMETER) for _ in free]
+        graph.argument(Rank.SAMPLE)
+        self._data = _Unknowns(self.slot_nodes, uncertain)
+        self._free = _Unknowns(self.parameter_nodes, free)
+        # An equation that also jumps has no use for rounded corners.
+        moving = 0 if residual.has(sympy.sign) else self._data.reads | self._free.reads
+        self._symbols = dict(zip(self.arguments, graph.arguments, strict=True))
+        self.value = Translation(graph, self._symbols, moving)(residual)
+
+    @cached_property
+    def slopes(self) -> dict[int, Node]:
+        """slot → ∂g/∂x, the entries of T."""
+        return dict(self._data.gradient(self.value))
+
+    @cached_property
+    def jacobian(self) -> dict[int, Node]:
+        """parameter → ∂g/∂θ, the columns of A(x̃)."""
+        return dict(self._free.gradient(self.value))
+
+    @cached_property
+    def mixed(self) -> dict[tuple[int, int], Node]:
+        """(slot, parameter) → ∂²g/∂x∂θ, the entries of A1..AN."""
+        return self._free.gradients(self.slopes, is_symmetric=False)
+
+    @cached_property
+    def data_bends(self) -> dict[tuple[int, int], Node]:
+        """(slot, slot) → ∂²g/∂x²."""
+        return self._data.gradients(self.slopes, is_symmetric=True)
+
+    @cached_property
+    def parameter_bends(self) -> dict[tuple[int, int], Node]:
+        """(parameter, parameter) → ∂²g/∂θ²."""
+        return self._free.gradients(self.jacobian, is_symmetric=True)
+
+    @cached_property
+    def in_data(self) -> Program:
+        """The values of g, ``slopes`` and ``data_bends``, in that order."""
+        return self.program([self.value, *self.slopes.values(), *self.data_bends.values()])
+
+    @cached_property
+    def in_parameters(self) -> Program:
+        """The values of ``jacobian``, ``mixed`` and ``parameter_bends``, in that order."""
+        tables = (self.jacobian.values(), self.mixed.values(), self.parameter_bends.values())
+        return self.program([node for table in tables for node in table])
+
+    def program(self, nodes: Iterable[Node]) -> Program:
+        """For g, or derivatives of it."""
+        return Program(
+            [node.call(self._part) if self._part else node for node in nodes], self.value
+        )
+
+    @cached_property
+    def parts(self) -> list[Node]:
+        """The nodes that g is made of."""
+        return ancestry([self.value])
+
+    @cached_property
+    def cornered(self) -> set[int]:
+        """The slots that move a rounded corner."""
+        corners = [node for node in self.parts if node.operation == "rounded_maximum"]
+        slots = enumerate(self.slot_nodes)
+        return {s for s, slot in slots if any(slot.reads & corner.reads for corner in corners)}
+
+    @cached_property
+    def radicands(self) -> list[Node]:
+        """What must not be negative: whatever stands under a root, a power or a logarithm."""
+        found = (
+            node.operands[0] + (node.operation == "log1p")
+            for node in self.parts
+            if node.operation in ("sqrt", "power", "log", "log1p")
+        )
+        return [node for node in dict.fromkeys(found) if not node.is_complex]
+
+    @cached_property
+    def one_sided(self) -> set[int]:
+        """The slots that are a radicand, but for factors that are parameters."""
+        cores = {node.split()[1] for node in self.radicands}
+        return {s for s, slot in enumerate(self.slot_nodes) if slot in cores}
+
+    @cached_property
+    def is_homogeneous(self) -> bool:
+        """Whether the equation holds for any data once its free parameters are zero."""
+        graph, free = self.graph, self._free.positions
+        zeroed = {s: graph.zero if node in free else node for s, node in self._symbols.items()}
+        return not Translation(graph, zeroed)(self.residual)
+
+
+class _Unknowns:
+    """The arguments of one kind in which derivatives are taken."""
+
+    def __init__(self, nodes: list[Node], is_unknown: tuple[bool, ...]) -> None:
+        self.positions = {node: k for k, node in enumerate(nodes) if is_unknown[k]}
+        self._nodes, self.reads = nodes, sum(node.reads for node in self.positions)
+
+    def gradient(self, node: Node, first: int = 0) -> Iterator[tuple[int, Node]]:
+        """By position, from ``first`` on."""
+        reads = self.reads and self.reads & -self._nodes[first].reads
+        return ((self.positions[argument], slope) for argument, slope in gradient(node, reads))
+
+    def gradients(
+        self, table: Mapping[int, Node], is_symmetric: bool
+    ) -> dict[tuple[int, int], Node]:
+        return {
+            (row, column): slope
+            for row, node in table.items()
+            for column, slope in self.gradient(node, row * is_symmetric)
+        }
