@@ -8,12 +8,14 @@ import numpy as np
 
 from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.estimation.convex import Convex, ConvexACM
-from xlsmodel.estimation.criteria import CRITERIA, Criterion, output_determinant
+from xlsmodel.estimation.criteria import CRITERIA, Criterion
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solver
+from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.recursion import diffuse_samples, with_outputs
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.terms.determinants import OutputDeterminant
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -53,7 +55,7 @@ def _determinant_varies(problem: Problem) -> bool:
         problem = problem.window(0, min(problem.length, 20 + problem.length - problem.sizes[0]))
     theta = np.random.default_rng(0).uniform(0.1, 0.4, (1, len(problem.kernel.free)))
     first = problem.take(np.arange(1))
-    return not (np.abs(output_determinant(Frame(first, theta))[1]) < 1e-9).all()
+    return not (np.abs(OutputDeterminant()(Point(Frame(first, theta)))[:, 1:]) < 1e-9).all()
 
 
 def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Criterion:

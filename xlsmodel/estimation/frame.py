@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.estimation.system import System
 from xlsmodel.linalg.stencil import Piece, Stencil, between
 from xlsmodel.linalg.vectors import Vector
@@ -39,48 +39,33 @@ class Frame:
         self.entries = entries or problem.values
         self.residual: Vector = {}
         self.bends: list[tuple[int, int, int, Any]] = []
-        kernel, pieces = problem.kernel, []
-        self.count = len(kernel.free)
-        given: np.ndarray = phi.astype(problem.precision, copy=False)
-        # numpy is quicker with scalars than with arrays of one.
-        free = iter(given[0] if len(phi) == 1 else given.T[:, :, None])
-        self._theta = [
-            problem.precision(problem.fixed[name]) if name in problem.fixed else next(free)
-            for name in kernel.spec.parameters
-        ]
-        for number, (template, _, _) in enumerate(kernel.bindings):
-            size = problem.sizes[number]
-            values = self._evaluate(template.in_data, number, self.entries)
-            residual = next(values)
+        self.count, self._theta = len(problem.kernel.free), problem.parameters(phi)
+        pieces = []
+        for number, binding in enumerate(problem.kernel.bindings):
+            size, data = problem.sizes[number], problem.slots(number, self.entries)
+            residual, slopes, bends = binding.in_data(data, self._theta, problem.times.get(number))
+            residual = self._counted(number, residual)
             if np.shape(residual) != (len(phi), size):
                 residual = np.broadcast_to(residual, (len(phi), size))
             self.residual[number] = residual
-            pieces += [self._piece(number, slot, next(values)) for slot in template.slopes]
-            self.bends += [(number, a, b, next(values)) for a, b in template.data_bends]
+            pieces += [self._piece(number, slot, values) for slot, values in slopes.items()]
+            self.bends += [(number, *pair, self._counted(number, v)) for pair, v in bends.items()]
             if number not in problem.exact_equations:
                 own = -1.0 * ~problem.dead[number] if number in problem.dead else -1
                 pieces.append(Piece(number, error_key(number), 0, 0, size, own))
         self.slopes = Stencil(pieces, problem.sizes)
 
-    def _evaluate(
-        self, function: Any, number: int, entries: Vector, narrow: bool = True
-    ) -> Iterator[Any]:
+    def _counted(self, number: int, values: Numbers, narrow: bool = True) -> Numbers:
+        """Zero in the rows that do not count; and if ``narrow``, in double precision."""
         problem = self.problem
-        slots, reads = problem.spec.equations[number].slots, problem.layout.rows[number].reads
-        data = [entries[slot.variable][:, read] for slot, read in zip(slots, reads, strict=True)]
-        theta = [self._theta[place] for place in problem.kernel.bindings[number].parameters]
-        if problem.precision is np.float64:
-            values = function(*data, *theta, problem.times.get(number))
-        else:
-            values = function(*map(problem.precision, data), *theta, problem.times.get(number))
-            values = list(map(np.float64, values)) if narrow else values
-        if number in problem.dead:
-            values = [np.where(problem.dead[number], 0.0, value) for value in values]
-        return iter(values)
+        if narrow and problem.precision is not np.float64:
+            values = np.float64(values)
+        return np.where(problem.dead[number], 0.0, values) if number in problem.dead else values
 
     def _piece(self, number: int, slot: int, values: Any) -> Piece:
         rows = self.problem.layout.rows[number]
         variable = self.problem.spec.equations[number].slots[slot].variable
+        values = self._counted(number, values)
         return between(number, variable, slice(0, rows.size), rows.reads[slot], rows.size, values)
 
     def derivatives(self, entries: Vector, spare: int = 0) -> Derivatives:
@@ -89,17 +74,17 @@ class Frame:
         jacobian: Vector = {}
         bends = []
         mixed = [Stencil([], problem.sizes) for _ in range(self.count)]
-        for number, (template, _, columns) in enumerate(problem.kernel.bindings):
-            values = self._evaluate(template.in_parameters, number, entries, narrow=False)
+        for number, binding in enumerate(problem.kernel.bindings):
+            data = problem.slots(number, entries)
+            found = binding.in_parameters(data, self._theta, problem.times.get(number))
             shape = (self.count + spare, len(self.phi), problem.sizes[number])
-            allocate = np.empty if len(template.jacobian) == shape[0] else np.zeros
+            allocate = np.empty if len(found.jacobian) == shape[0] else np.zeros
             jacobian[number] = allocate(shape, problem.precision)
-            for k in template.jacobian:
-                jacobian[number][columns[k]] = next(values)
-            for slot, k in template.mixed:
-                mixed[columns[k]].pieces.append(self._piece(number, slot, np.float64(next(values))))
-            for k, other in template.parameter_bends:
-                bends.append((number, columns[k], columns[other], np.float64(next(values))))
+            for k, values in found.jacobian.items():
+                jacobian[number][k] = self._counted(number, values, narrow=False)
+            for (slot, k), values in found.mixed.items():
+                mixed[k].pieces.append(self._piece(number, slot, values))
+            bends += [(number, *pair, self._counted(number, v)) for pair, v in found.bends.items()]
         return Derivatives(jacobian, mixed, bends)
 
     @cached_property

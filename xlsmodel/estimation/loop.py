@@ -15,6 +15,7 @@ from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.linalg import small
 
 
 class Status(IntEnum):
@@ -91,7 +92,8 @@ class Solver(ABC):
     def value(self, objective: Objective, phi: np.ndarray) -> float:
         """The objective of a single member, at any φ."""
         point = eliminate(objective.problem, phi)
-        return float((point.cost + objective.criterion.added(point.frame)[0])[0])
+        evidence = sum(sums.cost for sums in objective.evidence_sums(phi))
+        return float((point.cost + objective.added(point)[:, 0] + evidence)[0])
 
     @abstractmethod
     def begin(self, objective: Objective, phi: np.ndarray) -> State: ...
@@ -105,41 +107,54 @@ class Solver(ABC):
 
 def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Solution:
     """Iterate from one start for each member. A member that ends leaves the batch."""
-    state = solver.begin(objective, objective.region.nearest(start))
-    members = np.arange(len(start))
+    state = solver.begin(objective, objective.nearest(start))
+    members, goal = np.arange(len(start)), solver.tol**2
     values: list[np.ndarray] = []
-    ended: list[tuple[Any, ...]] = []
+    ended: list[tuple[np.ndarray, np.ndarray, np.ndarray, Outcome]] = []
     for iteration in range(solver.max_iter + 1):
-        values.append(np.empty(len(start)))
-        values[-1][members] = state.value
-        lost, converged = ~np.isfinite(state.value), state.gap <= solver.tol**2
-        done = lost | converged | state.stalled | (iteration == solver.max_iter)
-        if done.any():
-            failure = np.where(state.stalled, int(Status.STALLED), int(Status.OUT_OF_STEPS))
-            status = np.where(lost, int(Status.NO_VALUE), failure * ~converged)
-            record = (members, np.full(len(members), iteration + 1), status)
-            if done.all():
+        values.append(_spread(state.value, members, len(start)))
+        has_value, is_short = np.isfinite(state.value), state.gap <= goal
+        is_last = iteration == solver.max_iter
+        if (
+            is_last
+            or small.some(is_short)
+            or small.some(state.stalled)
+            or not small.every(has_value)
+        ):
+            status = _status(has_value, is_short, state.stalled)
+            record = (members, np.array([iteration + 1]).repeat(len(members)), status)
+            if is_last or small.every(done := status != int(Status.OUT_OF_STEPS)):
                 ended.append((*record, solver.finish(objective, state)))
                 break
             leaving, staying = np.flatnonzero(done), np.flatnonzero(~done)
             outcome = solver.finish(objective.take(leaving), batch.take(state, leaving))
             ended.append((*batch.take(record, leaving), outcome))
-            objective, state, members = (
-                objective.take(staying),
-                batch.take(state, staying),
-                members[staying],
-            )
+            objective, state = objective.take(staying), batch.take(state, staying)
+            members = members[staying]
         state = solver.advance(objective, state)
-    members, *rest = batch.joined(ended)
-    lengths, status, outcome = (
-        batch.take(tuple(rest), np.argsort(members)) if len(ended) > 1 else rest
-    )
-    history = np.empty(len(start), object)
-    for member, (own, length) in enumerate(
-        zip(np.transpose(values), lengths.tolist(), strict=True)
-    ):
-        history[member] = own[:length]
+    members, lengths, status, outcome = batch.joined(ended)
+    if len(ended) > 1:
+        lengths, status, outcome = batch.take((lengths, status, outcome), np.argsort(members))
+    rows = zip(np.array(values).T, lengths.tolist(), strict=True)
+    history = np.fromiter((row[:length] for row, length in rows), object, len(start))
     return Solution(outcome.phi, outcome.score, outcome.details, status, start, history)
+
+
+def _spread(values: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
+    """The values of those that are left, in their places among all members."""
+    if len(members) == count:
+        return values
+    whole = np.empty(count)
+    whole[members] = values
+    return whole
+
+
+def _status(has_value: np.ndarray, is_short: np.ndarray, stalled: np.ndarray) -> np.ndarray:
+    """Each member's, were it to end now."""
+    if small.every(has_value & is_short):
+        return np.zeros(len(is_short), int)
+    ends = [int(status) for status in (Status.NO_VALUE, Status.CONVERGED, Status.STALLED)]
+    return np.select([~has_value, is_short, stalled], ends, int(Status.OUT_OF_STEPS))
 
 
 def preceded(solution: Solution, earlier: Iterable[np.ndarray]) -> Solution:

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.basis import rotated, whiten
-from xlsmodel.estimation.corrections import Corrections, differences, evaluated, with_slopes
+from xlsmodel.estimation.basis import whiten
+from xlsmodel.estimation.blueprint import Plan, make_plan
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.inner.kkt_sums import cost_and_gradient
+from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up, gauss_newton
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.region import Region
-from xlsmodel.estimation.restricted import leverage, restriction
+from xlsmodel.estimation.restricted import restriction
+from xlsmodel.estimation.terms.base import Evidence, total
+from xlsmodel.estimation.terms.differences import differences, evaluated, with_slopes
+from xlsmodel.estimation.terms.levels import ExpectedSquares
 from xlsmodel.linalg import small
-from xlsmodel.linalg.vectors import Vector, gram, inner, stack
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Restrictions
 
 EPSILON = np.finfo(float).eps
+# The step of a difference, as a share of the residuals, that stays clear of an iteration's error.
+_ITERATED_STEP = 1e-4
+# The metric is one in a direction that the data see, and zero in one that they do not.
+LEAST_SEEN = 0.25
 
 
 class Score(NamedTuple):
@@ -30,8 +37,8 @@ class Score(NamedTuple):
 
     ``gradient`` and ``curvature`` + ``bend`` are half its derivatives; ``bend`` holds the part
     from ∂²g/∂θ². ``metric`` is J'PJ, which is the identity in θ unless parameters cannot be told
-    apart. ``tangent`` projects on the directions that are free to move. ``lengths`` is the
-    diagonal of J'PJ in the parameters' own units, and ``floor`` the cost of rounding them.
+    apart. ``tangent`` projects on the directions that are free to move. ``norms`` are those of
+    the columns of J in the parameters' own units, and ``floor`` is the cost of rounding them.
     ``pinned`` counts dependent rows and undetermined entries.
     """
 
@@ -43,10 +50,10 @@ class Score(NamedTuple):
     metric: np.ndarray
     basis: np.ndarray
     tangent: np.ndarray
-    lengths: np.ndarray
+    norms: np.ndarray
     floor: np.ndarray
     pinned: np.ndarray
-    warm: tuple[Vector, ...]
+    warm: Warm
 
 
 class Slope(NamedTuple):
@@ -54,19 +61,7 @@ class Slope(NamedTuple):
 
     value: np.ndarray
     gradient: np.ndarray
-    warm: tuple[Vector, ...]
-
-
-class _Sums(NamedTuple):
-    """The parts of a Score that add up over independent stretches of the data."""
-
-    cost: Any
-    gradient: Any
-    curvature: Any
-    bend: Any
-    metric: Any
-    absorbed: Any
-    pinned: Any
+    warm: Warm
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,206 +77,179 @@ class Objective:
     region: Region = Region()  # noqa: RUF009
     has_levels: bool = False
     restrictions: Restrictions = Restrictions()  # noqa: RUF009
-    warm: tuple[Vector, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    warm: Warm = ()
 
-    @cached_property
+    @cached
+    def plan(self) -> Plan:
+        return make_plan(self.problem.structure, self.criterion, self.has_levels)
+
+    @cached
+    def evaluator(self) -> Evaluator:
+        return self.plan.evaluator(self.problem)
+
+    @cached
+    def rows(self) -> int:
+        return self.problem.rows
+
+    @property
     def count(self) -> int:
-        """The number of free parameters."""
-        return len(self.problem.kernel.free)
+        return self.plan.count
 
-    @cached_property
+    @property
     def levels(self) -> int:
-        return len(self.problem.noise.levels) * self.has_levels
+        return self.plan.levels
 
-    @cached_property
+    @property
     def is_plain(self) -> bool:
-        """Whether the objective is the cost and nothing more."""
-        return not (self.criterion.terms or self.levels)
+        return self.plan.is_plain
 
-    @cached_property
+    @property
     def has_value(self) -> bool:
-        """Whether the gradient is that of the value, or else only a set of equations."""
-        in_levels = self.criterion.is_likelihood and not self.problem.noise.losses
-        frozen = self.is_plain or self.problem.kernel.linear_in_data
-        return self.criterion.has_value and frozen and (in_levels or not self.levels)
+        return self.plan.has_value
 
-    @cached_property
-    def _has_local_terms(self) -> bool:
-        """Whether the terms need the true values or the losses, and so each Point's own frame."""
-        is_clipped = bool(self.problem.noise.losses and self.levels)
-        return not self.is_plain and (is_clipped or not self.problem.kernel.linear_in_data)
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """Without what is cached, since generated functions do not pickle."""
+        return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
-    def take(self, members: np.ndarray) -> Objective:
+    def take(self, members: np.ndarray) -> Self:
         problem, region = self.problem.take(members), self.region.take(members)
         if problem is self.problem and region is self.region and not self.warm:
             return self
         return replace(self, problem=problem, region=region, warm=batch.take(self.warm, members))
 
-    def on(self, problem: Problem) -> Objective:
+    def on(self, problem: Problem) -> Self:
         return replace(self, problem=problem, warm=())
 
-    def frozen(self, phi: np.ndarray) -> Objective:
+    def frozen(self, phi: np.ndarray) -> Self:
         """The objective in θ alone, with the variances held at those in φ."""
-        if not self.levels:
+        if not self.plan.levels:
             return self
-        noise = self.problem.noise.frozen(phi[:, self.count :])
+        noise = self.problem.noise.frozen(phi[:, self.plan.count :])
         problem = replace(self.problem, noise=noise, members=len(phi))
-        region = self.region.resized(self.count, 0)
+        region = self.region.resized(self.plan.count, 0)
         return replace(self, problem=problem, region=region, has_levels=False)
 
-    def __call__(
-        self, phi: np.ndarray, warm: tuple[Vector, ...] = (), basis: np.ndarray | None = None
-    ) -> Score:
+    def nearest(self, phi: np.ndarray) -> np.ndarray:
+        """Where a solver lands that aims at φ."""
+        return self.region.nearest(phi)
+
+    def trust_units(self, before: np.ndarray, norms: np.ndarray) -> np.ndarray:
+        """The scales of φ in a trust region: the longest that each column of J has been.
+
+        What enters linearly cannot run off, and has its present length.
+        """
+        return np.maximum(before * self.plan.is_nonlinear, norms)
+
+    def __call__(self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None) -> Score:
         """``warm`` and ``basis`` are those of a Score nearby."""
-        chunks, count = self.problem.chunks, self.count
-        warms = [*(warm or self.warm)] or [{}] * len(chunks)
-        kept: list[Point] = []
-
-        def measure(basis: np.ndarray | None) -> _Sums:
-            parts = []
-            for position, chunk in enumerate(chunks):
-                point = kept.pop() if kept else eliminate(chunk, phi, warms[position])
-                if len(chunks) == 1:  # a second basis changes nothing in it
-                    kept.append(point)
-                warms[position] = point.warm
-                parts.append(self._sums(point, basis))
-            return parts[0] if len(parts) == 1 else _Sums(*map(sum, zip(*parts, strict=True)))
-
+        plan, measure = self.plan, self.evaluator.at(phi, warm or self.warm)
+        if self.evidence:
+            measure = self._with_evidence(measure, phi)
         normals = self.region.normals(phi) if self.region.sphere else None
-        sums, turn, basis, lengths = whiten(measure, count, normals, basis)
-        linear = self.problem.kernel.linear_in_parameters
+        sums, turn, basis, norms, is_regular = whiten(measure, plan.count, normals, basis)
+        identity, rounding = small.identities(*phi.shape), phi * norms
+        metric = identity if is_regular else small.congruent(sums.metric, turn)
         score = Score(
-            value=sums.cost,
-            cost=sums.cost,
-            gradient=small.apply(turn.mT, sums.gradient),
-            curvature=small.congruent(sums.curvature, turn),
-            bend=None if linear else small.congruent(sums.bend, basis),
-            metric=small.congruent(sums.metric, turn),
-            basis=basis,
-            tangent=small.identities(*phi.shape),
-            lengths=lengths,
-            floor=EPSILON**2 * np.vecdot(phi * phi, lengths),
-            pinned=sums.pinned,
-            warm=tuple(warms),
+            sums.cost,
+            sums.cost,
+            small.apply(turn.mT, sums.gradient),
+            metric if sums.curvature is None else small.congruent(sums.curvature, turn),
+            None if sums.bend is None else small.congruent(sums.bend, basis),
+            metric,
+            basis,
+            identity,
+            norms,
+            EPSILON**2 * np.vecdot(rounding, rounding),
+            small.zeros(len(phi)) if sums.pinned is None else sums.pinned,
+            sums.warm,
         )
-        if not self.is_plain:
-            score = self._corrected(score, phi, *restriction(sums.absorbed, turn, count))
-        if normals is not None or (small.diagonal(score.metric)[:, :count] < 0.5).any():
+        if not plan.is_plain:
+            score = self._with_terms(score, phi, *restriction(sums.leverage, turn, plan.count))
+        if not is_regular and (
+            normals is not None or (small.diagonal(metric)[:, : plan.count] < 2 * LEAST_SEEN).any()
+        ):
             score = self._on_tangent(score, phi, normals)
         return score
 
-    def gradient(self, phi: np.ndarray, warm: tuple[Vector, ...], tolerance: float) -> Slope:
+    def gradient(self, phi: np.ndarray, warm: Warm, tolerance: float) -> Slope:
         """The first derivatives alone, at a fraction of the cost of a Score.
 
         The true values settle only to ``tolerance``. For noise levels, the degrees of freedom that
         θ takes are left out.
         """
-        problem, members, warms = self.problem, np.arange(len(phi)), []
-        total = np.zeros((len(phi), 1 + phi.shape[1]))
-        terms = Corrections(self.criterion, np.zeros((len(phi), self.levels)))
-        for chunk, own in zip(problem.chunks, warm or repeat({}), strict=False):
-            point = eliminate(chunk, phi, own, tolerance)
-            total += _cost_and_gradient(point)
-            warms.append(point.warm)
-            if self._has_local_terms:
-                total += terms(point.frame, members)
-        if not (self.is_plain or self._has_local_terms):
-            total += terms.finish(evaluated(terms, problem, phi), members)
-        return Slope(total[:, 0], total[:, 1:], tuple(warms))
+        found, warm = self.evaluator.slope(phi, warm, tolerance)
+        if not (self.plan.is_plain or self.plan.reads_solution):
+            found += evaluated(self.plan.all_terms, self.problem, phi)
+        for sums in self.evidence_sums(phi):
+            found += np.column_stack([sums.cost, sums.gradient])
+        return Slope(found[:, 0], found[:, 1:], warm)
 
-    def _sums(self, point: Point, basis: np.ndarray | None) -> _Sums:
-        """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""
-        frame, multipliers, count = point.frame, point.multipliers, self.count
-        members, size = frame.phi.shape
-        entries = point.entries(self.problem.kernel.coupled)
-        jacobian, changes, bends = frame.derivatives(entries, self.levels)
-        mixed = stack([change.T(multipliers) for change in changes], size)
-        shifts: list[Vector] = [{}] * count
-        for level in range(self.levels):
-            # More variance moves the true values as a shift of the data would.
-            pulls = frame.level_slopes[level].T(multipliers)
-            shifts.append(point.problem.noise.unit_root({b: -pull for b, pull in pulls.items()}))
-            for row, values in frame.slopes(shifts[-1]).items():
-                jacobian[row][count + level] = values
-        jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)
+    def added(self, point: Point) -> np.ndarray:
+        """For each member, what the terms add to the cost and then to half its gradient."""
+        return total(self.plan.terms, point)
 
-        gradient = inner(jacobian, multipliers).T
-        gradient[:, count:] /= 2
-        curvature = metric = point.system.factor.gram(jacobian)
-        if mixed or point.curved is not point.system:
-            curvature = point.curved.curvature(jacobian, frame.root.T(mixed))
-        if self.levels:
-            direct = gram(mixed, rotated(stack(shifts, size), basis)) + np.zeros_like(metric)
-            curvature = curvature + direct + direct.mT
-        is_restricted = self.levels and count and not self.criterion.is_likelihood
-        absorbed = leverage(point, jacobian) if is_restricted else 0.0
-        bend = np.zeros((members, size, size))
-        for row, k, other, values in bends:
-            bend[:, k, other] += (multipliers[row] * values).sum(-1)
-            bend[:, other, k] = bend[:, k, other]
-        pinned = np.zeros(members)
-        for mask in point.system.factor.pinned.values():
-            pinned += mask.sum(-1)
-        return _Sums(point.cost, gradient, curvature, bend, metric, absorbed, pinned)
+    def evidence_sums(self, phi: np.ndarray, basis: np.ndarray | None = None) -> list[Sums]:
+        count, found = self.plan.count, []
+        for evidence in self.evidence:
+            residuals, jacobian = evidence.residuals(phi[:, :count])
+            jacobian = np.pad(jacobian, [(0, 0), (0, 0), (0, phi.shape[1] - count)])
+            found.append(gauss_newton(residuals, jacobian, basis))
+        return found
 
-    def _corrected(
+    def _with_evidence(self, measure: Measure, phi: np.ndarray) -> Measure:
+        return lambda basis: added_up([measure(basis), *self.evidence_sums(phi, basis)])
+
+    def _with_terms(
         self, score: Score, phi: np.ndarray, absorbed: np.ndarray, absorbed_slopes: np.ndarray
     ) -> Score:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
-        problem, basis = self.problem, score.basis
-        corrections = Corrections(self.criterion, absorbed)
-        if not self._has_local_terms:
-            value, gradient, slopes = with_slopes(corrections, problem, phi, basis)
-            curvature, bend = score.curvature + basis.mT @ slopes, score.bend
-        else:
-            # Here the terms depend on the true values, so the whole gradient is differenced.
-            def whole(own: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
-                warm = batch.take(score.warm[0], members) if len(score.warm) == 1 else {}
-                point = eliminate(own, moved, warm)
-                return np.stack([corrections(point.frame, members), _cost_and_gradient(point)], 1)
+        plan, basis = self.plan, score.basis
+        terms = (*plan.terms, ExpectedSquares(absorbed)) if plan.levels else plan.terms
+        if plan.reads_solution:
 
-            base, slopes = differences(whole, problem, phi, basis, 1e-4)
-            value, gradient = base[:, 0, 0], base[:, 0, 1:]
-            curvature, bend = basis.mT @ slopes.sum(1)[:, 1:], None
-        if self.levels:
-            own = basis[:, self.count :]
-            curvature = curvature - small.congruent(absorbed_slopes, own) / 2
-        value = np.where(np.isfinite(curvature).all((1, 2)), score.cost + value, np.nan)
-        gradient = score.gradient + small.apply(basis.mT, gradient)
-        if score.bend is not None and bend is None:
-            bend = np.zeros_like(curvature)
+            def whole(problem: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
+                warm = batch.take(score.warm[0], members) if len(score.warm) == 1 else {}
+                point = eliminate(problem, moved, warm)
+                return np.stack([total(terms, point), cost_and_gradient(point)], 1)
+
+            both, slopes = differences(whole, self.problem, phi, basis, _ITERATED_STEP)
+            added, curvature = both[:, 0], basis.mT @ slopes.sum(1)[:, 1:]
+            curvature += sum(sums.metric for sums in self.evidence_sums(phi, basis))
+            bend = None if score.bend is None else np.zeros_like(curvature)
+        else:
+            added, slopes = with_slopes(terms, self.problem, phi, basis)
+            curvature, bend = score.curvature + basis.mT @ slopes, score.bend
+        if plan.levels:
+            curvature = curvature - small.congruent(absorbed_slopes, basis[:, plan.count :]) / 2
+        value = np.where(np.isfinite(curvature).all((1, 2)), score.cost + added[:, 0], np.nan)
+        gradient = score.gradient + small.apply(basis.mT, added[:, 1:])
         return score._replace(value=value, gradient=gradient, curvature=curvature, bend=bend)
 
     def _on_tangent(self, score: Score, phi: np.ndarray, normals: np.ndarray | None) -> Score:
         """Rule out steps off the sphere, and along directions that the data do not see."""
-        count, basis, curvature = self.count, score.basis, score.curvature
+        count, basis, curvature = self.plan.count, score.basis, score.curvature
         seen, barred = score.metric[:, :count, :count], []
         if normals is not None:
-            own = basis[:, self.region.sphere]
+            spherical = basis[:, self.region.sphere]
             radial = small.apply(small.inverse(basis), normals[:, 0])
-            curvature = curvature - np.vecdot(radial, score.gradient)[:, None, None] * (
-                own.mT @ own
-            )
+            pressure = np.vecdot(radial, score.gradient)[:, None, None]
+            curvature = curvature - pressure * (spherical.mT @ spherical)
             barred.append(normals @ basis)
             across = small.projector(barred[0])[:, :count, :count]
-            seen = small.congruent(seen, across) + np.eye(count) - across
+            seen = small.confined(seen, across)
         strengths, directions = np.linalg.eigh(small.tamed(seen))
-        unseen = directions.mT * (strengths < 0.25)[:, :, None]
-        barred.append(np.pad(unseen, [(0, 0), (0, 0), (0, self.levels)]))
+        unseen = directions.mT * (strengths < LEAST_SEEN)[:, :, None]
+        barred.append(np.pad(unseen, [(0, 0), (0, 0), (0, self.plan.levels)]))
         tangent = small.projector(np.concatenate(barred, axis=1))
-        return score._replace(
-            gradient=small.apply(tangent, score.gradient),
-            curvature=small.confined(curvature, tangent),
-            bend=None if score.bend is None else small.congruent(score.bend, tangent),
-            tangent=tangent,
-        )
+        return along(score._replace(curvature=curvature), tangent)
 
 
-def _cost_and_gradient(point: Point) -> np.ndarray:
-    """For each member, the cost and then half its gradient in φ."""
-    frame, multipliers = point.frame, point.multipliers
-    jacobian = point.jacobian()
-    levels = frame.level_slopes if frame.phi.shape[1] > frame.count else ()
-    pulls = (slopes.T(multipliers) for slopes in levels)
-    parts = point.cost, *inner(jacobian, multipliers), *(-inner(own, own) / 2 for own in pulls)
-    return np.array(parts).T
+def along(score: Score, tangent: np.ndarray) -> Score:
+    """The same, for the directions that this projector keeps."""
+    return score._replace(
+        gradient=small.apply(tangent, score.gradient),
+        curvature=small.confined(score.curvature, tangent),
+        bend=None if score.bend is None else small.congruent(score.bend, tangent),
+        tangent=tangent,
+    )

@@ -13,7 +13,7 @@ from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.usable import usable
+from xlsmodel.estimation.terms.diffuse import usable
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.losses import SmoothLoss

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.system import System
+from xlsmodel.estimation.system import Response, System
 from xlsmodel.linalg.vectors import Vector, combine, inner
 
 
@@ -25,13 +26,28 @@ class Point:
 
     def __init__(self, frame: Frame, offset: Vector | None = None) -> None:
         self.frame, self.problem = frame, frame.problem
-        residual = combine(frame.residual, offset or {})
-        self.system = System(self.problem, frame.whitened)
-        self._response = self.system.solve_accurately(residual)
-        self.multipliers = self._response.multipliers
+        self._offset = offset or {}
+
+    @cached_property
+    def _solved(self) -> tuple[System, Response]:
+        """On first use, since most terms need only the frame."""
+        system = System(self.problem, self.frame.whitened)
+        return system, system.solve_accurately(combine(self.frame.residual, self._offset))
+
+    @cached_property
+    def system(self) -> System:
+        return self._solved[0]
+
+    @cached_property
+    def multipliers(self) -> Vector:
+        return self._solved[1].multipliers
+
+    @cached_property
+    def cost(self) -> np.ndarray:
+        residual = combine(self.frame.residual, self._offset)
         if free := self.problem.noise.free:  # what the gaps take up would cancel in the sum
-            residual = combine(residual, frame.whitened(self.standardised(free)))
-        self.cost = np.maximum(inner(residual, self.multipliers), 0.0)
+            residual = combine(residual, self.frame.whitened(self.standardised(free)))
+        return np.maximum(inner(residual, self.multipliers), 0.0)
 
     @property
     def curved(self) -> System:
@@ -40,7 +56,7 @@ class Point:
 
     def standardised(self, blocks: Collection[Any]) -> Vector:
         """u, in these blocks."""
-        return self._response.steps_in(blocks)
+        return self._solved[1].steps_in(blocks)
 
     def shifts(self, keys: Collection[str]) -> Vector:
         """F u: the adjustments of these variables, and the errors of these equations."""

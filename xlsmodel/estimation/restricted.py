@@ -5,8 +5,6 @@ With M = J'PJ and Bj = J'P Γj P J, level j loses tr(M⁻¹ Bj) of tr(P Γj).
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.estimation.point import Point
@@ -26,13 +24,15 @@ def leverage(point: Point, jacobian: Vector) -> np.ndarray:
     return point.system.factor.gram(columns)
 
 
-def restriction(products: Any, turn: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def restriction(
+    products: np.ndarray | None, turn: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """What each level loses, and its slopes in the variances.
 
-    ``products`` come from ``leverage``, or are 0 if nothing is lost. ``turn`` whitens M.
+    ``products`` come from ``leverage``, or are None if nothing is lost. ``turn`` whitens M.
     """
     members, levels = len(turn), turn.shape[1] - count
-    if not np.ndim(products):
+    if products is None:
         return np.zeros((members, levels)), np.zeros((members, levels, levels))
     blocks = products.reshape(members, 1 + levels, count, 1 + levels, count).swapaxes(2, 3)
     own = turn[:, None, None, :count, :count]

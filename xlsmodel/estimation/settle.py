@@ -185,7 +185,7 @@ class SettledPoint(Point):
         return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
 
     @cached_property
-    def system(self) -> System:  # type: ignore[override]
+    def system(self) -> System:
         return System(self.problem, self.frame.whitened)
 
     @cached_property

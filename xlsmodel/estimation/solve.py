@@ -12,7 +12,8 @@ from xlsmodel.estimation.loop import Solution, Solver, Status, estimate, precede
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
-from xlsmodel.estimation.starts.search import is_doubtful, is_lower, is_sound, search
+from xlsmodel.estimation.starts.race import is_lower, is_sound
+from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import require_distinct_levels
 from xlsmodel.linalg import small

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from xlsmodel.estimation.loop import Solver
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.usable import usable
+from xlsmodel.estimation.terms.diffuse import usable
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.complex_pairs import Pairing

@@ -79,8 +79,9 @@ def _failure(task: Task, status: Status, iterations: int, merged: Sequence[str] 
 def _merged(task: Task, score: Score, member: int) -> list[str]:
     """The parameters whose effects have come to coincide, as those of two equal poles do."""
     count = task.objective.count
-    reach = np.linalg.norm(score.basis[member, :count], axis=1)
-    return _declared(task, reach * np.sqrt(score.lengths[member, :count]) > 1e5)
+    return _declared(
+        task, small.norm(score.basis[member, :count]) * score.norms[member, :count] > 1e5
+    )
 
 
 def _declared(task: Task, is_chosen: np.ndarray) -> list[str]:
@@ -187,9 +188,7 @@ def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | Non
     )
     if strengths[0] >= 0.25:
         return None
-    parts = np.abs(basis @ directions[:, strengths < 0.25]) * np.sqrt(
-        score.lengths[member, :count, None]
-    )
+    parts = np.abs(basis @ directions[:, strengths < 0.25]) * score.norms[member, :count, None]
     names = _declared(task, (parts > 1e-4 * parts.max(0)).any(1))
     cause = (
         f"{listed(names)} cannot be told apart" if len(names) > 1 else f"{names[0]} has no effect"

@@ -9,6 +9,20 @@ import numpy as np
 from scipy.linalg import lapack
 
 
+def every(mask: np.ndarray) -> bool:
+    """``mask.all()``, at a fifth of its cost for a few entries."""
+    return 0 not in mask.tobytes()
+
+
+def some(mask: np.ndarray) -> bool:
+    return 1 in mask.tobytes()
+
+
+def norm(vectors: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Euclidean lengths, even where their squares would leave double precision."""
+    return np.hypot.reduce(vectors, axis, initial=0.0)
+
+
 def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each matrix times its vector."""
     return np.vecdot(matrices, vectors[:, None])
@@ -46,6 +60,15 @@ def inverse_root(matrices: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(work[:, size:].transpose(2, 1, 0))
 
 
+def solve_definite(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each A⁻¹b; NaN for a member that is not positive definite."""
+    if len(vectors) == 1 and vectors.size:
+        _, solved, failure = lapack.dposv(matrices[0], vectors.T)
+        return solved.T * np.nan if failure else solved.T
+    root = inverse_root(matrices)
+    return apply(root, apply(root.mT, vectors))
+
+
 def tamed(matrices: np.ndarray) -> np.ndarray:
     """The matrices, with the identity for any that LAPACK would refuse as not finite."""
     finite = np.isfinite(matrices).all((-2, -1), keepdims=True)
@@ -61,7 +84,7 @@ def inverse(matrices: np.ndarray) -> np.ndarray:
 
 def projector(normals: np.ndarray) -> np.ndarray:
     """The orthogonal projector on what is normal to all the rows, some of which may be zero."""
-    lengths = np.linalg.norm(normals, axis=-1, keepdims=True)
+    lengths = norm(normals)[..., None]
     _, strengths, rows = np.linalg.svd(tamed(normals / np.where(lengths > 0, lengths, 1.0)), False)
     rows = rows * (strengths > 1e-13)[..., None]
     return np.eye(normals.shape[-1]) - rows.mT @ rows
@@ -75,6 +98,12 @@ def confined(matrices: np.ndarray, projectors: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=32)
 def identities(members: int, size: int) -> np.ndarray:
     return np.broadcast_to(np.eye(size), (members, size, size))
+
+
+@lru_cache(maxsize=32)
+def zeros(shape: int | tuple[int, ...], dtype: type = float) -> np.ndarray:
+    """An array that cannot be written to, and so is made once."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def covariance_root(covariance: np.ndarray) -> np.ndarray:

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.layout import Layout, build_layout
 from xlsmodel.problem.noise import Noise
+from xlsmodel.problem.structure import Structure, form_of
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Spec
 
@@ -68,6 +70,39 @@ class Problem:
     def kernel(self) -> Kernel:
         uncertain = (self.noise.uncertain & self.spec.variable_set) | self.tracked
         return build_kernel(self.spec, Roles(uncertain, frozenset(self.fixed)))
+
+    @cached_property
+    def structure(self) -> Structure:
+        noise, sizes = self.noise, self.sizes
+        pieces, errors = noise.unit_root.pieces, self.layout.errors
+        in_equations = (p.column for p in pieces if p.row in errors) if noise.losses else ()
+        return Structure(
+            self.kernel,
+            self.layout.series,
+            tuple([(p.row, p.column, form_of(p, sizes[p.row])) for p in pieces]),
+            bool(noise.free),
+            frozenset(noise.losses.values()),
+            frozenset(noise.losses[block] for block in in_equations if block in noise.losses),
+            len(noise.levels),
+        )
+
+    def parameters(self, phi: np.ndarray) -> list[Numbers]:
+        """All the model's parameters, the fixed ones too, in a shape that suits the samples."""
+        given = phi if self.precision is np.float64 else phi.astype(self.precision)
+        # numpy is quicker with scalars than with arrays of one.
+        free = [*given[0]] if phi.shape[:-1] == (1,) else [*np.moveaxis(given[..., None], -2, 0)]
+        if not self.fixed:
+            return free
+        rest = iter(free)
+        names = self.spec.parameters
+        return [self.precision(self.fixed[n]) if n in self.fixed else next(rest) for n in names]
+
+    def slots(self, number: int, entries: Vector | None = None) -> list[Numbers]:
+        """What each slot of an equation reads of these entries, or of the measurements."""
+        entries, reads = entries or self.values, self.layout.rows[number].reads
+        pairs = zip(self.spec.equations[number].slots, reads, strict=True)
+        data = [entries[slot.variable][:, read] for slot, read in pairs]
+        return data if self.precision is np.float64 else [*map(self.precision, data)]
 
     @cached_property
     def first_guesses(self) -> Vector:

@@ -11,6 +11,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import ModelError, listed
+from xlsmodel.linalg import small
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.unpack import by_parameter
@@ -110,9 +111,9 @@ def derived(fit: Estimates, quantity: Any) -> Estimate:
         effects, is_lost = slopes @ root, (resting @ slopes).any()
     if not np.isfinite(value).any():
         raise ModelError(f"the quantity has no finite value at the estimate, {dict(fit.params)}.")
-    spread = np.linalg.norm(effects.real, axis=0)
+    spread = small.norm(effects.real, 0)
     if np.iscomplexobj(value):
-        spread = spread + 1j * np.linalg.norm(effects.imag, axis=0)
+        spread = spread + 1j * small.norm(effects.imag, 0)
     return Estimate(value, np.where(is_lost, np.nan, spread), degrees(fit))
 
 

@@ -10,7 +10,8 @@ from xlsmodel.estimation.loop import Solution
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.recursion import diffuse_samples
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.usable import with_opening
+from xlsmodel.estimation.terms.base import total
+from xlsmodel.estimation.terms.diffuse import with_opening
 
 
 def costs(task: Task, solution: Solution) -> np.ndarray:
@@ -41,5 +42,5 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     cost = point.cost[0]
     if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
-    determinants = CRITERIA["ml"].added(point.frame)[0][0]
+    determinants = total(CRITERIA["ml"].terms, point)[0, 0]
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

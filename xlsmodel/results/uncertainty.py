@@ -143,7 +143,10 @@ class Uncertainty:
     @cached_property
     def errors(self) -> np.ndarray:
         """The standard error of each entry of φ."""
-        errors = np.sqrt(np.maximum(small.diagonal(self.sandwich), 0.0))
+        # In units of its own, since the variance of a tiny parameter would underflow.
+        norms = self._score.norms
+        basis = self.steps[0] * norms[:, :, None]
+        errors = np.sqrt(np.maximum(np.vecdot(basis @ self._sandwich, basis), 0.0)) / norms
         return np.where(self.unreliable, np.nan, np.where(self.on_bound, 0.0, errors))
 
     @cached_property
@@ -202,7 +205,7 @@ def _constrained(score: Score, normals: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     from scipy.linalg import null_space, orth
 
-    lengths = np.sqrt(score.lengths)[:, None]
+    lengths = score.norms[:, None]
     rows = normals / lengths.T
     rows = rows[rows.any(1)]
     rows = orth((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, 1e-7).T

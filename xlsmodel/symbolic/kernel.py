@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import sympy
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.graph.functions import SPECIAL
+from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.spec import INDEX, Equation, Spec
 from xlsmodel.symbolic.template import INDEX_PLACEHOLDER, Template, placeholders
+
+Key = TypeVar("Key")
 
 _template = lru_cache(maxsize=4096)(Template)
 
@@ -22,6 +26,22 @@ class Roles(NamedTuple):
 
     uncertain: frozenset[str]
     fixed: frozenset[str] = frozenset()
+
+
+class InData(NamedTuple):
+    """g, and by slots ∂g/∂x and ∂²g/∂x²."""
+
+    value: Numbers
+    slopes: dict[int, Numbers]
+    bends: dict[tuple[int, int], Numbers]
+
+
+class InParameters(NamedTuple):
+    """∂g/∂θ, ∂²g/∂x∂θ and ∂²g/∂θ², by slots and by places among the free parameters."""
+
+    jacobian: dict[int, Numbers]
+    mixed: dict[tuple[int, int], Numbers]
+    bends: dict[tuple[int, int], Numbers]
 
 
 class Binding(NamedTuple):
@@ -34,6 +54,41 @@ class Binding(NamedTuple):
     template: Template
     parameters: tuple[int, ...]
     columns: tuple[int, ...]
+
+    def arguments(
+        self, data: Sequence[Numbers], theta: Sequence[Numbers], *rest: Numbers | None
+    ) -> list[Numbers | None]:
+        """For its programs, from each slot's values, all the model's parameters, and the index."""
+        return [*data, *map(theta.__getitem__, self.parameters), *rest]
+
+    def with_columns(self, columns: Sequence[int]) -> Program:
+        """The program for g, and then its derivatives in these free parameters."""
+        positions = {column: k for k, column in enumerate(self.columns)}
+        return self.template.with_parameters(tuple(map(positions.get, columns)))
+
+    def in_data(
+        self, data: Sequence[Numbers], theta: Sequence[Numbers], index: Numbers | None
+    ) -> InData:
+        template = self.template
+        values = iter(template.in_data(*self.arguments(data, theta, index)))
+        return InData(
+            next(values), _keyed(template.slopes, values), _keyed(template.data_bends, values)
+        )
+
+    def in_parameters(
+        self, data: Sequence[Numbers], theta: Sequence[Numbers], index: Numbers | None
+    ) -> InParameters:
+        template, columns = self.template, self.columns
+        values = iter(template.in_parameters(*self.arguments(data, theta, index)))
+        return InParameters(
+            {columns[k]: next(values) for k in template.jacobian},
+            {(slot, columns[k]): next(values) for slot, k in template.mixed},
+            {(columns[k], columns[j]): next(values) for k, j in template.parameter_bends},
+        )
+
+
+def _keyed(keys: Iterable[Key], values: Iterator[Numbers]) -> dict[Key, Numbers]:
+    return dict(zip(keys, values, strict=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +111,26 @@ class Kernel:
     @cached_property
     def is_pseudo_linear(self) -> bool:
         return self.linear_in_data and self.linear_in_parameters
+
+    @cached_property
+    def _rivals(self) -> list[set[int]]:
+        """For each free parameter, those with which it has a second derivative."""
+        rivals: list[set[int]] = [set() for _ in self.free]
+        for template, _, columns in self.bindings:
+            for k, other in template.parameter_bends:
+                rivals[columns[k]].add(columns[other])
+                rivals[columns[other]].add(columns[k])
+        return rivals
+
+    def linear_parameters(
+        self, barred: Collection[int] = (), last: Collection[int] = ()
+    ) -> list[int]:
+        """A large set in which the equations are jointly linear, with ``last`` the least wanted."""
+        rivals, linear = self._rivals, set[int]()
+        for k in sorted(range(len(rivals)), key=lambda k: (k in last, len(rivals[k]))):
+            if k not in barred and k not in rivals[k] and rivals[k].isdisjoint(linear):
+                linear.add(k)
+        return sorted(linear)
 
     @cached_property
     def coupled(self) -> frozenset[str]:

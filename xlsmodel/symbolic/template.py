@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -34,8 +34,9 @@ class Template:
         uncertain: tuple[bool, ...],
         free: tuple[bool, ...],
         part: Literal["real", "imag"] | None,
+        extra: Sequence[Rank] = (),
     ) -> None:
-        self.residual, self._part = residual, part
+        self.residual, self._part, self._roles = residual, part, (uncertain, free)
         self.slots = placeholders("x", len(uncertain))
         self.parameters = placeholders("p", len(free))
         self.arguments = (*self.slots, *self.parameters, INDEX_PLACEHOLDER)
@@ -48,7 +49,17 @@ class Template:
         # An equation that also jumps has no use for rounded corners.
         moving = 0 if residual.has(sympy.sign) else self._data.reads | self._free.reads
         self._symbols = dict(zip(self.arguments, graph.arguments, strict=True))
+        self._programs: dict[tuple[int | None, ...], Program] = {}
+        self.extra_nodes = [graph.argument(rank) for rank in extra]
         self.value = Translation(graph, self._symbols, moving)(residual)
+
+    def with_arguments(self, ranks: Sequence[Rank]) -> Template:
+        """The same equation on a graph of its own, with more arguments after the index."""
+        return Template(self.residual, *self._roles, self._part, ranks)
+
+    def taken(self, node: Node) -> Node:
+        """The real number that g, or a derivative of it, stands for."""
+        return node.call(self._part) if self._part else node
 
     @cached_property
     def slopes(self) -> dict[int, Node]:
@@ -86,11 +97,17 @@ class Template:
         tables = (self.jacobian.values(), self.mixed.values(), self.parameter_bends.values())
         return self.program([node for table in tables for node in table])
 
+    def with_parameters(self, positions: tuple[int | None, ...]) -> Program:
+        """g, and its derivatives in these parameters; None is one that the equation lacks."""
+        if positions not in self._programs:
+            zero, jacobian = self.graph.zero, self.jacobian
+            slopes = (zero if k is None else jacobian.get(k, zero) for k in positions)
+            self._programs[positions] = self.program([self.value, *slopes])
+        return self._programs[positions]
+
     def program(self, nodes: Iterable[Node]) -> Program:
         """For g, or derivatives of it."""
-        return Program(
-            [node.call(self._part) if self._part else node for node in nodes], self.value
-        )
+        return Program([*map(self.taken, nodes)], self.value)
 
     @cached_property
     def parts(self) -> list[Node]:

@@ -18,6 +18,7 @@ from xlsmodel.estimation.convex.route import Iterate, Route, Step
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.solve import smooth
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
@@ -161,8 +162,8 @@ class Joint(Route):
         errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
         left = self._stacked(combine(frame.residual, errors))[self._live]
         cost = sum(noise.losses.get(block, np.square)(u[block]).sum() for block in noise.blocks)
-        own, slope = self.objective.criterion.added(frame)
-        value, pull = cost + own[0], slope[0]
+        added = self.objective.added(Point(frame))[0]
+        value, pull = cost + added[0], added[1:]
         values = self.placed(phi[0]) | {x.id: entries[n][0] for n, x in self.terms.signals.items()}
         z, value = np.concatenate([phi[0], z[self.size :]]), value + 0 * (left.sum() + pull.sum())
         return Iterate(z, values, cost, value, self.penalty(values), _Local(frame, left, pull))

@@ -28,7 +28,7 @@ class Reduced(Route):
         objective, score = self.objective, here.local
         scale = here.cost if objective.is_plain else max(here.cost, objective.problem.rows)
         scale += abs(np.nan_to_num(here.penalty, posinf=0.0))
-        scale = max(scale, floor**2 * (here.z**2 @ score.lengths[0])) or 1.0
+        scale = max(scale, floor**2 * (np.square(here.z * score.norms[0]).sum())) or 1.0
         basis, gradient, strengths = _principal(score, scale)
         basis, gradient = basis * np.sqrt(scale), gradient / np.sqrt(scale)
 
@@ -49,7 +49,7 @@ class Reduced(Route):
             return (fall + here.penalty - there.penalty) / scale
 
         promised = (here.penalty - self.penalty(self.placed(target))) / scale - model.value
-        units = np.sqrt(scale / score.lengths[0])
+        units = np.sqrt(scale) / score.norms[0]
         return Step(target, inverse.__matmul__, gain, promised, units, program)
 
 
@@ -69,7 +69,7 @@ def _principal(score: Score, scale: float) -> tuple[np.ndarray, np.ndarray, np.n
     is_seen, directions = np.linalg.eigh(score.tangent[0])
     seen, unseen = directions[:, is_seen > 0.5], directions[:, is_seen <= 0.5]
     strengths, turn = np.linalg.eigh(seen.T @ (curvature + curvature.T) @ seen / 2)
-    lengths = np.sqrt(score.lengths[0])[:, None]
+    lengths = score.norms[0][:, None]
     rest = np.linalg.qr(lengths * (score.basis[0] @ unseen)).Q / lengths
     flat = (0, rest.shape[1])
     return (

@@ -10,6 +10,14 @@ from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 
+# While Gauss-Newton promises more than this share of the cost, it is the better guide.
+NEAR = 0.1
+# A step whose effect is within this many times the rounding floor has none.
+_ROUNDINGS = 16
+# This much curvature lets a ridge, along which the objective is flat, count as a minimum.
+_NUDGE = 1e-10
+_TINY = 1e-300
+
 
 class Local(NamedTuple):
     """The model within the directions that are free. ``held`` marks what rests on a bound.
@@ -27,15 +35,11 @@ class Local(NamedTuple):
 
 
 def local_model(objective: Objective, phi: np.ndarray, score: Score) -> Local:
-    scale = (
-        score.cost + 1e-300
-        if objective.is_plain
-        else np.maximum(score.cost, objective.problem.rows)
-    )
+    plan, bounds = objective.plan, objective.region.bounds
+    scale = score.cost + _TINY if plan.is_plain else np.maximum(score.cost, objective.rows)
     gradient, curvature, tangent = score.gradient, score.curvature, score.tangent
-    held, bounds = np.zeros(phi.shape, bool), objective.region.bounds
-    sides = None
-    if bounds is not None and (on_bound := resting(objective.region, phi)).any():
+    held, sides = small.zeros(phi.shape, bool), None
+    if bounds is not None and small.some(on_bound := resting(objective.region, phi)):
         sides = 1 * (phi >= bounds[:, 1]) - (phi <= bounds[:, 0])
         slope = small.apply(small.inverse(score.basis).mT, gradient)
         held = on_bound & (slope * sides <= 0)
@@ -43,22 +47,24 @@ def local_model(objective: Objective, phi: np.ndarray, score: Score) -> Local:
         gradient = small.apply(tangent, gradient)
     steepness = np.vecdot(gradient, gradient)
     if score.bend is not None:
-        # While Gauss-Newton promises much, it is the better guide; the bend matters near the end.
-        # On a corner it cancels a vast part of the rest.
-        is_near = (steepness < 0.1 * scale) | bool(objective.problem.kernel.cornered)
-        curvature = curvature + score.bend * is_near[:, None, None]
+        # The bend matters near the end. On a corner it cancels a vast part of the rest.
+        is_near = steepness < NEAR * scale
+        if small.every(is_near) or objective.problem.kernel.cornered:
+            curvature = curvature + score.bend
+        elif small.some(is_near):
+            curvature = curvature + score.bend * is_near[:, None, None]
     whole = curvature
     for _ in range(phi.shape[1] + 1):
         if sides is not None:
             gradient, curvature = small.apply(tangent, gradient), small.confined(whole, tangent)
-        step = _newton_step(gradient, curvature, objective.has_value)
+        step = _newton_step(gradient, curvature, plan.has_value)
         if sides is None or not (out := ~held & (small.apply(score.basis, step) * sides > 0)).any():
             break
         held = held | out
         tangent = holding(score, held)
     distance = np.maximum(steepness, np.vecdot(step, step))
-    gap = np.maximum(distance - 16 * score.floor, 0.0) / scale
-    return Local(gradient, curvature, tangent, held, step, scale, np.where(gap >= 0, gap, np.inf))
+    gap = np.maximum(distance - _ROUNDINGS * score.floor, 0.0) / scale
+    return Local(gradient, curvature, tangent, held, step, scale, np.fmin(gap, np.inf))
 
 
 def resting(region: Region, phi: np.ndarray) -> np.ndarray:
@@ -75,11 +81,11 @@ def holding(score: Score, held: np.ndarray) -> np.ndarray:
 
 
 def _newton_step(gradient: np.ndarray, curvature: np.ndarray, is_symmetric: bool) -> np.ndarray:
-    # The nudge lets a ridge, along which the objective is flat, count as a minimum.
-    curvature = curvature + 1e-10 * small.identities(1, gradient.shape[1])
+    if curvature is small.identities(*gradient.shape):
+        return -gradient
+    curvature = curvature + _NUDGE * small.identities(1, gradient.shape[1])
     if is_symmetric:
-        root = small.inverse_root(curvature)
-        return -small.apply(root, small.apply(root.mT, gradient))
+        return -small.solve_definite(curvature, gradient)
     # Equations have false roots, from which the flow down their gradient runs away.
     attracts = (np.linalg.eigvals(small.tamed(curvature)).real > 0).all(-1, keepdims=True)
     return np.where(attracts, -small.apply(small.inverse(curvature), gradient), np.nan)
@@ -95,7 +101,7 @@ def bounded_step(
     least = np.minimum(strengths[:, :1], 0.0)
     strengths = strengths - least
     # Newton's method on 1/length rises to the shift from below, and never overshoots.
-    shift = np.maximum((np.abs(along) / radius - strengths).max(-1, keepdims=True), 1e-300)
+    shift = np.maximum((np.abs(along) / radius - strengths).max(-1, keepdims=True), _TINY)
     for _ in range(6):
         step = -along / (strengths + shift)
         length = np.linalg.norm(step, axis=-1, keepdims=True)

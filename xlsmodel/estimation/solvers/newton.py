@@ -11,9 +11,26 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.basis import worth_keeping
 from xlsmodel.estimation.loop import Outcome, Solver, State
 from xlsmodel.estimation.objective import Objective, Score
-from xlsmodel.estimation.solvers.local import Local, bounded_step, holding, local_model, resting
-from xlsmodel.estimation.starts.projection import linear_parameters
+from xlsmodel.estimation.solvers.local import (
+    NEAR,
+    Local,
+    bounded_step,
+    holding,
+    local_model,
+    resting,
+)
 from xlsmodel.linalg import small
+
+# How well the model must foretell a step's gain for it to be taken, to leave the trust region as
+# it is, and to widen that.
+_FAIR, _GOOD, _EXCELLENT = 1e-4, 0.25, 0.75
+_WIDENING = 2.5
+# A trust region whose square is below this share of the cost holds no step worth taking.
+_COLLAPSED = 1e-24
+# A step of less than a hundredth of a standard error changes no conclusion.
+_NEGLIGIBLE = 1e-4
+# Rows beyond which measuring the Jacobian twice costs more than checking the last basis.
+_COSTLY_ROWS = 1000
 
 
 class _Memory(NamedTuple):
@@ -48,43 +65,45 @@ class Newton(Solver):
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         score = objective(phi)
-        local = local_model(objective, phi, score)
-        units = np.sqrt(score.lengths)
+        local, units = local_model(objective, phi, score), score.norms
         # No Gauss-Newton step is longer than the residuals.
-        radius = np.sqrt(local.scale) * (2.0 if objective.is_plain else 0.5)
+        radius = np.sqrt(local.scale) * (2.0 if objective.plan.is_plain else 0.5)
         if score.bend is not None:
-            radius = np.maximum(radius, np.linalg.norm(units * phi, axis=1))
+            units = objective.trust_units(units, units)
+            radius = np.maximum(radius, small.norm(units * phi))
         memory = _Memory(score, local, radius, units)
-        return State(phi, score.value, local.gap, np.zeros(len(phi), bool), memory)
+        return State(phi, score.value, local.gap, small.zeros(len(phi), bool), memory)
 
     def advance(self, objective: Objective, state: State) -> State:
-        score, local, radius, units = state.memory
+        (score, local, radius, units), plan = state.memory, objective.plan
         step, length, is_whole = self._step(objective, state)
         phi, step = _moved(objective, state, step)
-        promised = -np.vecdot(step, 2 * local.gradient + small.apply(local.curvature, step))
-        trial = _tried(objective, score, phi, is_near=promised < 0.1 * local.scale)
-        if score.bend is not None and objective.is_plain:
-            # Only a crawl needs help. Added to a bold step, it may carry θ into another valley.
-            hoped = np.where(promised < 0.3 * local.scale, score.value - 0.75 * promised, np.inf)
-            phi, trial = _straightened(objective, phi, trial, hoped, units / length[:, None])
+        promised = -np.vecdot(step, local.gradient)
+        if step is not local.step:
+            promised = 2 * promised - np.vecdot(step, small.apply(local.curvature, step))
+        trial = _tried(objective, state.memory, phi, promised)
+        is_smooth = plan.has_value and small.every(
+            trial.value < score.value - _EXCELLENT * promised
+        )
+        if not is_smooth and score.bend is not None and plan.is_plain:
+            phi, trial = _straightened(objective, state.memory, phi, trial, promised, length)
         ahead = local_model(objective, phi, trial)
-        ratio = _agreement(objective, state.memory, step, promised, trial)
-        accepted = ratio > 1e-4
-        grown = np.where(ratio > 0.75, np.maximum(radius, 2.5 * length), radius)
-        radius = np.where(ratio > 0.25, grown, np.where(accepted, 0.5, 0.25) * length)
-        phi, score, after = batch.choose(accepted, (phi, trial, ahead), (state.phi, score, local))
-        # A whole step that is far below a standard error, and gains nothing, has met rounding.
-        rounding = is_whole & (local.gap < min(1e-8, 1e-4 / objective.problem.rows))
-        gap = np.where(rounding & (after.gap > 0.8 * local.gap), 0.0, after.gap)
-        stalled = ~(radius**2 > 1e-24 * local.scale + score.floor)
-        if objective.levels:  # on data with no noise they shrink until rounding is all that is left
-            gap = np.where(stalled & (score.floor > 1e-7 * objective.problem.rows), 0.0, gap)
-        units = np.maximum(units, np.sqrt(score.lengths))
-        if score.bend is not None:  # what enters linearly cannot run off
-            linear = linear_parameters(objective.problem.kernel)
-            units[:, linear] = np.sqrt(score.lengths[:, linear])
-        memory = _Memory(score, after, radius, units)
-        return State(phi, score.value, gap, stalled, memory)
+        if is_smooth and small.every(ahead.gap < local.gap):
+            radius, gap, stalled = np.maximum(radius, _WIDENING * length), ahead.gap, state.stalled
+        else:
+            ratio = _agreement(objective, state.memory, step, promised, trial)
+            accepted = ratio > _FAIR
+            grown = np.where(ratio > _EXCELLENT, np.maximum(radius, _WIDENING * length), radius)
+            radius = np.where(ratio > _GOOD, grown, np.where(accepted, 0.5, 0.25) * length)
+            phi, trial, ahead = batch.choose(
+                accepted, (phi, trial, ahead), (state.phi, score, local)
+            )
+            stalled = ~(radius**2 > _COLLAPSED * local.scale + trial.floor)
+            is_rounding = _has_met_rounding(objective, local, ahead, trial, is_whole, stalled)
+            gap = np.where(is_rounding, 0.0, ahead.gap)
+        if trial.bend is not None:
+            units = objective.trust_units(units, trial.norms)
+        return State(phi, trial.value, gap, stalled, _Memory(trial, ahead, radius, units))
 
     def _step(
         self, objective: Objective, state: State
@@ -93,17 +112,16 @@ class Newton(Solver):
         score, local, radius, units = state.memory
         # A linear model is trusted as far as its residuals change, whatever its columns' scales.
         # For a nonlinear one that would let a parameter of little effect run off.
-        shape = None if score.bend is None else units[:, :, None] * score.basis
         step = local.step
-        reach = step if shape is None else small.apply(shape, step)
+        reach = step if score.bend is None else units * small.apply(score.basis, step)
         length = np.sqrt(np.vecdot(reach, reach))
         is_whole = length <= radius
-        if is_whole.all():
+        if small.every(is_whole):
             return step, length, is_whole
         cut = np.flatnonzero(~is_whole)
         gradient, curvature, tangent = local.gradient[cut], local.curvature[cut], local.tangent[cut]
-        if shape is not None:
-            across = shape[cut] @ tangent
+        if score.bend is not None:
+            across = units[cut, :, None] * score.basis[cut] @ tangent
             _, strengths, rows = np.linalg.svd(small.tamed(across))
             free = (
                 np.arange(strengths.shape[1]) < np.trace(tangent, axis1=1, axis2=2)[:, None] - 0.5
@@ -113,31 +131,52 @@ class Newton(Solver):
                 small.apply(tangent.mT, gradient),
                 small.congruent(curvature, tangent),
             )
-        short = bounded_step(gradient, curvature, radius[cut], objective.has_value)
+        short = bounded_step(gradient, curvature, radius[cut], objective.plan.has_value)
         step = step.copy()
         step[cut], length[cut] = small.apply(tangent, short), np.linalg.norm(short, axis=1)
         return step, length, is_whole
 
     def finish(self, objective: Objective, state: State) -> Outcome:
-        score, local, _, _ = state.memory
-        step = np.where(
-            (state.gap <= self.tol**2)[:, None] & np.isfinite(local.step), local.step, 0.0
-        )
+        (score, local, _, _), plan = state.memory, objective.plan
+        # A member that has met rounding may have a step that is long, or none.
+        step, is_taken = local.step, local.gap <= self.tol**2
+        if not small.every(is_taken):
+            step = np.where(is_taken[:, None], step, 0.0)
         phi, step = _moved(objective, state, step)
-        value = score.value + np.vecdot(step, local.gradient) * objective.has_value
-        if objective.is_plain:
+        value = score.value + np.vecdot(step, local.gradient) if plan.has_value else score.value
+        if plan.is_plain:
             value = np.maximum(value, 0.0)
-        cost = value if objective.is_plain else score.cost
-        return Outcome(phi, score._replace(value=value, cost=cost, warm=()))
+        return Outcome(phi, Score(value, value if plan.is_plain else score.cost, *score[2:-1], ()))
 
 
-def _tried(objective: Objective, score: Score, phi: np.ndarray, is_near: np.ndarray) -> Score:
+def _tried(objective: Objective, memory: _Memory, phi: np.ndarray, promised: np.ndarray) -> Score:
     """The Score at φ, reusing what it can of the last one."""
-    warm = score.warm
-    if warm[0] and not is_near.all():  # distant true values may lie on the wrong branch of a curve
+    score, warm = memory.score, memory.score.warm
+    if warm and warm[0] and not (is_near := promised < NEAR * memory.local.scale).all():
+        # Distant true values may lie on the wrong branch of a curve.
         warm = batch.zipped(lambda values: values * is_near[:, None], warm) if is_near.any() else ()
-    is_costly = score.bend is None and objective.problem.rows > 1000
-    return objective(phi, warm, worth_keeping(score.basis, score.lengths) if is_costly else None)
+    is_costly = score.bend is None and objective.rows > _COSTLY_ROWS
+    return objective(phi, warm, worth_keeping(score.basis, score.norms) if is_costly else None)
+
+
+def _has_met_rounding(
+    objective: Objective,
+    before: Local,
+    after: Local,
+    score: Score,
+    is_whole: np.ndarray,
+    stalled: np.ndarray,
+) -> np.ndarray:
+    """Whether only rounding errors keep the step from vanishing."""
+    negligible = _NEGLIGIBLE / objective.rows
+    is_futile = is_whole & (before.gap < min(1e-8, negligible)) & (after.gap > 0.8 * before.gap)
+    if not stalled.any():
+        return is_futile
+    if (
+        objective.plan.levels
+    ):  # on data with no noise they shrink until rounding is all that is left
+        is_futile |= stalled & (score.floor > 1e-7 * objective.rows)
+    return is_futile | (stalled & (after.gap < negligible))
 
 
 def _agreement(
@@ -145,7 +184,7 @@ def _agreement(
 ) -> np.ndarray:
     """How well the model foretold the value, or if there is none the gradient: 1 is perfectly."""
     score, local = memory.score, memory.local
-    if objective.has_value:
+    if objective.plan.has_value:
         rounding = 4 * np.sqrt(local.scale * score.floor)
         blur = rounding + 1e-13 * (np.abs(score.value) + local.scale)
         ratio = (score.value - trial.value + blur) / (promised + blur)
@@ -163,35 +202,44 @@ def _moved(objective: Objective, state: State, step: np.ndarray) -> tuple[np.nda
     region, (score, local, _, _) = objective.region, state.memory
     change = small.apply(score.basis, step)
     if region.bounds is None:
-        return region.nearest(state.phi + change), step
+        return objective.nearest(state.phi + change), step
     change = np.where(local.held, 0.0, change)
     wall = np.where(change > 0, region.bounds[:, 1], region.bounds[:, 0])
     # What already rests on its wall slides along it.
     room = np.where((change != 0) & (wall != state.phi), (wall - state.phi) / change, np.inf)
     share = np.minimum(room.min(-1, keepdims=True, initial=1.0), 1.0)
-    return region.nearest(np.where(room <= share, wall, state.phi + share * change)), share * step
+    return objective.nearest(
+        np.where(room <= share, wall, state.phi + share * change)
+    ), share * step
 
 
 def _straightened(
-    objective: Objective, phi: np.ndarray, trial: Score, hoped: np.ndarray, units: np.ndarray
+    objective: Objective,
+    memory: _Memory,
+    phi: np.ndarray,
+    trial: Score,
+    promised: np.ndarray,
+    length: np.ndarray,
 ) -> tuple[np.ndarray, Score]:
     """After a step that fell short of its promise, solve for the parameters that enter linearly.
 
     That leads back to the floor of a curved valley, such as an amplitude makes with a rate.
-    The correction must be shorter than the step, which has length one in ``units``.
+    Only a crawl needs that help: added to a bold step, it may carry θ into another valley. So the
+    correction must also be shorter than the step.
     """
-    shortfall = trial.value - hoped
+    hoped = memory.score.value - _EXCELLENT * promised
+    shortfall = np.where(promised < 0.3 * memory.local.scale, trial.value - hoped, -np.inf)
     if not (shortfall > 1e-10 * trial.value).any():
         return phi, trial
     held = np.ones(phi.shape, bool)
-    held[:, linear_parameters(objective.problem.kernel, objective.region.sphere)] = False
+    held[:, objective.problem.kernel.linear_parameters(objective.region.sphere)] = False
     held |= resting(objective.region, phi)
     step = -small.apply(holding(trial, held), trial.gradient)
     change = np.where(held, 0.0, small.apply(trial.basis, step))
-    is_slight = np.linalg.norm(units * change, axis=1) < 1
+    is_slight = small.norm(memory.units * change) < length
     is_worthwhile = is_slight & (shortfall > 0) & (np.vecdot(step, step) > 0.5 * shortfall)
     if not is_worthwhile.any():
         return phi, trial
-    moved = objective.region.nearest(phi + change)
+    moved = objective.nearest(phi + change)
     again = objective(moved)
     return batch.choose(is_worthwhile & (again.value < trial.value), (moved, again), (phi, trial))

@@ -8,6 +8,7 @@ follow the units and origins of the data, whatever the model.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -29,6 +30,7 @@ _PLACES: dict[Any, Place] = {
     **dict.fromkeys([sympy.exp, expm1], "exponent"),
 }
 _MOST_CYCLES = 1000
+_KEPT_DRAWS = 64
 
 
 class Draws:
@@ -40,7 +42,7 @@ class Draws:
     """
 
     def __init__(self, excerpt: Excerpt, given: np.ndarray, count: int) -> None:
-        self._random, self._count = np.random.default_rng(0), count
+        self._uniforms, self._count, self._excerpt = _uniforms(count), count, excerpt
         self.theta = np.tile(given, (excerpt.members, count, 1))
         self.periods = np.zeros(len(given))
         self.terms: list[list[int]] = []
@@ -59,12 +61,13 @@ class Draws:
         return [column for column in columns if column is not None and column in self._unset]
 
     def _value(self, node: Any) -> np.ndarray:
-        symbols = self._rows.binding.template.arguments
-        value = _function(symbols, node)(*self._rows.arguments(self.theta))[0]
+        rows, theta = self._rows, self._excerpt.parameters(self.theta)
+        arguments = rows.binding.arguments(rows.data, theta, rows.index)
+        value = _function(rows.binding.template.arguments, node)(*arguments)[0]
         return np.array(value, copy=None, ndmin=3) * 1.0
 
     def _set(self, symbol: Any, values: Any) -> None:
-        self.theta[..., self._columns[symbol], None] = np.where(abs(values) < 1e150, values, 1.0)
+        self.theta[..., self._columns[symbol], None] = np.where(abs(values) < 1e305, values, 1.0)
         self._unset.discard(self._columns[symbol])
 
     def _draw(self, node: Any, carrier: Any, place: Place) -> None:
@@ -193,7 +196,7 @@ class Draws:
 
     def _uniform(self) -> np.ndarray:
         """Numbers from 0 to 1, one in each of ``count`` equal intervals, in a random order."""
-        return (self._random.permutation(self._count)[:, None] + 0.5) / self._count
+        return next(self._uniforms)
 
     def _spread(self, low: float, high: float) -> np.ndarray:
         return low * (high / low) ** self._uniform()
@@ -202,6 +205,20 @@ class Draws:
         """For each candidate, the value in one row."""
         rows = (self._uniform() * values.shape[-1]).astype(int)
         return values[:, np.arange(self._count)[:, None] % values.shape[1], rows]
+
+
+def _uniforms(count: int) -> Iterator[np.ndarray]:
+    """The same sequence for every fit. Most take few, and those are drawn once."""
+    yield from _first_uniforms(count)
+    random = np.random.default_rng(1)
+    while True:
+        yield (random.permutation(count)[:, None] + 0.5) / count
+
+
+@lru_cache(maxsize=32)
+def _first_uniforms(count: int) -> list[np.ndarray]:
+    random = np.random.default_rng(0)
+    return [(random.permutation(count)[:, None] + 0.5) / count for _ in range(_KEPT_DRAWS)]
 
 
 def _is_wave(carrier: Any, place: Place) -> bool:

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlsmodel.estimation.criteria import CRITERIA, traces
+from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import estimate
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.terms.traces import traces
 from xlsmodel.linalg.vectors import inner
 from xlsmodel.problem.problem import Problem
 

@@ -7,252 +7,289 @@ and takes the normal equations as they come.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
+from xlsmodel.caching import cached
+from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, gauss_newton
+from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.problem import Problem
-from xlsmodel.symbolic.kernel import Binding, Kernel, Template
+from xlsmodel.symbolic.kernel import Binding
 
-# Each step tries all of these, as (damping, share of the step), and takes the best.
-_DAMPINGS, _SHARES = np.array([(0, 1), (0, 0.3), (1e-5, 1), (1e-3, 1), (0.03, 1), (1, 1)]).T
+# Added to scaled normal equations, so that dependent columns still have a solution.
+_RIDGE = 1e-14
+# Rounds of reweighting that stand for a robust loss.
+_REWEIGHTINGS = 3
+# How little a trust region holds back the parameters that are solved for anyway.
+_LOOSE = 1e-4
+# Columns beyond this length, or below its inverse, are scaled before they are squared.
+_LONGEST = 1e140
 
 
 @dataclass(frozen=True)
-class Rows:
+class SomeRows:
     """Some of the ``size`` rows of one equation. Arrays are (members or 1, 1, rows or 1).
 
-    ``data`` has each slot and then the index. ``variances`` has each uncertain slot of an implicit
-    equation, and is empty for any other.
+    ``variances`` has each uncertain slot of an implicit equation, and is empty for any other.
     """
 
     binding: Binding
     size: int
-    fixed: list[Any]
     data: list[np.ndarray]
+    index: np.ndarray
     weights: np.ndarray
-    variances: list[np.ndarray]
+    variances: dict[int, np.ndarray]
 
-    def arguments(self, theta: np.ndarray) -> list[Any]:
-        own = zip(self.binding.columns, self.fixed, strict=True)
-        parameters = [theta[..., column, None] if column >= 0 else held for column, held in own]
-        return [*self.data[:-1], *parameters, self.data[-1]]
+    def take(self, members: np.ndarray) -> SomeRows:
+        def taken(array: np.ndarray) -> np.ndarray:
+            return array[members] if len(array) > 1 else array
 
-    def take(self, members: np.ndarray) -> Rows:
-        def each(arrays: list[np.ndarray]) -> list[np.ndarray]:
-            return [array[members] if len(array) > 1 else array for array in arrays]
+        variances = {slot: taken(variance) for slot, variance in self.variances.items()}
+        data, weights = [*map(taken, self.data)], taken(self.weights)
+        return SomeRows(self.binding, self.size, data, taken(self.index), weights, variances)
 
-        data, weights = each(self.data), each([self.weights])[0]
-        return replace(self, data=data, weights=weights, variances=each(self.variances))
-
-    def scatter(self, theta: np.ndarray) -> tuple[np.ndarray, Vector]:
+    def scatter(self, theta: list[Numbers]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The standard deviation that the errors give g, and each slope times its variance."""
-        template = self.binding.template
-        slopes = template.in_data(*self.arguments(theta))[1 : 1 + len(self.variances)]
-        pulls = [slope * own for slope, own in zip(slopes, self.variances, strict=True)]
-        total = sum(map(np.multiply, pulls, slopes))
+        slopes = self.binding.in_data(self.data, theta, self.index).slopes
+        pulls = {slot: slopes[slot] * variance for slot, variance in self.variances.items()}
+        total = np.sum([pull * slopes[slot] + 0 * self.weights for slot, pull in pulls.items()], 0)
         total = np.where(total > 0, total, np.mean(total, -1, keepdims=True))
-        scatter = np.sqrt(np.where(np.isfinite(total), total, np.nan))
-        return scatter, dict(zip(template.slopes, pulls, strict=True))
+        return np.sqrt(np.where(np.isfinite(total), total, np.nan)), pulls
 
-    def standardise(self, theta: np.ndarray, stack: np.ndarray) -> None:
+    def standardise(self, theta: list[Numbers], stack: np.ndarray) -> None:
         """Turn g and its derivatives into Sampson's distance and its derivatives, in place."""
-        (scatter, pulls), (template, _, columns) = self.scatter(theta), self.binding
-        mixed = template.in_parameters(*self.arguments(theta))[len(template.jacobian) :]
-        for (slot, k), change in zip(template.mixed, mixed, strict=False):
-            stack[..., 1 + columns[k], :] -= stack[..., 0, :] * pulls[slot] * change / scatter**2
-        stack /= scatter[..., None, :]
+        scatter, pulls = self.scatter(theta)
+        mixed = self.binding.in_parameters(self.data, theta, self.index).mixed
+        for (slot, k), change in mixed.items():
+            stack[1 + k] -= stack[0] * pulls[slot] * change / scatter**2
+        stack /= scatter
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class Excerpt(Evaluator):
     """Some rows of each equation. ``linear`` lists the parameters that are solved for.
 
-    If ``is_robust``, absolute values take the place of squares.
+    ``parameters`` turns θ into a list of all the model's. If ``is_robust``, absolute values take
+    the place of squares.
     """
 
-    equations: list[Rows]
+    equations: list[SomeRows]
+    parameters: Callable[[np.ndarray], list[Numbers]]
     members: int
     region: Region
     linear: list[int]
     is_robust: bool
 
-    @property
+    @cached
+    def spans(self) -> list[tuple[SomeRows, slice]]:
+        spans, stop = [], 0
+        for rows in self.equations:
+            spans.append((rows, slice(stop, stop := stop + rows.weights.shape[-1])))
+        return spans
+
+    @cached
     def rows(self) -> int:
-        return sum(rows.weights.shape[-1] for rows in self.equations)
+        return self.spans[-1][1].stop
 
     def take(self, members: np.ndarray) -> Excerpt:
-        own = [rows.take(members) for rows in self.equations]
-        return replace(self, equations=own, members=len(members), region=self.region.take(members))
+        equations, region = (
+            [rows.take(members) for rows in self.equations],
+            self.region.take(members),
+        )
+        return replace(self, equations=equations, members=len(members), region=region)
 
     def project(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nearest allowed θ, with the best linear parameters; and its residuals."""
         theta, linear = self._nearest(theta), self.linear
         theta[..., linear] = 0.0
         stack = self._evaluate(theta, linear)
-        residual = stack[..., 0, :]
-        for reweighting in range(1 + 3 * self.is_robust if linear else 0):
+        residual = stack[0]
+        for reweighting in range(1 + _REWEIGHTINGS * self.is_robust if linear else 0):
             theta = self._solved(theta, _reweighted(stack, residual) if reweighting else stack)
-            residual = stack[..., 0, :] + (theta[..., None, linear] @ stack[..., 1:, :])[..., 0, :]
-        for rows, span in self._spans():
+            residual = _combined(stack, theta[..., linear])
+        for rows, span in self.spans:
             if rows.variances:
-                residual[..., span] /= rows.scatter(theta)[0]
+                residual[..., span] /= rows.scatter(self.parameters(theta))[0]
         return theta, np.sign(residual) * np.abs(residual) ** 0.5 if self.is_robust else residual
 
     def _solved(self, theta: np.ndarray, stack: np.ndarray) -> np.ndarray:
         """θ with its linear parameters from a stack that was taken with those at zero."""
-        linear, columns = self.linear, stack[..., 1:, :]
-        theta[..., linear] = wanted = _step(stack)[..., 0, :]
+        theta[..., self.linear] = wanted = _regressed(stack)
         if self.region.bounds is None:
             return theta
         # Those that went past a bound stay on it, and the others make up for them.
-        held = self._nearest(theta)[..., linear]
-        left = stack[..., :1, :] + held[..., None, :] @ columns
-        rest = np.concatenate([left, columns * (held == wanted)[..., None]], axis=-2)
-        theta[..., linear] = held + _step(rest)[..., 0, :]
+        held = self._nearest(theta)[..., self.linear]
+        is_inside = np.moveaxis(held == wanted, -1, 0)[..., None]
+        rest = np.concatenate([_combined(stack, held)[None], stack[1:] * is_inside])
+        theta[..., self.linear] = held + _regressed(rest)
         return self._nearest(theta)
 
-    def trials(self, theta: np.ndarray) -> np.ndarray:
-        """From one θ for each member, Gauss-Newton steps with several dampings."""
-        count = theta.shape[-1]
-        stack = self._evaluate(theta, list(range(count)))
-        for rows, span in self._spans():
+    def at(self, phi: np.ndarray, warm: Warm) -> Measure:
+        """The Gauss-Newton model, for one θ of each member."""
+        stack = self._evaluate(phi[:, None], list(range(phi.shape[1])))
+        for rows, span in self.spans:
             if rows.variances:
-                rows.standardise(theta, stack[..., span])
-        if self.is_robust:
-            stack = _reweighted(stack, stack[..., 0, :])
-        if self.region.sphere:
-            normals = self.region.normals(theta[:, 0])[:, None]
-            stack[..., 1:, :] -= normals.mT @ (normals @ stack[..., 1:, :])
-        is_damped = np.ones(count)
-        is_damped[self.linear] = 0.0
-        return theta + _SHARES[:, None] * _step(stack, _DAMPINGS[:, None] * is_damped)[:, 0]
+                rows.standardise(self.parameters(phi[:, None]), stack[..., span])
+        cost = np.abs(stack[0, :, 0]).sum(-1) if self.is_robust else None
+        if self.is_robust:  # the squares that touch the absolute values, and lie above them
+            stack = _reweighted(stack, stack[0]) / np.sqrt(2)
+        return partial(_sums, stack[:, :, 0].transpose(1, 2, 0), cost)
 
     def _nearest(self, theta: np.ndarray) -> np.ndarray:
-        region, flat = self.region, theta.reshape(-1, theta.shape[-1]).copy()
-        theta = replace(region, bounds=None).nearest(flat).reshape(theta.shape)
-        bounds = region.bounds
-        return theta if bounds is None else theta.clip(bounds[:, None, 0], bounds[:, None, 1])
-
-    def _spans(self) -> list[tuple[Rows, slice]]:
-        spans, stop = [], 0
-        for rows in self.equations:
-            spans.append((rows, slice(stop, stop := stop + rows.weights.shape[-1])))
-        return spans
+        region, bounds = self.region, self.region.bounds
+        if region.sphere:
+            flat = replace(region, bounds=None).nearest(theta.reshape(-1, theta.shape[-1]))
+            theta = flat.reshape(theta.shape)
+        return (
+            theta.copy() if bounds is None else theta.clip(bounds[:, None, 0], bounds[:, None, 1])
+        )
 
     def _evaluate(self, theta: np.ndarray, columns: list[int]) -> np.ndarray:
-        """Weighted g, then its derivatives in these parameters: (..., 1 + columns, rows)."""
-        stack = np.zeros((*theta.shape[:-1], 1 + len(columns), self.rows))
-        for rows, span in self._spans():
-            template, _, own = rows.binding
-            wanted = tuple(k for k in template.jacobian if own[k] in columns)
-            values = _with_derivatives(template, wanted)(*rows.arguments(theta))
-            places = [0, *(1 + columns.index(own[k]) for k in wanted)]
-            for place, value in zip(places, values, strict=True):
-                np.multiply(value, rows.weights, out=stack[..., place, span])
+        """Weighted g, then its derivatives in these parameters: (1 + columns, ..., rows)."""
+        stack = np.empty((1 + len(columns), *theta.shape[:-1], self.rows))
+        parameters = self.parameters(theta)
+        for rows, span in self.spans:
+            arguments = rows.binding.arguments(rows.data, parameters, rows.index)
+            rows.binding.with_columns(columns).fill(stack[..., span], *arguments)
+            if not small.every(rows.weights == 1):
+                stack[..., span] *= rows.weights
         return stack
+
+
+def _sums(stack: np.ndarray, cost: np.ndarray | None, basis: np.ndarray | None) -> Sums:
+    sums = gauss_newton(stack[..., 0], stack[..., 1:], basis)
+    return sums._replace(
+        cost=sums.cost if cost is None else cost, bend=small.zeros(sums.metric.shape)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Projected(Objective):
+    """An excerpt as an objective for Newton's method. Each step lands on the floor of its valley."""
+
+    excerpt: Excerpt = field(kw_only=True)
+
+    @classmethod
+    def of(cls, problem: Problem, excerpt: Excerpt) -> Projected:
+        return cls(problem, CRITERIA["xls"], excerpt.region, excerpt=excerpt)
+
+    @cached
+    def evaluator(self) -> Evaluator:
+        return self.excerpt
+
+    @cached
+    def rows(self) -> int:
+        return self.excerpt.rows
+
+    def take(self, members: np.ndarray) -> Self:
+        excerpt = self.excerpt.take(members)
+        return replace(self, excerpt=excerpt, region=excerpt.region)
+
+    def nearest(self, phi: np.ndarray) -> np.ndarray:
+        return self.excerpt.project(phi[:, None])[0][:, 0]
+
+    def trust_units(self, before: np.ndarray, norms: np.ndarray) -> np.ndarray:
+        units = np.maximum(before, norms)
+        units[:, self.excerpt.linear] = _LOOSE * norms[:, self.excerpt.linear]
+        return units
 
 
 def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndarray) -> Excerpt:
     """A few hundred rows, unevenly spaced so that a wave has no aliases among them."""
-    variances = problem.noise.unit_root.columns_in(set(problem.noise.blocks)).map(np.square)
-    sums, most = variances.row_sums(), 200 + 10 * len(given)
-    equations = [_rows(problem, number, entries, sums, most) for number in problem.equations]
-    linear = linear_parameters(
-        problem.kernel, region.sphere, tuple(np.flatnonzero(~np.isnan(given)))
-    )
-    return Excerpt(equations, problem.members, region, linear, bool(problem.noise.losses))
+    variances = problem.noise.unit_root.columns_in(set(problem.noise.blocks)).row_squares()
+    most = 200 + 10 * len(given)
+    equations = [_rows(problem, number, entries, variances, most) for number in problem.equations]
+    linear = problem.kernel.linear_parameters(region.sphere, np.flatnonzero(~np.isnan(given)))
+    is_robust = bool(problem.noise.losses)
+    return Excerpt(equations, problem.parameters, problem.members, region, linear, is_robust)
 
 
-def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, most: int) -> Rows:
+def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, most: int) -> SomeRows:
     equation, binding = problem.spec.equations[number], problem.kernel.bindings[number]
     size, reads, _, _ = problem.layout.rows[number]
-    chosen: Any = slice(None)
+    chosen: slice | np.ndarray = slice(None)
     if size > most:
-        chosen = ((np.arange(most) + np.random.default_rng(0).random(most)) * size / most).astype(
-            int
-        )
+        jitter = np.random.default_rng(0).random(most)
+        chosen = ((np.arange(most) + jitter) * size / most).astype(int)
 
-    def cut(values: Any, read: Any = slice(None)) -> np.ndarray:
-        return select(select(np.atleast_2d(values), read), chosen)[:, None]
+    def cut(values: Numbers, read: slice | np.ndarray = slice(None)) -> np.ndarray:
+        return select(select(np.array(values, ndmin=2, copy=None), read), chosen)[:, None]
 
     def by_slot(vector: Vector) -> list[np.ndarray]:
         pairs = zip(equation.slots, reads, strict=True)
         return [cut(vector.get(slot.variable, 0.0), read) for slot, read in pairs]
 
-    gaps = {name: mask for name, mask in problem.gaps.items() if name not in problem.spec.latent}
-    dead = cut(problem.dead.get(number, False)) | np.zeros(min(size, most), bool)
-    guessed = dead | (sum(by_slot(gaps)) > 0)
-    unused = np.where((~guessed).sum(-1, keepdims=True) > 2 * len(binding.columns), guessed, dead)
-    # A row that does not count takes the place of one that does, where g is sure to have a value.
-    source = np.where(unused, unused.argmin(-1, keepdims=True), np.arange(unused.shape[-1]))
     data = [*by_slot(entries), cut(problem.times.get(number, 0.0))]
-    if unused.any():
+    weights = np.ones((1, 1, min(size, most)))
+    if problem.gaps or problem.dead:
+        gaps = {n: mask for n, mask in problem.gaps.items() if n not in problem.spec.latent}
+        dead = cut(problem.dead.get(number, False)) | (weights == 0)
+        guessed = dead | (sum(by_slot(gaps)) > 0)
+        has_enough = (~guessed).sum(-1, keepdims=True) > 2 * len(binding.columns)
+        weights = 1.0 * ~(unused := np.where(has_enough, guessed, dead))
+        # A row that does not count takes the place of one that does, where g is sure of a value.
+        source = np.where(unused, unused.argmin(-1, keepdims=True), np.arange(unused.shape[-1]))
         data = [np.take_along_axis(v, source, -1) if v.shape[-1] > 1 else v for v in data]
-    fixed = [problem.fixed.get(problem.spec.parameters[place]) for place in binding.parameters]
-    rows = Rows(binding, size, fixed, data, 1.0 * ~unused, [])
+    rows = SomeRows(binding, size, data[:-1], data[-1], weights, {})
 
     # Errors whose effect depends on θ are left out: a steep curve would make any misfit small.
-    template, own = binding.template, by_slot(variances)
-    slopes = template.in_data(*rows.arguments(np.ones((1, 1, len(problem.kernel.free)))))[1:]
-    steady = cut(variances.get(error_key(number), 0.0))
-    coupled = {equation.slots[slot] for slot, _ in template.mixed}
-    for slot, slope in zip(template.slopes, slopes, strict=False):
-        if equation.slots[slot] not in coupled:
-            steady = steady + slope**2 * own[slot]
-    is_implicit = equation.output in (None, *coupled) or problem.kernel.scalable
-    if is_implicit and not steady.any() and any(map(np.any, own)):
+    by_slots, steady = by_slot(variances), cut(variances.get(error_key(number), 0.0))
+    coupled = {slot for slot, _ in binding.template.mixed}
+    if binding.template.slopes.keys() - coupled:
+        theta = problem.parameters(np.ones((1, len(problem.kernel.free))))
+        for slot, slope in binding.in_data(rows.data, theta, rows.index).slopes.items():
+            if slot not in coupled:
+                steady = steady + slope**2 * by_slots[slot]
+    is_implicit = equation.output in (None, *(equation.slots[slot] for slot in coupled))
+    if (is_implicit or problem.kernel.scalable) and not steady.any() and any(map(np.any, by_slots)):
         # With none left, g could shrink to nothing, so it is measured against its own scatter.
-        return replace(rows, variances=[own[slot] for slot in template.slopes])
+        return replace(rows, variances={slot: by_slots[slot] for slot in binding.template.slopes})
+    if steady.size == 1 == len(problem.equations):  # one weight for all changes no ranking
+        return rows
     typical = np.nan_to_num(steady).mean(-1, keepdims=True)
     steady = np.where(steady > 0, steady, np.where(typical > 0, typical, 1.0))
-    return replace(rows, weights=rows.weights / np.sqrt(steady))
+    return replace(rows, weights=weights / np.sqrt(steady))
 
 
-@lru_cache(maxsize=256)
-def linear_parameters(
-    kernel: Kernel, barred: tuple[int, ...] = (), last: tuple[int, ...] = ()
-) -> list[int]:
-    """A large set in which the equations are jointly linear, with ``last`` the least wanted."""
-    rivals = defaultdict(set)
-    for template, _, columns in kernel.bindings:
-        for k, other in template.parameter_bends:
-            rivals[columns[k]].add(columns[other])
-            rivals[columns[other]].add(columns[k])
-    linear: list[int] = []
-    for k in sorted(range(len(kernel.free)), key=lambda k: (k in last, len(rivals[k]))):
-        if k not in barred and rivals[k].isdisjoint([k, *linear]):
-            linear.append(k)
-    return sorted(linear)
-
-
-@lru_cache(maxsize=256)
-def _with_derivatives(template: Template, parameters: tuple[int, ...]) -> Any:
-    derivatives = [template.jacobian[k] for k in parameters]
-    return template.program([template.value, *derivatives])
+def _combined(stack: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """The first of a stack, plus these multiples of the others."""
+    return stack[0] + (coefficients[..., None, :] @ stack[1:].transpose(1, 2, 0, 3))[..., 0, :]
 
 
 def _reweighted(stack: np.ndarray, residual: np.ndarray) -> np.ndarray:
     """The stack, weighted so that the larger of these residuals count by their absolute value."""
-    sizes = np.abs(residual)[..., None, :]
+    sizes = np.abs(residual)
     return stack / np.sqrt(np.maximum(sizes, 0.1 * sizes.mean(-1, keepdims=True)) + 1e-300)
 
 
-def _step(stack: np.ndarray, dampings: Any = None) -> np.ndarray:
-    """The least-squares step for a residual and its columns, with each row of dampings."""
-    count = stack.shape[-2] - 1
-    products = np.vecdot(stack[..., 1:, None, :], stack[..., None, :, :])
-    lengths = np.sqrt(small.diagonal(products[..., 1:]))
-    scales = np.where(lengths > 0, 1 / lengths, 0.0)
-    products = products * scales[..., None]
-    ridges = 1e-14 + (np.zeros((1, count)) if dampings is None else dampings)
-    normal = (products[..., 1:] * scales[..., None, :])[..., None, :, :] + small.embed(ridges)
-    step = np.linalg.solve(small.tamed(normal), products[..., None, :, :1])[..., 0]
-    return -step * scales[..., None, :]
+def _regressed(stack: np.ndarray) -> np.ndarray:
+    """The multiples of the later entries of a stack that best cancel its first."""
+    columns, count = stack[1:], len(stack) - 1
+    products = np.vecdot(columns[:, None], stack)
+    lengths, units = np.sqrt(products[:, 1:].diagonal().transpose(2, 0, 1)), 1.0
+    if not small.every((lengths < _LONGEST) & (lengths > 1 / _LONGEST)):
+        units = np.abs(columns).max(-1)
+        units = np.where(units > 0, units, np.inf)
+        columns = columns / units[..., None]
+        products = np.vecdot(columns[:, None], np.concatenate([stack[:1], columns]))
+        lengths = np.sqrt(products[:, 1:].diagonal().transpose(2, 0, 1))
+        lengths = np.where(lengths > 0, lengths, np.inf)
+    # Gauss-Jordan across all candidates at once, where LAPACK would take them one by one.
+    system = products / lengths[:, None]
+    system[:, 1:] /= lengths
+    for k in range(count):
+        system[k, 1 + k] += _RIDGE
+        pivot_row = system[k] / system[k, 1 + k]
+        system -= system[:, 1 + k, None] * pivot_row
+        system[k] = pivot_row
+    return (-system[:, 0] / lengths / units).transpose(1, 2, 0)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from xlsmodel.estimation.inner.sums import Warm
 from xlsmodel.estimation.loop import Solution, estimate, preceded
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.local import local_model
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.linalg import small
-from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 
@@ -22,8 +22,6 @@ def sample_of(objective: Objective) -> Problem | None:
         return None
     least = 1000 + 30 * (objective.count + max(spec.depths.values()))
     is_direct = objective.is_plain and problem.kernel.is_pseudo_linear and not problem.noise.losses
-    if is_direct and not problem.kernel.coupled:
-        return None  # one step solves it
     # With a single start and cheap steps, a sample saves less than it costs until it is longer.
     has_one_start = not (spec.latent or (spec.is_lagged and problem.exact_equations))
     if problem.length < least * (12 if is_direct and has_one_start else 4):
@@ -33,27 +31,31 @@ def sample_of(objective: Objective) -> Problem | None:
     return problem.window(0, problem.length, min(problem.length // least, 24) | 1)
 
 
+def is_typical(
+    objective: Objective, solution: Solution, sample: Problem, coarse: Solution
+) -> np.ndarray:
+    """Whether the whole fits as well as the sample did, but for five standard deviations of χ²."""
+    expected = coarse.score.cost * objective.rows / sample.rows
+    margin = 1 + 5 * np.sqrt(2 / sample.rows)
+    return solution.score.cost <= margin * expected + 1e3 * solution.score.floor
+
+
 def from_sample(
     objective: Objective, solver: Newton, sample: Problem, coarse: Solution
 ) -> Solution:
     """Close in with gradients alone and the sample's curvature, and let Newton's method finish.
 
-    The secant update corrects that curvature. Where it is no guide, its steps are dropped.
+    Where that curvature is no guide, its steps are dropped.
     """
     phi, score, share = coarse.phi, coarse.score, sample.rows / objective.problem.rows
-    best, before, local = phi, np.full(len(phi), 0.1), None
+    best, before = phi, np.full(len(phi), 0.1)
     values: list[np.ndarray] = []
-    warm: tuple[Vector, ...] = ()
+    warm: Warm = ()
     # Newton's last step in the true values squares their error; a robust loss has no such step.
     rough = 1e-5 if objective.problem.noise.losses else 3e-2
     for _ in range(min(6, solver.max_iter)):
         value, slope, warm = objective.gradient(phi, warm, rough)
         gradient = small.apply((score.basis @ score.tangent).mT, share * slope)
-        if local is not None:  # the last step should have left no gradient
-            along = (local.step / np.vecdot(local.step, local.step)[:, None])[:, None]
-            miss = small.apply(local.tangent, gradient)[:, :, None] * along
-            update = miss + miss.mT - (local.step[:, :, None] * along) @ miss
-            score = score._replace(curvature=score.curvature + update)
         local = local_model(objective.on(sample), phi, score._replace(gradient=gradient))
         if not (local.gap < 0.25 * before).all():
             phi, warm, values = best, (), values[:-1]

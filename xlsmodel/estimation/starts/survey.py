@@ -9,14 +9,17 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.eliminate import eliminate
+from xlsmodel.estimation.loop import estimate
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of, linear_parameters
+from xlsmodel.estimation.starts.projection import Excerpt, Projected, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 _MOST_CANDIDATES = 6000
-_MOST_STEPS = 30
+# Enough steps and digits to tell which candidates lead anywhere.
+_REFINER = Newton(max_iter=30, tol=0.02)
 _MOST_ROUNDS = 5
 _MOST_STARTS = 3
 # Residuals are worked out so many at a time, which keeps them in the processor's cache.
@@ -55,16 +58,21 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
     together = max(20 * _CHUNK // (count * excerpt.rows), 1)
     parts = np.array_split(np.arange(problem.members), -(-problem.members // together))
     found = [
-        _search(excerpt.take(part), given, count, min(4 * searched, 16) or 1) for part in parts
+        _search(problem, excerpt.take(part), given, count, min(4 * searched, 16) or 1)
+        for part in parts
     ]
     starts, is_useful = batch.joined(found)
     return starts.swapaxes(0, 1)[is_useful.any(0)]
 
 
+def glance(objective: Objective, given: np.ndarray) -> None:
+    return None
+
+
 def _anchor(objective: Objective) -> int | None:
     """For a homogeneous model, a parameter that multiplies nothing but data: outputs if it can."""
     kernel, region = objective.problem.kernel, objective.region
-    is_linear = set(region.sphere) <= set(linear_parameters(kernel))
+    is_linear = set(region.sphere) <= set(kernel.linear_parameters())
     if not (region.sphere and kernel.scalable and is_linear and region.bounds is None):
         return None
     found = []
@@ -86,7 +94,7 @@ def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarra
     found = survey(Objective(held, objective.criterion), np.delete(given, anchor))
     found = np.insert(found, anchor, 1.0, axis=-1)
     size = np.linalg.norm(found[..., sphere], axis=-1, keepdims=True)
-    found[..., linear_parameters(problem.kernel)] /= size
+    found[..., problem.kernel.linear_parameters()] /= size
     return found
 
 
@@ -106,7 +114,7 @@ def _entries(problem: Problem) -> Vector:
 
 
 def _search(
-    excerpt: Excerpt, given: np.ndarray, count: int, kept: int
+    problem: Problem, excerpt: Excerpt, given: np.ndarray, count: int, kept: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The starts (members, starts, parameters), and which of them are worth a run."""
     drawn = Draws(excerpt, given, count)
@@ -114,7 +122,7 @@ def _search(
     field = _scored(excerpt, pool)
     # What rounding leaves of a perfect fit.
     floor = 1e-20 * np.sort(field.cost, axis=1)[:, count // 10, None]
-    field = _refined(excerpt, field.best(kept))
+    field = _refined(problem, excerpt, field.best(kept))
     # One draw seldom suits every term of a sum, so each is drawn again with the others in place.
     terms = [own for term in drawn.terms if (own := [k for k in term if k not in excerpt.linear])]
     for _ in range(_MOST_ROUNDS if len(terms) > 1 else 0):
@@ -125,7 +133,7 @@ def _search(
         rivals = mixed[0].best(4)
         for other in mixed[1:]:
             rivals = rivals.beside(other.best(4))
-        field = field.beside(_refined(excerpt, rivals)).best(kept)
+        field = field.beside(_refined(problem, excerpt, rivals)).best(kept)
         if not (field.cost[:, :1] < 0.98 * before - floor).any():
             break
     return _distinct(excerpt, _tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
@@ -149,21 +157,17 @@ def _scored(excerpt: Excerpt, theta: np.ndarray) -> _Field:
     return _Field(*(np.concatenate(own, axis=1) for own in zip(*parts, strict=True)))
 
 
-def _refined(excerpt: Excerpt, field: _Field) -> _Field:
-    """Take steps from each candidate, for as long as it gains enough to rival the best."""
+def _refined(problem: Problem, excerpt: Excerpt, field: _Field) -> _Field:
+    """The candidates after some steps of Newton's method on the excerpt, best first."""
     theta, cost = field.theta.copy(), field.cost.copy()
     members, places = np.nonzero(np.isfinite(cost))
-    for step in range(_MOST_STEPS):
-        if not len(members):
-            break
-        own, before = excerpt.take(members), cost[members, places]
-        trial = _scored(own, own.trials(theta[members, places, None])).best(1)
-        gain = before - trial.cost[:, 0]
-        better = (members[gain > 0], places[gain > 0])
-        theta[better], cost[better] = trial.theta[gain > 0, 0], trial.cost[gain > 0, 0]
-        behind = (before - cost.min(1)[members]) * (step > 2)
-        going = (gain > 1e-3 * before) & (gain > behind / 30)
-        members, places = members[going], places[going]
+    if len(members):
+        taken = excerpt.take(members)
+        found = estimate(Projected.of(problem, taken), _REFINER, theta[members, places]).phi
+        found, after = (array[:, 0] for array in _scored(taken, found[:, None]))
+        is_better = after < cost[members, places]
+        better = members[is_better], places[is_better]
+        theta[better], cost[better] = found[is_better], after[is_better]
     return _Field(theta, cost).best(cost.shape[1])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError
 from xlsmodel.estimation.solve import smooth, solve
-from xlsmodel.estimation.starts.search import is_sound
+from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.estimates import Estimates

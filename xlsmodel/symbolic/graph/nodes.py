@@ -152,6 +152,10 @@ class Node:
         graph = self.graph
         if function in ("real", "imag", "conjugate") and not self.is_complex:
             return graph.zero if function == "imag" else self
+        if function in ("real", "imag") and self is graph.imaginary_unit:
+            return graph.one if function == "imag" else graph.zero
+        if function == "sqrt" and self is graph.one:
+            return self
         if not self and function in _AT_ZERO and not any(node.reads for node in others):
             return graph.constant(_AT_ZERO[function])
         if function.endswith("maximum") and self is others[0]:

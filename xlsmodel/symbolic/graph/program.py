@@ -10,12 +10,13 @@ import numpy as np
 from xlsmodel.arrays import Numbers
 from xlsmodel.symbolic.graph.functions import numeric_function
 from xlsmodel.symbolic.graph.limits import with_limits
-from xlsmodel.symbolic.graph.nodes import Node, ancestry
+from xlsmodel.symbolic.graph.nodes import Node, Rank, ancestry
 from xlsmodel.symbolic.graph.walk import last_uses, leaf_value
 
 # Sums and products of finite numbers have no limit to take.
 _POLYNOMIAL = frozenset({"argument", "constant", "imaginary_unit", "add", "multiply"})
-_SIGNS = {"add": "+", "multiply": "*", "divide": "/"}
+_SIGNS = {"add": " + ", "subtract": " - ", "multiply": " * ", "divide": " / "}
+_INTO_MATRIX = {f"{operation}_into": getattr(np, operation) for operation in _SIGNS}
 _TRAPPED = np.errstate(divide="raise", over="raise", invalid="raise", under="ignore")
 
 
@@ -35,46 +36,70 @@ class Program:
         except FloatingPointError:
             return with_limits(self.outputs, self.subject, arguments)
 
+    def fill(self, matrix: np.ndarray, *arguments: Numbers | None) -> None:
+        """The same, written into the first axis of a matrix, which saves a copy of each."""
+        try:
+            self._filling(matrix, *arguments)
+        except FloatingPointError:
+            for place, value in enumerate(with_limits(self.outputs, self.subject, arguments)):
+                matrix[place] = value
+
     @cached_property
     def _quick(self) -> Callable[..., list[Numbers]]:
-        if not self.outputs:
-            return lambda *_: []
-        nodes = ancestry(self.outputs)
-        used = {node.operation for node in nodes} - _POLYNOMIAL
-        namespace = {operation: numeric_function(operation) for operation in used}
-        exec(_source(self.outputs), namespace)  # every name in it is our own
-        return _TRAPPED(namespace["program"]) if used else namespace["program"]
+        return _compiled(self.outputs, fills=False) if self.outputs else lambda *_: []
+
+    @cached_property
+    def _filling(self) -> Callable[..., list[Numbers]]:
+        return _compiled(self.outputs, fills=True)
 
 
-def _source(outputs: Sequence[Node]) -> str:
+def _compiled(outputs: Sequence[Node], fills: bool) -> Callable[..., list[Numbers]]:
+    used = {node.operation for node in ancestry(outputs)} - _POLYNOMIAL
+    namespace = {name: numeric_function(name) for name in used} | _INTO_MATRIX
+    exec(_source(outputs, fills), namespace)  # every name in it is our own
+    return _TRAPPED(namespace["program"]) if used else namespace["program"]
+
+
+def _source(outputs: Sequence[Node], fills: bool) -> str:
     """A name is used again once its value is not, which lets numpy reuse the memory."""
-    arguments = outputs[0].graph.arguments
-    names = {argument: f"a{place}" for place, argument in enumerate(arguments)}
-    lines, spare = [f"def program({', '.join(names.values())}):"], list[str]()
+    names = {argument: f"a{place}" for place, argument in enumerate(outputs[0].graph.arguments)}
+    lines, spare = [f"def program({'out, ' * fills}{', '.join(names.values())}):"], list[str]()
     steps = {node: _written(node) for node in ancestry(outputs) if node.operands}
     needed = set(outputs)
     for node in reversed(steps):  # a difference makes the negative in it needless
         needed.update(steps[node][1] if node in needed else ())
     steps = {node: step for node, step in steps.items() if node in needed}
     ending = last_uses({node: operands for node, (_, operands) in steps.items()}, outputs)
+    direct = {
+        node: place
+        for place, node in enumerate(outputs)
+        if fills and node.rank is Rank.SAMPLE and steps.get(node, " ")[0] in _SIGNS
+    }
 
     def name(node: Node) -> str:
         return names.get(node) or f"({leaf_value(node)!r})"
 
-    for node, (form, operands) in steps.items():
-        value = form.format(*map(name, operands))
+    for node, (operation, operands) in steps.items():
+        words = [*map(name, operands)]
+        if node in direct:
+            value = f"{operation}_into({', '.join(words)}, out[{direct[node]}])"
+        elif operation in _SIGNS:
+            value = _SIGNS[operation].join(words)
+        else:
+            value = f"{operation}({', '.join(words)})"
         spare += [names[done] for done in ending[node] if done.operands]
         names[node] = spare.pop() if spare else f"v{len(lines)}"
         lines.append(f"    {names[node]} = {value}")
-    return "\n".join([*lines, f"    return [{', '.join(map(name, outputs))}]"])
+    if not fills:
+        return "\n".join([*lines, f"    return [{', '.join(map(name, outputs))}]"])
+    copies = (f"    out[{k}] = {name(n)}" for k, n in enumerate(outputs) if direct.get(n) != k)
+    return "\n".join([*lines, *copies])
 
 
 def _written(node: Node) -> tuple[str, tuple[Node, ...]]:
-    """A node's line as a format, and the operands that fill it."""
+    """A node's operation and operands, with a sum that has a negative term as a difference."""
     if node.operation == "add":
         for term, other in (node.operands, node.operands[::-1]):
             if term.split()[0].value == -1:
-                return "{} - {}", (other, term.split()[1])
-    if node.operation in _SIGNS:
-        return f"{{}} {_SIGNS[node.operation]} {{}}", node.operands
-    return f"{node.operation}({', '.join(['{}'] * len(node.operands))})", node.operands
+                return "subtract", (other, term.split()[1])
+    return node.operation, node.operands

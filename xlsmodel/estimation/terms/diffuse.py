@@ -1,16 +1,41 @@
-"""The version of a problem on which a criterion is evaluated."""
+"""The likelihood of a recursion whose first samples are unknown."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xlsmodel.estimation.criteria import diffuse_determinant
 from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.terms.base import Term, packed, total
+from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.opening import from_complete_start, opening, opening_alone
 from xlsmodel.problem.problem import Problem
+
+
+@dataclass(frozen=True)
+class DiffuseStart(Term):
+    """−log det X'X, where X is how the first readings of a record respond to its initial entries.
+
+    The other determinants hold +log det X'Σ⁻¹X over the whole record. Alone, that depends on the
+    units of a latent state, and has no lower bound where an unmeasured entry loses its effect.
+    """
+
+    def __call__(self, inner: Point) -> np.ndarray:
+        frame = inner.frame
+        if not frame.problem.opening:
+            return packed(inner, 0.0, 0.0)
+        alone = Frame(opening_alone(frame.problem), frame.phi[:, : frame.count])
+        found = _determinants(alone)
+        spreads = (piece.values for piece in alone.measured_root.pieces)
+        units = sum(np.log(np.where(spread > 0, spread**2, 1.0)).sum(-1) for spread in spreads)
+        return packed(inner, units - found[:, 0], -found[:, 1:])
+
+
+def _determinants(frame: Frame) -> np.ndarray:
+    return total([NoiseDeterminant(), OutputDeterminant()], Point(frame))
 
 
 def usable(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Problem:
@@ -43,6 +68,6 @@ def with_opening(problem: Problem) -> Problem:
             return opened
         frame = Frame(opening_alone(replace(opened, fixed={})), theta)
         if not frame.system.factor.pinned:
-            slopes = diffuse_determinant(frame)[1]
+            slopes = _determinants(frame)[:, 1:]
             return problem if (np.abs(slopes) < 1e-9).all() else opened
     return opened

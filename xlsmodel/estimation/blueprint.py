@@ -1,0 +1,139 @@
+"""Every decision about how an objective is evaluated, searched and reported, made once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+
+import numpy as np
+
+from xlsmodel.estimation.criteria import Criterion
+from xlsmodel.estimation.inner.kkt_sums import CoupledRows
+from xlsmodel.estimation.inner.rows import CompiledRow, IndependentRows, compiled_rows
+from xlsmodel.estimation.inner.sums import Evaluator
+from xlsmodel.estimation.terms.base import Term, Weighted
+from xlsmodel.estimation.terms.levels import ExpectedSquares
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.structure import Structure
+
+
+class Start(Enum):
+    """The strategies of the search, which ``starts.search`` explains."""
+
+    SAMPLE = auto()
+    GIVEN = auto()
+    GUIDE = auto()
+    GLANCE = auto()
+    FIRST = auto()
+    FURTHER = auto()
+    BRANCHES = auto()
+
+
+class Covariance(Enum):
+    """Where the variance of the gradient, the middle of the sandwich, comes from."""
+
+    INFORMATION = auto()  # the curvature itself, as for a likelihood
+    EXPECTED = auto()  # the stated law of the errors
+    OBSERVED = auto()  # the residuals, since a robust fit trusts no law
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """It depends on the model, the kind of errors and the criterion, and on no number.
+
+    Attributes
+    ----------
+    count, levels
+        φ holds so many free parameters, and then so many unknown variances.
+    rows
+        The compiled equations, where the rows are independent; otherwise None.
+    terms
+        What the criterion adds to the cost, apart from the term for the levels.
+    is_nonlinear
+        For each entry of φ, zero if it is among the parameters that enter linearly, or else one.
+    is_plain
+        Whether the objective is the cost and nothing more.
+    has_value
+        Whether the gradient is that of the value, or else only a set of equations.
+    is_reml
+        Whether the levels allow for the degrees of freedom that θ takes.
+    reads_solution
+        Whether the terms change with the true values, so that each needs an inner solution.
+    """
+
+    count: int
+    levels: int
+    rows: tuple[CompiledRow, ...] | None
+    terms: tuple[Term, ...]
+    is_nonlinear: np.ndarray
+    is_plain: bool
+    has_value: bool
+    is_reml: bool
+    reads_solution: bool
+    covariance: Covariance
+    starts: tuple[Start, ...]
+
+    @property
+    def all_terms(self) -> tuple[Term, ...]:
+        return (*self.terms, ExpectedSquares()) if self.levels else self.terms
+
+    def evaluator(self, problem: Problem) -> Evaluator:
+        if self.rows is not None:
+            return IndependentRows(problem, self.rows)
+        return CoupledRows(problem, self.is_reml, self.all_terms if self.reads_solution else ())
+
+
+@lru_cache(maxsize=256)
+def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> Plan:
+    kernel, is_robust = structure.kernel, bool(structure.losses)
+    count, levels = len(kernel.free), structure.levels * has_levels
+    is_plain = not (criterion.terms or levels)
+    is_information = criterion.is_likelihood and not is_robust
+    has_value = criterion.has_value and (is_plain or kernel.linear_in_data)
+    has_value &= is_information or not levels
+    reads_solution = not is_plain and (
+        not kernel.linear_in_data
+        or (is_robust and levels > 0)
+        or any(term.reads_solution for term in criterion.terms)
+    )
+    covariance = Covariance.OBSERVED if is_robust else Covariance.EXPECTED
+    return Plan(
+        count=count,
+        levels=levels,
+        rows=None if levels or reads_solution else compiled_rows(structure),
+        terms=_terms(structure, criterion),
+        is_nonlinear=1.0 * ~np.isin(np.arange(count + levels), kernel.linear_parameters()),
+        is_plain=is_plain,
+        has_value=has_value,
+        is_reml=bool(levels and count and not criterion.is_likelihood),
+        reads_solution=reads_solution,
+        covariance=Covariance.INFORMATION if is_information else covariance,
+        starts=_starts(structure, is_plain, has_value),
+    )
+
+
+def _terms(structure: Structure, criterion: Criterion) -> tuple[Term, ...]:
+    """Terms that remove a bias shrink as a robust loss weakens the equation errors that cause it.
+
+    That is exact for exact and complete data with normal errors.
+    """
+    if not structure.equation_losses or (criterion.has_value and not criterion.is_likelihood):
+        return criterion.terms
+    share = min(loss.normal_slope for loss in structure.equation_losses)
+    return tuple(Weighted(term, share) for term in criterion.terms)
+
+
+def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Start, ...]:
+    kernel, is_robust = structure.kernel, bool(structure.losses)
+    is_one_step = is_plain and kernel.is_pseudo_linear and not (is_robust or kernel.coupled)
+    applies = {
+        Start.SAMPLE: not is_one_step,
+        Start.GIVEN: bool(kernel.free),
+        Start.GUIDE: not has_value,
+        Start.GLANCE: is_plain and not (kernel.linear_in_parameters or kernel.spec.latent),
+        Start.FIRST: True,
+        Start.FURTHER: has_value and kernel.linear_in_parameters and bool(kernel.coupled),
+        Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,
+    }
+    return tuple(start for start in Start if applies[start])

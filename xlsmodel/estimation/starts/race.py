@@ -1,0 +1,71 @@
+"""Runs from several starts side by side, and the choice among them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.loop import Solution, Status, estimate
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.newton import Newton
+
+# Starts run side by side while they have no more rows than this between them.
+_BATCH_ROWS = 200_000
+# Of several starts for a linear model, only the leader goes on after this many steps.
+HEAT = 20
+
+
+def is_sound(solution: Solution) -> np.ndarray:
+    return solution.status == int(Status.CONVERGED)
+
+
+def race(
+    objective: Objective, solver: Newton, starts: np.ndarray, best: Solution | None
+) -> Solution:
+    """Run from every start, and keep for each member the first of its best solutions."""
+    count, members, size = starts.shape
+    if count == 1 and best is None:
+        return estimate(objective, solver, starts[0])
+    has_heat = objective.problem.kernel.linear_in_parameters and solver.max_iter > HEAT
+    brief = replace(solver, max_iter=HEAT) if has_heat else solver
+    together, leader = max(_BATCH_ROWS // (members * objective.rows), 1), None
+    for first in range(0, count, together):
+        group = starts[first : first + together]
+        repeated = objective.take(np.tile(np.arange(members), len(group)))
+        runs = estimate(repeated, brief, group.reshape(len(group) * members, size))
+        for position in range(len(group)):
+            run = batch.take(runs, position * members + np.arange(members))
+            best = _better(objective, best, run, Status.CONVERGED)
+            leader = _better(objective, leader, run, Status.OUT_OF_STEPS)
+    assert best is not None and leader is not None
+    hopeful = ~is_sound(best) | is_lower(objective, leader, best)
+    hopeful = np.flatnonzero(hopeful & (leader.status == Status.OUT_OF_STEPS) & has_heat)
+    if not len(hopeful):
+        return best
+    leading = objective.take(hopeful)
+    run = estimate(leading, solver, leader.start[hopeful])
+    run = _better(leading, batch.take(best, hopeful), run, Status.CONVERGED)
+    return batch.updated(best, hopeful, np.ones(len(hopeful), bool), run)
+
+
+def _better(objective: Objective, best: Solution | None, run: Solution, wanted: Status) -> Solution:
+    """For each member, the one with the wanted status, or else with the lower value."""
+    if best is None:
+        return run
+    before, now = (2 * (s.status == wanted) + np.isfinite(s.score.value) for s in (best, run))
+    wins = (now > before) | ((now == before) & is_lower(objective, run, best))
+    return batch.choose(wins, run, best)
+
+
+def is_lower(objective: Objective, run: Solution, best: Solution) -> np.ndarray:
+    """By more than the tolerance of a run, or rounding, would explain."""
+    score, plan = best.score, objective.plan
+    margin = 1e-9 * score.cost + 1e3 * score.floor + (0 if plan.is_plain else 1e-6)
+    wins = run.score.value < score.value - margin
+    if objective.problem.spec.latent:
+        # A moving average and its inverse fit equally well. The invertible one is the smaller.
+        size, before = (np.abs(each.phi[:, : plan.count]).prod(-1) for each in (run, best))
+        wins |= (run.score.value < score.value + margin) & (size < 0.99 * before)
+    return wins & plan.has_value

@@ -1,0 +1,1 @@
+"""What a criterion adds to the cost."""

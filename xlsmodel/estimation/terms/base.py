@@ -1,0 +1,67 @@
+"""The two ways in which something can be added to the cost."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from xlsmodel.estimation.point import Point
+
+
+class Term(ABC):
+    """A function of the inner solution. Its curvature is taken from differences of its gradient.
+
+    Without ``has_value``, the gradient is that of nothing, and the criterion is a set of equations.
+    A term that ``reads_solution`` needs λ or the true values, and not just the linearisation.
+    """
+
+    has_value: ClassVar[bool] = True
+    reads_solution: ClassVar[bool] = False
+
+    @abstractmethod
+    def __call__(self, inner: Point) -> np.ndarray:
+        """For each member, the value and then half the gradient in φ."""
+
+    def score_variance(self, inner: Point, norms: np.ndarray) -> np.ndarray | float:
+        """What the term adds to the variance of the gradient. ``norms`` give the scale of φ."""
+        return 0.0
+
+
+class Evidence(ABC):
+    """Measurements of the parameters themselves. They count as ``rows`` further rows."""
+
+    rows: int
+
+    @abstractmethod
+    def residuals(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """In standard deviations, (members, rows); and their Jacobian, (members, rows, θ)."""
+
+
+@dataclass(frozen=True)
+class Weighted(Term):
+    """A share of a term."""
+
+    term: Term
+    share: float
+
+    def __call__(self, inner: Point) -> np.ndarray:
+        return self.share * self.term(inner)
+
+    def score_variance(self, inner: Point, norms: np.ndarray) -> np.ndarray | float:
+        return self.term.score_variance(inner, norms)
+
+
+def packed(inner: Point, value: np.ndarray | float, gradient: np.ndarray | float) -> np.ndarray:
+    """A term's result, from its value and half its gradient in θ."""
+    members, size = inner.frame.phi.shape
+    found = np.zeros((members, 1 + size))
+    found[:, 0], found[:, 1 : 1 + inner.frame.count] = value, gradient
+    return found
+
+
+def total(terms: Iterable[Term], inner: Point) -> np.ndarray:
+    return sum((term(inner) for term in terms), packed(inner, 0.0, 0.0))

@@ -1,0 +1,32 @@
+"""The determinants that turn the cost into a likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.recursion import Recursion
+from xlsmodel.estimation.terms.base import Term, packed
+from xlsmodel.estimation.terms.traces import traces
+
+
+@dataclass(frozen=True)
+class NoiseDeterminant(Term):
+    """log det Γ; with gaps, that of the system in which they are explicit."""
+
+    def __call__(self, inner: Point) -> np.ndarray:
+        frame, system = inner.frame, inner.frame.system
+        changes = [system.variation(change @ frame.root) for change in frame.mixed]
+        gradient = traces(system.factor, changes, len(frame.phi))
+        return packed(inner, system.factor.log_determinant(), gradient)
+
+
+@dataclass(frozen=True)
+class OutputDeterminant(Term):
+    """−2 log abs(det Ty), the Jacobian of the map from equation errors to outputs."""
+
+    def __call__(self, inner: Point) -> np.ndarray:
+        value, gradient = Recursion(inner.frame).log_determinant()
+        return packed(inner, -2 * value, -gradient)

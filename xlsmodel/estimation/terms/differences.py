@@ -1,0 +1,104 @@
+"""The curvature of terms, from differences of their exact gradients; and terms of long records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.terms.base import Term, total
+from xlsmodel.problem.problem import Problem
+
+# Up to this many rows in all, the points of a difference formula are one batch.
+_BATCH_ROWS = 50_000
+# How settled a short record must be to stand for a long one.
+_VALUE_DRIFT, _SLOPE_DRIFT = 1e-10, 1e-5
+# The step of a difference, as a share of the residuals. Exact gradients allow a short one.
+_STEP = 1e-6
+
+
+def differences(
+    function: Callable[[Problem, np.ndarray, np.ndarray], np.ndarray],
+    problem: Problem,
+    phi: np.ndarray,
+    basis: np.ndarray,
+    share: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """``function(problem, φ, members)`` at φ, and its slopes along the basis in a last axis.
+
+    The step changes the whitened residuals by about ``share`` of their size.
+    """
+    step = share * np.sqrt(problem.rows)
+    points = np.concatenate([phi[None], phi + step * basis.transpose(2, 0, 1)])
+    members = np.arange(len(phi))
+    if points.shape[0] * len(phi) * problem.rows <= _BATCH_ROWS:
+        members = np.tile(members, len(points))
+        found = function(problem.take(members), points.reshape(len(members), -1), members)
+        found = found.reshape(len(points), len(phi), *found.shape[1:])
+    else:
+        found = np.stack([function(problem, point, members) for point in points])
+    return found[0], np.moveaxis(found[1:] - found[0], 0, -1) / step
+
+
+def evaluated(terms: Sequence[Term], problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """The total of terms that need no more than the linearisation at the measurements."""
+
+    def on(short: Problem) -> np.ndarray:
+        return total(terms, Point(Frame(short, phi)))[..., None]
+
+    return _extrapolated(on, problem, phi, _VALUE_DRIFT)[0][..., 0]
+
+
+def with_slopes(
+    terms: Sequence[Term], problem: Problem, phi: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same, and the slopes of its gradient along the basis."""
+
+    def at(part: Problem, moved: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return total(terms, Point(Frame(part, moved)))
+
+    def on(short: Problem) -> np.ndarray:
+        share = _STEP * np.sqrt(problem.rows / short.rows)
+        base, slopes = differences(at, short, phi, basis, share)
+        return np.concatenate([base[..., None], slopes], axis=-1)
+
+    found, drift = _extrapolated(on, problem, phi, _SLOPE_DRIFT)
+    return evaluated(terms, problem, phi) if drift > _VALUE_DRIFT else found[..., 0], found[
+        :, 1:, 1:
+    ]
+
+
+def _extrapolated(
+    terms: Callable[[Problem], np.ndarray], problem: Problem, phi: np.ndarray, allowed: float
+) -> tuple[np.ndarray, float]:
+    """The terms of a long record in which nothing changes, from three short ones; and their drift.
+
+    Once the ends of the record no longer feel each other, every further sample adds the same
+    amount. The drift is how much that amount still changes, in the first entry of the last axis.
+    """
+    length = 120 + 5 * max(problem.spec.depths.values(), default=0)
+    while problem.length > 8 * length and _is_stationary(problem, phi):
+        step = length // 4
+        first, second, third = (terms(problem.window(0, length + k * step)) for k in range(3))
+        growth = third - second
+        change, size = (np.abs(each[..., 0]).max(-1) for each in (growth - second + first, growth))
+        drift = float(np.fmax.reduce(change / size, initial=0.0))
+        if drift <= allowed:
+            return third + growth * ((problem.length - length) / step - 2), drift
+        length *= 3
+    return terms(problem), 0.0
+
+
+def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:
+    if not problem.is_sequential or problem.dead or problem.noise.free or problem.times:
+        return False
+    short = replace(
+        problem.window(0, problem.layout.padding + 2 + 2 * max(problem.spec.depths.values())),
+        tracked=problem.spec.outputs,
+    )
+    frame = Frame(short, phi)
+    pieces = frame.slopes.pieces + frame.root.pieces
+    return all(piece.is_constant for piece in pieces)

@@ -1,0 +1,46 @@
+"""What kind of problem this is, without any of its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.linalg.stencil import Piece
+from xlsmodel.problem.losses import Loss
+from xlsmodel.symbolic.kernel import Kernel
+
+
+class Form(IntEnum):
+    """Of a piece of F. All but the last fill the main diagonal of their block."""
+
+    CONSTANT = 0
+    VARYING = 1
+    WITH_ZEROS = 2
+    GENERAL = 3
+
+
+class Structure(NamedTuple):
+    """``sparsity`` has the row, the column and the form of each piece of F.
+
+    ``series`` are the variables that run along the index, and ``equation_losses`` those of the
+    ``losses`` that apply to equation errors.
+    """
+
+    kernel: Kernel
+    series: tuple[str, ...]
+    sparsity: tuple[tuple[Hashable, Hashable, Form], ...]
+    has_free_blocks: bool
+    losses: frozenset[Loss]
+    equation_losses: frozenset[Loss]
+    levels: int
+
+
+def form_of(piece: Piece, length: int) -> Form:
+    if not (piece.is_diagonal and piece.size == length):
+        return Form.GENERAL
+    if np.count_nonzero(piece.values) < np.size(piece.values):
+        return Form.WITH_ZEROS
+    return Form.CONSTANT if piece.is_constant else Form.VARYING
