@@ -26,6 +26,7 @@ LAYERS = [
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 HEAVY = {"cvxpy", "joblib", "matplotlib", "narwhals", "numba", "pandas", "polars", "scipy.stats"}
+HEAVY |= {"pint", "pyarrow", "uncertainties", "xarray"}
 
 
 def imports(file):

@@ -15,10 +15,11 @@ from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.recursion import diffuse_samples
 from xlsmodel.estimation.task import Task
 from xlsmodel.model import Model
+from xlsmodel.problem.input.records import read_records
+from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.opening import initial_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.tables import read_tables
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted
 from xlsmodel.results.named import Named
@@ -27,6 +28,7 @@ from xlsmodel.symbolic.spec import Spec
 
 __all__ = ["Comparison", "compare"]
 
+_RANKINGS = ("aic", "bic")
 _KEYED = (
     "sigma",
     "equation_sigma",
@@ -99,7 +101,9 @@ def compare(
     sigma: Any = None,
     equation_sigma: Any = None,
     *,
-    by: str = "bic",
+    rank: str | None = None,
+    time: Any = None,
+    by: Any = None,
     **options: Any,
 ) -> Comparison:
     """Fit several models to the rows that all of them can use, and rank them.
@@ -108,11 +112,12 @@ def compare(
     ----------
     models
         A list of models, or a mapping from names to models. They must have the same outputs.
-    data, sigma, equation_sigma, **options
+    data, sigma, equation_sigma, time, by, **options
         As in ``Model.fit``. A key that only some of the models know applies to those alone.
-    by
-        ``"bic"``, which tends to the true model if it is among them, or ``"aic"``, which aims at
-        the best prediction and leans to larger ones.
+    rank
+        ``"bic"``, the default, which tends to the true model if it is among them, or ``"aic"``,
+        which aims at the best prediction and leans to larger ones. Where ``rank`` is not given,
+        ``by="aic"`` and ``by="bic"`` mean the same.
 
     Examples
     --------
@@ -126,20 +131,26 @@ def compare(
         isinstance(named, Mapping) and named and all(isinstance(m, Model) for m in named.values())
     ):
         raise ModelError("models must be a list of xm.Model, or a mapping from names to them.")
-    if str(by) not in ("aic", "bic"):
-        raise ModelError(f'by is "aic" or "bic", not {by!r}.')
+    if rank is None and isinstance(by, str):
+        if by in _RANKINGS:
+            rank, by = by, None
+        elif by not in read_tables(data)[0][0]:
+            raise ModelError(f'by is "aic" or "bic", or a column of labels, not {by!r}.')
+    rank = "bic" if rank is None else rank
+    if str(rank) not in _RANKINGS:
+        raise ModelError(f'rank is "aic" or "bic", not {rank!r}.')
     strict = options.pop("strict", True)
     if wrong := min(options.keys() - Options._fields, default=None):
         raise ModelError(f"fit has no argument {wrong!r}. {suggestion(wrong, Options._fields)}")
     given, specs = Options(sigma, equation_sigma, **options), [m.spec for m in named.values()]
-    tables, is_list = read_tables(data)
+    tables, given, is_list, reading = read_records(specs, data, given, time, by)
     tasks, fits = {}, {}
     try:
         for name, model in named.items():
             tasks[name] = plan(model.spec, tables, _own(given, model.spec, specs))
         unshared = _unshared([task.problem for task in tasks.values()])
         for name, task in tasks.items():
-            fits[name] = fitted(_without(task, unshared), is_list, strict)
+            fits[name] = fitted(_without(task, unshared), is_list, strict, reading)
     except XLSError as error:
         error.args = (f"model {name!r}: {error}",)
         raise
@@ -147,9 +158,9 @@ def compare(
     measure, misfits = _misfits(fits, rows)
     unknowns = {n: rows - fit.dof + len(fit.task.problem.noise.levels) for n, fit in fits.items()}
     aic, bic = ({n: misfits[n] + price * unknowns[n] for n in fits} for price in (2, np.log(rows)))
-    order = sorted(fits, key=(aic if by == "aic" else bic).__getitem__)
+    order = sorted(fits, key=(aic if rank == "aic" else bic).__getitem__)
     ranked = (Named({name: own[name] for name in order}) for own in (fits, aic, bic, unknowns))
-    return Comparison(*ranked, by, measure, rows)  # type: ignore[call-arg, arg-type]
+    return Comparison(*ranked, rank, measure, rows)  # type: ignore[call-arg, arg-type]
 
 
 def _own(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:

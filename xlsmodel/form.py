@@ -14,9 +14,9 @@ from scipy import sparse
 
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.memory import require_memory
+from xlsmodel.problem.input.tables import as_numbers, read_tables
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.samples import arrange, by_name, read_columns, read_initial
-from xlsmodel.problem.tables import as_numbers, read_tables
 from xlsmodel.results.canvas import pyplot
 from xlsmodel.symbolic.calculus import numeric
 from xlsmodel.symbolic.formulas.separation import Entry, separate

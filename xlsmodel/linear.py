@@ -11,7 +11,7 @@ import scipy.linalg
 import scipy.sparse
 
 from xlsmodel.errors import DataError
-from xlsmodel.problem.tables import as_numbers
+from xlsmodel.problem.input.tables import as_numbers
 
 __all__ = ["Solution", "Subspace", "Subspaces", "solve", "subspaces"]
 

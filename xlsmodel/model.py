@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from xlsmodel.estimation.plan import plan
+from xlsmodel.problem.input.records import read_records
+from xlsmodel.problem.input.tables import is_table
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.tables import read_tables
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted
 from xlsmodel.symbolic.declare import declare
@@ -113,6 +114,8 @@ class Model:
         sigma: Any = None,
         equation_sigma: Any = None,
         *,
+        time: Any = None,
+        by: Any = None,
         columns: Any = None,
         correlation: Any = None,
         covariance: Any = None,
@@ -136,8 +139,9 @@ class Model:
         Parameters
         ----------
         data
-            A mapping of arrays, a pandas or polars frame, or a structured array; or a list of
-            them, for several records of one system. NaN, null and masked values are missing.
+            A mapping of arrays, a pandas, polars or pyarrow table, an xarray data set or a
+            structured array; or a list of them, for several records of one system. NaN, null and
+            masked values are missing.
         sigma
             variable → standard deviation: a number, an array, a column's name, ``Relative(cv)``
             or ``ESTIMATE``. A variable left out, or a 0, is exact. A tuple of variables as key
@@ -145,6 +149,12 @@ class Model:
         equation_sigma
             The same for the errors of the equations: one value, or a mapping from their numbers.
             It is 0 by default, and ``ESTIMATE`` if no other error is given.
+        time
+            The column that is the clock: numbers, dates or their text; or several, such as
+            ``["year", "month"]``. Rows are put in its order, and for a lagged model holes become
+            gaps. False says that the rows are consecutive as they stand, whatever their clock.
+        by
+            The column, or columns, of labels. Rows with one label form one record.
         columns
             variable → column, where the header is not the variable's name.
         correlation
@@ -186,8 +196,8 @@ class Model:
         """
         given = locals()
         options = Options._make(given[name] for name in Options._fields)
-        tables, listed = read_tables(data)
-        return fitted(plan(self.spec, tables, options), listed, strict)
+        tables, options, listed, reading = read_records([self.spec], data, options, time, by)
+        return fitted(plan(self.spec, tables, options), listed, strict, reading)
 
     @quietly
     def fit_many(
@@ -196,6 +206,8 @@ class Model:
         sigma: Any = None,
         equation_sigma: Any = None,
         *,
+        time: Any = None,
+        by: Any = None,
         n_jobs: int | None = None,
         progress: bool = True,
         **options: Any,
@@ -205,18 +217,21 @@ class Model:
         Parameters
         ----------
         tables
-            A list of tables, or a mapping of 2-D arrays with one row for each fit.
+            A list of tables, a mapping from labels to tables, a mapping of 2-D arrays with one
+            row for each fit, or one table to be split with ``by``.
+        by
+            The column, or columns, of labels. Rows with one label make one fit.
         n_jobs
             The number of joblib workers. The results do not depend on it.
         progress
             Whether a long run shows a progress bar.
-        sigma, equation_sigma, **options
+        sigma, equation_sigma, time, **options
             As in ``fit``.
         """
         from xlsmodel.results.many import fit_many
 
         options |= {"sigma": sigma, "equation_sigma": equation_sigma}
-        return fit_many(self.spec, tables, options, n_jobs, progress)
+        return fit_many(self.spec, tables, options, n_jobs, progress, time, by)
 
     @quietly
     def simulate(
@@ -226,6 +241,8 @@ class Model:
         sigma: Any = None,
         equation_sigma: Any = None,
         *,
+        time: Any = None,
+        by: Any = None,
         correlation: Any = None,
         covariance: Any = None,
         initial: Any = None,
@@ -240,8 +257,8 @@ class Model:
             parameter → true value.
         n_or_inputs
             The number of samples, or a table of the inputs' true values.
-        sigma, equation_sigma, correlation, covariance, initial
-            As in ``fit``.
+        sigma, equation_sigma, time, by, correlation, covariance, initial
+            As in ``fit``. The data come in the order of time, with the clock as a column.
         truth
             variable → true values, for variables that the equations are not to generate.
         rng
@@ -250,7 +267,17 @@ class Model:
         from xlsmodel.simulation.simulate import simulate
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-        return simulate(self.spec, params, n_or_inputs, options, truth, rng)
+        is_list = isinstance(n_or_inputs, list | tuple)
+        if not any(map(is_table, n_or_inputs if is_list else [n_or_inputs])):
+            return simulate(self.spec, params, n_or_inputs, options, truth, rng)
+        tables, options, listed, reading = read_records([self.spec], n_or_inputs, options, time, by)
+        drawn = simulate(self.spec, params, tables if listed else tables[0], options, truth, rng)
+        if isinstance(reading.time, str) and reading.clocks:
+            for data, clock in zip(
+                drawn.data if listed else [drawn.data], reading.clocks, strict=True
+            ):
+                data.setdefault(reading.time, clock.ticks)
+        return drawn
 
     def __str__(self) -> str:
         return as_text(self.spec)

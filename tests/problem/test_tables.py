@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from xlsmodel.errors import DataError, XLSError
-from xlsmodel.problem.tables import as_numbers, read_table, read_tables
+from xlsmodel.problem.input.order import require_consecutive
+from xlsmodel.problem.input.tables import as_numbers, read_table, read_tables
 from xlsmodel.results.canvas import pyplot
 
 
@@ -119,13 +120,13 @@ def test_every_kind_of_table_reads_alike(data):
     assert "x" in table and "z" not in table
     assert_array_equal(table.column("x"), [1, 2])
     assert_array_equal(table.column("y"), [3, np.nan])
-    table.require_consecutive()
+    require_consecutive(table)
 
 
 def test_a_missing_column_points_to_the_nearest():
-    table = read_table({" Temp": [1], "pressure": [2]})
-    with pytest.raises(DataError, match=r"case or spaces.*columns=\{'temp': ' Temp'\}"):
-        table.column("temp")
+    table = read_table({" T": [1], "pressure": [2]})
+    with pytest.raises(DataError, match=r"another letter.*columns=\{'t': ' T'\}"):
+        table.column("t")
     with pytest.raises(DataError, match=r"Did you mean 'pressure'.*columns="):
         table.column("presure")
 
@@ -170,11 +171,11 @@ FAULTS = {
 @pytest.mark.parametrize("index", REGULAR)
 def test_the_index_must_be_consecutive(index):
     frame = pd.DataFrame({"y": np.zeros(60)}, index=index)
-    read_table(frame).require_consecutive()
+    require_consecutive(read_table(frame))
     for message, rows in FAULTS.items():
         for data in frame.iloc[rows], {"y": frame["y"].iloc[rows]}:
             with pytest.raises(DataError, match=message):
-                read_table(data).require_consecutive()
+                require_consecutive(read_table(data))
 
 
 @pytest.mark.parametrize("build", [pd.DataFrame, pl.DataFrame, dict])
@@ -193,24 +194,23 @@ def test_a_lone_column_of_times_must_be_consecutive(build, times):
         when = list(when) if when.dtype == object else when
         return read_table(build({"when": when, "y": np.zeros(len(when))}))
 
-    table(times).require_consecutive()
+    require_consecutive(table(times))
     for message, rows in FAULTS.items():
         with pytest.raises(DataError, match=f"Column 'when' .*{message}"):
-            table(times[rows]).require_consecutive()
+            require_consecutive(table(times[rows]))
 
 
 def test_times_outrank_row_labels():
     newest_first = pd.DataFrame({"when": dates("D")[::-1], "y": 0.0})
-    assert read_table(newest_first.sort_values("when")).require_consecutive() is None
+    assert require_consecutive(read_table(newest_first.sort_values("when"))) is None
     with pytest.raises(DataError, match="lacks a time at row 1"):
-        read_table(
-            pd.DataFrame({"y": [1, 2]}, pd.to_datetime(["2020", None]))
-        ).require_consecutive()
+        frame = pd.DataFrame({"y": [1, 2]}, pd.to_datetime(["2020", None]))
+        require_consecutive(read_table(frame), ["y"])
 
 
 def test_a_declared_frequency_and_mere_names_pass():
     for index in pd.date_range("2021", periods=26, freq="bh"), list("qwertyuiopasdfghjklzxcvbnm"):
-        assert read_table(pd.DataFrame({"y": 0.0}, index)).require_consecutive() is None
+        assert require_consecutive(read_table(pd.DataFrame({"y": 0.0}, index))) is None
 
 
 def test_a_list_is_several_records():

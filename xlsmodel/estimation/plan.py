@@ -16,12 +16,12 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.usable import usable
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.gaps import informative
+from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Restrictions, read_restrictions
 from xlsmodel.problem.samples import read_columns
-from xlsmodel.problem.tables import Table
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec
 

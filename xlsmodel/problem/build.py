@@ -11,6 +11,7 @@ import numpy as np
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.gaps import filled, unrecoverable
+from xlsmodel.problem.input.tables import Table, as_numbers
 from xlsmodel.problem.layout import Layout, error_key
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -23,7 +24,6 @@ from xlsmodel.problem.samples import (
     place,
     read_initial,
 )
-from xlsmodel.problem.tables import Table, as_numbers
 from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe
 from xlsmodel.symbolic.complex_pairs import Pairing, pair_up
 from xlsmodel.symbolic.names import name_of, names_of, split_name

@@ -14,9 +14,9 @@ from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.roots import as_pieces, square_root
 from xlsmodel.linalg.stencil import Piece
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.tables import as_numbers
 from xlsmodel.problem.layout import Layout, error_key
 from xlsmodel.problem.samples import by_name
-from xlsmodel.problem.tables import as_numbers
 from xlsmodel.problem.uncertainties import Uncertainties, Weights
 
 

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, suggestion
+from xlsmodel.problem.input.order import require_consecutive
+from xlsmodel.problem.input.tables import Table, as_numbers, folded
 from xlsmodel.problem.layout import Layout, Lengths, build_layout
-from xlsmodel.problem.tables import as_numbers
 from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.spec import Spec
 
 # For each variable, its array in each record. A second axis, in front, holds independent fits.
 Columns = dict[str, list[np.ndarray]]
+
+# A lag beyond both this and the record is a slip, and its padding alone could fill the memory.
+MOST_INITIAL_SAMPLES = 100_000
+
+_QUOTED = re.compile(r"`[^`]*`")
+_BARE_PI = re.compile(r"(?<![\w.])pi(?!\w)")
+
+
+class PerRecord(list[Any]):
+    """A list that is known to have an entry for each record, and not for each row."""
 
 
 def require_names(
@@ -52,13 +65,16 @@ def by_name(mapping: Any, choices: Collection[str], argument: str, kind: str) ->
 
 
 def read_columns(
-    spec: Spec, tables: Sequence[Any], columns: Any = None, optional: Collection[str] = ()
+    spec: Spec, tables: Sequence[Table], columns: Any = None, optional: Collection[str] = ()
 ) -> Columns:
     """The measured variables of a model. Those in ``optional`` may be absent."""
-    headers = by_name(columns, spec.variables, "columns", "variable")
+    headers = {} if columns is None else by_name(columns, spec.variables, "columns", "variable")
     for table in tables:
-        if spec.is_lagged:
-            table.require_consecutive()
+        if spec.is_lagged and not table.is_ordered:
+            measured = headers_of([spec], headers)
+            require_consecutive(table, [*measured.values()], differenced(spec, measured))
+        if uses_pi(spec) and "pi" in table:
+            _require_pi_unused(spec, table, headers)
         if spec.counts_samples and spec.index in table:
             raise DataError(
                 f"{spec.index} is the model's index, which counts from 0, but the data also have "
@@ -69,7 +85,68 @@ def read_columns(
         header = headers.get(name, name)
         if name not in spec.latent and (name not in optional or header in tables[0]):
             found[name] = [table.column(header) for table in tables]
+    if headers or _has_look_alikes(spec):
+        _require_separate(
+            spec, tables, {name: headers.get(name, name) for name in found}, found, optional
+        )
     return found
+
+
+def headers_of(specs: Sequence[Spec], columns: Any) -> dict[str, str]:
+    """measured variable → the header that it is read from."""
+    variables = [name for spec in specs for name in spec.variables]
+    given = {} if columns is None else by_name(columns, variables, "columns", "variable")
+    return {n: str(given.get(n, n)) for s in specs for n in s.variables if n not in s.latent}
+
+
+def differenced(spec: Spec, headers: Mapping[str, str]) -> list[str]:
+    """The headers of the inputs that the model reads at more than one shift."""
+    slots = {slot for equation in spec.equations for slot in equation.slots if not slot.fixed}
+    names = [slot.variable for slot in slots]
+    return [headers[n] for n in headers if names.count(n) > 1 and n not in spec.outputs]
+
+
+@lru_cache(maxsize=128)
+def uses_pi(spec: Spec) -> bool:
+    return any(_BARE_PI.search(_QUOTED.sub("", equation.text)) for equation in spec.equations)
+
+
+@lru_cache(maxsize=128)
+def _has_look_alikes(spec: Spec) -> bool:
+    return len(set(map(folded, spec.variables))) < len(spec.variables)
+
+
+def _require_pi_unused(spec: Spec, table: Table, headers: Mapping[str, Any]) -> None:
+    """Refuse a column that the constant would stand in for, unless the model reads it as well."""
+    is_read = "pi" in map(folded, headers_of([spec], headers).values())
+    if not is_read and not np.array_equal(table.raw("pi"), np.pi):
+        raise DataError(
+            f"pi in the equations is the constant 3.14159..., but the data also have a column "
+            f"{table.header('pi')!r}. To read the column, write `pi` in backticks; to mean the "
+            "constant, drop or rename the column."
+        )
+
+
+def _require_separate(
+    spec: Spec,
+    tables: Sequence[Table],
+    headers: Mapping[str, Any],
+    found: Columns,
+    optional: Collection[str],
+) -> None:
+    """A column that one variable names exactly is not another's by a difference of case."""
+    claimed = {str(headers.get(name, name)) for name in spec.variables}
+    for table in tables:
+        spellings = {name: table.header(header) for name, header in headers.items()}
+        for name, spelling in spellings.items():
+            others = {str(headers[n]) for n in spellings if spellings[n] == spelling}
+            if spelling != str(headers[name]) and len(others | (claimed & {spelling})) > 1:
+                if name not in optional or spelling not in claimed:
+                    raise DataError(
+                        f"The data have no column {headers[name]!r}, and {spelling!r} would serve "
+                        "two variables. Say which it is for with columns=."
+                    )
+                found.pop(name, None)
 
 
 def read_initial(spec: Spec, initial: Any) -> dict[str, Any]:
@@ -89,6 +166,12 @@ def arrange(
     measured = tuple((name, _lengths(name, arrays, batched)) for name, arrays in columns.items())
     records = len(next(iter(columns.values()), [None]))
     layout = build_layout(spec, measured, records, frozenset(initial))
+    if initial and layout.padding > max(MOST_INITIAL_SAMPLES // records, *layout.samples):
+        raise DataError(
+            f"initial would put {layout.padding:,} samples before a record of "
+            f"{max(layout.samples):,}. The limit is {MOST_INITIAL_SAMPLES:,} in all, or the "
+            "length of the record. Check the longest lag."
+        )
     values = {}
     for name in spec.variables:
         arrays = columns.get(name) or [np.array(np.nan)] * records
@@ -116,12 +199,20 @@ def place(layout: Layout, name: str, arrays: Sequence[np.ndarray], what: str) ->
 
 def per_record(value: Any, records: int) -> list[Any]:
     """An array argument for each record: it is a list of them where there are several."""
+    if isinstance(value, PerRecord) and len(value) == records:
+        return value
     is_listed = isinstance(value, list | tuple) and len(value) == records
     return (
         list(value)
         if is_listed and (records > 1 or not np.isscalar(value[0]))
         else [value] * records
     )
+
+
+def is_nested(initial: Any) -> bool:
+    """Whether a variable's initial samples are given record by record."""
+    is_listed = isinstance(initial, list | tuple)
+    return isinstance(initial, PerRecord) or (is_listed and any(map(np.ndim, initial)))
 
 
 def _lengths(name: str, arrays: list[np.ndarray], batched: bool) -> Lengths:
@@ -138,8 +229,9 @@ def _lengths(name: str, arrays: list[np.ndarray], batched: bool) -> Lengths:
 
 def _with_initial(layout: Layout, name: str, stored: np.ndarray, given: Any) -> np.ndarray:
     depth = layout.spec.depths[name]
-    nested = isinstance(given, list | tuple) and any(np.ndim(each) for each in given)
-    each_record = per_record(given, layout.records) if nested else [given] * layout.records
+    each_record = (
+        per_record(given, layout.records) if is_nested(given) else [given] * layout.records
+    )
     for span, each in zip(layout.spans(name), each_record, strict=True):
         before = as_numbers(each, f"initial[{name!r}]")
         if before.shape not in ((), (depth,)) or np.isnan(before).any():

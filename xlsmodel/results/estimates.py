@@ -13,6 +13,7 @@ from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.solve import smooth
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.named import Named, frozen
@@ -30,6 +31,7 @@ class Estimates:
     task: Task
     solution: Solution
     listed: bool = False
+    reading: Reading = AS_GIVEN
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))

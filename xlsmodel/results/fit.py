@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from xlsmodel.errors import ConvergenceError
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import faults
+from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.results.estimates import Estimates, quietly
-from xlsmodel.results.named import Named
+from xlsmodel.results.named import Named, frozen
 
 if TYPE_CHECKING:
     from xlsmodel.results.checks.diagnostics import Diagnosis
@@ -27,6 +31,23 @@ class Fit(Estimates):
     A fit is immutable. It can be pickled to pass it between processes that run the same version
     of xlsmodel; a pickle is no way to store it.
     """
+
+    @property
+    def times(self) -> np.ndarray | list[np.ndarray] | None:
+        """The time of each entry of ``presumed`` and its like, if ``time=`` named a clock.
+
+        Dates are ``datetime64``, in UTC if they had a zone. The errors of an equation lack the
+        first samples, which start its lags, and so go with the last times.
+        """
+        if self.reading.clocks is None:
+            return None
+        times = [frozen(clock.ticks) for clock in self.reading.clocks]
+        return times if self.listed else times[0]
+
+    @property
+    def labels(self) -> tuple[Hashable, ...] | None:
+        """The label of each record, in order of first appearance, if ``by=`` made them."""
+        return self.reading.labels
 
     # Each method imports its own module, so that a first fit does not wait for them all.
 
@@ -89,31 +110,45 @@ class Fit(Estimates):
 
     @quietly
     def predict(
-        self, data: Any, target: Any = None, horizon: int | None = 1, *, sigma: Any = None
+        self,
+        data: Any,
+        target: Any = None,
+        horizon: int | None = 1,
+        *,
+        sigma: Any = None,
+        time: Any = None,
+        by: Any = None,
     ) -> Named:
         """variable → its predicted true values, with ``value``, ``stderr`` and ``conf_int()``.
 
         ``target`` is by default the outputs; an input as target is inverse prediction. A lagged
         model predicts ``horizon`` steps ahead, or runs free if that is None. ``sigma`` gives the
-        errors of the new data, where they differ from those of the fit.
+        errors of the new data, where they differ from those of the fit. ``time`` and ``by`` are by
+        default the fit's, if the table has those columns; results keep the order of its rows.
         """
-        from xlsmodel.results.new_data.prediction import predict
+        from xlsmodel.results.new_data.tables import predict
 
-        return predict(self, data, target, horizon, sigma)
-
-    @quietly
-    def forecast(self, steps: int, inputs: Any = None) -> Named:
-        """variable → its true values for ``steps`` samples after the record, given any inputs."""
-        from xlsmodel.results.new_data.prediction import forecast
-
-        return forecast(self, steps, inputs)
+        return predict(self, data, target, horizon, sigma, time, by)
 
     @quietly
-    def score(self, data: Any, *, sigma: Any = None) -> Validation:
+    def forecast(self, steps: int, inputs: Any = None, *, record: Any = None) -> Named:
+        """variable → its true values for ``steps`` samples after the record, given any inputs.
+
+        ``record`` is the label or number of the record to continue, by default the last. After
+        ``time=``, each result has its ``times``.
+        """
+        from xlsmodel.results.new_data.tables import forecast
+
+        return forecast(self, steps, inputs, record)
+
+    @quietly
+    def score(
+        self, data: Any, *, sigma: Any = None, time: Any = None, by: Any = None
+    ) -> Validation:
         """How well the fitted model, unchanged, explains a new record."""
-        from xlsmodel.results.new_data.validation import score
+        from xlsmodel.results.new_data.tables import score
 
-        return score(self, data, sigma)
+        return score(self, data, sigma, time, by)
 
     def theta_step(self, presumed: Any = None) -> HalfStep:
         """ACM's step in the parameters as a cvxpy problem, at these true values or the fit's."""
@@ -137,10 +172,12 @@ class Fit(Estimates):
 
 
 @quietly
-def fitted(task: Task, listed: bool = False, strict: bool = True) -> Fit:
+def fitted(
+    task: Task, listed: bool = False, strict: bool = True, reading: Reading = AS_GIVEN
+) -> Fit:
     """Solve a task of one member, and raise whatever is wrong with the result."""
     task, solution = solve(task)
-    fit = Fit(task, solution, listed)
+    fit = Fit(task, solution, listed, reading)
     fault = faults(task, solution).get(0)
     if isinstance(fault, ConvergenceError):
         fault.fit = fit

@@ -12,8 +12,8 @@ from xlsmodel.estimation.convex.alternation import soft_route
 from xlsmodel.estimation.convex.descent import FLOORS
 from xlsmodel.estimation.convex.joint import Joint
 from xlsmodel.estimation.convex.route import Iterate
+from xlsmodel.problem.input.tables import as_numbers
 from xlsmodel.problem.samples import items_of, per_record, place
-from xlsmodel.problem.tables import as_numbers
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.unpack import given_parameters
 from xlsmodel.symbolic.linearity import require_pseudo_linear

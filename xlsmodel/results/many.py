@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral, Real
 from operator import index
 from typing import Any
 
@@ -13,8 +14,10 @@ import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError, XLSError, suggestion
 from xlsmodel.estimation.plan import plan
+from xlsmodel.problem.input.members import Members, read_members
+from xlsmodel.problem.input.records import Reading
+from xlsmodel.problem.input.stacks import Stack, Stacks
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.stacks import Stack, Stacks
 from xlsmodel.results.canvas import MissingPackageError
 from xlsmodel.results.derived import quantile_at
 from xlsmodel.results.estimates import quietly
@@ -29,7 +32,8 @@ from xlsmodel.symbolic.spec import Spec
 class Fits:
     """The results of ``Model.fit_many``. Every array has one entry for each table, in order.
 
-    ``fits[i]`` repeats fit i alone, and gives its full ``Fit`` or raises its error.
+    ``fits[i]`` or ``fits[label]`` repeats one fit alone, and gives its full ``Fit`` or raises its
+    error. Where the labels are whole numbers, a number is always a label.
 
     Attributes
     ----------
@@ -42,7 +46,10 @@ class Fits:
     converged
         Whether each fit succeeded.
     failures
-        The number of each fit that did not → the error that ``fit`` would have raised.
+        The label, or else the number, of each fit that did not → the error that ``fit`` would
+        have raised.
+    labels
+        Each fit's label, from ``by=`` or from a mapping of tables; otherwise None.
     """
 
     params: Named
@@ -53,27 +60,44 @@ class Fits:
     dof: np.ndarray
     criterion: np.ndarray
     failures: Named
+    labels: tuple[Hashable, ...] | None
     _levels: np.ndarray
     _spec: Spec
     _options: Options
     _stacks: list[Stack]
     _strict: bool
+    _reading: Reading
+    _readings: Mapping[int, Reading]
 
     @cached_property
     def converged(self) -> np.ndarray:
-        return frozen(~np.isin(np.arange(len(self)), list(self.failures)))
+        failed = [self._numbers.get(label, label) for label in self.failures]
+        return frozen(~np.isin(np.arange(len(self)), failed))
+
+    @cached_property
+    def _numbers(self) -> dict[Hashable, int]:
+        return {label: member for member, label in enumerate(self.labels or ())}
 
     def __len__(self) -> int:
         return len(self.cost)
 
+    def __iter__(self) -> Iterator[Fit]:
+        return map(self._repeated, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Fit:
+        if key in self._numbers:
+            return self._repeated(self._numbers[key])
+        if self.labels and (not isinstance(key, Integral) or isinstance(self.labels[0], Real)):
+            raise KeyError(f"there is no fit {key!r}. {suggestion(key, self.labels)}")
+        return self._repeated(range(len(self))[index(key)])
+
     @quietly
-    def __getitem__(self, member: int) -> Fit:
-        member = range(len(self))[index(member)]
+    def _repeated(self, member: int) -> Fit:
         for stack in self._stacks:
             if len(place := np.flatnonzero(stack.members == member)):
                 task = plan(self._spec, [stack.take(place).table()], self._options)
-                return fitted(task, strict=self._strict)
-        raise self.failures[member]
+                return fitted(task, False, self._strict, self._readings.get(member, self._reading))
+        raise self.failures[self.labels[member] if self.labels else member]
 
     def half_widths(self, level: float = 0.95) -> Named:
         """parameter → half the width of each fit's Wald interval."""
@@ -82,7 +106,7 @@ class Fits:
         return Named({name: heights[which] * own for name, own in self.stderr.items()})
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each fit."""
+        """A pandas frame with a row for each fit, indexed by any labels."""
         try:
             import pandas
         except ImportError as error:
@@ -93,9 +117,10 @@ class Fits:
             **{f"sigma({name})": own for name, own in self.sigma.items()},
             **{f"equation_sigma({number})": own for number, own in self.equation_sigma.items()},
         }
-        errors = [str(self.failures.get(member, "")) for member in range(len(self))]
+        errors = [str(self.failures.get(key, "")) for key in self.labels or range(len(self))]
         about = {"cost": self.cost, "dof": self.dof, "converged": self.converged, "error": errors}
-        return pandas.concat([pandas.DataFrame(columns), pandas.DataFrame(about)], axis=1)
+        frame = pandas.concat([pandas.DataFrame(columns), pandas.DataFrame(about)], axis=1)
+        return frame.set_axis(pandas.Index([*self.labels])) if self.labels else frame
 
     def __repr__(self) -> str:
         sound = self.converged
@@ -106,23 +131,30 @@ class Fits:
         counts = Counter(map(type, self.failures.values()))
         for kind, count in counts.items():
             member, error = next(item for item in self.failures.items() if type(item[1]) is kind)
-            lines.append(f"  {count:,} with {kind.__name__}, such as fit {member}: {error}")
+            lines.append(f"  {count:,} with {kind.__name__}, such as fit {member!r}: {error}")
         return "\n".join(lines)
 
 
 def fit_many(
-    spec: Spec, tables: Any, options: Mapping[str, Any], n_jobs: Any = None, progress: bool = True
+    spec: Spec,
+    tables: Any,
+    options: Mapping[str, Any],
+    n_jobs: Any = None,
+    progress: bool = True,
+    time: Any = None,
+    by: Any = None,
 ) -> Fits:
     """See ``Model.fit_many``."""
-    own, strict = read_options(options)
-    read = Stacks(spec, tables, own)
+    given, strict = read_options(options)
+    members = read_members(spec, tables, given, time, by)
+    read = Stacks(spec, members.tables, members.options)
     jobs = [
         (spec, read.options, stack.take(batch))
         for stack in read.stacks
         for batch in batches(len(stack.members), stack.rows)
     ]
     parts = [part for found in spread(fit_stack, jobs, n_jobs, progress) for part in found]
-    fits = _gathered(spec, read, parts, strict)
+    fits = _gathered(spec, read, parts, strict, members)
     if not any(part.numbers for part in parts):
         _raise_if_common(list(fits.failures.values()))
     return fits
@@ -144,7 +176,7 @@ def _raise_if_common(errors: list[XLSError]) -> None:
         raise errors[0]
 
 
-def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool) -> Fits:
+def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: Members) -> Fits:
     failures = read.failures | {m: error for part in parts for m, error in part.failures.items()}
     lost = [m for m, error in failures.items() if strict or not isinstance(error, ConvergenceError)]
     pieces: dict[str, Any] = defaultdict(lambda: defaultdict(list))
@@ -170,10 +202,13 @@ def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool) -> Fits
         whole("fit", "cost"),
         whole("fit", "dof", 0),
         whole("fit", "criterion", ""),
-        Named(dict(sorted(failures.items()))),
+        Named({given.labels[m] if given.labels else m: failures[m] for m in sorted(failures)}),
+        given.labels,
         whole("fit", "levels", 0),
         spec,
         read.options,
         read.stacks,
         strict,
+        given.reading,
+        given.readings,
     )

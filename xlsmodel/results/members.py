@@ -13,8 +13,8 @@ from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import faults
+from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.stacks import Stack
 from xlsmodel.results.goodness import costs
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_parameter

@@ -71,7 +71,23 @@ def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:
 
 
 def place_name(fit: Estimates, record: int, row: int) -> str:
-    return f"row {row}" + f" of record {record}" * fit.listed
+    """A sample by its time, since ``time=`` moves the rows, and its record by its label."""
+    clocks, labels = fit.reading.clocks, fit.reading.labels
+    place = f"the sample at {clocks[record].shown(row)}" if clocks else f"row {row}"
+    return place + f" of record {labels[record] if labels else record!r}" * fit.listed
+
+
+def time_axis(fit: Estimates) -> tuple[np.ndarray | None, str]:
+    """The times to draw a single record against, if it has any, and the name of that axis."""
+    clocks = fit.reading.clocks
+    if clocks is None or len(clocks) > 1:
+        return None, "sample" + ", records end to end" * fit.listed
+    name = (
+        clocks[0].name if isinstance(clocks[0].name, str) and clocks[0].name != "index" else "time"
+    )
+    if clocks[0].ticks.dtype.kind == "m":
+        return clocks[0].ticks / np.timedelta64(1, "s"), f"{name} (s)"
+    return clocks[0].wall, name
 
 
 def pooled(arrays: dict[Any, Any]) -> np.ndarray:

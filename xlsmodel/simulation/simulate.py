@@ -14,11 +14,11 @@ from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
+from xlsmodel.problem.input.tables import Table, as_numbers, read_table, read_tables
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, by_name, per_record, read_columns, read_initial
-from xlsmodel.problem.tables import Table, as_numbers, read_table, read_tables
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.generate import generate, project
 from xlsmodel.simulation.prelude import keeping, with_prelude

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError
+from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import by_name, items_of, per_record
-from xlsmodel.problem.tables import Table
 from xlsmodel.problem.uncertainties import Relative, describe
 from xlsmodel.results.estimates import Estimates
 

@@ -14,9 +14,9 @@ from xlsmodel.estimation.system import System
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import Built, build_problem, magnitudes
+from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import Columns, read_columns, read_initial, require_names
-from xlsmodel.problem.tables import Table, read_table, read_tables
+from xlsmodel.problem.samples import Columns, is_nested, read_columns, read_initial, require_names
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates
@@ -45,9 +45,11 @@ class Prediction(Estimate):
 
     ``stderr`` belongs to the true value, which for a regression is the curve.
     ``prediction_stderr`` belongs to a new measurement of it. Both allow for the parameters.
+    ``times`` has the time of each entry, where ``time=`` named a clock.
     """
 
     observation_spread: Any
+    times: Any = None
 
     @property
     def prediction_stderr(self) -> Any:
@@ -85,8 +87,8 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
     return _solved(fit, columns, tables, targets, sigma, is_list)
 
 
-def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
-    """See ``Fit.forecast``. It is ``predict`` on the last record with empty rows added."""
+def forecast(fit: Estimates, steps: int, inputs: Any, record: int = -1) -> Named:
+    """See ``Fit.forecast``. It is ``predict`` on one record with empty rows added."""
     task, spec = fit.task, fit.task.spec
     require_count("steps", steps)
     require_memory(8.0 * steps, f"{steps:,} steps")
@@ -96,6 +98,7 @@ def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
     problem = task.problem.original
     gapped = {n: np.where(problem.gaps.get(n, False), np.nan, v) for n, v in problem.values.items()}
     past = by_variable(replace(task, problem=problem), gapped, listed=True)
+    past = {name: [records[record]] for name, records in past.items()}
     series = {name for name in spec.series if np.ndim(past[name][-1])}
     table = read_table({} if inputs is None else inputs, "The inputs")
     needed = series - spec.outputs - spec.latent
@@ -110,14 +113,14 @@ def forecast(fit: Estimates, steps: int, inputs: Any) -> Named:
 
     sigmas: Sigmas = {}
     for name, fitted in (fit.sigma | fit.equation_sigma).items():
-        own = records_of(fitted)[-1]
+        own = records_of(fitted)[record if len(records_of(fitted)) > 1 else 0]
         if name in series or np.ndim(own):
             typical = np.nanmedian(np.extract(own > 0, own)) if np.any(own) else 0.0
             before = np.nan_to_num(own) if np.ndim(own) else np.full(len(past[name][-1]), own)
             own = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
         sigmas[name] = Relative(own) if isinstance(fitted, Relative) else own
     initial = {
-        name: own[-1] if isinstance(own, list | tuple) and any(map(np.ndim, own)) else own
+        name: own[record] if is_nested(own) else own
         for name, own in read_initial(spec, task.options.initial).items()
     }
     options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)

@@ -11,8 +11,8 @@ from xlsmodel.errors import ModelError
 from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.verdict import faults
+from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.samples import read_columns
-from xlsmodel.problem.tables import read_tables
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.carry import carried, options_for, records_of, require_known

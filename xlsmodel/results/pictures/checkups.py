@@ -24,13 +24,15 @@ from xlsmodel.results.checks.innovations import Innovations
 from xlsmodel.results.confidence.intervals import profile
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
-from xlsmodel.results.samples import by_source, measured, pooled, rows_of, source_name
+from xlsmodel.results.samples import by_source, measured, pooled, rows_of, source_name, time_axis
 
 if TYPE_CHECKING:
     from xlsmodel.results.checks.diagnostics import Diagnosis
 
 _MOST_PROFILES = 12
 _MOST_SOURCES = 6
+# More labels than these, or more letters side by side, would overlap on one axis.
+_MOST_LABELS, _MOST_LETTERS = 40, 60
 
 
 def residuals(fit: Estimates) -> dict[int, list[np.ndarray]]:
@@ -39,14 +41,16 @@ def residuals(fit: Estimates) -> dict[int, list[np.ndarray]]:
 
 
 def draw_residuals(axes: Any, fit: Estimates, x: np.ndarray | None = None) -> None:
-    """The innovations of every equation, against ``x`` or else the sample."""
+    """The innovations of every equation, against ``x`` or else the time or the sample."""
     guide_lines(axes)
     lengths = np.max([[np.size(record) for record in own] for own in measured(fit).values()], 0)
-    found = residuals(fit)
+    found, (times, _) = residuals(fit), time_axis(fit)
     for number, records in found.items():
         values = np.hstack(records)
         starts = np.cumsum(lengths) - lengths
         places = np.hstack([*map(np.add, rows_of(fit, number), starts)]) if x is None else x
+        if x is None and times is not None:
+            places = times[places]
         colour = MEASURED if len(found) == 1 else f"C{number}"
         for take in (np.real, np.imag)[: 1 + np.iscomplexobj(values)]:
             at = thinned(take(values))
@@ -58,8 +62,24 @@ def draw_residuals(axes: Any, fit: Estimates, x: np.ndarray | None = None) -> No
 def plot_residuals(fit: Estimates, ax: Any) -> list[Any]:
     axes = panels(ax, [2.0])
     draw_residuals(axes[0], fit)
-    axes[0].set_xlabel("sample")
+    label_samples(axes[0], fit)
     return axes
+
+
+def label_samples(axes: Any, fit: Estimates) -> None:
+    """Name the axis along the samples, and mark it with their dates or their records' labels."""
+    (times, name), labels = time_axis(fit), fit.reading.labels
+    axes.set_xlabel(name, parse_math=False)
+    if times is not None and times.dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    elif labels and 1 < len(labels) <= _MOST_LABELS:
+        lengths = np.array(fit.task.problem.original.layout.samples)
+        names = list(map(str, labels))
+        is_crowded = len("".join(names)) > _MOST_LETTERS
+        middles = np.cumsum(lengths) - (lengths + 1) / 2
+        axes.set_xticks(middles, names, parse_math=False, rotation=90 * is_crowded)
 
 
 def plot_convergence(fit: Estimates, ax: Any) -> list[Any]:

@@ -25,12 +25,13 @@ from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.pictures.checkups import (
     draw_residuals,
+    label_samples,
     plot_convergence,
     plot_profiles,
     plot_residuals,
 )
 from xlsmodel.results.pictures.curves import is_curve, plot_curve
-from xlsmodel.results.samples import by_source, measured, spreads
+from xlsmodel.results.samples import by_source, measured, spreads, time_axis
 
 _MOST_PANELS = 4
 _MOST_NAMES = 40
@@ -62,7 +63,7 @@ def _parts(values: np.ndarray) -> list[tuple[str, Callable[[Any], Any]]]:
 
 
 def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
-    """Measured and presumed values against the index, outputs first, with records end to end."""
+    """Measured and presumed values along the samples, outputs first, with records end to end."""
     spec, given = fit.task.spec, measured(fit)
     presumed, errors = (
         {n: v if fit.listed else [v] for n, v in own.items()}
@@ -71,20 +72,21 @@ def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
     names = [n for n in spec.variables if np.size(given[n][0]) > 1] or list(spec.variables)
     names.sort(key=lambda name: (name not in spec.outputs, name in spec.known, name in spec.latent))
     shown = [(name, *part) for name in names for part in _parts(given[name][0])][:_MOST_PANELS]
+    times, _ = time_axis(fit)
     has_residuals = bool(fit.task.problem.layout.series)
     axes = panels(ax, [3.0 if len(shown) == 1 else 2.0] * len(shown) + [1.0] * has_residuals)
     for panel, (name, suffix, take) in zip(axes, shown, strict=False):
         data, line = (take(np.hstack(own[name])) for own in (given, presumed))
         reach = quantile(fit, 0.95) * np.hstack(errors[name]) / np.sqrt(1 + bool(suffix))
+        across = np.arange(len(data)) if times is None else times[: len(data)]
         at = thinned(data)
         if np.isfinite(data).any():
-            dots(panel, at, data[at], label="measured")
+            dots(panel, across[at], data[at], label="measured")
         joins = np.cumsum([np.size(record) for record in given[name]])[:-1]
         at = thinned(line)
-        x, y, half = (
-            np.insert(own, np.searchsorted(at, joins), np.nan)
-            for own in (1.0 * at, line[at], reach[at])
-        )
+        breaks = np.searchsorted(at, joins)
+        x = np.insert(across[at], breaks, across[joins])
+        y, half = (np.insert(values[at], breaks, np.nan) for values in (line, reach))
         panel.plot(x, y, color=FITTED, linewidth=1.2, label="presumed")
         if (reach > 0).any():
             panel.fill_between(x, y - half, y + half, **BAND)
@@ -95,7 +97,7 @@ def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
     legend(axes[0])
     if len(axes) > len(shown):
         draw_residuals(axes[-1], fit)
-    axes[-1].set_xlabel("sample" + ", records end to end" * fit.listed)
+    label_samples(axes[-1], fit)
     return axes
 
 

@@ -15,7 +15,7 @@ from xlsmodel.estimation.plan import plan
 from xlsmodel.estimation.solve import smooth, solve
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.verdict import faults
-from xlsmodel.problem.tables import read_tables
+from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.report import rounded

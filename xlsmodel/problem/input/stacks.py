@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -11,43 +11,47 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
+from xlsmodel.problem.input.tables import Table, as_numbers, read_table
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import by_name, read_columns
-from xlsmodel.problem.tables import Table, as_numbers, read_table
+from xlsmodel.problem.samples import PerRecord, by_name, read_columns, uses_pi
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.symbolic.spec import Spec
 
 _FORM = attrgetter("shape", "dtype")
-_MANY = "a list of tables, or a mapping of 2-D arrays with one row for each fit"
+MANY = "a list of tables, a mapping of them, or a mapping of 2-D arrays with a row for each fit"
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The columns of some ``members``: a row for each in ``own``, and one for all in ``shared``."""
+    """The columns of some ``members``: a row each in ``separate``, one for all in ``shared``."""
 
     members: np.ndarray
-    own: Mapping[str, np.ndarray]
+    separate: Mapping[str, np.ndarray]
     shared: Mapping[str, np.ndarray]
 
     @property
     def rows(self) -> int:
         """The length of the longest column."""
-        columns = (*self.own.values(), *self.shared.values())
+        columns = (*self.separate.values(), *self.shared.values())
         return max(max(column.shape[-1:], default=1) for column in columns)
 
     def take(self, places: np.ndarray | slice) -> Stack:
-        own = {name: rows[places] for name, rows in self.own.items()}
-        return Stack(self.members[places], own, self.shared)
+        separate = {name: rows[places] for name, rows in self.separate.items()}
+        return Stack(self.members[places], separate, self.shared)
 
     def table(self) -> Table:
         """A lone member is an ordinary table, so that its errors are worded as those of a fit."""
         if len(self.members) == 1:
-            own = {
-                n: rows[0, 0] if rows.shape[1:] == (1,) else rows[0] for n, rows in self.own.items()
+            separate = {
+                n: rows[0, 0] if rows.shape[1:] == (1,) else rows[0]
+                for n, rows in self.separate.items()
             }
-            return read_table({**self.shared, **own})
-        columns = {**self.shared, **self.own}
-        return Table([(name, name) for name in columns], columns.__getitem__, batched=True)
+            table = read_table({**self.shared, **separate})
+        else:
+            columns = {**self.shared, **self.separate}
+            table = Table([(name, name) for name in columns], columns.__getitem__, batched=True)
+        table.is_ordered = True  # as was checked while each member still had its clock
+        return table
 
 
 class Stacks:
@@ -65,13 +69,12 @@ class Stacks:
             **{n: self._lift(getattr(options, n), n) for n in described}
         )
         for name, guess in options.start.items() if isinstance(options.start, Mapping) else ():
-            if str(name) in spec.variable_set and _differs(guess):
+            if str(name) in spec.variable_set and differs(guess):
                 raise ModelError(f"start[{name!r}] is shared by all fits, so it must be 1-D.")
         headers = by_name(options.columns, spec.variables, "columns", "variable")
         measured = [str(headers.get(n, n)) for n in spec.variables if n not in spec.latent]
         self._names = list(dict.fromkeys(measured + self._error_columns))
-        is_list = isinstance(tables, Sequence | Iterator) and not isinstance(tables, str | bytes)
-        shaped = self._from_list(list(tables)) if is_list else self._from_arrays(tables)
+        shaped = self._from_list(tables) if isinstance(tables, list) else self._from_arrays(tables)
         self.stacks = [stack for each in shaped for stack in self._by_kind(each)]
 
     def _lift(self, given: Any, what: str) -> Any:
@@ -81,7 +84,7 @@ class Stacks:
             return Relative(self._lift(given.cv, what))
         if isinstance(given, str):
             self._error_columns.append(given)
-        elif _differs(given):
+        elif differs(given):
             self._arguments[what] = (
                 given if isinstance(given, list | tuple) else np.asanyarray(given)
             )
@@ -95,27 +98,27 @@ class Stacks:
             raise DataError(f"the numbers of fits differ: {found}.")
         self.count = max(counts.values(), default=0)
         if not self.count:
-            raise DataError(f"there is nothing to fit. Give {_MANY}.")
+            raise DataError(f"there is nothing to fit. Give {MANY}.")
 
     def _from_arrays(self, data: Any) -> list[Stack]:
         if not (isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names)):
-            raise DataError(f"fit_many takes {_MANY}, not a {type(data).__name__}.")
-        keys = data if isinstance(data, Mapping) else data.dtype.names or ()
-        given = {str(key): data[key] for key in keys}
-        own: dict[str, Any] = {
+            raise DataError(f"fit_many takes {MANY}, not a {type(data).__name__}.")
+        table = read_table(data)
+        given = table.raw_columns() | {n: table.raw(n) for n in self._names if n in table}
+        separate: dict[str, Any] = {
             name: rows if isinstance(rows, list | tuple) else np.asanyarray(rows)
             for name, rows in given.items()
-            if name in self._names and _differs(rows)
+            if name in self._names and differs(rows)
         }
         # What all members have in common is checked once, and is no one member's failure.
-        common = read_table(given | dict.fromkeys(own, 0.0))
+        common = read_table(given | dict.fromkeys(separate, 0.0))
         read_columns(self._spec, [common], self.options.columns)
-        shared = {name: common.column(name).copy() for name in self._names if name not in own}
-        self._count(own)
-        columns = own | self._arguments
+        shared = {name: common.column(name).copy() for name in self._names if name not in separate}
+        self._count(separate)
+        columns = separate | self._arguments
         if set(map(type, columns.values())) == {np.ndarray} and _are_numbers(columns.values()):
             return [Stack(np.arange(self.count), columns, shared)]
-        tables = [{name: rows[k] for name, rows in own.items()} for k in range(self.count)]
+        tables = [{name: rows[k] for name, rows in separate.items()} for k in range(self.count)]
         return self._from_list([shared | table for table in tables])
 
     def _from_list(self, tables: list[Any]) -> list[Stack]:
@@ -125,7 +128,7 @@ class Stacks:
             read = [self._read(table, member) for member, table in enumerate(tables)]
             columns = list(zip(*read, strict=True))
         # A column of one shape and type throughout needs no look at each member.
-        varied = [own for own in (list(map(_FORM, c)) for c in columns) if len(set(own)) > 1]
+        varied = [each for each in (list(map(_FORM, c)) for c in columns) if len(set(each)) > 1]
         groups = defaultdict(list)
         for member, *forms in zip(range(self.count), *varied, strict=True):
             if member not in self.failures:
@@ -133,14 +136,15 @@ class Stacks:
         stacks = []
         for members in groups.values():
             arrays = (np.array([column[member] for member in members]) for column in columns)
-            own = [rows if rows.ndim > 1 else rows[:, None] for rows in arrays]
+            separate = [rows if rows.ndim > 1 else rows[:, None] for rows in arrays]
             names = (*self._names, *self._arguments)
-            stacks.append(Stack(np.array(members), dict(zip(names, own, strict=True)), {}))
+            stacks.append(Stack(np.array(members), dict(zip(names, separate, strict=True)), {}))
         return stacks
 
     def _plain_columns(self, tables: list[Any]) -> Sequence[Sequence[np.ndarray]] | None:
         """Each column of each table, if all are plain arrays: a plan checks those by the stack."""
-        if self._spec.is_lagged or self._spec.counts_samples or set(map(type, tables)) != {dict}:
+        spec = self._spec
+        if spec.is_lagged or spec.counts_samples or uses_pi(spec) or {*map(type, tables)} != {dict}:
             return None
         columns = [[table.get(name) for table in tables] for name in self._names]
         columns += map(list, self._arguments.values())
@@ -151,10 +155,16 @@ class Stacks:
 
     def _read(self, given: Any, member: int) -> list[np.ndarray]:
         try:
+            if isinstance(given, XLSError):
+                raise given
             table = read_table(given, f"Table {member}")
             read_columns(self._spec, [table], self.options.columns)
             arguments = [as_numbers(rows[member], what) for what, rows in self._arguments.items()]
-            return [*map(table.column, self._names), *arguments]
+            columns = [
+                table.numbers(name, name) if name in self._error_columns else table.column(name)
+                for name in self._names
+            ]
+            return [*columns, *arguments]
         except XLSError as error:
             self.failures[member] = error.with_traceback(None)
             return [np.empty(0)] * (len(self._names) + len(self._arguments))
@@ -165,7 +175,7 @@ class Stacks:
         Gaps and sigmas of zero decide which variables are uncertain, and so what "auto" means.
         """
         marks = []
-        for name, rows in stack.own.items():
+        for name, rows in stack.separate.items():
             rows = rows.reshape(len(rows), -1)
             marks += [np.isnan(rows).any(1), np.isinf(rows).any(1)]
             if name in self._error_columns or name in self._arguments:
@@ -177,8 +187,10 @@ class Stacks:
         return [stack.take(np.flatnonzero(kinds == kind)) for kind in range(kinds.max() + 1)]
 
 
-def _differs(given: Any) -> bool:
+def differs(given: Any) -> bool:
     """Whether this holds an array for each member."""
+    if isinstance(given, PerRecord):
+        return True
     if isinstance(given, list | tuple):
         return any(isinstance(row, list | tuple) or np.ndim(row) for row in given)
     return getattr(given, "ndim", 0) > 1

@@ -1,0 +1,135 @@
+"""Headers, and columns that carry more than numbers."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pint
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from uncertainties import unumpy
+
+import xlsmodel as xm
+from xlsmodel.problem.input.numbers import as_numbers
+
+UNITS = pint.UnitRegistry()
+X = np.linspace(1, 2, 10)
+SIGMA = np.linspace(0.01, 0.03, 10)
+Y = 3 * X + SIGMA * np.random.default_rng(0).normal(size=10)
+SLOPE = xm.Model("y = b*x", parameters="b")
+INFORMATION = np.sum((X / SIGMA) ** 2)
+WEIGHTED = np.sum(X * Y / SIGMA**2) / INFORMATION, INFORMATION**-0.5
+
+
+def result(fit):
+    return fit.params["b"], fit.stderr["b"]
+
+
+def test_headers_may_differ_in_spaces_and_case():
+    model, slope = xm.Model("flow = b*x", parameters="b"), X @ Y / (X @ X)
+    assert_allclose(model.fit({"\ufeffFLOW ": Y, " x": X}).theta, slope)
+    assert_allclose(model.fit({"FLOW": X, "flow": Y, "x": X}).theta, slope)
+    assert_allclose(model.fit_many({"Flow": np.array([Y, Y]), "x ": X}).params["b"], slope)
+    with pytest.raises(xm.DataError, match="'FLOW' and 'Flow' differ from 'flow' only"):
+        model.fit({"FLOW": Y, "Flow": Y, "x": X})
+    with pytest.raises(xm.DataError, match="no column 'x'"):
+        model.fit({"flow": Y, "X": X})
+
+
+def test_one_column_does_not_serve_two_variables():
+    model = xm.Model("y = a*Vm + b*vm", parameters="a b")
+    for header in "vm", "VM":
+        with pytest.raises(xm.DataError, match="would serve two variables"):
+            model.fit({"y": Y, header: X})
+
+
+def test_a_column_named_pi():
+    data = {"y": 2 * X, "pi": X, "x": X}
+    for text in "y = b*pi", "y = b*x*cos(pi)":
+        with pytest.raises(xm.DataError, match="write `pi` in backticks"):
+            xm.Model(text, parameters="b").fit(data)
+        with pytest.raises(xm.DataError, match="write `pi` in backticks"):
+            xm.Model(text, parameters="b").fit_many([data, data])
+    assert_allclose(xm.Model("y = b*`pi`", parameters="b").fit(data).theta, 2)
+    assert_allclose(xm.Model("y = b*pi*`pi`", parameters="b").fit(data).theta, 2 / np.pi)
+
+
+CODED = pa.array([1, None, 0]).dictionary_encode()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        CODED,
+        pa.chunked_array([CODED[:1], CODED[1:]]),
+        pd.Series(pd.arrays.ArrowExtensionArray(CODED)),
+        pa.array([True, None, False]),
+        pl.Series([1, None, 0], dtype=pl.Int128),
+        xr.DataArray([1, np.nan, 0]),
+        [1 * UNITS.m, np.nan * UNITS.m, 0 * UNITS.cm],
+    ],
+)
+def test_foreign_columns_keep_their_gaps(column):
+    assert_array_equal(as_numbers(column, "x"), np.array([1, np.nan, 0]), strict=True)
+
+
+def test_a_memmap_is_read_as_a_plain_array(tmp_path):
+    mapped = np.memmap(tmp_path / "x", float, "w+", shape=3)
+    assert type(as_numbers(mapped, "x")) is np.ndarray
+
+
+@pytest.mark.parametrize("given", ["s", 1000 * SIGMA * UNITS.mm, SIGMA])
+def test_a_sigma_takes_the_unit_of_its_column(given):
+    data = {"x": X * UNITS.s, "y": Y * UNITS.m, "s": 100 * SIGMA * UNITS.cm, "t": -X}
+    assert_allclose(result(SLOPE.fit(data, {"y": given})), WEIGHTED)
+    assert_allclose(result(SLOPE.fit(data, equation_sigma=given)), WEIGHTED)
+    assert_allclose(result(SLOPE.fit(data, {"y": given}, time="t")), WEIGHTED)
+    assert_allclose(result(SLOPE.fit_many([data, data], {"y": given})[1]), WEIGHTED)
+    rows = data | {"y": np.array([Y, Y]) * UNITS.m}
+    assert_allclose(result(SLOPE.fit_many(rows, {"y": given})[1]), WEIGHTED)
+
+
+def test_a_sigma_is_a_difference_of_temperatures():
+    for column, sigma in (UNITS.K, UNITS.degC), (UNITS.degC, UNITS.K):
+        data = {"x": X, "y": UNITS.Quantity(Y, column)}
+        assert_allclose(result(SLOPE.fit(data, {"y": UNITS.Quantity(SIGMA, sigma)})), WEIGHTED)
+
+
+def test_records_and_new_data_take_the_first_unit():
+    metres, millimetres = {"x": X * UNITS.m, "y": Y}, {"x": 1000 * X * UNITS.mm, "y": Y}
+    fit = pickle.loads(pickle.dumps(SLOPE.fit([metres, millimetres])))
+    assert_allclose(fit.theta, X @ Y / (X @ X))
+    assert_allclose(fit.predict({"x": [50, 100] * UNITS.cm})["y"].value, fit.theta * [0.5, 1])
+
+
+@pytest.mark.parametrize(("y", "words"), [(Y * UNITS.s, "is in second"), (Y, "a plain number")])
+def test_units_that_do_not_convert(y, words):
+    with pytest.raises(xm.DataError, match=f"is in millimeter, but .*{words}"):
+        SLOPE.fit({"x": X, "y": y}, {"y": 20 * UNITS.mm})
+
+
+def test_uncertain_numbers_give_their_own_sigmas():
+    y = unumpy.uarray(Y, SIGMA)
+    for data in {"x": X, "y": y}, {"x": X, "y": list(y)}, pd.DataFrame({"x": X, "y": y}):
+        assert_allclose(result(SLOPE.fit(data)), WEIGHTED)
+    data = {"x": X, "y": y * UNITS.m, "t": -X, "id": [0, 1] * 5}
+    assert_allclose(result(SLOPE.fit(data, time="t", by="id")), WEIGHTED)
+    assert_allclose(SLOPE.fit_many({"x": X, "y": np.array([y, y])}).stderr["b"], WEIGHTED[1])
+    fits = SLOPE.fit_many(data, by="id")
+    assert_allclose(fits[1].stderr["b"], np.sum((X / SIGMA)[1::2] ** 2) ** -0.5)
+    fit = SLOPE.fit(data, {"y": 0.5})
+    assert_allclose(result(fit), [X @ Y / (X @ X), 0.5 / np.sqrt(X @ X)])
+    assert fit.score(data).cost == pytest.approx(np.sum(((Y - fit.theta * X) / SIGMA) ** 2))
+
+
+def test_a_huge_lag_is_refused_before_its_padding_is_made():
+    model = xm.Model("y[t] = a*y[t-999999999]", parameters="a")
+    for call in (
+        lambda: model.fit({"y": Y}, initial=0),
+        lambda: model.simulate([0.5], 10, equation_sigma=1),
+    ):
+        with pytest.raises(xm.DataError, match="Check the longest lag"):
+            call()

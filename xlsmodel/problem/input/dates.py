@@ -1,0 +1,161 @@
+"""Times from text and from Python's objects. Where the day may be the month, both are read."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+# Entries that are tried before the whole column is. Enough to outvote a title and a total.
+_SAMPLE = 9
+_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})", re.IGNORECASE)
+_TIME_OF_DAY = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([AP]M)?", re.IGNORECASE)
+_DATE_AND_TIME = re.compile(r"(.+?)(?:,? |T)(\d{1,2}:\d\d[\d:.]*(?: ?[AP]M)?)", re.IGNORECASE)
+_SEPARATORS = re.compile(r"[-/., ]+")
+_DATE_PATTERNS = (
+    *("%Y %m %d", "%Y %m", "%YM%m", "%m %Y"),
+    *("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
+    *("%b %Y", "%B %Y", "%Y %b", "%b %y"),
+)
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECOND = datetime.timedelta(microseconds=1)
+_NOT_A_TIME = np.iinfo(np.int64).min
+
+Parser = Callable[[str], Any]
+
+
+def parse(entries: Sequence[Any]) -> list[list[Any]]:
+    """Each way to read these entries that leaves the fewest unread, which become None.
+
+    There is none if most of them are not times, and more than one if the text is ambiguous.
+    """
+    texts = [entry.strip() if isinstance(entry, str) else None for entry in entries]
+    distinct = [text for text in dict.fromkeys(texts) if text]
+    if not distinct:
+        return [list(entries)]
+    sample = distinct[:: max(len(distinct) // _SAMPLE, 1)]
+    best: list[dict[str, Any]] = []
+    for parser in _PARSERS:
+        if 2 * len(_parsed(parser, sample)) > len(sample):
+            found = _parsed(parser, distinct)
+            if not best or len(found) > len(best[0]):
+                best = [found]
+            elif len(found) == len(best[0]) and found not in best:
+                best.append(found)
+            if parser is _iso and len(found) == len(distinct):
+                break
+    return [
+        [
+            entry if text is None else found.get(text)
+            for entry, text in zip(entries, texts, strict=True)
+        ]
+        for found in best
+    ]
+
+
+def as_ticks(times: Sequence[Any]) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """Dates in UTC with their offsets from it, durations, or numbers; None for anything else."""
+    times = [time.to_timestamp() if hasattr(time, "to_timestamp") else time for time in times]
+    times = [_as_python(time) if isinstance(time, np.generic) else time for time in times]
+    if any(isinstance(time, datetime.date) for time in times):
+        walls, offsets = (
+            np.array(each, np.int64) for each in zip(*map(_wall_and_offset, times), strict=True)
+        )
+        shifts = offsets.view("m8[us]")
+        return walls.view("M8[us]") - shifts, shifts if offsets.any() else None
+    if any(isinstance(time, datetime.time | datetime.timedelta) for time in times):
+        return np.array([_duration(time) for time in times], "m8[us]"), None
+    try:
+        return np.array([np.nan if time is None else float(time) for time in times]), None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def from_digits(numbers: np.ndarray) -> np.ndarray | None:
+    """The dates that numbers such as 20240131 or 202401 spell, if every one does."""
+    known = np.isfinite(numbers)
+    values = numbers[known]
+    if not len(values) or not 150001 <= values.min() <= values.max() < 2.5e7 or (values % 1).any():
+        return None
+    digits = values.astype(np.int64)
+    digits = digits * 100 + 1 if digits.max() < 1e6 else digits
+    year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
+    months = (12 * (year - 1970) + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1)
+    if not ((abs(year - 2000) <= 500) & (month >= 1) & (month <= 12)).all():
+        return None
+    dates = np.full(len(numbers), "NaT", "M8[D]")
+    dates[known] = days
+    return dates if (days.astype("M8[M]") == months).all() else None
+
+
+def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, Any]:
+    found = {}
+    for text in texts:
+        try:
+            found[text] = parser(text)
+        except ValueError:
+            continue
+    return found
+
+
+def _iso(text: str) -> datetime.datetime:
+    if text.isdigit():  # a serial number, as likely as not
+        raise ValueError(text)
+    return datetime.datetime.fromisoformat(text.replace(" UTC", "Z"))
+
+
+def _quarter(text: str) -> datetime.datetime:
+    if not (match := _QUARTER.fullmatch(text)):
+        raise ValueError(text)
+    return datetime.datetime(int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1)
+
+
+def _time_of_day(text: str) -> datetime.timedelta:
+    if not (match := _TIME_OF_DAY.fullmatch(text)):
+        raise ValueError(text)
+    hours = int(match[1]) % 12 + 12 * (match[4].upper() == "PM") if match[4] else int(match[1])
+    return datetime.timedelta(hours=hours, minutes=int(match[2]), seconds=float(match[3] or 0))
+
+
+def _written(pattern: str, text: str) -> datetime.datetime:
+    if text.replace(".", "", 1).isdigit():  # 2024.1 is a number
+        raise ValueError(text)
+    match = _DATE_AND_TIME.fullmatch(text)
+    day = datetime.datetime.strptime(_SEPARATORS.sub(" ", match[1] if match else text), pattern)
+    return day + _time_of_day(match[2]) if match else day
+
+
+def _as_python(time: np.generic) -> Any:
+    return time.astype(f"{time.dtype.kind}8[us]").item() if time.dtype.kind in "mM" else time.item()
+
+
+def _wall_and_offset(time: Any) -> tuple[int, int]:
+    """Both in microseconds."""
+    if isinstance(time, datetime.datetime):
+        offset = time.utcoffset()
+        wall = time if offset is None else time.replace(tzinfo=None)
+        return (wall - _EPOCH) // _MICROSECOND, offset // _MICROSECOND if offset else 0
+    if isinstance(time, datetime.date):
+        return (time - _EPOCH.date()) // _MICROSECOND, 0
+    return _NOT_A_TIME, 0
+
+
+def _duration(time: Any) -> datetime.timedelta | None:
+    if isinstance(time, datetime.time):
+        return datetime.datetime.combine(_EPOCH, time, tzinfo=None) - _EPOCH
+    return time if isinstance(time, datetime.timedelta) else None
+
+
+_PARSERS: tuple[Parser, ...] = (
+    _iso,
+    float,
+    _quarter,
+    _time_of_day,
+    *(partial(_written, pattern) for pattern in _DATE_PATTERNS),
+)

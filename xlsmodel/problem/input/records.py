@@ -1,0 +1,244 @@
+"""``time=`` and ``by=``: a rewrite of the tables and options, before the engine sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, listed, suggestion
+from xlsmodel.problem.input.arguments import Follower, initial_by_record
+from xlsmodel.problem.input.clocks import Clock, calendar_clock, read_clock
+from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
+from xlsmodel.problem.input.grids import Grid, find_grid
+from xlsmodel.problem.input.labels import read_labels, rows_by_label
+from xlsmodel.problem.input.quantities import may_hold_quantities, read_quantities
+from xlsmodel.problem.input.selections import Selection
+from xlsmodel.problem.input.tables import Table, folded, read_tables
+from xlsmodel.problem.input.timelines import (
+    in_order,
+    on_grid,
+    require_distinct,
+    require_unambiguous,
+)
+from xlsmodel.problem.input.units import Units
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.samples import differenced, headers_of
+from xlsmodel.symbolic.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How a fit's tables were read: the way back to the user's labels, and the way to read more.
+
+    ``time`` and ``by`` are the headers that were named. ``labels`` and ``clocks`` have an entry for
+    each record. There is a ``grid`` if the holes became gaps.
+    """
+
+    time: Any = None
+    by: Any = None
+    labels: tuple[Hashable, ...] | None = None
+    clocks: tuple[Clock, ...] | None = None
+    grid: Grid | None = None
+    units: Units | None = None
+
+
+AS_GIVEN = Reading()
+
+
+class Records(NamedTuple):
+    """What the engine is given. ``listed`` says that results come as a list of records."""
+
+    tables: Sequence[Table]
+    options: Options
+    listed: bool
+    reading: Reading
+
+
+class Piece(NamedTuple):
+    """The rows of one record, and the clock of all ``size`` rows of the table that they are in."""
+
+    label: Hashable
+    source: Table
+    rows: np.ndarray
+    size: int
+    clock: Clock | None
+
+
+def read_records(
+    specs: Sequence[Spec],
+    data: Any,
+    options: Options,
+    time: Any = None,
+    by: Any = None,
+    fitted: Reading = AS_GIVEN,
+) -> Records:
+    """The records that these models are to see, on the grid and in the units of any earlier fit."""
+    tables, is_list = read_tables(data if by is None else in_long_form(data))
+    reading = AS_GIVEN
+    if may_hold_quantities():
+        options, units = read_quantities(specs, tables, options, fitted.units)
+        reading = reading if units is None else Reading(units=units)
+    if time is False:
+        for table in tables:
+            table.is_ordered = True
+        reading, time = replace(reading, time=False), None
+    if time is None and by is None:
+        return Records(tables, options, is_list, reading)
+
+    arranger = Arranger(specs, options.columns, time, by)
+    pieces = [piece for table in tables for piece in arranger.pieces(table)]
+    records, clocks, grid = arranger.arranged(pieces, fitted.grid)
+    labels = None
+    if by is not None:
+        labels = tuple(
+            p.label if len(tables) == 1 else (tables.index(p.source), p.label) for p in pieces
+        )
+    follower = Follower(records, labels)
+    options = follower.across_rows(follower.by_row(options, arranger.variables))
+    options = options._replace(initial=initial_by_record(options.initial, labels))
+    time = reading.time if time is None else _named(time)
+    reading = Reading(time, _named(by), labels, clocks, grid, reading.units)
+    return Records(records, options, is_list or by is not None, reading)
+
+
+def in_long_form(data: Any) -> Any:
+    """A data set of several dimensions as a table with one row for each of its points."""
+    return data.to_dataframe() if is_instance(data, "xarray", "Dataset") else data
+
+
+class Arranger:
+    """Cuts tables into records by their labels, and puts each in the order of its clock."""
+
+    def __init__(self, specs: Sequence[Spec], columns: Any, time: Any, by: Any) -> None:
+        self._time, self._by = time, by
+        self.variables = frozenset().union(*(spec.variable_set for spec in specs))
+        headers = headers_of(specs, columns)
+        self._measured = tuple(headers.values())
+        # A model that reads its clock at several shifts allows for uneven steps itself.
+        self._needs_grid = any(
+            (spec.is_lagged or spec.counts_samples)
+            and not (
+                isinstance(time, str) and folded(time) in map(folded, differenced(spec, headers))
+            )
+            for spec in specs
+        )
+        self._is_lagged = any(spec.is_lagged for spec in specs)
+
+    def pieces(self, table: Table) -> list[Piece]:
+        """The records in a table, with their rows as they stand."""
+        clock = None if self._time is None else _clock(table, self._time)
+        if self._by is None:
+            size = len(clock.ticks) if clock else 0
+            return [Piece(None, table, np.arange(size), size, clock)]
+        columns = _columns(table, self._by, "by")
+        size = len(as_array(next(iter(columns.values()))))
+        if clock and len(clock.ticks) != size:
+            raise DataError(f"by= has {size} labels, but time= has {len(clock.ticks)} times.")
+        records = rows_by_label(read_labels([*columns.values()]))
+        unlabelled = records.pop(None, np.zeros(0, int))
+        if (
+            len(unlabelled)
+            and not (empty := table.empty_rows(self._measured, size)[unlabelled]).all()
+        ):
+            raise DataError(
+                f"Row {unlabelled[empty.argmin()]} has no label in {listed(map(repr, columns))}. "
+                "Give it one, or drop the row if it is a total or a note."
+            )
+        if not records:
+            raise DataError("by= finds no records, as the table has no rows with a label.")
+        return [Piece(label, table, rows, size, clock) for label, rows in records.items()]
+
+    def arranged(
+        self, pieces: Sequence[Piece], grid: Grid | None = None
+    ) -> tuple[list[Selection], tuple[Clock, ...] | None, Grid | None]:
+        """The records of one system, their clocks, and the grid that they share."""
+        if self._time is None:
+            return [Selection(p.source, p.rows, p.size) for p in pieces], None, None
+        wholes = [piece.clock for piece in pieces if piece.clock]
+        if len({_kind(clock) for clock in wholes}) > 1:
+            raise DataError(f"{wholes[0].what} holds dates in some records, but not in all.")
+        orders = [
+            in_order(c, p.rows, p.source, self._measured)
+            for c, p in zip(wholes, pieces, strict=True)
+        ]
+        clocks = [clock.take(rows) for clock, rows in zip(wholes, orders, strict=True)]
+        if self._needs_grid or self._is_lagged:
+            for piece, clock, rows in zip(pieces, wholes, orders, strict=True):
+                require_distinct(
+                    clock, rows, piece.source if self._by is None else None, self._measured
+                )
+        if self._needs_grid:
+            grid = grid or find_grid(clocks)
+            for k, whole in enumerate(wholes):
+                orders[k], clocks[k] = on_grid(whole, orders[k], grid)
+        records = []
+        for piece, clock, rows in zip(pieces, clocks, orders, strict=True):
+            # A model may read its clock, which has no gaps.
+            is_read = isinstance(self._time, str) and self._time in piece.source
+            is_filled = is_read and not clock.is_dated and self._time not in piece.source.units
+            filled = {piece.source.header(self._time): clock.ticks} if is_filled else None
+            records.append(Selection(piece.source, rows, piece.size, filled))
+            records[-1].is_ordered = True
+        return records, tuple(clocks), grid if self._needs_grid else None
+
+
+def _kind(clock: Clock) -> str:
+    return clock.ticks.dtype.kind if clock.is_dated else "number"
+
+
+def _named(given: Any) -> Any:
+    """The header or headers in ``time=`` or ``by=``; None if it gives values of its own."""
+    if isinstance(given, list | tuple) and given and all(isinstance(name, str) for name in given):
+        return list(given)
+    return given if isinstance(given, str) else None
+
+
+def _columns(table: Table, given: Any, argument: str) -> dict[str, Any]:
+    """The columns that an argument names, or else the argument as a column."""
+    names = _named(given)
+    if names is None or (isinstance(names, list) and len(set(names)) < len(names)):
+        if length_of(given) is None:
+            raise ModelError(f"{argument} must be the name of a column, not {given!r}.")
+        table.require_aligned(argument, given)
+        return {argument: given}
+    columns = {}
+    for name in [names] if isinstance(names, str) else names:
+        if name in table:
+            column = columns[name] = table.entries(name)
+            index = index_of(column)
+            if getattr(index, "freq", None) and np.array_equal(index, column):
+                columns[name] = index  # which declares its frequency
+        elif name == "index" and (index := plain_index(table)) is not None:
+            columns[name] = index
+        else:
+            raise DataError(
+                f"{argument}= names {name!r}, but the data have no such column. "
+                + suggestion(name, table.names)
+            )
+    if len(lengths := set(map(length_of, columns.values()))) > 1 or None in lengths:
+        raise DataError(f"{argument}={given!r} must name columns with one entry for each row.")
+    return columns
+
+
+def plain_index(table: Table) -> Any:
+    """The pandas index of one level that ``time="index"`` means, if there is one."""
+    indexes = map(index_of, table.raw_columns().values())
+    return next((index for index in indexes if index is not None and index.nlevels == 1), None)
+
+
+def _clock(table: Table, time: Any) -> Clock:
+    columns = _columns(table, time, "time")
+    name, column = next(iter(columns.items()))
+    clock = calendar_clock(columns) if len(columns) > 1 else read_clock(name, column)
+    if clock is None:
+        example = as_array(column).tolist()[:1]
+        raise DataError(
+            f"Column {name!r} is no clock: most of its entries are neither numbers nor times"
+            f"{f', starting with {example[0]!r}' if example else ''}. Convert it to dates, or "
+            "write them as in 2024-01-31 12:00."
+        )
+    require_unambiguous(clock)
+    return clock

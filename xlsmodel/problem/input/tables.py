@@ -1,0 +1,211 @@
+"""Tables as people bring them, behind one way of asking for a column."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, listed, suggestion
+from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
+from xlsmodel.problem.input.numbers import as_numbers
+from xlsmodel.problem.input.units import Unit
+
+__all__ = ["Table", "as_numbers", "folded", "is_table", "read_table", "read_tables"]
+
+_TABLES = "a mapping such as {'x': x, 'y': y}, a pandas or polars frame, or a structured array"
+
+
+def folded(header: str) -> str:
+    """A header without spaces, and without case unless it is one letter: T is never t."""
+    bare = "".join(header.split()).lstrip("\ufeff")
+    return bare.casefold() if len(bare) > 1 else bare
+
+
+class Table:
+    """Named columns, each converted only when it is asked for.
+
+    ``headers`` pairs each name with the key under which ``fetch`` finds its column. In a
+    ``batched`` table, a column may have a leading axis of independent fits. ``is_ordered`` says
+    that the rows are known to be consecutive, and ``units`` in which unit to read a quantity.
+    """
+
+    is_ordered = False
+    units: Mapping[str, Unit] = {}
+
+    def __init__(
+        self, headers: Iterable[tuple[str, Any]], fetch: Callable[[Any], Any], batched: bool = False
+    ) -> None:
+        self.batched = batched
+        self._keys: dict[str, list[Any]] = {}
+        for name, key in headers:
+            self._keys.setdefault(name, []).append(key)
+        self._fetch = fetch
+        self._first_series: dict[int, tuple[str, Any]] = {}  # length -> name and index
+        self.memo: dict[Any, Any] = {}  # what the records that are cut from this table share
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._keys)
+
+    def __contains__(self, name: object) -> bool:
+        return str(name) in self._keys or folded(str(name)) in self._spellings
+
+    def header(self, name: object) -> str:
+        """The table's own spelling of a name. An exact match wins."""
+        name = str(name)
+        if name in self._keys:
+            return name
+        spellings = self._spellings.get(folded(name))
+        if spellings is None:
+            raise DataError(self._missing(name))
+        if len(spellings) > 1:
+            raise DataError(
+                f"The columns {listed(map(repr, spellings))} differ from {name!r} only in case or "
+                f"spaces. Choose one, as with columns={{{name!r}: {spellings[0]!r}}}."
+            )
+        return spellings[0]
+
+    def raw(self, name: object) -> Any:
+        """The column as the user's container holds it."""
+        keys = self._keys[self.header(name)]
+        if len(keys) > 1:
+            raise DataError(
+                f"The data have {len(keys)} columns named {str(name)!r}. Keep or rename one."
+            )
+        return self._fetch(keys[0])
+
+    def raw_columns(self) -> dict[str, Any]:
+        """Every column; of those that share a header, the first."""
+        return {name: self._fetch(keys[0]) for name, keys in self._keys.items()}
+
+    def entries(self, name: object) -> Any:
+        """The raw column in its unit, once its rows are known to pair with the others'."""
+        column = self.raw(name)
+        if type(column) is np.ndarray:
+            return column
+        self.require_aligned(str(name), column)
+        unit = self.units.get(str(name))
+        return column if unit is None else unit.magnitude(column, f"Column {str(name)!r}")
+
+    def column(self, name: object) -> np.ndarray:
+        """The column as `as_numbers` gives it."""
+        return as_numbers(self.entries(name), f"Column {str(name)!r}")
+
+    def numbers(self, given: Any, what: str) -> np.ndarray:
+        """The column that ``given`` names, or else its own values, which go with these rows."""
+        if isinstance(given, str):
+            return self.column(given)
+        if not isinstance(given, float | np.ndarray):
+            self.require_aligned(what, given)
+        return as_numbers(given, what)
+
+    def require_aligned(self, name: str, column: Any) -> None:
+        """Refuse a column whose index is not that of the others of its length."""
+        index = index_of(column)
+        if index is None:
+            return
+        first, labels = self._first_series.setdefault(len(index), (name, index))
+        if not index.equals(labels):
+            row = next((i for i in range(len(index)) if not index[[i]].equals(labels[[i]])), 0)
+            raise DataError(
+                f"The Series {first!r} and {name!r} have different indexes: row {row} is labelled "
+                f"{labels[row]} in one and {index[row]} in the other. Pass pandas.DataFrame(data) "
+                "to pair them by label, or plain arrays to pair them by position."
+            )
+
+    def empty_rows(self, headers: Iterable[str], size: int) -> np.ndarray:
+        """Which rows have no number in any of these columns, as below a spreadsheet's last."""
+        empty = np.ones(size, bool)
+        for header in headers:
+            if header in self and length_of(self.raw(header)) == size:
+                empty &= np.isnan(self.column(header))
+        return empty
+
+    def array(self, name: object) -> np.ndarray:
+        """The column's entries as `as_array` gives them, kept for the next record."""
+        if ("array", name) not in self.memo:
+            self.memo["array", name] = as_array(self.entries(name))
+        return self.memo["array", name]
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for header in self._keys:
+            spellings.setdefault(folded(header), []).append(header)
+        return spellings
+
+    def _missing(self, name: str) -> str:
+        if not self._keys:
+            return f"The data have no column {name!r}, nor any other."
+        twin = next((h for h in self._keys if folded(h).casefold() == name.casefold()), None)
+        hint = f"{twin!r} is another letter." if twin else suggestion(name, self._keys)
+        return (
+            f"The data have no column {name!r}. {hint} To read a variable from a column of "
+            f"another name, pass columns={{{name!r}: {twin or 'header'!r}}}."
+        )
+
+
+def read_tables(data: Any) -> tuple[list[Table], bool]:
+    """The records in ``data``, and whether they came as a list."""
+    if not isinstance(data, list | tuple):
+        return [read_table(data)], False
+    if not data:
+        raise DataError(f"The list of records is empty. Each record is {_TABLES}.")
+    return [read_table(record, f"Record {k}") for k, record in enumerate(data)], True
+
+
+def is_table(data: Any) -> bool:
+    """Whether this holds named columns, as opposed to being one."""
+    is_structured = isinstance(data, np.ndarray) and bool(data.dtype.names)
+    return is_structured or isinstance(data, Mapping) or hasattr(type(data), "columns")
+
+
+def read_table(data: Any, what: str = "The data") -> Table:
+    """A mapping, a data frame, a data set or a structured array as a `Table`."""
+    if isinstance(data, Mapping):
+        if type(data) is not dict and is_instance(data, "xarray", "Dataset"):
+            keys = data.variables  # type: ignore[attr-defined]  # with the coordinates
+            return Table([(str(key), key) for key in keys], data.__getitem__)
+        return Table([(str(key), key) for key in data], data.__getitem__)
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return Table([(name, name) for name in data.dtype.names], data.__getitem__)
+    if is_instance(data, "pandas", "DataFrame"):
+        return _read_pandas(data)
+    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
+        return Table([(name, k) for k, name in enumerate(data.column_names)], data.column)
+    if isinstance(data, str | bytes | os.PathLike):
+        advice = "Reading files is for pandas or polars: pass, say, pandas.read_csv(path)."
+    elif isinstance(data, np.ndarray | list | tuple) or index_of(data) is not None:
+        advice = "Give each column the name of its variable."
+    else:
+        import narwhals as nw
+
+        frame = nw.from_native(data, pass_through=True)
+        if isinstance(frame, nw.DataFrame):
+            headers = [(str(name), name) for name in frame.columns]
+            return Table(headers, lambda name: frame.get_column(name).to_native())
+        advice = "Call its collect() first." if isinstance(frame, nw.LazyFrame) else ""
+    raise DataError(f"{what} must be {_TABLES}, not {type(data).__name__}. {advice}".strip())
+
+
+def _read_pandas(frame: Any) -> Table:
+    """By position, since pandas alone allows repeated headers; index levels count as columns."""
+    names = [str(header) for header in frame.columns]
+    levels = [
+        (str(name), ~level)
+        for level, name in enumerate(frame.index.names)
+        if name is not None and str(name) not in names
+    ]
+
+    def fetch(key: int) -> Any:
+        if key < 0:
+            return frame.index.get_level_values(~key).to_series(index=frame.index)
+        return frame.iloc[:, key]
+
+    return Table([*zip(names, range(len(names)), strict=True), *levels], fetch)

@@ -1,0 +1,167 @@
+"""New tables, read as the fit's were, and results put back in the order of their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, suggestion
+from xlsmodel.problem.input.grids import following
+from xlsmodel.problem.input.records import Records, plain_index, read_records
+from xlsmodel.problem.input.selections import HOLE, Selection
+from xlsmodel.problem.input.tables import Table, read_tables
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.samples import PerRecord, is_nested
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.named import Named, frozen
+from xlsmodel.results.new_data import prediction, validation
+from xlsmodel.results.new_data.carry import headers_for, records_of
+
+
+def predict(
+    fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: Any, time: Any, by: Any
+) -> Named:
+    """See ``Fit.predict``."""
+    fit, records, given = _read(fit, data, sigma, time, by)
+    found = prediction.predict(fit, given, target, horizon, records.options.sigma)
+    if not isinstance(records.tables[0], Selection):
+        return found
+    selections = [table for table in records.tables if isinstance(table, Selection)]
+    is_list = isinstance(data, list | tuple)
+
+    def restored(values: Any) -> Any:
+        return _in_rows(selections, records_of(values), is_list)
+
+    clocks = records.reading.clocks
+    times = clocks and restored([clock.ticks for clock in clocks])
+    return Named(
+        {
+            name: replace(
+                each,
+                value=restored(each.value),
+                spread=restored(each.spread),
+                observation_spread=restored(each.observation_spread),
+                times=times,
+            )
+            for name, each in found.items()
+        }
+    )
+
+
+def score(fit: Estimates, data: Any, sigma: Any, time: Any, by: Any) -> validation.Validation:
+    """See ``Fit.score``."""
+    fit, records, given = _read(fit, data, sigma, time, by)
+    return validation.score(fit, given, records.options.sigma)
+
+
+def forecast(fit: Estimates, steps: int, inputs: Any, record: Any) -> Named:
+    """See ``Fit.forecast``."""
+    reading, number = fit.reading, _record_number(fit, record)
+    future = None
+    if inputs is not None:
+        _, future, given = _read(fit, inputs, None, None, None)
+        inputs = given
+        if future.reading.labels is not None and reading.labels is not None:
+            label = reading.labels[number]
+            if label not in future.reading.labels:
+                raise DataError(f"The inputs have no rows for {label!r}, which is to be continued.")
+            inputs = given[future.reading.labels.index(label)]
+    found = prediction.forecast(fit, steps, inputs, number)
+    if reading.clocks is None or reading.grid is None:
+        return found
+    clock = reading.clocks[number]
+    times = frozen(following(reading.grid, clock, steps))
+    if future and future.reading.clocks:
+        first = future.reading.clocks[future.tables.index(inputs)]
+        ends = replace(
+            clock, ticks=np.r_[clock.wall[-1:], first.wall[:1]], offsets=None, frequency=None
+        )
+        if clock.frequency is None and np.rint(reading.grid.counts(ends)) != 1:
+            raise DataError(
+                f"The inputs start at {first.shown(0)}, but the forecast starts one step after "
+                f"{clock.shown(-1)}. Give the inputs of the {steps} samples from there."
+            )
+    return Named({name: replace(each, times=times) for name, each in found.items()})
+
+
+def _read(
+    fit: Estimates, data: Any, sigma: Any, time: Any, by: Any
+) -> tuple[Estimates, Records, Any]:
+    """The fit as it applies to these records, the records, and their tables as a fit takes them."""
+    spec, reading = fit.task.spec, fit.reading
+    first = read_tables(data)[0][0]
+    # Where each row stands by itself, a new table needs neither clock nor labels.
+    if spec.is_lagged or spec.counts_samples or spec.is_free_form:
+        if time is None and (reading.time is False or _has(first, reading.time)):
+            time = reading.time
+        if by is None and _has(first, reading.by):
+            by = reading.by
+    options = Options(sigma, columns=headers_for(fit, first))
+    records = read_records([spec], data, options, time, by, reading)
+    if reading.clocks and reading.grid and records.reading.clocks:
+        old, new = reading.clocks[0], records.reading.clocks[0]
+        if old.is_dated != new.is_dated:
+            raise DataError(
+                f"{new.what} must hold {'times' if old.is_dated else 'numbers'}, as in the fit."
+            )
+    given = list(records.tables) if records.listed else records.tables[0]
+    return _relabelled(fit, records.reading.labels), records, given
+
+
+def _has(table: Table, names: Any) -> bool:
+    if names == "index" and "index" not in table:
+        index = plain_index(table)  # which, if it merely counts the rows, is no clock
+        return index is not None and type(index).__name__ != "RangeIndex"
+    return bool(names) and all(
+        name in table for name in ([names] if isinstance(names, str) else names)
+    )
+
+
+def _relabelled(fit: Estimates, labels: Sequence[Any] | None) -> Estimates:
+    """The fit with the initial samples of these records, if it had some for each of its own."""
+    options, fitted = fit.task.options, fit.reading.labels
+    if (
+        labels is None
+        or fitted is None
+        or labels == fitted
+        or not isinstance(options.initial, Mapping)
+    ):
+        return fit
+    initial = dict(options.initial)
+    for name, given in options.initial.items():
+        if is_nested(given):
+            if unknown := [label for label in labels if label not in fitted]:
+                raise DataError(f"The fit has no initial[{name!r}] for the record {unknown[0]!r}.")
+            initial[name] = PerRecord(given[fitted.index(label)] for label in labels)
+    return replace(fit, task=replace(fit.task, options=options._replace(initial=initial)))
+
+
+def _record_number(fit: Estimates, record: Any) -> int:
+    labels, count = fit.reading.labels, fit.task.problem.original.layout.records
+    if record is None:
+        return count - 1
+    if labels is not None:
+        if record not in labels:
+            raise ModelError(f"there is no record {record!r}. {suggestion(record, labels)}")
+        return labels.index(record)
+    if not isinstance(record, Integral) or not -count <= int(record) < count:
+        raise ModelError(f"record must be a number from 0 to {count - 1}, not {record!r}.")
+    return int(record) % count
+
+
+def _in_rows(records: Sequence[Selection], values: list[Any], is_list: bool) -> Any:
+    """An array for each source table, with an entry for each of its rows."""
+    if any(np.shape(each) != r.rows.shape for each, r in zip(values, records, strict=True)):
+        return values if len(values) > 1 or is_list else values[0]  # a scalar of each record
+    wholes: dict[int, np.ndarray] = {}
+    for record, each in zip(records, values, strict=True):
+        if id(record.source) not in wholes:
+            kind = each.dtype if each.dtype.kind in "mMc" else float
+            wholes[id(record.source)] = np.full(record.size, np.nan).astype(kind)
+        wholes[id(record.source)][record.present] = each[record.rows != HOLE]
+    found = list(map(frozen, wholes.values()))
+    return found if is_list else found[0]
