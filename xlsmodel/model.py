@@ -258,7 +258,7 @@ class Model:
         n_or_inputs
             The number of samples, or a table of the inputs' true values.
         sigma, equation_sigma, time, by, correlation, covariance, initial
-            As in ``fit``. The data come in the order of time, with the clock as a column.
+            As in ``fit``. The data, like any ``truth``, are in the order of time.
         truth
             variable → true values, for variables that the equations are not to generate.
         rng

@@ -39,6 +39,11 @@ def test_headers_may_differ_in_spaces_and_case():
         model.fit({"flow": Y, "X": X})
 
 
+def test_a_wrong_separator_is_named():
+    with pytest.raises(xm.DataError, match="with ';' as the separator"):
+        SLOPE.fit({"x;y": ["1;2"]})
+
+
 def test_one_column_does_not_serve_two_variables():
     model = xm.Model("y = a*Vm + b*vm", parameters="a b")
     for header in "vm", "VM":

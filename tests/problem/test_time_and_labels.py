@@ -77,6 +77,10 @@ CLOCKS = {
     "named months": {"when": MONTHS.strftime("%b %Y")},
     "quarters": {"when": pd.period_range("2000Q1", periods=N, freq="Q").astype(str)},
     "digits": {"Date": DAYS.strftime("%Y%m%d").astype(int)},
+    "short digits": {"date": DAYS.strftime("%y%m%d").astype(int)},
+    "short years": {"when": DAYS.strftime("%d/%m/%y")},
+    "weekdays": {"when": DAYS.strftime("%A, %B %d, %Y")},
+    "hinted": {"fiscal_year": np.arange(1950, 1950 + N)},
     "years": {"year": np.arange(1950, 1950 + N)},
     "seconds": {"Time (s)": np.round(np.arange(N) / 3, 2)},
     "t": {"t": np.arange(N) * 0.1},
@@ -146,7 +150,7 @@ def test_totals_are_named_and_blank_rows_are_harmless(read, time):
     [
         {"date": DAYS, "updated": pd.Timestamp("2024-01-01")},
         {"date": DAYS, "published": DAYS + pd.to_timedelta(SHUFFLE % 5, "D")},
-        {"date": DAYS, "year": DAYS.year, "month": DAYS.month, "day": DAYS.dayofweek},
+        {"date": DAYS, "year": DAYS.year, "month": DAYS.month, "day": DAYS.weekday},
         {"year": np.arange(N), "updated": DAYS[SHUFFLE]},
         {"year": MONTHS.year},
         {"month": MONTHS.month},
@@ -157,11 +161,29 @@ def test_totals_are_named_and_blank_rows_are_harmless(read, time):
         {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day},
         {"date": DAYS.where(np.arange(N) != 9)},
         {"T": U, "code": [f"{k % 7}.{k % 5}.1" for k in range(N)], "note": [{}] * N},
+        {"date": HOURS, "hour": HOURS.hour},
+        {"date": DAYS, "time": [f"{k % 24}:30" for k in SHUFFLE]},
+        {"day": np.arange(N) // 8, "time": np.arange(N) % 8},
+        {"year": 2000 + np.arange(N) // 4, "period": np.arange(N) % 4 + 1},
+        {"year": 2000 + np.arange(N) // 4, "season": list("abcd") * 15},
+        {"hours": SHUFFLE % 9, "reaction_time": SIGMA, "day_of_year": (340 + np.arange(N)) % 365},
         {"timestamp": 1_600_000_000_000 + 100 * np.arange(N) + SHUFFLE % 5},
     ],
 )
 def test_rows_in_order_are_not_refused(columns):
     assert_allclose(ARX.fit(pd.DataFrame({**columns, "y": Y, "u": U})).theta, regression())
+
+
+def test_the_date_of_each_run_does_not_join_the_runs():
+    runs = PANEL.rename(columns={"year": "time"}).assign(date=DAYS[np.arange(N) // 20])
+    with pytest.raises(xm.DataError, match="pass by='site'"):
+        ARX.fit(runs)
+
+
+def test_a_lone_field_of_the_calendar_may_not_run_backwards():
+    for column in {"month": MONTHS.month[::-1]}, {"year": MONTHS.year[::-1]}:
+        with pytest.raises(xm.DataError, match="runs backwards"):
+            ARX.fit({**column, "y": Y, "u": U})
 
 
 def test_a_counter_does_not_excuse_dates_that_run_backwards():
@@ -196,6 +218,19 @@ def test_ambiguous_dates_are_never_guessed():
         ARX.fit(frame[::-1])
     with pytest.raises(xm.DataError, match="01/02/2015 in row 1 may be 2015-02-01 or 2015-01-02"):
         ARX.fit(frame, time="date")
+    with pytest.raises(xm.DataError, match="21/03/01 in row 0 may be 2001-03-21 or 2021-03-01"):
+        ARX.fit(frame.assign(date=DAYS.strftime("%y/%m/%d")), time="date")
+
+
+def test_a_total_in_the_index_is_named():
+    with pytest.raises(xm.DataError, match="index lacks a time at row 59, which holds 'Total'"):
+        ARX.fit(pd.DataFrame({"y": Y, "u": U}, [*range(59), "Total"]))
+
+
+def test_a_diagnosis_names_the_time_and_the_label():
+    spoilt = PANEL.assign(y=Y + 9 * (np.arange(N) == 25)).iloc[SHUFFLE]
+    fit = ARX.fit(spoilt, {"y": 0.1}, 0.2, time="year", by="site")
+    assert "y at 2005 of record 'east'" in str(fit.diagnose())
 
 
 @pytest.mark.parametrize("frequency", ["D", "B", "MS", "ME", "QS", "YE", "15min", "W"])
@@ -297,7 +332,7 @@ def test_many_fits_carry_their_labels():
 
 def test_arrays_of_many_fits_have_their_clocks_read():
     rows = {"t": np.array([np.arange(N), SHUFFLE]), "y": [Y, Y[SHUFFLE]], "u": [U, U[SHUFFLE]]}
-    assert list(ARX.fit_many(rows).failures) == [1]
+    assert list(ARX.fit_many(rows | {"notes": {"by": "me"}}).failures) == [1]
     assert_allclose(ARX.fit_many(rows, time="t").params["a"], regression()[0])
     cube = PANEL.set_index(["year", "site"]).to_xarray()
     assert_allclose(ARX.fit(cube, by="site").theta, regression(WITHIN_SITES))

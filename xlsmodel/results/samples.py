@@ -72,9 +72,9 @@ def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:
 
 def place_name(fit: Estimates, record: int, row: int) -> str:
     """A sample by its time, since ``time=`` moves the rows, and its record by its label."""
-    clocks, labels = fit.reading.clocks, fit.reading.labels
-    place = f"the sample at {clocks[record].shown(row)}" if clocks else f"row {row}"
-    return place + f" of record {labels[record] if labels else record!r}" * fit.listed
+    clocks = fit.reading.clocks
+    place = f"time {clocks[record].shown(row)}" if clocks else f"row {row}"
+    return place + f" of {fit.reading.record_name(record)}" * fit.listed
 
 
 def time_axis(fit: Estimates) -> tuple[np.ndarray | None, str]:

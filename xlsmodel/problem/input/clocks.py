@@ -12,21 +12,21 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, listed
-from xlsmodel.problem.input.dates import as_ticks, from_digits, parse
+from xlsmodel.problem.input.dates import as_ticks, from_digits, from_plain_iso, parse
 from xlsmodel.problem.input.foreign import as_array, as_objects, is_instance
 
 # What a header may call each field of a calendar, or a whole clock.
 _NAMES = {
     "time": "t time timestamp datetime timestep elapsed",
     "date": "date dates datum",
-    "year": "year years yr",
+    "year": "year yr",
     "quarter": "quarter qtr",
-    "month": "month months mon",
-    "week": "week weeks",
-    "day": "day days doy dayofyear",
-    "hour": "hour hours",
-    "minute": "minute minutes",
-    "second": "second seconds",
+    "month": "month mon",
+    "week": "week",
+    "day": "day doy dayofyear",
+    "hour": "hour",
+    "minute": "minute",
+    "second": "second",
 }
 _FIELDS = {name: field for field, names in _NAMES.items() for name in names.split()}
 _UNIT_SUFFIX = re.compile(r"\s*[(\[].*[)\]]$|[_ /](s|ms|us|ns|sec|min|h|hr|d|days|utc)$", re.I)
@@ -39,14 +39,14 @@ class Clock:
     """``ticks`` are numbers, durations or dates, which are in UTC if there are ``offsets``.
 
     ``name`` is what ``time=`` would call it, and ``entries`` are its rows as the user sees them.
-    ``rival`` holds the ticks of another way to read the same text. ``frequency`` is pandas' own.
+    ``rivals`` are the ticks of other ways to read the same text. ``frequency`` is pandas' own.
     """
 
     name: Any
     ticks: np.ndarray
     entries: np.ndarray
     offsets: np.ndarray | None = None
-    rival: np.ndarray | None = None
+    rivals: tuple[np.ndarray, ...] = ()
     frequency: Any = None
     is_index: bool = False
 
@@ -57,6 +57,15 @@ class Clock:
     @property
     def known(self) -> np.ndarray:
         return np.isfinite(self.ticks)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """From each known time to the next, in the ticks' unit."""
+        return np.diff(self.ticks[self.known]).astype(float)
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(len(np.unique(self.ticks[self.known])) < self.known.sum())
 
     @property
     def wall(self) -> np.ndarray:
@@ -73,18 +82,16 @@ class Clock:
         entry = self.entries[row]
         if isinstance(entry, np.datetime64):
             return str(np.datetime_as_string(entry, "auto"))
-        return str(entry)
+        return str(entry.astype("m8[us]").item() if isinstance(entry, np.timedelta64) else entry)
 
     def take(self, rows: np.ndarray) -> Clock:
-        offsets, rival = (None if a is None else a[rows] for a in (self.offsets, self.rival))
-        frequency = self.frequency if (abs(np.diff(rows)) == 1).all() else None
         return Clock(
             self.name,
             self.ticks[rows],
             self.entries[rows],
-            offsets,
-            rival,
-            frequency,
+            None if self.offsets is None else self.offsets[rows],
+            tuple(ticks[rows] for ticks in self.rivals),
+            self.frequency if self.frequency and (abs(np.diff(rows)) == 1).all() else None,
             self.is_index,
         )
 
@@ -97,15 +104,17 @@ def field_of(header: str) -> str | None:
 
 def read_clock(name: Any, column: Any) -> Clock | None:
     """A column or a pandas index as a clock; None if most of its entries are not times."""
-    if is_instance(column, "xarray", "DataArray") and not isinstance(column.dtype, np.dtype):
-        column = column.to_series()  # of a type that only pandas has
+    if is_instance(column, "xarray", "DataArray") and column.ndim == 1:
+        column = column.to_index()  # which keeps any zone
     if is_instance(getattr(column, "dtype", None), "pandas", "PeriodDtype"):
         column = column.array.to_timestamp()
     frequency = column.freq if is_instance(column, "pandas", "DatetimeIndex") else None
     clock = _zoned(name, column) or _from_entries(name, as_array(column))
     if clock is None or 2 * clock.known.sum() < len(clock.ticks):
         return None
-    if not clock.is_dated and name != "t" and (dates := from_digits(clock.ticks)) is not None:
+    field = field_of(str(name))
+    may_spell_dates = not clock.is_dated and name != "t"
+    if may_spell_dates and (dates := from_digits(clock.ticks, field == "date")) is not None:
         return replace(clock, ticks=dates)
     return replace(clock, frequency=frequency)
 
@@ -140,12 +149,14 @@ def _from_entries(name: Any, entries: np.ndarray) -> Clock | None:
         common = {"u": np.int64, "i": np.int64, "f": float}.get(kind, entries.dtype)
         return Clock(name, entries.astype(f"{kind}8[D]" if is_coarse else common), entries)
     objects = [e.decode("latin-1") if isinstance(e, bytes) else e for e in as_objects(entries)]
+    if (dates := from_plain_iso(objects)) is not None:
+        return Clock(name, dates, np.array(objects, object))
     readings = [ticks for ticks in map(as_ticks, parse(objects)) if ticks is not None]
     if not readings:
         return None
     (ticks, offsets), *others = readings
     shown = np.fromiter(objects, object, len(objects))
-    return Clock(name, ticks, shown, offsets, others[0][0] if others else None)
+    return Clock(name, ticks, shown, offsets, tuple(other for other, _ in others))
 
 
 def calendar_clock(columns: Mapping[str, Any]) -> Clock:
@@ -168,8 +179,8 @@ def calendar_clock(columns: Mapping[str, Any]) -> Clock:
     if start.dtype.kind not in "mM" or any(each.dtype.kind != "m" for each in elapsed):
         raise DataError(f"{listed(map(repr, columns))} do not make up one clock.")
     times = sum(elapsed, start)
-    rival = parts["date"].rival if "date" in parts else None
-    return Clock([*columns], times, times, rival=None if rival is None else sum(elapsed, rival))
+    rivals = parts["date"].rivals if "date" in parts else ()
+    return Clock([*columns], times, times, rivals=tuple(sum(elapsed, each) for each in rivals))
 
 
 def _field(header: str, column: Any) -> Clock:

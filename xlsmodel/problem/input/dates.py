@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ _SAMPLE = 9
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})", re.IGNORECASE)
 _TIME_OF_DAY = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([AP]M)?", re.IGNORECASE)
 _DATE_AND_TIME = re.compile(r"(.+?)(?:,? |T)(\d{1,2}:\d\d[\d:.]*(?: ?[AP]M)?)", re.IGNORECASE)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,.]? ", re.IGNORECASE)
 _SEPARATORS = re.compile(r"[-/., ]+")
 _DATE_PATTERNS = (
     *("%Y %m %d", "%Y %m", "%YM%m", "%m %Y"),
@@ -22,6 +23,10 @@ _DATE_PATTERNS = (
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
     *("%b %Y", "%B %Y", "%Y %b", "%b %y"),
 )
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?")
+# Digits that spell a year outside these are some other number.
+_SPELT_YEARS = 1600, 2200
+_FIRST_SHORT_YEAR = 69  # of the last century, as in strptime
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _NOT_A_TIME = np.iinfo(np.int64).min
@@ -36,13 +41,16 @@ def parse(entries: Sequence[Any]) -> list[list[Any]]:
     """
     texts = [entry.strip() if isinstance(entry, str) else None for entry in entries]
     distinct = [text for text in dict.fromkeys(texts) if text]
-    if not distinct:
-        return [list(entries)]
+    others = sum(e is not None and t is None for e, t in zip(entries, texts, strict=True))
+    if not distinct or 2 * others > len(entries):
+        return [[e if t is None else None for e, t in zip(entries, texts, strict=True)]]
     sample = distinct[:: max(len(distinct) // _SAMPLE, 1)]
     best: list[dict[str, Any]] = []
     for parser in _PARSERS:
         if 2 * len(_parsed(parser, sample)) > len(sample):
             found = _parsed(parser, distinct)
+            if parser is _YEAR_FIRST and best and _years(found) > _years(best[0]):
+                continue  # in 30/01/24, 31/01/24 it is not the year that moves
             if not best or len(found) > len(best[0]):
                 best = [found]
             elif len(found) == len(best[0]) and found not in best:
@@ -76,22 +84,35 @@ def as_ticks(times: Sequence[Any]) -> tuple[np.ndarray, np.ndarray | None] | Non
         return None
 
 
-def from_digits(numbers: np.ndarray) -> np.ndarray | None:
-    """The dates that numbers such as 20240131 or 202401 spell, if every one does."""
+def from_plain_iso(entries: Sequence[Any]) -> np.ndarray | None:
+    """The usual column, all ISO 8601 of one length with no zone, which numpy reads at once."""
+    if set(map(type, entries)) != {str} or len(set(map(len, entries))) > 1:
+        return None
+    try:
+        return np.array(entries, "M8[us]") if _PLAIN_ISO.fullmatch(entries[0]) else None
+    except ValueError:
+        return None
+
+
+def from_digits(numbers: np.ndarray, is_date: bool) -> np.ndarray | None:
+    """The dates that all these numbers spell, as 20240131 or 202401; if ``is_date``, as 240131."""
     known = np.isfinite(numbers)
     values = numbers[known]
-    if not len(values) or not 150001 <= values.min() <= values.max() < 2.5e7 or (values % 1).any():
+    if not len(values) or not 1e4 < values.min() <= values.max() < 1e8 or (values % 1).any():
         return None
     digits = values.astype(np.int64)
-    digits = digits * 100 + 1 if digits.max() < 1e6 else digits
-    year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
-    months = (12 * (year - 1970) + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1)
-    if not ((abs(year - 2000) <= 500) & (month >= 1) & (month <= 12)).all():
-        return None
-    dates = np.full(len(numbers), "NaT", "M8[D]")
-    dates[known] = days
-    return dates if (days.astype("M8[M]") == months).all() else None
+    centuries = np.where(digits < _FIRST_SHORT_YEAR * 10_000, 20_000_000, 19_000_000)
+    is_short = is_date and digits.min() >= 100_000  # fewer digits are a spreadsheet's serial days
+    for spelt in (digits, digits * 100 + 1, digits + centuries)[: 2 + is_short]:
+        year, month, day = spelt // 10_000, spelt // 100 % 100, spelt % 100
+        months = (12 * (year - 1970) + month - 1).astype("M8[M]")
+        days = months.astype("M8[D]") + (day - 1)
+        is_valid = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+        if is_valid.all() and _SPELT_YEARS[0] <= year.min() <= year.max() <= _SPELT_YEARS[1]:
+            dates = np.full(len(numbers), "NaT", "M8[D]")
+            dates[known] = days
+            return dates
+    return None
 
 
 def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, Any]:
@@ -102,6 +123,10 @@ def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, Any]:
         except ValueError:
             continue
     return found
+
+
+def _years(found: dict[str, Any]) -> int:
+    return len({getattr(time, "year", None) for time in found.values()})
 
 
 def _iso(text: str) -> datetime.datetime:
@@ -126,9 +151,15 @@ def _time_of_day(text: str) -> datetime.timedelta:
 def _written(pattern: str, text: str) -> datetime.datetime:
     if text.replace(".", "", 1).isdigit():  # 2024.1 is a number
         raise ValueError(text)
+    text = _WEEKDAY.sub("", text)
     match = _DATE_AND_TIME.fullmatch(text)
-    day = datetime.datetime.strptime(_SEPARATORS.sub(" ", match[1] if match else text), pattern)
+    day = _day(match[1] if match else text, pattern)
     return day + _time_of_day(match[2]) if match else day
+
+
+@lru_cache(maxsize=256)  # the rows of one day come together
+def _day(text: str, pattern: str) -> datetime.datetime:
+    return datetime.datetime.strptime(_SEPARATORS.sub(" ", text), pattern)
 
 
 def _as_python(time: np.generic) -> Any:
@@ -152,10 +183,12 @@ def _duration(time: Any) -> datetime.timedelta | None:
     return time if isinstance(time, datetime.timedelta) else None
 
 
+_YEAR_FIRST = partial(_written, "%y %m %d")
 _PARSERS: tuple[Parser, ...] = (
     _iso,
     float,
     _quarter,
     _time_of_day,
     *(partial(_written, pattern) for pattern in _DATE_PATTERNS),
+    _YEAR_FIRST,
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from xlsmodel.problem.input.stacks import MANY, differs
 from xlsmodel.problem.input.tables import Table, is_table, read_table
 from xlsmodel.problem.input.units import unit_of
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import PerRecord
+from xlsmodel.problem.samples import PerRecord, headers_of
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.symbolic.spec import Spec
 
@@ -44,12 +44,12 @@ class Members(NamedTuple):
 
 def read_members(spec: Spec, data: Any, options: Options, time: Any, by: Any) -> Members:
     """Arrays and plain tables pass through untouched, since there may be millions."""
-    labels = None
-    if by is not None and (is_table(data) and not _holds_tables(data)):
+    labels, holds_tables = None, _holds_tables(data, headers_of([spec], options.columns).values())
+    if by is not None and is_table(data) and not holds_tables:
         data = [in_long_form(data)]
     elif by is not None:
         raise ModelError("by= splits one table. Join the tables first, or leave by= out.")
-    elif _holds_tables(data):
+    elif holds_tables:
         labels, data = tuple(data), list(data.values())
     elif isinstance(data, Sequence | Iterator) and not isinstance(data, str | bytes):
         data = list(data)
@@ -143,7 +143,7 @@ def _followed(
     return _mapped(widened, followed)._replace(start=options.start)
 
 
-def _mapped(function: Any, options: Options) -> Options:
+def _mapped(function: Callable[[Any], Any], options: Options) -> Options:
     def each(given: Any) -> Any:
         if isinstance(given, Mapping):
             return {key: v if isinstance(v, Mapping) else each(v) for key, v in given.items()}
@@ -152,8 +152,12 @@ def _mapped(function: Any, options: Options) -> Options:
     return options._replace(**{name: each(getattr(options, name)) for name in _ERRORS})
 
 
-def _holds_tables(data: Any) -> bool:
-    return isinstance(data, Mapping) and any(map(is_table, data.values()))
+def _holds_tables(data: Any, headers: Iterable[str]) -> bool:
+    """Whether this maps labels to tables, as opposed to headers to columns and other things."""
+    if not isinstance(data, Mapping) or not any(map(is_table, data.values())):
+        return False
+    table = read_table(data)
+    return all(is_table(table.raw(header)) for header in headers if header in table)
 
 
 def _attempt(given: Any, member: int, is_ordered: bool) -> Table | XLSError:

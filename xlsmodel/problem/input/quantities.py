@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -16,11 +16,12 @@ from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.input.units import Unit, Units, unit_of
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import PerRecord, headers_of
-from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.problem.uncertainties import ESTIMATE, Relative
 from xlsmodel.symbolic.names import names_of
 from xlsmodel.symbolic.spec import Spec
 
 _PLAIN = Unit("")
+_PLAIN_TYPES = {type(None), type(ESTIMATE), int, float}
 
 
 def may_hold_quantities() -> bool:
@@ -36,6 +37,8 @@ def read_quantities(
     That is the unit in which the column was ``fitted``, or else that of the first record.
     """
     headers = headers_of(specs, options.columns)
+    if fitted is None and _is_plain(tables, headers.values(), options):
+        return options, None
     units = Units(*map(dict, fitted or ({}, {})))
     for name, header in headers.items():
         found = (unit_of(table.raw(header)) for table in tables if header in table)
@@ -56,6 +59,25 @@ def read_quantities(
     known = frozenset().union(*(spec.known for spec in specs))
     measured = {name: header for name, header in headers.items() if name not in known}
     return _with_stated_sigmas(options, tables, measured), units if any(units) else None
+
+
+def _is_plain(tables: Sequence[Table], headers: Collection[str], options: Options) -> bool:
+    """Whether all is plain arrays and numbers, so that the commonest fit pays next to nothing."""
+    columns = [table.raw(header) for table in tables for header in headers if header in table]
+    given = (
+        options.sigma,
+        options.equation_sigma,
+        options.covariance,
+        options.initial,
+        options.start,
+    )
+    values = [
+        value for each in given for value in (each.values() if type(each) is dict else [each])
+    ]
+    return all(
+        each.dtype != object if type(each) is np.ndarray else type(each) in _PLAIN_TYPES
+        for each in columns + values
+    )
 
 
 class _Converter:

@@ -44,6 +44,9 @@ class Reading:
     grid: Grid | None = None
     units: Units | None = None
 
+    def record_name(self, record: int) -> str:
+        return f"record {self.labels[record] if self.labels else record!r}"
+
 
 AS_GIVEN = Reading()
 

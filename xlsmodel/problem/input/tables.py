@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -141,6 +142,12 @@ class Table:
     def _missing(self, name: str) -> str:
         if not self._keys:
             return f"The data have no column {name!r}, nor any other."
+        for header in self._keys:
+            if len(parts := re.split("[;\t|]", header)) > 1 and folded(name) in map(folded, parts):
+                return (
+                    f"The data have no column {name!r}, but one named {header!r}. Read the file "
+                    f"again with {header[len(parts[0])]!r} as the separator."
+                )
         twin = next((h for h in self._keys if folded(h).casefold() == name.casefold()), None)
         hint = f"{twin!r} is another letter." if twin else suggestion(name, self._keys)
         return (

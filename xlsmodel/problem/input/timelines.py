@@ -21,11 +21,9 @@ MOST_GAPS_PER_ROW = 10
 
 
 def require_unambiguous(clock: Clock) -> None:
-    if clock.rival is not None:
-        row = int((clock.known & (clock.ticks != clock.rival)).argmax())
-        one, other = (
-            np.datetime_as_string(each[row], "auto") for each in (clock.ticks, clock.rival)
-        )
+    for rival in clock.rivals:
+        row = int((clock.known & (clock.ticks != rival)).argmax())
+        one, other = (np.datetime_as_string(each[row], "auto") for each in (clock.ticks, rival))
         raise DataError(
             f"{clock.what} is ambiguous: {clock.shown(row)} in row {row} may be {one} or {other}. "
             "Convert it to dates with its format, as in pandas.to_datetime(column, "

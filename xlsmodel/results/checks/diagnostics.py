@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed
+from xlsmodel.problem.input.records import Reading
 from xlsmodel.results.checks.innovations import Innovations
 from xlsmodel.results.checks.residual_tests import Check, correlations, normality, whiteness
 from xlsmodel.results.checks.snooping import Finding, Snooping
@@ -72,6 +73,7 @@ class Diagnosis:
     redundancy: Named
     suspects: tuple[Suspect, ...]
     discounted: Named
+    _reading: Reading
 
     def plot(self, ax: Any = None) -> Any:
         """Draw ``z``, the autocorrelations and a normal quantile plot, and return the axes."""
@@ -129,9 +131,12 @@ class Diagnosis:
     def _name(self, source: Any, row: int, record: int) -> str:
         own, name = self.z[source], source_name(source)
         is_listed = isinstance(own, list)
-        if np.size(own[record] if is_listed else own) > 1:
+        is_series = np.size(own[record] if is_listed else own) > 1
+        if is_series and self._reading.clocks:
+            name = f"{name} at {self._reading.clocks[record].shown(row)}"
+        elif is_series:
             name = f"{name}[{row}]" if isinstance(source, str) else f"{name} in row {row}"
-        return name + f" of record {record}" * is_listed
+        return name + f" of {self._reading.record_name(record)}" * is_listed
 
 
 def diagnose(fit: Estimates) -> Diagnosis:
@@ -165,6 +170,7 @@ def diagnose(fit: Estimates) -> Diagnosis:
         shaped(shares),
         tuple(_suspect(fit, own) for own in islice(snooping.findings(LEVEL), _MOST_SUSPECTS)),
         shaped({s: [own > 0 for own in records] for s, records in discounted(fit).items()}),
+        fit.reading,
     )
 
 
