@@ -131,11 +131,12 @@ def compare(
         isinstance(named, Mapping) and named and all(isinstance(m, Model) for m in named.values())
     ):
         raise ModelError("models must be a list of xm.Model, or a mapping from names to them.")
-    if rank is None and isinstance(by, str):
-        if by in _RANKINGS:
+    if rank is None and by is not None:
+        names, first = by if isinstance(by, list | tuple) else [by], read_tables(data)[0][0]
+        if isinstance(by, str) and by in _RANKINGS:
             rank, by = by, None
-        elif by not in read_tables(data)[0][0]:
-            raise ModelError(f'by is "aic" or "bic", or a column of labels, not {by!r}.')
+        elif not all(name in first for name in names):
+            raise ModelError(f'by is "aic" or "bic", or the name of a column, not {by!r}.')
     rank = "bic" if rank is None else rank
     if str(rank) not in _RANKINGS:
         raise ModelError(f'rank is "aic" or "bic", not {rank!r}.')

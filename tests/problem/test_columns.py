@@ -116,6 +116,19 @@ def test_units_that_do_not_convert(y, words):
         SLOPE.fit({"x": X, "y": y}, {"y": 20 * UNITS.mm})
 
 
+def test_a_list_of_quantities_is_of_one_kind():
+    with pytest.raises(xm.DataError, match="mixes 1 meter with 2 second"):
+        SLOPE.fit({"x": [1, 2], "y": [1 * UNITS.m, 2 * UNITS.s]})
+
+
+def test_a_correlation_may_be_in_percent():
+    errors = {"data": {"x": X, "y": Y}, "sigma": {"x": 0.1, "y": 0.1}}
+    half, percent = (
+        SLOPE.fit(**errors, correlation={("x", "y"): c}) for c in (0.5, 50 * UNITS.percent)
+    )
+    assert_allclose(result(percent), result(half))
+
+
 def test_uncertain_numbers_give_their_own_sigmas():
     y = unumpy.uarray(Y, SIGMA)
     for data in {"x": X, "y": y}, {"x": X, "y": list(y)}, pd.DataFrame({"x": X, "y": y}):

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sympy
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -251,6 +252,12 @@ def test_an_index_can_be_the_clock():
         assert_allclose(ARX.fit(frame, time=time).theta, regression())
     fit = ARX.fit(frame, time="index")
     assert_allclose(fit.predict(frame)["y"].value[-2::-1], np.c_[Y, U][:-1] @ regression())
+
+
+def test_a_clock_may_be_a_symbol_or_come_beside_the_table():
+    assert_allclose(ARX.fit(DAILY[::-1], time=sympy.Symbol("date")).theta, regression())
+    beside = {"time": list(DAYS.astype(str)[::-1]), "by": list(PANEL.site[::-1])}
+    assert_allclose(ARX.fit({"y": Y[::-1], "u": U[::-1]}, **beside).theta, regression(WITHIN_SITES))
 
 
 def test_errors_follow_their_rows_across_holes():

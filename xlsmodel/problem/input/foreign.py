@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.errors import DataError
+
 
 def is_instance(value: Any, package: str, *kinds: str) -> bool:
     """Whether ``value`` is of one of these classes. It cannot be if the package is not loaded."""
@@ -34,6 +36,8 @@ def unwrapped(value: Any) -> Any:
         return value.to_list()  # polars panics when numpy asks for these
     if isinstance(value, list | tuple) and value and all(map(is_quantity, value)):
         unit = value[0].units
+        if stray := [entry for entry in value if not entry.is_compatible_with(unit)]:
+            raise DataError(f"A list mixes {value[0]} with {stray[0]}, which is of another kind.")
         return type(value[0])(np.array([entry.m_as(unit) for entry in value]), unit)
     return value
 

@@ -48,6 +48,7 @@ def read_quantities(
     changed = {
         "sigma": converter.keyed(options.sigma, "sigma", is_difference=True),
         "equation_sigma": converter.equation_sigma(options.equation_sigma),
+        "correlation": converter.correlation(options.correlation),
         "covariance": converter.covariance(options.covariance),
         "initial": converter.keyed(options.initial, "initial"),
         "start": converter.keyed(options.start, "start"),
@@ -67,6 +68,7 @@ def _is_plain(tables: Sequence[Table], headers: Collection[str], options: Option
     given = (
         options.sigma,
         options.equation_sigma,
+        options.correlation,
         options.covariance,
         options.initial,
         options.start,
@@ -105,6 +107,10 @@ class _Converter:
             return self.keyed(given, "equation_sigma", is_difference=True)
         each = dict.fromkeys(range(len(self._spec.equations)), given)
         return self.keyed(each, "equation_sigma", is_difference=True)
+
+    def correlation(self, given: Any) -> Any:
+        is_convertible = isinstance(given, Mapping) and self._has_unit(given)
+        return self._value(given, _PLAIN, "A correlation") if is_convertible else given
 
     def covariance(self, given: Any) -> Any:
         if not isinstance(given, Mapping):

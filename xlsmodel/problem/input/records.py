@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.problem.input.arguments import Follower, initial_by_record
@@ -27,6 +28,8 @@ from xlsmodel.problem.input.units import Units
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import differenced, headers_of
 from xlsmodel.symbolic.spec import Spec
+
+_NAMES = (str, sympy.Symbol, sympy.IndexedBase)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +119,7 @@ class Arranger:
     """Cuts tables into records by their labels, and puts each in the order of its clock."""
 
     def __init__(self, specs: Sequence[Spec], columns: Any, time: Any, by: Any) -> None:
+        time = str(time) if isinstance(time, _NAMES) else time
         self._time, self._by = time, by
         self.variables = frozenset().union(*(spec.variable_set for spec in specs))
         headers = headers_of(specs, columns)
@@ -194,15 +198,18 @@ def _kind(clock: Clock) -> str:
 
 def _named(given: Any) -> Any:
     """The header or headers in ``time=`` or ``by=``; None if it gives values of its own."""
-    if isinstance(given, list | tuple) and given and all(isinstance(name, str) for name in given):
-        return list(given)
-    return given if isinstance(given, str) else None
+    if isinstance(given, list | tuple) and given and all(isinstance(n, _NAMES) for n in given):
+        return list(map(str, given))
+    return str(given) if isinstance(given, _NAMES) else None
 
 
 def _columns(table: Table, given: Any, argument: str) -> dict[str, Any]:
     """The columns that an argument names, or else the argument as a column."""
     names = _named(given)
-    if names is None or (isinstance(names, list) and len(set(names)) < len(names)):
+    if isinstance(names, list) and not any(name in table for name in names):
+        is_column = len(names) in map(length_of, table.raw_columns().values())
+        names = None if is_column else names  # labels or dates as text, and not headers
+    if names is None:
         if length_of(given) is None:
             raise ModelError(f"{argument} must be the name of a column, not {given!r}.")
         table.require_aligned(argument, given)
