@@ -131,7 +131,7 @@ def test_outputs(text, options, outputs, doubted):
         ("y = a*x = z", "exactly one '='"),
         ("y = b*x", "'a' is in no equation"),
         ("y = a*coss(x)", "Did you mean 'cos'"),
-        ("y = a*x²", "no meaning"),
+        ("y = a*x½", "no meaning"),
         ("y = a*__import__('os')", "no meaning"),
         ("y[t] = y[t-a]", "parameter a as an index"),
         ("y[t] = a*y[t-k]", "two indices"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,16 +11,19 @@ from typing import Any
 
 import sympy
 
-from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.symbolic.names import entry_name, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot
 from xlsmodel.symbolic.text.functions import FUNCTIONS, Undefined, checked, number, power
+from xlsmodel.symbolic.text.spellings import LIBRARIES, library_member
 from xlsmodel.symbolic.text.syntax import MAX_NESTING, Source
 
 MAX_TERMS = 10_000  # of one sum(...), with those around it multiplied in
 MAX_SIZE = 500_000  # names, numbers and operations that a model's sums write out
 MAX_INDEX = 10**9
 
+# After a library's name, as in np.e. On their own, e and tau are the user's to use.
+_CONSTANTS = {"pi": sympy.pi, "e": number(math.e), "tau": 2 * sympy.pi}
 _WHOLE: dict[type, Callable[[int, int], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -80,6 +84,8 @@ class Reader:
 
     def _value(self, node: ast.expr) -> sympy.Expr:
         match node:
+            case ast.Name() if (member := library_member(self.source.spelling(node))) in _CONSTANTS:
+                return _CONSTANTS[member]
             case ast.Name():
                 return self._symbol(node, node, ())
             case ast.Subscript(value=ast.Name() as base, slice=inside):
@@ -109,7 +115,17 @@ class Reader:
         return checked(sympy.Mul(*(checked(1 / f) if divides else f for f, divides in factors)))
 
     def _name(self, node: ast.Name) -> str:
-        return self.source.spelling(node).strip("`")
+        spelling = self.source.spelling(node)
+        if "." in spelling and not spelling.startswith("`"):
+            advice = (
+                f"Write `{spelling}` for a name of your own. A function, pi or e may follow "
+                f"{listed(f'{library}.' for library in LIBRARIES)}"
+            )
+            raise self.source.error(f"cannot use {spelling} here", node, advice)
+        return spelling.strip("`")
+
+    def _function_name(self, node: ast.Name) -> str:
+        return library_member(self.source.spelling(node)) or self._name(node)
 
     def _symbol(self, node: ast.expr, base: ast.Name, indices: Sequence[ast.expr]) -> sympy.Expr:
         name = self._name(base)
@@ -185,7 +201,7 @@ class Reader:
         self.scope.index = name
 
     def _call(self, node: ast.Call, function: ast.Name) -> sympy.Expr:
-        name = self._name(function)
+        name = self._function_name(function)
         if name == "sum":
             match node.args:
                 case [ast.GeneratorExp() | ast.ListComp() as loop]:
@@ -231,7 +247,7 @@ class Reader:
             case ast.Tuple() | ast.List():
                 return [self._whole(value) for value in node.elts]
             case ast.Call(func=ast.Name() as function, args=[_, *rest], keywords=[]) if (
-                self._name(function) == "range" and len(rest) < 3
+                self._function_name(function) == "range" and len(rest) < 3
             ):
                 return range(*map(self._whole, node.args))
         raise self.source.error("needs range(...) or a list of whole numbers here", node)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.text.marking import Span, marked_error
+from xlsmodel.symbolic.text.spellings import plain_signs
 
 MAX_LENGTH = 2_000_000
 MAX_NESTING = 40
@@ -15,30 +17,40 @@ MAX_RUN = 2_000  # operators in a row: Python's parser recurses once for each
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
-      | (?P<name>[^\W\d][\w\u0300-\u036f]*)
+      | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[^\W\d][\w\u0300-\u036f]*)*)
       | (?P<quoted>`[^`\[\]<;\#\n]+`)
-      | (?P<sign>\*\*|//|[<>=!]=|[-+*/%^=<>,()\[\]])
+      | (?P<sign>\*\*|//|[<>=!]=|[-+*/%^~=<>,()\[\]])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
+_BACKTICKED = re.compile(r"(`[^`\n]*`)")
 _BREAK = re.compile(r"`[^`\n]*`|[()\[\];\n]")
-_IN_PYTHON = {"^": "**", "=": "=="}
+_IN_PYTHON = {"^": "**", "=": "==", "~": "=="}
 _LOOP_WORDS = frozenset({"for", "in", "if"})
 
 
 def statements(text: str) -> Iterator[str]:
     """Each statement on one line. It ends at ``;``, or at a line's end if it is complete there."""
-    text = re.sub(r"#.*", "", text).replace("\\\n", " ")
-    text = re.sub(r"([-+*/^=<>])\s+", r"\1 ", text)
+    text = re.sub(r"#.*", "", "\n".join(text.splitlines())).replace("\\\n", " ")
+    text = _outside_backticks(plain_signs, text)
+    text = _outside_backticks(partial(re.sub, r"([-+*/^~=<>])\s+", r"\1 "), text)
+    single_spaced = partial(_outside_backticks, partial(re.sub, r"\s+", " "))
     start = depth = 0
     for match in _BREAK.finditer(text + ";"):
         depth += (match[0] in "([") - (match[0] in ")]")
         if match[0] == ";" or (match[0] == "\n" and depth <= 0):
-            if words := text[start : match.start()].split():
-                yield " ".join(words)
+            if statement := text[start : match.start()].strip():
+                yield single_spaced(statement)
             start, depth = match.end(), 0
-    if words := text[start:].split():
-        yield " ".join(words)
+    if statement := text[start:].strip():
+        yield single_spaced(statement)
+
+
+def _outside_backticks(change: Callable[[str], str], text: str) -> str:
+    """Change all but the quoted names, which must go on matching their columns."""
+    parts = _BACKTICKED.split(text)
+    parts[::2] = map(change, parts[::2])
+    return "".join(parts)
 
 
 def quoted(name: str) -> str:
@@ -83,10 +95,10 @@ class Source:
                 advice = "Backticks come in pairs, around a name with none of < [ ] ; # in it."
                 raise self.error("has a name that cannot be used", token.span(), advice)
             if token.lastgroup == "other" or (
-                token.lastgroup == "name" and not word.isidentifier()
+                token.lastgroup == "name" and not word.replace(".", "_").isidentifier()
             ):
                 advice = "Write a power as x**2, and put an unusual name between backticks."
-                raise self.error(f"holds {word!r}, which has no meaning", token.span(), advice)
+                raise self.error(f"holds {word!a}, which has no meaning", token.span(), advice)
             if word in "([":
                 runs.append([0, 0])
             elif word in ")]" and len(runs) > 1:

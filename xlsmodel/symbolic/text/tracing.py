@@ -52,7 +52,7 @@ class _Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
 def function_text(function: Any, variable: str, argument: str) -> str:
     """The text of ``function(argument)``, fit to be a factor. Text is a formula in ``variable``."""
-    if isinstance(function, str) and function.strip() in FUNCTIONS:
+    if isinstance(function, str) and function.strip().rpartition(".")[2] in FUNCTIONS:
         function = f"{function}({variable})"
     elif callable(function) and not isinstance(function, sympy.Symbol):
         function = _trace(function, variable)
