@@ -10,15 +10,18 @@ columns, with room for the fill of pivoting, as a[j, 2w + i - j] = A[i, j].
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 
+from xlsmodel.linalg.compiling import compiled
+
 uintp: Any = numba.uintp
 
 # Letting sums be reordered would vectorise the inner loops, which slows them when they are short.
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_compiled = partial(compiled, fastmath={"contract"})
 
 # A pivot this far below its column is rounding error, not information.
 NEGLIGIBLE = 1e-13

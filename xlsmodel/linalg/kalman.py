@@ -5,16 +5,15 @@ A covariance is a pair (finite, diffuse), which stands for finite + κ·diffuse 
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+from xlsmodel.linalg.compiling import compiled
 
 # A diffuse variance that falls below this share of its terms has cancelled.
 _CANCELLED = 1e-11
 
 
-@_compiled
+@compiled
 def kalman(
     mean: np.ndarray,
     covariance: np.ndarray,
@@ -76,7 +75,7 @@ def kalman(
     return predicted
 
 
-@_compiled
+@compiled
 def _extend(
     joint: np.ndarray,
     covariance: np.ndarray,
@@ -112,7 +111,7 @@ def _extend(
             joint[1, i, :] = joint[1, :, i] = 0.0
 
 
-@_compiled
+@compiled
 def _update(
     x: np.ndarray, joint: np.ndarray, gains: np.ndarray, seen: int, surprise: float
 ) -> None:
@@ -127,7 +126,7 @@ def _update(
                 joint[0, i, j] -= gain * gains[0, j]
 
 
-@_compiled
+@compiled
 def _pin(x: np.ndarray, joint: np.ndarray, gains: np.ndarray, seen: int, surprise: float) -> None:
     """The limit of ``_update`` for a reading whose prior is diffuse."""
     variance, diffuse = joint[0, seen, seen], joint[1, seen, seen]

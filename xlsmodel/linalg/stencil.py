@@ -44,7 +44,7 @@ class Piece(NamedTuple):
     @property
     def is_constant(self) -> bool:
         """Whether each member has one value for all the entries."""
-        return type(self.values) is not np.ndarray or self.values.shape[1:] in ((), (1,))
+        return not isinstance(self.values, np.ndarray) or self.values.shape[1:] in ((), (1,))
 
     @property
     def is_diagonal(self) -> bool:

@@ -18,16 +18,16 @@ _LONGEST_DOT = 10_000
 
 def select(values: Any, index: Any) -> Any:
     """Index the last axis of values that may be constant along it."""
-    if type(values) is np.ndarray and values.ndim and values.shape[-1] != 1:
+    if isinstance(values, np.ndarray) and values.ndim and values.shape[-1] != 1:
         return values[..., index]
     return values
 
 
 def times(a: Any, b: Any) -> Any:
     """A product that makes no copy for a factor of one, the most common coefficient."""
-    if type(a) is not np.ndarray and a == 1:
+    if not isinstance(a, np.ndarray) and a == 1:
         return b
-    return a if type(b) is not np.ndarray and b == 1 else a * b
+    return a if not isinstance(b, np.ndarray) and b == 1 else a * b
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> Any:

@@ -6,7 +6,7 @@ Neither the batches nor their random numbers depend on the number of workers, so
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -44,18 +44,19 @@ def spread(
     progress: bool = True,
 ) -> list[Result]:
     """``function(*job)`` for each job, in order. A progress bar appears once the run is long."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, wrap_non_picklable_objects
     from tqdm import tqdm
 
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
         raise ModelError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    calls = (delayed(_quietly)(function, *job) for job in jobs)
-    with closing(Parallel(n_jobs, return_as="generator")(calls)) as results:
-        options = {"unit": "batch", "delay": _QUIET_SECONDS, "leave": False}
-        return list(tqdm(results, total=len(jobs), disable=not progress, **options))
+    # The multiprocessing back end cannot send a user's lambda by itself, nor yield results early.
+    # So the jobs are wrapped, and the bar counts them as they are handed out.
+    calls = [wrap_non_picklable_objects(partial(function, *job)) for job in jobs]
+    with tqdm(calls, unit="batch", delay=_QUIET_SECONDS, leave=False, disable=not progress) as bar:
+        return Parallel(n_jobs)(delayed(_quietly)(call) for call in bar)
 
 
-def _quietly(function: Callable[..., Result], *arguments: Any) -> Result:
+def _quietly(call: Callable[[], Result]) -> Result:
     """A worker does not inherit numpy's error state, and a failed trial step is NaN by design."""
     with np.errstate(all="ignore"):
-        return function(*arguments)
+        return call()
