@@ -29,6 +29,13 @@ def is_curve(fit: Estimates) -> bool:
     )
 
 
+def has_row_by_row_output(fit: Estimates) -> bool:
+    """Whether the output is a series, and no scalar needed to predict it is missing."""
+    problem = fit.task.problem
+    outputs = (part for name in fit.task.spec.outputs for part in fit.task.pairing.of(name))
+    return {*outputs, *problem.gaps} <= set(problem.layout.series)
+
+
 def plot_curve(fit: Estimates, ax: Any) -> list[Any]:
     """An explicit curve has its residuals below it. An implicit one is a contour."""
     if not is_curve(fit):

@@ -29,7 +29,7 @@ from xlsmodel.results.pictures.checkups import (
     plot_profiles,
     plot_residuals,
 )
-from xlsmodel.results.pictures.curves import is_curve, plot_curve
+from xlsmodel.results.pictures.curves import has_row_by_row_output, is_curve, plot_curve
 from xlsmodel.results.samples import by_source, measured, spreads
 
 _MOST_PANELS = 4
@@ -52,7 +52,8 @@ def _suited(fit: Estimates) -> Callable[[Estimates, Any], list[Any]]:
     equation, *others = spec.equations
     is_explicit = equation.output and equation.left == equation.output.symbol
     is_static = not (spec.is_lagged or spec.is_free_form or spec.latent or others)
-    return _plot_parity if is_explicit and is_static and len(spec.variables) > 1 else _plot_series
+    is_regression = is_explicit and is_static and len(spec.variables) > 1
+    return _plot_parity if is_regression and has_row_by_row_output(fit) else _plot_series
 
 
 def _parts(values: np.ndarray) -> list[tuple[str, Callable[[Any], Any]]]:
