@@ -35,7 +35,7 @@ readings = np.array([0.55, 1.15, 1.5])
 unknowns = fit.predict({"signal": readings}, target="c")["c"]
 low, high = unknowns.conf_int()
 for row in zip(readings, unknowns.value, unknowns.stderr, low, high, strict=True):
-    print("signal {:.2f}: c = {:5.2f} ± {:.2f}, 95% from {:5.2f} to {:5.2f}".format(*row))
+    print("signal {:.2f}: c = {:5.2f} +/- {:.2f}, 95% from {:5.2f} to {:5.2f}".format(*row))
 
 # %%
 # Four readings of the last sample share one concentration, given as a single missing value.

@@ -42,7 +42,7 @@ fit = model.fit([{"x": x} for x in snapshots], sigma={"x": sigma}, real="alpha b
 
 directions, errors = np.degrees(fit.theta), np.degrees(list(fit.stderr.values()))
 for direction, error in sorted(zip(directions, errors, strict=True)):
-    print(f"{direction:.2f}° ± {error:.2f}°")
+    print(f"{direction:.2f} +/- {error:.2f} degrees")
 
 # %%
 # Against the beam

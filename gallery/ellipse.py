@@ -36,7 +36,7 @@ fit = model.fit({"x": x, "y": y}, sigma={("x", "y"): xm.ESTIMATE})
 print(fit.summary())
 
 tilt = fit.derived(lambda p: np.degrees(np.arccos(min(p["a"] / p["b"], p["b"] / p["a"]))))
-print(f"The disc is tilted by {tilt.value:.1f}° ± {tilt.stderr:.1f}°.")
+print(f"The disc is tilted by {tilt.value:.1f} +/- {tilt.stderr:.1f} degrees.")
 
 # %%
 # Each point and its place on the curve

@@ -56,7 +56,7 @@ repaired = model.fit({**readings, faulty: np.nan}, sigma)
 print(f"Without {faulty}: cost {repaired.cost:.1f}, p = {repaired.pvalue:.2f}")
 print(
     f"{faulty} reads {readings[faulty]:.1f}, and the balances say "
-    f"{repaired.presumed[faulty]:.1f} ± {repaired.presumed_stderr[faulty]:.1f}."
+    f"{repaired.presumed[faulty]:.1f} +/- {repaired.presumed_stderr[faulty]:.1f}."
 )
 
 figure, ax = plt.subplots(figsize=(7, 3.5), layout="constrained")

@@ -40,7 +40,7 @@ silent = {name: 0.0 for name, value in lasso.params.items() if value == 0}
 refit = model.fit(data, sigma, fixed=silent)
 
 for name in (name for name in refit.params if name not in silent):
-    print(f"{name:6} {refit.params[name]:6.3f} ± {refit.stderr[name]:.3f}")
+    print(f"{name:6} {refit.params[name]:6.3f} +/- {refit.stderr[name]:.3f}")
 
 # %%
 # The impulse response

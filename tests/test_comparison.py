@@ -69,7 +69,7 @@ def test_the_table_is_in_order_and_escaped():
     found = xm.compare({"<b>": ORDERS[1], "two": ORDERS[2]}, {"y": Y})
     title, header, first, second = repr(found).splitlines()
     assert title == "Ranked by BIC, from -2 log-likelihood on 298 shared rows"
-    assert header.split() == ["model", "unknowns", "AIC", "BIC", "ΔBIC"]
+    assert header.split() == ["model", "unknowns", "AIC", "BIC", "dBIC"]
     assert (first.split()[:2], first.split()[-1], second.split()[0]) == (
         ["two", "3"],
         "0.00",

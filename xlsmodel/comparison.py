@@ -51,7 +51,7 @@ class Comparison:
         ``"aic"`` or ``"bic"``, whichever decides the order.
     measure
         What stands for the misfit in both: ``"-2 log-likelihood"``, ``"cost"`` or
-        ``"rows × log(cost)"``.
+        ``"rows * log(cost)"``.
     rows
         The number of independent rows that all the models explain.
     """
@@ -71,7 +71,7 @@ class Comparison:
 
     def _cells(self) -> tuple[str, list[tuple[str, ...]]]:
         scores = getattr(self, self.by)
-        cells: list[tuple[str, ...]] = [("model", "unknowns", "AIC", "BIC", f"Δ{self.by.upper()}")]
+        cells: list[tuple[str, ...]] = [("model", "unknowns", "AIC", "BIC", f"d{self.by.upper()}")]
         for name in self.fits:
             numbers = self.aic[name], self.bic[name], scores[name] - scores[self.best]
             cells.append((str(name), str(self.unknowns[name]), *(f"{n:.2f}" for n in numbers)))
@@ -287,7 +287,7 @@ def _misfits(fits: Mapping[Any, Fit], rows: int) -> tuple[str, dict[Any, float]]
         if not any(noise.levels for noise in noises):
             return "cost", {name: fit.cost for name, fit in fits.items()}
         if all(noise.has_one_scale for noise in noises):
-            return "rows × log(cost)", {n: rows * np.log(f.cost / rows) for n, f in fits.items()}
+            return "rows * log(cost)", {n: rows * np.log(f.cost / rows) for n, f in fits.items()}
     raise ModelError(
         "these fits have no likelihood and do not minimise one common cost, so no criterion ranks "
         'them fairly. Give every sigma, with criterion="xls" for a lagged model; or fit each to '

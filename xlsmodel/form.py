@@ -50,7 +50,7 @@ class Matrices(Sequence[sparse.csr_array]):
         return sparse.csr_array((self.value[own], places), shape=self.shape[1:])
 
     def __repr__(self) -> str:
-        return f"<A[0] to A[{len(self) - 1}], each {self.shape[1]} × {self.shape[2]}>"
+        return f"<A[0] to A[{len(self) - 1}], each {self.shape[1]} x {self.shape[2]}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -29,7 +29,7 @@ def test_a_ratio_follows_the_delta_method(quantity):
     stderr = np.sqrt(slopes @ PEER.cov_params() @ slopes)
     assert (found.value, found.stderr) == pytest.approx((a / b, stderr), rel=1e-8)
     assert found.conf_int(0.9) == pytest.approx(stats.t.interval(0.9, 18, a / b, stderr))
-    assert repr(found) == f"<Estimate {a / b:.6g} ± {stderr:.2g}>"
+    assert repr(found) == f"<Estimate {a / b:.6g} +/- {stderr:.2g}>"
 
 
 def test_given_sigmas_bring_the_normal_quantile():

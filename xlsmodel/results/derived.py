@@ -61,7 +61,7 @@ class Estimate:
             np.array2string(np.asarray(own), threshold=8, formatter={"all": form.format})
             for own, form in ((self.value, "{:.6g}"), (self.stderr, "{:.2g}"))
         )
-        return f"<{name} {value} ± {stderr}>"
+        return f"<{name} {value} +/- {stderr}>"
 
 
 def each(function: Callable[..., Any], *values: Any) -> Any:

@@ -45,9 +45,9 @@ def theta_step(fit: Estimates, presumed: Any = None) -> HalfStep:
     ``presumed`` maps variables to true values; those left out keep the fit's. Exact equations
     are given errors as large as their measurements', since otherwise nothing could move.
     """
-    require_pseudo_linear(fit.task.problem.kernel, "Only then is the θ-step a convex problem.")
+    require_pseudo_linear(fit.task.problem.kernel, "Only then is theta_step a convex problem.")
     if not fit.task.objective.count:
-        raise ModelError("there is no θ-step, as no parameter is free. Use x_step.")
+        raise ModelError("there is no theta_step, as no parameter is free. Use x_step.")
     task, layout = fit.task, fit.task.problem.layout
     route, here = _point(fit, {}, soft=True)
     given = {}
