@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, InfeasibleError, XLSError
+from xlsmodel.estimation.convex.audit import objection
 from xlsmodel.estimation.convex.joint import Joint
-from xlsmodel.estimation.convex.program import Unbounded
+from xlsmodel.estimation.convex.program import Unbounded, inaccurate
 from xlsmodel.estimation.convex.reduced import Reduced
 from xlsmodel.estimation.convex.route import Binding, Iterate, Route, Step
 from xlsmodel.estimation.convex.solvers import Details, is_joint
@@ -87,6 +86,13 @@ class Descent:
                 'Give them a small equation_sigma, or use solver="newton" if it applies.'
             )
 
+    def confirm(self) -> None:
+        """Withdraw the claim to have converged, unless the last subproblem stands an audit."""
+        assert self.step is not None
+        if cause := objection(self.step.program, self.route.solver):
+            self.gap, self.stalled = np.inf, True
+            self.fault = inaccurate(self.route.solver, cause)
+
     def _meets_equations(self) -> bool:
         """Whether the true values are near some that satisfy the exact equations."""
         problem, u = self.route.objective.problem, self.route.standardised(self.here)
@@ -154,7 +160,7 @@ class Descent:
         return Outcome(here.z[None, : route.size], score, details)
 
 
-def _boxed(item: Any) -> np.ndarray:
+def _boxed(item: object) -> np.ndarray:
     box = np.empty(1, object)
     box[0] = item
     return box

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -23,10 +23,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "reduced_tol_gap_rel": 1e-7,
         "reduced_tol_feas": 1e-7,
     },
-    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 200_000, "polishing": True},
+    # OSQP reports on its polishing even when it is told to be silent.
+    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 200_000, "polishing": False},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10},
 }
 _FAILED = "the solver failed"
+# What each unknown adds to the rounding error of the duality gap, which is a sum over them all.
+_ROUNDING = 3e-16
 # A constraint holds, or binds, to within this share of its size nearby.
 SLACK = 1e-6
 
@@ -35,18 +38,32 @@ class Unbounded(ModelError):
     """A subproblem has no minimum, or seems to have none on the scale that was tried."""
 
 
-class Program:
-    """Minimise ``cost`` + ``weight`` × penalty, subject to the user's constraints and ``own``.
+class Imposed(NamedTuple):
+    """A constraint as it was given, its size nearby, and the form that the solver gets."""
 
-    ``own`` maps a description to a constraint that is already scaled.
+    excess: cp.Expression
+    size: np.ndarray | float
+    scaled: cp.Constraint
+
+
+class Program:
+    """Minimise ``cost`` + ``weight`` × penalty, subject to the user's constraints and ``inherent``.
+
+    ``inherent`` maps a description to a constraint that is already scaled.
     """
 
     def __init__(
-        self, terms: Terms, chart: Chart, cost: Any, weight: float, own: dict[str, Any]
+        self,
+        terms: Terms,
+        chart: Chart,
+        cost: cp.Expression,
+        weight: float,
+        inherent: dict[str, cp.Constraint],
     ) -> None:
-        self.terms, self.chart, self.weight = terms, chart, weight
+        self.terms, self.chart, self.cost, self.weight = terms, chart, cost, weight
         self._sizes = [chart.size(constraint.excess) for constraint in terms.constraints]
-        self._groups = defaultdict(list, {text: [constraint] for text, constraint in own.items()})
+        self._groups = defaultdict(list, {text: [scaled] for text, scaled in inherent.items()})
+        self.imposed = [Imposed(scaled.expr, 1.0, scaled) for scaled in inherent.values()]
         for (text, excess, is_equality, _), size in zip(
             terms.constraints, self._sizes, strict=True
         ):
@@ -54,6 +71,7 @@ class Program:
             # What a half-step holds still is the business of the other half-step.
             if not scaled.is_constant():
                 self._groups[text].append(scaled == 0 if is_equality else scaled <= 0)
+                self.imposed.append(Imposed(excess, size, self._groups[text][-1]))
         constraints = [constraint for group in self._groups.values() for constraint in group]
         self.problem: Any = cp.Problem(
             cp.Minimize(cost + weight * chart(terms.penalty)), constraints
@@ -69,14 +87,13 @@ class Program:
 
     def allows(self, values: Values, slack: float = SLACK) -> bool:
         is_inside = np.isfinite(evaluate(self.terms.penalty, values))
-        return bool(is_inside) and all((own <= slack).all() for own in self.excesses(values))
+        return bool(is_inside) and all((rows <= slack).all() for rows in self.excesses(values))
 
-    def solve(self, solver: Any) -> None:
+    def solve(self, solver: str) -> None:
         """Leave the solution in the variables, or raise the reason why there is none."""
         status = _status(self.problem, solver)
-        if (
-            status == _FAILED
-        ):  # a constraint far from the iterate can put our tolerances out of reach
+        # A constraint far from the iterate can put our tolerances out of reach.
+        if status == _FAILED:
             status = _status(self.problem, solver, is_strict=False)
         if status.startswith("infeasible"):
             raise InfeasibleError(
@@ -90,28 +107,31 @@ class Program:
             for constraint in self.problem.constraints
             if constraint.expr.is_affine()
         ):
-            raise ConvergenceError(
-                f"the fit did not converge: {solver} gave no accurate answer to a subproblem "
-                f"({status or 'it breaks a constraint'}). Try another solver= in Convex, "
-                "or give start=; strict=False returns the last iterate."
-            )
+            raise inaccurate(solver, status or "it breaks a constraint")
 
     def _conflict(self, solver: str) -> list[str]:
         """Constraints that contradict each other, and none that is not needed for that."""
         needed = list(self._groups)
         for text in self._groups:
-            rest = [own for other in needed if other != text for own in self._groups[other]]
+            rest = [scaled for other in needed if other != text for scaled in self._groups[other]]
             if rest and _status(cp.Problem(cp.Minimize(0), rest), solver).startswith("infeasible"):
                 needed.remove(text)
         return [text for text in needed if text]
 
 
-def _status(problem: cp.Problem, solver: Any, is_strict: bool = True) -> str:
+def inaccurate(solver: str, cause: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"the fit did not converge: {solver} gave no accurate answer to a subproblem ({cause}). "
+        "Try another solver= in Convex, or give start=; strict=False returns the last iterate."
+    )
+
+
+def _status(problem: cp.Problem, solver: str, is_strict: bool = True) -> str:
     """Solve, and say what went wrong: nothing, if the answer is accurate."""
     name = str(solver).upper()
     options = dict(_OPTIONS.get(name, {}) if is_strict else {})
-    if "tol_gap_rel" in options:  # the gap is a sum over all the unknowns, and so is its rounding
-        options["tol_gap_rel"] += 3e-16 * sum(variable.size for variable in problem.variables())
+    if "tol_gap_rel" in options:
+        options["tol_gap_rel"] += _ROUNDING * sum(variable.size for variable in problem.variables())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

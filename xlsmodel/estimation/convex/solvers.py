@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -73,12 +73,12 @@ class _OneByOne(Solver):
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         members = np.arange(len(phi))[:, None]
-        return _state([self.run(objective.take(member), phi[member[0]]) for member in members])
+        return self._state([self.run(objective.take(member), phi[member[0]]) for member in members])
 
     def advance(self, objective: Objective, state: State) -> State:
         for run in state.memory:
             run.advance()
-        return _state(list(state.memory))
+        return self._state(list(state.memory))
 
     def finish(self, objective: Objective, state: State) -> Outcome:
         return batch.joined([run.outcome(run.gap <= self.tol**2) for run in state.memory])
@@ -88,10 +88,12 @@ class _OneByOne(Solver):
 
         return least_value(objective, phi, self.solver)
 
-
-def _state(runs: list[Any]) -> State:
-    rows = [(run.phi, run.value, run.gap, run.stalled, run) for run in runs]
-    return State(*map(np.array, zip(*rows, strict=True)))
+    def _state(self, runs: list[Descent]) -> State:
+        for run in runs:
+            if run.gap <= self.tol**2:
+                run.confirm()
+        rows = [(run.phi, run.value, run.gap, run.stalled, run) for run in runs]
+        return State(*map(np.array, zip(*rows, strict=True)))
 
 
 @dataclass(frozen=True)

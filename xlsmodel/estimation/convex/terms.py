@@ -11,13 +11,30 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import DataError, InfeasibleError, ModelError, suggestion
-from xlsmodel.estimation.convex.translate import Translator
+from xlsmodel.estimation.convex.chart import Chart, evaluate
+from xlsmodel.estimation.convex.translate import Translator, compiled
 from xlsmodel.estimation.region import Region
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Function, Restrictions
 from xlsmodel.symbolic.expressions import Expression, Relation
 from xlsmodel.symbolic.names import split_name
 from xlsmodel.symbolic.spec import INDEX
+
+
+# A share of a term's size that is beyond rounding, and beyond cvxpy's fractions for exponents.
+_MISREAD = 1e-2
+# Constants meet a constraint to within this share of the largest of them.
+_ROUNDING = 1e-12
+
+# A parameter or a variable: an unknown, or the numbers that it is held at.
+Quantity = cp.Expression | np.ndarray | complex
+
+
+class _Translation(NamedTuple):
+    text: str
+    original: sympy.Expr
+    quantities: Mapping[sympy.Symbol, Quantity]
+    translated: cp.Expression
 
 
 class Constraint(NamedTuple):
@@ -44,6 +61,7 @@ class Terms:
         self._parts |= {**problem.fixed, **self.signals}
         self._parts |= {name: self.phi[k] for k, name in enumerate(kernel.free)}
 
+        self._translations: list[_Translation] = []
         self.constraints = self._bounds(restrictions, region)
         for given in restrictions.constraints:
             if isinstance(given, Relation):
@@ -66,7 +84,7 @@ class Terms:
         """Check the constraints that hold no unknown."""
         for text, excess, is_equality, _ in self._constants:
             size = max(np.abs(constant.value).max() for constant in excess.constants())
-            if np.any((np.abs(excess.value) if is_equality else excess.value) > 1e-12 * size):
+            if np.any((np.abs(excess.value) if is_equality else excess.value) > _ROUNDING * size):
                 raise InfeasibleError(
                     f"exact data or fixed values break {text}. Give the variable a sigma, or "
                     "remove the constraint."
@@ -138,7 +156,20 @@ class Terms:
         found = Translator(values).convex(written, total, is_equality)
         if not all(np.isfinite(constant.value).all() for constant in found.constants()):
             raise DataError(f"{written.text} has no finite value on these data.")
+        self._translations.append(_Translation(written.text, total, values, found))
         return found
+
+    def misread(self, chart: Chart) -> str | None:
+        """Any text whose values around the chart's centre are not those of its translation."""
+        for text, original, quantities, translated in self._translations:
+            symbols = list(original.free_symbols)
+            function, allowed = compiled(original, symbols), _MISREAD * chart.size(translated)
+            arguments = [cp.Expression.cast_to_const(quantities[symbol]) for symbol in symbols]
+            for probe in chart.probes:
+                (meant,) = function(*(evaluate(argument, probe) for argument in arguments))
+                if np.any(np.abs(evaluate(translated, probe) - meant) > allowed):
+                    return text
+        return None
 
     def _rows(self, written: Expression | Relation) -> tuple[np.ndarray, list[np.ndarray]]:
         """The index of each row, and the place that each slot reads."""

@@ -30,6 +30,12 @@ _ADVICE = (
 )
 
 
+def compiled(term: sympy.Expr, symbols: list[sympy.Symbol]) -> Callable[..., list[np.ndarray]]:
+    """The term as a numpy function of these symbols, whatever their names."""
+    plain = sympy.symbols(f"x:{len(symbols)}")
+    return numeric(plain, [term.xreplace(dict(zip(symbols, plain, strict=True)))])
+
+
 class _NoForm(Exception):
     """The term is neither convex nor concave, as far as cvxpy's rules can tell."""
 
@@ -78,9 +84,7 @@ class Translator:
             return complex(term) if term.has(sympy.I) else float(term)
         if self._unknown.isdisjoint(term.free_symbols):
             symbols = list(term.free_symbols)
-            own = sympy.symbols(f"x:{len(symbols)}")
-            function = numeric(own, [term.xreplace(dict(zip(symbols, own, strict=True)))])
-            return function(*(self._values[symbol] for symbol in symbols))[0]
+            return compiled(term, symbols)(*(self._values[symbol] for symbol in symbols))[0]
         found = self._compound(term)
         if not found.is_dcp():
             raise _NoForm
