@@ -98,7 +98,7 @@ class Source:
                 token.lastgroup == "name" and not word.replace(".", "_").isidentifier()
             ):
                 advice = "Write a power as x**2, and put an unusual name between backticks."
-                raise self.error(f"holds {word!a}, which has no meaning", token.span(), advice)
+                raise self.error(f"holds {word!r}, which has no meaning", token.span(), advice)
             if word in "([":
                 runs.append([0, 0])
             elif word in ")]" and len(runs) > 1:
