@@ -132,6 +132,9 @@ def test_each_solver_with_each_atom(use, name, solver, capfd):
         fit = LINE.fit(DATA, SIGMA, **options)
     except xm.ModelError as error:
         assert "cannot take" in str(error) and not needed <= CONES.get(solver, set())
+    except xm.ConvergenceError as error:
+        # OSQP can implicit the corner of a linear program for ever, and must then say so.
+        assert solver == "OSQP" and needed == {"linear"} and "user_limit" in str(error)
     else:
         assert_allclose(fit.theta, theta, atol=2e-5)
     assert capfd.readouterr() == ("", "")
@@ -142,7 +145,7 @@ def test_the_atoms_above_are_all_that_are_rescaled():
         return {type(expression)}.union(*map(kinds, expression.args))
 
     tried = set().union(*(kinds(atom(cp.Variable(3))) for _, atom, _ in ATOMS.values()))
-    assert chart._HOMOGENEOUS | chart._POWERS <= tried
+    assert tried >= chart._HOMOGENEOUS | chart._POWERS
 
 
 @pytest.mark.parametrize("solver", ["CLARABEL", "SCS", "OSQP", "HIGHS"])
@@ -157,8 +160,24 @@ def test_total_variation_and_a_complex_equality(solver, capfd):
     b = np.vdot(X - 1j, y - (2 - 1j)) / np.vdot(X - 1j, X - 1j)
     assert_allclose(fit.theta, [2 - 1j - 1j * b, b], atol=1e-6)
 
-    LINE.fit(DATA, SIGMA, constraints="a + b <= 100", solver=convex)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("solver", ["CLARABEL", "SCS", "OSQP", "HIGHS"])
+def test_no_solver_prints(solver, capfd):
+    convex = xm.Convex(solver=solver)
+    LINE.fit(DATA, SIGMA, constraints="a + b <= 100", solver=convex)
+    with pytest.raises(xm.InfeasibleError):
+        LINE.fit(DATA, SIGMA, constraints=["a + b <= 1", "a + b >= 2"], solver=convex)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("solver", ["CLARABEL", "HIGHS"])
+def test_a_solver_may_stop_within_its_tolerance_of_a_constraint(solver):
+    implicit, convex = xm.Model("a*x + b*y + c = 0", "a b c"), xm.Convex(solver=solver)
+    options = {"normalize": "a b", "constraints": "a + b <= -0.5", "start": {"a": -0.9, "b": 0.4}}
+    a, b, _ = implicit.fit(DATA, {"x": 0.2, "y": 0.3}, solver=convex, **options).theta
+    assert_allclose([a, b], np.roots([1, 0.5, -0.375]), atol=1e-4)
 
 
 @pytest.mark.parametrize("loss", [None, xm.L1()], ids=str)

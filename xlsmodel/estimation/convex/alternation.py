@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, InfeasibleError
+from xlsmodel.estimation.convex.chart import solved
 from xlsmodel.estimation.convex.descent import FLOORS, Descent
 from xlsmodel.estimation.convex.joint import Joint
 from xlsmodel.estimation.convex.reduced import Reduced
@@ -16,6 +17,15 @@ from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solver, Status, estimate
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.softening import softened, softening
+
+# These are squared steps, as shares of the squared residuals. The solver resolves no smaller gap.
+_LEAST_GAP = 1e-13
+# A sweep this small is rounding error.
+_STILL = 1e-20
+# A sweep that is this share of the gap would need a million more like it.
+_CRAWL = 1e-12
+# A test costs a joint subproblem, so the next waits until sweeps shrink by a factor in this range.
+_NEXT_TEST = (1e-4, 0.7)
 
 
 def soft_route(objective: Objective, phi: np.ndarray, solver: str) -> Joint:
@@ -40,8 +50,8 @@ class Alternation(Descent):
         self._halves = halves = soft_route(objective, self.phi, solver)
         u = self.route.standardised(self.here)
         self._point = halves.at(halves.joined(self.phi, u)) if u else halves.start(self.phi)
-        self._offset: Any = 0.0
-        self._goal = max(tol**2, 1e-13)
+        self._offset: np.ndarray | float = 0.0
+        self._goal = max(tol**2, _LEAST_GAP)
         self._due, self._tested = self._goal, np.inf
 
     def advance(self) -> None:
@@ -55,17 +65,15 @@ class Alternation(Descent):
         halves, point = self._halves, self._point
         self._offset = halves.added_errors(point)
         u = halves.standardised(point)
-        own = self.route
-        self.here = own.at(
-            own.joined(point.z[: own.size], u) if isinstance(own, Joint) else point.z[: own.size]
-        )
-        self.gap, is_still = np.inf, size < 1e-20 or (point.z == before.z).all()
+        route, phi = self.route, point.z[: self.route.size]
+        self.here = route.at(route.joined(phi, u) if isinstance(route, Joint) else phi)
+        self.gap, is_still = np.inf, size < _STILL or (point.z == before.z).all()
         if size <= self._due or is_still:
             self.gap = self._tested
             self.examine()
-            self.stalled |= is_still or (size < 1e-12 * self.gap < np.inf)
+            self.stalled |= is_still or (size < _CRAWL * self.gap < np.inf)
             self._tested, self.gap = self.gap, self.gap * (self.gap > self._goal)
-            self._due = size * np.clip(self._goal / max(self._tested, 1e-300), 1e-4, 0.7)
+            self._due = size * np.clip(self._goal / max(self._tested, 1e-300), *_NEXT_TEST)
 
     def _half(self, moving: Literal["theta", "x"]) -> float:
         """Take a half-step, and return its squared size as a share of the residuals'."""
@@ -73,7 +81,7 @@ class Alternation(Descent):
         linear = halves.linearised(here, FLOORS[0], moving=moving, offset=self._offset)
         linear.program.solve(halves.solver)
         self._point = halves.at(linear.target(here))
-        return float(np.sum(linear.v.value[halves.costed] ** 2) / len(linear.rows))
+        return float(np.sum(solved(linear.v)[halves.costed] ** 2) / len(linear.rows))
 
 
 def least_value(objective: Objective, phi: np.ndarray, solver: str) -> float:

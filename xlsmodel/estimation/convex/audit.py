@@ -1,8 +1,8 @@
 """The test of a subproblem's answer against the constraints and the penalty as the user wrote them.
 
-A solver's "optimal" is no proof, and nor is our own rescaling. If multipliers λ belong to a minimum
-of a convex problem, then the Lagrangian, objective + λ·excess, is nowhere below that minimum. So a
-point where it is lower refutes the answer, whether or not that point meets the constraints.
+A solver's "optimal" is no proof, and nor is our own rescaling. With the multipliers λ of a minimum,
+the Lagrangian, objective + λ·excess, equals the objective there and is nowhere lower. So a point
+where it is lower refutes the answer, whether or not that point meets the constraints.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 
 from xlsmodel.errors import XLSError
-from xlsmodel.estimation.convex.chart import Values, evaluate
+from xlsmodel.estimation.convex.chart import Values, evaluate, solved
 from xlsmodel.estimation.convex.program import Program
 
 # A fall in the objective that counts, as a share of it: ten times the loosest gap that is accepted.
@@ -22,6 +22,8 @@ _FALL = 1e-6
 # Where the curvature is one, a step of the root of that fall reveals the least slope.
 _SHORT = _FALL**0.5
 _LENGTHS = (_SHORT, 0.03, 1.0)
+# Stopping short of a constraint costs in proportion to the distance, and not to its square.
+_SHORTFALL = 1e-4
 # It takes every cone, and no bounds on variables.
 _REFEREE = "CLARABEL"
 
@@ -31,13 +33,14 @@ def objection(program: Program, solver: str) -> str | None:
     if text := program.terms.misread(program.chart):
         return f"its form for cvxpy does not have the values of {text}"
     answer, lagrangian = _unknowns(program), _Lagrangian(program)
-    least = lagrangian.objective(answer)
+    least, scale = lagrangian(answer), 1 + abs(evaluate(program.cost, answer))
+    if lagrangian.objective(answer) - least > _SHORTFALL * scale:
+        return "it is held by a constraint that does not bind as it was given"
     if not np.isfinite(least):  # by rounding, at the edge of the penalty's domain
         least = program.problem.solution.opt_val
-    lowest = least - _FALL * (1 + abs(evaluate(program.cost, answer)))
     for direction, length in _trials(program, answer, solver):
         rival = {key: at + length * direction.get(key, 0.0) for key, at in answer.items()}
-        if lagrangian(rival) < lowest and lagrangian.is_defined(rival):
+        if lagrangian(rival) < least - _FALL * scale and lagrangian.is_defined(rival):
             return "it is not the minimum under the constraints and penalty as they were given"
     return None
 
@@ -83,7 +86,7 @@ def _multipliers(constraint: cp.Constraint) -> np.ndarray:
 
 
 def _unknowns(program: Program) -> Values:
-    return {variable.id: np.array(variable.value) for variable in program.problem.variables()}
+    return {variable.id: solved(variable) for variable in program.problem.variables()}
 
 
 def _trials(program: Program, answer: Values, solver: str) -> Iterator[tuple[Values, float]]:

@@ -32,11 +32,16 @@ def evaluate(expression: cp.Expression, values: Values) -> np.ndarray:
     """The value of an expression. Outside the domain it is NaN for most atoms, but not for all."""
     if isinstance(expression, cp.Variable):
         return values[expression.id]
-    atom: Any = expression
+    atom: Any = expression  # cvxpy has no type for both atoms and constants
     if not atom.args:
         return atom.value
     found = atom.numeric([evaluate(argument, values) for argument in atom.args])
     return found.toarray() if hasattr(found, "toarray") else found
+
+
+def solved(expression: cp.Expression) -> np.ndarray:
+    """The value of an expression in a subproblem that has been solved."""
+    return np.asarray(expression.value)
 
 
 class Axis(NamedTuple):
@@ -84,7 +89,7 @@ class Chart:
             return self._leaves[expression.id]
         if expression.is_constant():
             return expression
-        atom: Any = expression
+        atom: Any = expression  # mypy cannot narrow by tests of the exact class
         kind, is_entrywise = type(atom), isinstance(atom, Elementwise)
         if kind is cp.log1p:
             return self(cp.log(1 + atom.args[0]))

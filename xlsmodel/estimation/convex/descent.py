@@ -22,6 +22,20 @@ _RESOLUTION = 1e-10
 # The least size of the residuals, as a share of the data's. A start that fits exactly says nothing
 # of how far the constraints will move it, so a subproblem that fails is tried on a larger scale.
 FLOORS = (1e-6, 1e-2, 1e3, 1e8)
+# A gap that keeps this share of the last one has stopped shrinking.
+_STEADY = 0.8
+# Below this gap the run is about to end, so exact equations are worth the cost of checking.
+_NEARLY_DONE = 1e-8
+# The line search shortens a step by this factor, down to about the resolution.
+_LENGTHS = 0.4 ** np.arange(25)
+# Shares of the promised gain at which a step is accepted, damped after, and trusted further.
+_ACCEPTED, _POOR, _GOOD = 1e-4, 0.25, 0.75
+# Damping starts at the first of these, and is dropped below the second.
+_FIRST_DAMPING, _LEAST_DAMPING = 0.01, 1e-6
+# An extrapolation must keep well inside the slack, or its breaches would count as gains.
+_TIGHT_SLACK = 1e-9
+# The share of the cost that moving onto bounds and zeros may lose.
+_SNAPPING_LOSS = 1e-6
 
 
 class Descent:
@@ -38,6 +52,7 @@ class Descent:
         self.step: Step | None = None
         self.fault: XLSError | None = None
         self.gap, self.stalled, self._damping, self._was_coarse = np.inf, False, 0.0, False
+        self._floors: tuple[float, ...] = FLOORS
         self._recent: list[tuple[np.ndarray, np.ndarray]] = []
         self.examine()
         if self._was_coarse:
@@ -62,7 +77,7 @@ class Descent:
         if not np.isfinite(self.here.value):
             return
         # On a large scale a narrow contradiction passes unseen, so the next try must confirm it.
-        for floor in FLOORS[:1] if self._was_coarse else FLOORS:
+        for floor in FLOORS[:1] if self._was_coarse else self._floors:
             try:
                 self.step = step = self.route.propose(self.here, self._damping, floor)
                 break
@@ -71,15 +86,20 @@ class Descent:
         else:
             self.stalled = True
             return
+        if isinstance(self.fault, InfeasibleError):  # overruled once; if it comes back, it is real
+            self._floors = FLOORS[:1]
         self.fault, self._is_inside = None, step.program.allows(self.here.values)
         moved = step.measure(step.target - self.here.z) * (1 + self._damping)
         self._was_coarse = floor != FLOORS[0]
         if self._is_inside and not self._was_coarse:
             self.gap = moved @ moved
             # With nothing left to gain, a step that no longer shrinks is along a flat valley.
-            if abs(step.promised) * (1 + self._damping) < _RESOLUTION and self.gap > 0.8 * before:
+            if (
+                abs(step.promised) * (1 + self._damping) < _RESOLUTION
+                and self.gap > _STEADY * before
+            ):
                 self.gap = 0.0
-        if self.gap < 1e-8 and not self._meets_equations():
+        if self.gap < _NEARLY_DONE and not self._meets_equations():
             self.gap, self.stalled = np.inf, True
             self.fault = ConvergenceError(
                 "the fit did not converge: the exact equations are too ill-conditioned for cvxpy. "
@@ -101,7 +121,10 @@ class Descent:
         frame = Frame(problem, self.phi[None])
         sizes = frame.term_sizes()
         variances = frame.row_variances()
-        resolution = 1e-20 * inner(sizes, {row: own / variances[row] for row, own in sizes.items()})
+        # The way to them may cost 1% of the errors' size, or what the solver and rounding leave.
+        resolution = 1e-20 * inner(
+            sizes, {row: size / variances[row] for row, size in sizes.items()}
+        )
         allowed = 1e-4 * Point(frame).cost + 1e-8 * inner(u, u) + resolution
         return not Point(frame, frame.whitened(u)).cost[0] > allowed[0]
 
@@ -109,19 +132,19 @@ class Descent:
         here, step = self.here, self.step
         assert step is not None
         is_tested = self._is_inside and step.promised > 10 * _RESOLUTION
-        for length in 0.4 ** np.arange(25):
+        for length in _LENGTHS:
             there = self.route.at(here.z + length * (step.target - here.z))
             ratio = step.gain(there) / (length * step.promised) if is_tested else 1.0
-            if np.isfinite(there.value) and ratio > 1e-4:
+            if np.isfinite(there.value) and ratio > _ACCEPTED:
                 break
         else:
             self.stalled = True
             return
         self.here = self._extrapolated(step, there) or there
-        if is_tested and self.here is there and (length < 1 or ratio < 0.25):
-            self._damping, self._recent = max(4 * self._damping, 0.01 / length), []
-        elif is_tested and ratio > 0.75 and self._damping:
-            self._damping, self._recent = self._damping / 4 * (self._damping > 1e-6), []
+        if is_tested and self.here is there and (length < 1 or ratio < _POOR):
+            self._damping, self._recent = max(4 * self._damping, _FIRST_DAMPING / length), []
+        elif is_tested and ratio > _GOOD and self._damping:
+            self._damping, self._recent = self._damping / 4 * (self._damping > _LEAST_DAMPING), []
         self.examine()
 
     def _extrapolated(self, step: Step, rival: Iterate) -> Iterate | None:
@@ -134,14 +157,14 @@ class Descent:
         shares = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
         there = self.route.at(targets[-1] - shares @ (targets[-1] - targets[:-1]))
         is_better = step.gain(there) > step.gain(rival) - 0.01 * _RESOLUTION
-        return there if is_better and step.program.allows(there.values, 1e-9) else None
+        return there if is_better and step.program.allows(there.values, _TIGHT_SLACK) else None
 
     def outcome(self, is_converged: bool) -> Outcome:
         route, here, step, count = self.route, self.here, self.step, self.route.objective.count
         binding = Binding([], 0, np.zeros((count, count)), np.zeros(count, bool))
         if step is not None and is_converged:
             last = route.at(route.snapped(step.target, step.units))
-            is_sound = np.isfinite(last.value) and step.gain(last) > -1e-6
+            is_sound = np.isfinite(last.value) and step.gain(last) > -_SNAPPING_LOSS
             here = last if is_sound and step.program.allows(last.values) else here
         if step is not None:
             binding = route.binding(here, step)

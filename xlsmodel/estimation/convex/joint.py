@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
 from xlsmodel.errors import XLSError
-from xlsmodel.estimation.convex.chart import Axis, Chart
+from xlsmodel.estimation.convex.chart import Axis, Chart, solved
 from xlsmodel.estimation.convex.program import Program
 from xlsmodel.estimation.convex.route import Iterate, Route, Step
 from xlsmodel.estimation.eliminate import eliminate
@@ -24,6 +24,12 @@ from xlsmodel.linalg.vectors import Vector, combine
 
 # A weight that the solver resolves, and that any constraint or penalty of its own outweighs.
 _PUSH = 1e-7
+# A gap that goes less than this share of the way that it is pushed is held by something.
+_FIRM = 3e-3
+# A column this much longer than the rest is, squared, free of cost in double precision.
+_FREE = 1e8
+# A direction in which the scaled Jacobian is this weak is rounding error, and is not stretched.
+_UNSEEN = 1e-12
 
 
 class _Local(NamedTuple):
@@ -41,17 +47,17 @@ class Linearised(NamedTuple):
     """
 
     program: Program
-    d: Any
-    v: Any
-    equations: Any
+    d: cp.Variable | None
+    v: cp.Expression
+    equations: cp.Constraint
     basis: np.ndarray
     columns: np.ndarray
     rows: np.ndarray
     units: np.ndarray
 
     def target(self, here: Iterate) -> np.ndarray:
-        theta = np.zeros(len(self.basis)) if self.d is None else self.basis @ self.d.value
-        return here.z + np.concatenate([theta, self.columns * self.v.value])
+        theta = np.zeros(len(self.basis)) if self.d is None else self.basis @ solved(self.d)
+        return here.z + np.concatenate([theta, self.columns * solved(self.v)])
 
 
 class Joint(Route):
@@ -71,7 +77,7 @@ class Joint(Route):
         self.roots = {name: self.matrix(noise.unit_root, [name]) for name in self.terms.signals}
         self._spread = self._data_spread()
 
-    def matrix(self, stencil: Stencil, rows: Iterable[Any]) -> Any:
+    def matrix(self, stencil: Stencil, rows: Iterable[Hashable]) -> sparse.csr_array:
         """Some blocks of rows, over the entries of u."""
         starts, height = stencil.starts(rows)
         i, j, values = stencil.rows_in(starts).triplets(starts, self._starts, 1)
@@ -84,7 +90,7 @@ class Joint(Route):
         """Which entries of u move these variables, or errors of equations."""
         return abs(self.matrix(self.problem.noise.unit_root, keys)).sum(0) > 0
 
-    def _stacked(self, vector: Vector, blocks: Iterable[Any] | None = None) -> np.ndarray:
+    def _stacked(self, vector: Vector, blocks: Iterable[Hashable] | None = None) -> np.ndarray:
         sizes, blocks = self.problem.sizes, self.problem.equations if blocks is None else blocks
         return np.hstack([vector.get(b, 0.0) + np.zeros((1, sizes[b])) for b in blocks])[0]
 
@@ -116,7 +122,7 @@ class Joint(Route):
             program.problem += cp.Problem(cp.Minimize(_PUSH * cp.sum_squares(gaps - push)))
             with suppress(XLSError):
                 program.solve(self.solver)
-                is_firm[~self.costed] = np.abs(gaps.value) < 3e-3
+                is_firm[~self.costed] = np.abs(solved(gaps)) < _FIRM
         marks = self._split(is_firm)
         return {name: marks["gap", name] > 0 for name in self.problem.noise.gaps}
 
@@ -127,9 +133,9 @@ class Joint(Route):
 
     def added_errors(self, here: Iterate) -> np.ndarray:
         """For each row, the error that softening an exact equation has let in."""
-        u = {b: own for b, own in self.standardised(here).items() if b[0] == "added"}
+        u = {block: part for block, part in self.standardised(here).items() if block[0] == "added"}
         errors = self.problem.noise.unit_root(u)
-        rows = {self.problem.layout.errors[key]: own for key, own in errors.items()}
+        rows = {self.problem.layout.errors[key]: error for key, error in errors.items()}
         return self._stacked(rows)[self._live]
 
     def with_true_values(self, here: Iterate, given: Vector) -> Iterate:
@@ -138,7 +144,7 @@ class Joint(Route):
         for name, values in given.items():
             root = self.roots[name]
             # A missing entry takes its whole shift, as that costs nothing.
-            columns = np.where(self.costed, 1.0, 1e8 * (abs(root * self.costed).max() or 1.0))
+            columns = np.where(self.costed, 1.0, _FREE * (abs(root * self.costed).max() or 1.0))
             sizes = np.sqrt(root**2 @ columns**2)
             sizes[sizes == 0] = np.inf
             miss = np.nan_to_num(values[0] - self.problem.values[name][0] - root @ u) / sizes
@@ -161,8 +167,8 @@ class Joint(Route):
         errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
         left = self._stacked(combine(frame.residual, errors))[self._live]
         cost = sum(noise.losses.get(block, np.square)(u[block]).sum() for block in noise.blocks)
-        own, slope = self.objective.criterion.added(frame)
-        value, pull = cost + own[0], slope[0]
+        added, slope = self.objective.criterion.added(frame)
+        value, pull = cost + added[0], slope[0]
         values = self.placed(phi[0]) | {x.id: entries[n][0] for n, x in self.terms.signals.items()}
         z, value = np.concatenate([phi[0], z[self.size :]]), value + 0 * (left.sum() + pull.sum())
         return Iterate(z, values, cost, value, self.penalty(values), _Local(frame, left, pull))
@@ -176,7 +182,7 @@ class Joint(Route):
         floor: float,
         damping: float = 0.0,
         moving: Literal["theta", "x", "both"] = "both",
-        offset: Any = 0.0,
+        offset: np.ndarray | float = 0.0,
     ) -> Linearised:
         """The subproblem at an iterate, or a half-step. ``offset`` is added to the equations."""
         problem, (frame, left, pull) = self.problem, here.local
@@ -191,7 +197,7 @@ class Joint(Route):
         rows, columns = rows * unit, columns * unit
         basis, units = _whitening(jacobian / rows[:, None])
 
-        moves, own = np.ones(len(u), bool), {}
+        moves, inherent = np.ones(len(u), bool), {}
         held = self._reach(self.roots)
         # A measurement error that is correlated with an equation's is held by a constraint.
         is_tied = moving == "theta" and (held & self._reach(problem.layout.errors)).any()
@@ -203,7 +209,7 @@ class Joint(Route):
         v = errors - now
         if is_tied:
             tied = sparse.vstack(list(self.roots.values())) * columns
-            own["the true values"] = _by_rows(tied, _largest(tied, 1)) @ v == 0
+            inherent["the true values"] = _by_rows(tied, _largest(tied, 1)) @ v == 0
 
         axes = {self.terms.phi.id: Axis(theta, basis, d)} if self.size else {}
         for name, x in self.terms.signals.items():
@@ -213,24 +219,26 @@ class Joint(Route):
         if d is not None:
             change += jacobian / rows[:, None] @ basis @ d
             cost += 2 * weight * (pull @ basis) @ d
-            own |= self.on_sphere(theta, basis, d)
+            inherent |= self.on_sphere(theta, basis, d)
         if damping and d is not None:
             cost += damping * len(rows) * cp.sum_squares(d)
         if damping and not problem.kernel.linear_in_data:
             cost += damping * cp.sum_squares(v)
         is_exact = problem.kernel.is_pseudo_linear and not problem.kernel.coupled
-        own["the equations" + " near the start" * (not is_exact)] = equations = change == 0
-        program = Program(self.terms, Chart(axes), cost, weight, own)
+        inherent["the equations" + " near the start" * (not is_exact)] = equations = change == 0
+        program = Program(self.terms, Chart(axes), cost, weight, inherent)
         return Linearised(program, d, v, equations, basis, columns, rows, units)
 
-    def _losses(self, u: np.ndarray, moves: np.ndarray, unit: float) -> tuple[Any, Any, float]:
+    def _losses(
+        self, u: np.ndarray, moves: np.ndarray, unit: float
+    ) -> tuple[cp.Expression, cp.Expression, float]:
         """The errors in this unit, their weighted cost, and the weight that makes each near one."""
         noise, parts, costs, typical = self.problem.noise, [], [], []
         for position, block in enumerate(self._blocks):
-            if not (own := self._owner == position).any():
+            if not (entries := self._owner == position).any():
                 continue
-            is_free, size = block in noise.free, int(own.sum())
-            parts.append(cp.Variable(size) if moves[own].any() else cp.Constant(u[own]))
+            is_free, size = block in noise.free, int(entries.sum())
+            parts.append(cp.Variable(size) if moves[entries].any() else cp.Constant(u[entries]))
             if not is_free:
                 loss = noise.losses.get(block)
                 costs.append(
@@ -240,7 +248,7 @@ class Joint(Route):
                 )
                 typical.append(loss(np.array(unit)) if loss else unit**2)
         weight = 1 / float(max(typical))
-        return cp.hstack(parts), weight * sum(costs), weight
+        return cp.hstack(parts), weight * sum(costs, cp.Constant(0.0)), weight
 
     def propose(self, here: Iterate, damping: float, floor: float) -> Step:
         linear = self.linearised(here, floor, damping)
@@ -253,7 +261,7 @@ class Joint(Route):
             moved = (change[count:] / linear.columns)[self.costed] / np.sqrt(len(rows))
             return np.concatenate([inverse @ change[:count], moved])
 
-        def merit(there: Iterate, left: Any, pull: np.ndarray) -> float:
+        def merit(there: Iterate, left: np.ndarray, pull: np.ndarray) -> float:
             """The augmented Lagrangian, with the criterion's terms taken along a chord."""
             terms = (here.local.pull + pull) @ (there.z - here.z)[:count]
             total = program.weight * (there.cost + there.penalty + terms)
@@ -263,19 +271,19 @@ class Joint(Route):
             return before - merit(there, there.local.left, there.local.pull)
 
         before = merit(here, here.local.left, here.local.pull)
-        promised = before - program.problem.objective.value / len(rows)
+        promised = before - float(solved(program.problem.objective.expr)) / len(rows)
         return Step(target, measure, gain, promised, linear.units, program)
 
 
-def _largest(matrix: Any, axis: int) -> np.ndarray:
+def _largest(matrix: sparse.csr_array, axis: int) -> np.ndarray:
     return abs(sparse.csr_array(matrix)).max(axis).toarray().ravel()
 
 
-def _by_rows(matrix: Any, sizes: np.ndarray) -> Any:
+def _by_rows(matrix: sparse.csr_array, sizes: np.ndarray) -> cp.Constant:
     return cp.Constant(sparse.csr_array(matrix / np.where(sizes > 0, sizes, 1.0)[:, None]))
 
 
-def _balanced(slopes: Any, costed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _balanced(slopes: sparse.csr_array, costed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sizes for the rows and columns. They spread from the errors, which have a natural one."""
     rows, columns = np.sqrt(slopes**2 @ (1.0 * costed)), 1.0 * costed
     for _ in range(4):
@@ -297,4 +305,4 @@ def _whitening(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     units = 1 / np.where(lengths > 0, lengths, 1.0)
     scaled = np.nan_to_num(jacobian * units) / np.sqrt(len(jacobian))
     _, strengths, turn = np.linalg.svd(np.pad(scaled, [(0, len(units)), (0, 0)]), False)
-    return units[:, None] * turn.T / np.where(strengths > 1e-12, strengths, 1.0), units
+    return units[:, None] * turn.T / np.where(strengths > _UNSEEN, strengths, 1.0), units

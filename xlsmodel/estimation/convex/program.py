@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, InfeasibleError, ModelError, listed, suggestion
-from xlsmodel.estimation.convex.chart import Chart, Values, evaluate
+from xlsmodel.estimation.convex.chart import Chart, Values, evaluate, solved
 from xlsmodel.estimation.convex.terms import Terms
 
 # Clarabel aims high, and calls "inaccurate" what meets these reduced tolerances, which are ours.
-_OPTIONS: dict[str, dict[str, Any]] = {
+_OPTIONS: dict[str, dict[str, float]] = {
     "CLARABEL": {
         "tol_gap_abs": 1e-12,
         "tol_gap_rel": 1e-12,
@@ -23,10 +23,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "reduced_tol_gap_rel": 1e-7,
         "reduced_tol_feas": 1e-7,
     },
-    # OSQP reports on its polishing even when it is told to be silent.
-    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 200_000, "polishing": False},
+    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 200_000},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10},
 }
+# OSQP reports on its polishing even when it is told to be silent.
+_QUIET: dict[str, dict[str, float]] = {"OSQP": {"polishing": False}}
 _FAILED = "the solver failed"
 # What each unknown adds to the rounding error of the duality gap, which is a sum over them all.
 _ROUNDING = 3e-16
@@ -73,9 +74,7 @@ class Program:
                 self._groups[text].append(scaled == 0 if is_equality else scaled <= 0)
                 self.imposed.append(Imposed(excess, size, self._groups[text][-1]))
         constraints = [constraint for group in self._groups.values() for constraint in group]
-        self.problem: Any = cp.Problem(
-            cp.Minimize(cost + weight * chart(terms.penalty)), constraints
-        )
+        self.problem = cp.Problem(cp.Minimize(cost + weight * chart(terms.penalty)), constraints)
 
     def excesses(self, values: Values) -> list[np.ndarray]:
         """By how much each row of each constraint is broken, as a share of its size."""
@@ -101,11 +100,11 @@ class Program:
             )
         if status.startswith("unbounded"):
             raise Unbounded("the penalty lets the cost fall without limit. Add a constraint.")
-        reach = max(np.abs(v.value).max() for v in self.problem.variables()) if not status else 0
+        reach = 0 if status else max(np.abs(solved(v)).max() for v in self.problem.variables())
         if status or not all(
             np.max(constraint.violation()) <= SLACK * (1 + reach)
             for constraint in self.problem.constraints
-            if constraint.expr.is_affine()
+            if all(side.is_affine() for side in constraint.args)
         ):
             raise inaccurate(solver, status or "it breaks a constraint")
 
@@ -129,7 +128,7 @@ def inaccurate(solver: str, cause: str) -> ConvergenceError:
 def _status(problem: cp.Problem, solver: str, is_strict: bool = True) -> str:
     """Solve, and say what went wrong: nothing, if the answer is accurate."""
     name = str(solver).upper()
-    options = dict(_OPTIONS.get(name, {}) if is_strict else {})
+    options = (_OPTIONS.get(name, {}) if is_strict else {}) | _QUIET.get(name, {})
     if "tol_gap_rel" in options:
         options["tol_gap_rel"] += _ROUNDING * sum(variable.size for variable in problem.variables())
     with warnings.catch_warnings():

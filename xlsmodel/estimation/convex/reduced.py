@@ -5,10 +5,15 @@ from __future__ import annotations
 import cvxpy as cp
 import numpy as np
 
-from xlsmodel.estimation.convex.chart import Axis, Chart
+from xlsmodel.estimation.convex.chart import Axis, Chart, solved
 from xlsmodel.estimation.convex.program import Program
 from xlsmodel.estimation.convex.route import Iterate, Route, Step
 from xlsmodel.estimation.objective import Score
+
+# Second derivatives help only near a minimum: where a step would gain less than this share.
+_NEAR = 0.1
+# It keeps a step finite along directions that nothing settles.
+_LEAST_CURVATURE = 1e-10
 
 
 class Reduced(Route):
@@ -37,18 +42,17 @@ class Reduced(Route):
         model = (strengths + damping) @ cp.square(step) + 2 * gradient @ step
         program = Program(self.terms, chart, model, 1 / scale, self.on_sphere(here.z, basis, step))
         program.solve(self.solver)
-        target, inverse = here.z + basis @ step.value, np.linalg.inv(basis)
+        target, inverse = here.z + basis @ solved(step), np.linalg.inv(basis)
 
         def gain(there: Iterate) -> float:
             fall = here.value - there.value
-            if (
-                not objective.has_value
-            ):  # the work done against the equations, by the trapezium rule
-                pulls = (_slope(own.local, there.z - here.z) for own in (here, there))
+            # Without a value, it is the work done against the equations, by the trapezium rule.
+            if not objective.has_value:
+                pulls = (_slope(end.local, there.z - here.z) for end in (here, there))
                 fall = 0 * fall - sum(pulls)
             return (fall + here.penalty - there.penalty) / scale
 
-        promised = (here.penalty - self.penalty(self.placed(target))) / scale - model.value
+        promised = (here.penalty - self.penalty(self.placed(target))) / scale - float(solved(model))
         units = np.sqrt(scale / score.lengths[0])
         return Step(target, inverse.__matmul__, gain, promised, units, program)
 
@@ -64,7 +68,7 @@ def _principal(score: Score, scale: float) -> tuple[np.ndarray, np.ndarray, np.n
     constraint may settle those, so they are kept, at the size of the parameters' own columns.
     """
     gradient, curvature = score.gradient[0], score.curvature[0]
-    if score.bend is not None and gradient @ gradient < 0.1 * scale:
+    if score.bend is not None and gradient @ gradient < _NEAR * scale:
         curvature = curvature + score.bend[0]
     is_seen, directions = np.linalg.eigh(score.tangent[0])
     seen, unseen = directions[:, is_seen > 0.5], directions[:, is_seen <= 0.5]
@@ -75,5 +79,5 @@ def _principal(score: Score, scale: float) -> tuple[np.ndarray, np.ndarray, np.n
     return (
         np.hstack([score.basis[0] @ seen @ turn, rest]),
         np.pad(gradient @ seen @ turn, flat),
-        np.maximum(np.pad(np.abs(strengths), flat), 1e-10),
+        np.maximum(np.pad(np.abs(strengths), flat), _LEAST_CURVATURE),
     )

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cvxpy as cp
 import numpy as np
 
 from xlsmodel.estimation.convex.chart import Values, evaluate
@@ -14,6 +15,13 @@ from xlsmodel.estimation.convex.program import SLACK, Program
 from xlsmodel.estimation.convex.terms import Terms
 from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.linalg.vectors import Vector
+
+# A parameter below this share of its unit is a zero with rounding error.
+_ROUNDING = 1e-14
+# The step, in units, of the central difference that gives the normal of a curved constraint.
+_TANGENT_STEP = 1e-3
+# Normals closer than this are the same, given the error of that difference.
+_DEPENDENT = 1e-7
 
 
 class Iterate(NamedTuple):
@@ -85,7 +93,9 @@ class Route(ABC):
     def penalty(self, values: Values) -> float:
         return float(evaluate(self.terms.penalty, values))
 
-    def on_sphere(self, phi: np.ndarray, basis: np.ndarray, step: Any) -> dict[str, Any]:
+    def on_sphere(
+        self, phi: np.ndarray, basis: np.ndarray, step: cp.Expression
+    ) -> dict[str, cp.Constraint]:
         """The constraint that keeps a step tangent to the sphere, if there is one."""
         if not self.objective.region.sphere:
             return {}
@@ -96,7 +106,9 @@ class Route(ABC):
         """An interior-point solver stops just short of a bound, or of the zero of a penalty."""
         z, bounds = z.copy(), self.objective.region.bounds
         phi, near = z[: self.size], 0.1 * SLACK * units
-        phi[np.abs(phi) < (near if self.objective.restrictions.penalties else 1e-14 * units)] = 0.0
+        phi[
+            np.abs(phi) < (near if self.objective.restrictions.penalties else _ROUNDING * units)
+        ] = 0.0
         for wall in () if bounds is None else bounds[0]:
             np.copyto(phi, wall, where=np.abs(phi - wall) < near)
         return z
@@ -117,7 +129,9 @@ class Route(ABC):
             if terms.signals_in(constraint.excess):
                 ties += int(binds.sum())
             elif binds.any():
-                share = 1 + np.abs(theta) / units if constraint.excess.is_affine() else 1e-3
+                share = (
+                    1 + np.abs(theta) / units if constraint.excess.is_affine() else _TANGENT_STEP
+                )
                 up, down = (
                     self._changes(constraint.excess, here, sign * share * units)[binds] / share
                     for sign in (1, -1)
@@ -135,13 +149,13 @@ class Route(ABC):
         ]
         return Binding(active, ties, _independent(np.vstack(normals)) / units, pressed)
 
-    def _changes(self, expression: Any, here: Iterate, steps: np.ndarray) -> np.ndarray:
+    def _changes(self, expression: cp.Expression, here: Iterate, steps: np.ndarray) -> np.ndarray:
         """The change in each row of an expression, for a step in each parameter."""
         phi = here.z[: self.size]
         moved = (phi + step for step in np.eye(len(steps), self.size) * steps[:, None])
         found = [
-            np.ravel(evaluate(expression, {**here.values, **self.placed(own)}))
-            for own in (phi, *moved)
+            np.ravel(evaluate(expression, {**here.values, **self.placed(point)}))
+            for point in (phi, *moved)
         ]
         return np.nan_to_num(np.transpose(found[1:]) - found[0][:, None])
 
@@ -150,4 +164,4 @@ def _independent(rows: np.ndarray) -> np.ndarray:
     """A square matrix whose rows are zero, or an orthonormal basis for these."""
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     _, strengths, basis = np.linalg.svd(rows / np.where(lengths > 0, lengths, 1.0), False)
-    return basis * (strengths > 1e-7)[:, None]
+    return basis * (strengths > _DEPENDENT)[:, None]

@@ -12,7 +12,7 @@ import sympy
 
 from xlsmodel.errors import DataError, InfeasibleError, ModelError, suggestion
 from xlsmodel.estimation.convex.chart import Chart, evaluate
-from xlsmodel.estimation.convex.translate import Translator, compiled
+from xlsmodel.estimation.convex.translate import Quantity, Translator, compiled
 from xlsmodel.estimation.region import Region
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Function, Restrictions
@@ -20,14 +20,13 @@ from xlsmodel.symbolic.expressions import Expression, Relation
 from xlsmodel.symbolic.names import split_name
 from xlsmodel.symbolic.spec import INDEX
 
-
 # A share of a term's size that is beyond rounding, and beyond cvxpy's fractions for exponents.
 _MISREAD = 1e-2
 # Constants meet a constraint to within this share of the largest of them.
 _ROUNDING = 1e-12
 
-# A parameter or a variable: an unknown, or the numbers that it is held at.
-Quantity = cp.Expression | np.ndarray | complex
+# What a name stands for in a user's function. A variable has an expression for each record.
+Named = cp.Expression | list[cp.Expression]
 
 
 class _Translation(NamedTuple):
@@ -41,7 +40,7 @@ class Constraint(NamedTuple):
     """``excess`` is at most zero, or equal to it."""
 
     text: str
-    excess: Any
+    excess: cp.Expression
     is_equality: bool = False
     is_bound: bool = False
 
@@ -57,7 +56,7 @@ class Terms:
         size = len(kernel.free) if region.bounds is None else region.bounds.shape[-1]
         self.phi = cp.Variable(max(size, 1))
         self.signals = {n: cp.Variable(problem.sizes[n]) for n in sorted(kernel.roles.uncertain)}
-        self._parts: dict[str, Any] = {name: own[0] for name, own in problem.values.items()}
+        self._parts: dict[str, Any] = {name: values[0] for name, values in problem.values.items()}
         self._parts |= {**problem.fixed, **self.signals}
         self._parts |= {name: self.phi[k] for k, name in enumerate(kernel.free)}
 
@@ -70,10 +69,10 @@ class Terms:
                 self.constraints.append(Constraint(given.text, excess, is_equality))
             else:
                 found = self._call(given, "constraints")
-                self.constraints += [_constraint(own, given, k) for k, own in enumerate(found)]
-        self._constants = [own for own in self.constraints if own.excess.is_constant()]
-        self.constraints = [own for own in self.constraints if not own.excess.is_constant()]
-        self.penalty = cp.Constant(0.0)
+                self.constraints += [_constraint(each, given, k) for k, each in enumerate(found)]
+        self._constants = [each for each in self.constraints if each.excess.is_constant()]
+        self.constraints = [each for each in self.constraints if not each.excess.is_constant()]
+        self.penalty: cp.Expression = cp.Constant(0.0)
         for term in restrictions.penalties:
             if isinstance(term, Expression):
                 self.penalty += cp.sum(self._written(term, term.expression, False))
@@ -83,26 +82,27 @@ class Terms:
     def require_constants(self) -> None:
         """Check the constraints that hold no unknown."""
         for text, excess, is_equality, _ in self._constants:
+            value = evaluate(excess, {})
             size = max(np.abs(constant.value).max() for constant in excess.constants())
-            if np.any((np.abs(excess.value) if is_equality else excess.value) > _ROUNDING * size):
+            if np.any((np.abs(value) if is_equality else value) > _ROUNDING * size):
                 raise InfeasibleError(
                     f"exact data or fixed values break {text}. Give the variable a sigma, or "
                     "remove the constraint."
                 )
 
-    def signals_in(self, *expressions: Any) -> frozenset[str]:
+    def signals_in(self, *expressions: cp.Expression) -> frozenset[str]:
         """The variables whose true values these expressions read; by default, all the terms."""
-        expressions = expressions or (self.penalty, *(own.excess for own in self.constraints))
+        expressions = expressions or (self.penalty, *(each.excess for each in self.constraints))
         read = {leaf.id for expression in expressions for leaf in expression.variables()}
         return frozenset(name for name, signal in self.signals.items() if signal.id in read)
 
-    def symbols(self) -> dict[str, Any]:
+    def symbols(self) -> dict[str, Named]:
         """Each parameter, each indexed parameter as a whole, and each variable, by its name."""
         problem, cast = self.problem, cp.Expression.cast_to_const
-        found: dict[str, Any] = {
+        found: dict[str, Named] = {
             name: cast(self._whole(name)) for name in _declared(problem.spec.parameters)
         }
-        families: dict[str, dict[tuple[int, ...], Any]] = defaultdict(dict)
+        families: dict[str, dict[tuple[int, ...], Named]] = defaultdict(dict)
         for name, value in found.items():
             base, index = split_name(name)
             if index:
@@ -136,11 +136,13 @@ class Terms:
             if not (is_held and side):
                 groups[(texts.get(k) or ("", ""))[side], side, is_held].append(k)
         return [
-            Constraint(text, (2 * side - 1) * (self.phi[own] - bounds[side, own]), is_held, True)
-            for (text, side, is_held), own in groups.items()
+            Constraint(text, (2 * side - 1) * (self.phi[at] - bounds[side, at]), is_held, True)
+            for (text, side, is_held), at in groups.items()
         ]
 
-    def _written(self, written: Expression | Relation, total: sympy.Expr, is_equality: bool) -> Any:
+    def _written(
+        self, written: Expression | Relation, total: sympy.Expr, is_equality: bool
+    ) -> cp.Expression:
         """Text, at every index where all of its terms exist."""
         if written.slots and self.problem.origins:
             raise ModelError(
@@ -166,7 +168,7 @@ class Terms:
             function, allowed = compiled(original, symbols), _MISREAD * chart.size(translated)
             arguments = [cp.Expression.cast_to_const(quantities[symbol]) for symbol in symbols]
             for probe in chart.probes:
-                (meant,) = function(*(evaluate(argument, probe) for argument in arguments))
+                meant = function(*(evaluate(argument, probe) for argument in arguments))
                 if np.any(np.abs(evaluate(translated, probe) - meant) > allowed):
                     return text
         return None
@@ -203,17 +205,17 @@ class Terms:
             raise DataError(f"{written.text} holds at none of the samples.")
         return 1.0 * index[exists], [read[exists] for read in reads]
 
-    def _call(self, function: Function, argument: str) -> list[Any]:
+    def _call(self, function: Function, argument: str) -> list[object]:
         symbols = _Symbols(self.symbols())
         try:
             found = function(symbols)
         except Exception as error:
             raise ModelError(f"the function given as {argument} failed: {error}") from error
         found = list(found) if isinstance(found, list | tuple) else [found]
-        own = {self.phi.id, *(signal.id for signal in self.signals.values())}
+        placeholders = {self.phi.id, *(signal.id for signal in self.signals.values())}
         for each in found:
             if isinstance(each, cp.Expression | cp.Constraint) and (
-                any(leaf.id not in own for leaf in each.variables())
+                any(leaf.id not in placeholders for leaf in each.variables())
                 or any(leaf.value is None for leaf in each.parameters())
             ):
                 raise ModelError(
@@ -223,8 +225,8 @@ class Terms:
         return found
 
 
-class _Symbols(dict[str, Any]):
-    def __missing__(self, key: Any) -> Any:
+class _Symbols(dict[str, Named]):
+    def __missing__(self, key: object) -> Named:
         if str(key) in self:
             return self[str(key)]
         raise ModelError(f"{key!r} is not in the model. {suggestion(key, self)}")
@@ -235,7 +237,7 @@ def _declared(names: tuple[str, ...]) -> Mapping[str, None]:
     return dict.fromkeys(n[3:-1] if n[:3] in ("re(", "im(") else n for n in names)
 
 
-def _constraint(given: Any, function: Function, position: int) -> Constraint:
+def _constraint(given: object, function: Function, position: int) -> Constraint:
     name, kinds = getattr(function, "__name__", "<"), cp.constraints
     text = f"constraint {position} of {'the function' if '<' in name else name}"
     if not isinstance(given, cp.Constraint):
@@ -249,7 +251,7 @@ def _constraint(given: Any, function: Function, position: int) -> Constraint:
     raise ModelError(f"{text} is of the kind {type(given).__name__}. Write it with <=, == or >>.")
 
 
-def _penalty(given: Any) -> Any:
+def _penalty(given: object) -> cp.Expression:
     if not isinstance(given, cp.Expression) or not given.is_real():
         raise ModelError("the function given as penalty must return a real cvxpy expression.")
     if not given.is_convex():

@@ -14,7 +14,10 @@ import sympy
 from xlsmodel.symbolic.calculus import numeric
 from xlsmodel.symbolic.expressions import Expression, Relation
 
-_ATOMS: dict[Any, Callable[..., Any]] = {
+# An expression in the unknowns, or numbers that are known.
+Quantity = cp.Expression | np.ndarray | complex
+
+_ATOMS: dict[type[sympy.Function], Callable[..., cp.Expression]] = {
     sympy.Abs: cp.abs,
     sympy.exp: cp.exp,
     sympy.log: cp.log,
@@ -30,10 +33,12 @@ _ADVICE = (
 )
 
 
-def compiled(term: sympy.Expr, symbols: list[sympy.Symbol]) -> Callable[..., list[np.ndarray]]:
+def compiled(term: sympy.Expr, symbols: list[sympy.Symbol]) -> Callable[..., Quantity]:
     """The term as a numpy function of these symbols, whatever their names."""
     plain = sympy.symbols(f"x:{len(symbols)}")
-    return numeric(plain, [term.xreplace(dict(zip(symbols, plain, strict=True)))])
+    renamed = term.xreplace(dict(zip(symbols, plain, strict=True)))
+    terms = numeric(plain, sympy.Add.make_args(renamed))  # Python cannot compile a very long sum
+    return lambda *values: sum(terms(*values))
 
 
 class _NoForm(Exception):
@@ -43,11 +48,13 @@ class _NoForm(Exception):
 class Translator:
     """``values`` has a number or cvxpy expression for each symbol, or one for each row."""
 
-    def __init__(self, values: Mapping[sympy.Symbol, Any]) -> None:
+    def __init__(self, values: Mapping[sympy.Symbol, Quantity]) -> None:
         self._values = values
         self._unknown = {s for s, value in values.items() if isinstance(value, cp.Expression)}
 
-    def convex(self, written: Expression | Relation, total: sympy.Expr, is_equality: bool) -> Any:
+    def convex(
+        self, written: Expression | Relation, total: sympy.Expr, is_equality: bool
+    ) -> cp.Expression:
         """The expression, which must be convex; or linear, if it is to equal zero."""
         kind = "constraint" if isinstance(written, Relation) else "penalty"
 
@@ -71,7 +78,7 @@ class Translator:
         advice = "Both sides of == must be linear; for unit norm, use normalize=."
         raise written.error(f"the {kind} is not convex", guilty, advice if is_equality else _ADVICE)
 
-    def _attempt(self, term: sympy.Expr) -> Any:
+    def _attempt(self, term: sympy.Expr) -> cp.Expression | None:
         try:
             return cp.Expression.cast_to_const(self._read(term))
         except (_NoForm, ValueError, TypeError, NotImplementedError):
@@ -84,13 +91,13 @@ class Translator:
             return complex(term) if term.has(sympy.I) else float(term)
         if self._unknown.isdisjoint(term.free_symbols):
             symbols = list(term.free_symbols)
-            return compiled(term, symbols)(*(self._values[symbol] for symbol in symbols))[0]
+            return compiled(term, symbols)(*(self._values[symbol] for symbol in symbols))
         found = self._compound(term)
         if not found.is_dcp():
             raise _NoForm
         return found
 
-    def _compound(self, term: sympy.Expr) -> Any:
+    def _compound(self, term: sympy.Expr) -> cp.Expression:
         if term.is_Add:
             return self._sum(term.args)
         if term.is_Mul:
@@ -104,7 +111,7 @@ class Translator:
             raise _NoForm
         return _ATOMS[term.func](*map(self._read, term.args))
 
-    def _sum(self, terms: tuple[sympy.Expr, ...]) -> Any:
+    def _sum(self, terms: tuple[sympy.Expr, ...]) -> cp.Expression:
         """Like terms of single numbers become one vector: cvxpy's time goes by its atoms."""
         alike, parts = defaultdict(list), []
         for term in terms:
@@ -121,7 +128,7 @@ class Translator:
             parts.append(np.array(weights) @ atom(cp.hstack(inners)))
         return reduce(lambda a, b: a + b, map(cp.Expression.cast_to_const, parts))
 
-    def _power(self, base: sympy.Expr, exponent: sympy.Expr) -> Any:
+    def _power(self, base: sympy.Expr, exponent: sympy.Expr) -> cp.Expression:
         if base.is_positive and base.is_number:
             return cp.exp(np.log(float(base)) * self._read(exponent))
         if not exponent.is_number:
