@@ -1,4 +1,4 @@
-"""Features crossed with each other: every fit ends in an XLSError or in an answer that checks."""
+"""Features crossed with each other: an answer that checks, or a refusal with a true reason."""
 
 import contextlib
 import pickle
@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from matplotlib import pyplot
 
 import xlsmodel as xm
@@ -129,6 +127,7 @@ USES = {
     "forecast": lambda fit, data: fit.forecast(2, {"x": [1.0, 2.0]}),
     "score": lambda fit, data: str(fit.score(data)),
 }
+NEVER_REFUSED = ("summary", "numbers", "levels", "tables")
 SLOW_USES = {
     "plot": lambda fit, data: fit.plot(),
     "residual plot": lambda fit, data: fit.plot("residuals"),
@@ -238,39 +237,80 @@ def check_parameters(fit, errors, options):
 
 
 def cross(kind, shape, errors, extras, slow_use, seed):
-    """Fit and check one combination, and say whether it had an answer."""
+    """Fit and check one combination. Only the fit's own refusal is raised."""
     data = measure(kind, shape, np.random.default_rng(seed))
     before, options = pickle.dumps(data), ERRORS[errors] | extras
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
-        try:
-            fit = model_of(kind).fit(data, **options)
-        except xm.XLSError:
-            return False
+        fit = model_of(kind).fit(data, **options)
         assert fit.converged and np.isfinite(fit.theta).all() and fit.cost > -1e-9
         check_equations(fit, kind, data if shape == "records" else [data], options)
         check_cost(fit, errors, options)
         check_parameters(fit, errors, options)
         assert not any(np.any(flat(own) < 0) for own in fit.presumed_stderr.values())
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).cov, fit.cov)
-        for use in (*USES.values(), SLOW_USES[slow_use]):
+        for name, use in (*USES.items(), (slow_use, SLOW_USES[slow_use])):
+            if name in NEVER_REFUSED:
+                use(fit, data)
+                continue
             with contextlib.suppress(xm.XLSError):
                 use(fit, data)
     pyplot.close("all")
     assert pickle.dumps(data) == before
-    return True
 
 
-def one_of(choices):
-    return st.sampled_from(list(choices))
+def drawn(seed):
+    rng = np.random.default_rng(seed)
+
+    def one_of(choices):
+        return list(choices)[rng.integers(len(choices))]
+
+    extras = [(name, value) for name, values in EXTRAS.items() for value in values]
+    chosen = dict(one_of(extras) for _ in range(rng.integers(4)))
+    return one_of(KINDS), one_of(SHAPES), one_of(ERRORS), chosen, one_of(SLOW_USES), seed
 
 
-EXTRA = one_of((name, value) for name, values in EXTRAS.items() for value in values)
+def reasons(kind, shape, errors, extras):
+    """The refusals that may be true of a combination, as an error and some of its words."""
+    criterion, text = extras.get("criterion"), extras.get("constraints", "")
+    is_acm, is_nonlinear = extras.get("solver") == "acm", kind in ("nonlinear", "implicit")
+    has_equation_error = errors in ("none", "all", "equation level", "weights")
+    is_exact = not has_equation_error or criterion in ("tls", "stls")
+    is_measured = errors != "none" and criterion != "ls"
+    has_noisy_x = errors not in ("none", "output", "relative", "equation level", "covariance")
+    names_a = "fixed" in extras or "penalty" in extras or text.startswith("a")
+    is_short = shape == "tiny" or kind == "free-form"
+    rules = [
+        (kind == "no parameters" and names_a, xm.ModelError, "names 'a'"),
+        (kind == "complex" and "<=" in text, xm.ModelError, "the constraint is complex"),
+        (kind == "complex" and errors == "weights", xm.ModelError, "weights are for real data"),
+        ("loss" in extras and not is_measured, xm.ModelError, "applies to measurement errors"),
+        ("equation_loss" in extras and is_exact, xm.ModelError, "applies to equation errors"),
+        (criterion in ("tls", "stls") and not is_measured, xm.ModelError, "none has a sigma"),
+        (criterion == "tls" and shape == "records", xm.ModelError, "takes one record"),
+        (
+            criterion == "tls" and errors in ("correlated", "covariance"),
+            xm.ModelError,
+            "independent",
+        ),
+        (criterion == "ml" and (has_noisy_x or shape == "gaps"), xm.ModelError, "no likelihood"),
+        (criterion in ("ml", "jmap") and kind == "implicit", xm.ModelError, "linear in the"),
+        (is_acm and criterion in ("ml", "jmap", "debiased"), xm.ModelError, "XLS cost alone"),
+        (is_acm and is_nonlinear, xm.NotPseudoLinearError, "is nonlinear in"),
+        (extras.get("solver") == "newton" and len(extras) > 1, xm.ModelError, "simple bounds"),
+        (is_short, xm.DataError, "too few rows"),
+        (kind == "free-form" and shape in ("tiny", "scalar"), xm.DataError, "the model reads"),
+        (shape == "scalar" and errors == "correlated", xm.DataError, "differ in length"),
+        (shape == "scalar", xm.IdentifiabilityError, "cannot be told apart"),
+        (kind == "system" and is_exact, xm.InfeasibleError, "contradict each other"),
+        (text == "y[t] <= 3" and not is_measured, xm.InfeasibleError, "break y[t] <= 3"),
+    ]
+    return [(error, words) for applies, error, words in rules if applies]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_plain_case_has_an_answer(kind):
-    assert cross(kind, "plain", "both", {}, "plot", 0)
+    cross(kind, "plain", "both", {}, "plot", 0)
 
 
 @pytest.mark.parametrize(
@@ -284,38 +324,57 @@ def test_the_plain_case_has_an_answer(kind):
     ],
 )
 def test_rare_cases_have_an_answer(case):
-    assert cross(*case)
+    cross(*case)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(
-    one_of(KINDS),
-    one_of(SHAPES),
-    one_of(ERRORS),
-    st.lists(EXTRA, max_size=3).map(dict),
-    one_of(SLOW_USES),
-    st.integers(0, 99),
+COPIES = pytest.mark.xfail(
+    raises=AssertionError,
+    strict=True,
+    reason='criterion="tls" with a latent recursion blames columns of its own making',
 )
-def test_every_combination_is_answered_or_refused(kind, shape, errors, extras, slow_use, seed):
-    cross(kind, shape, errors, extras, slow_use, seed)
+
+
+@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=COPIES), *range(3, 40)])
+def test_every_combination_is_answered_or_refused_for_a_true_reason(seed):
+    case = drawn(seed)
+    try:
+        cross(*case)
+    except xm.XLSError as refusal:
+        allowed = reasons(*case[:4])
+        assert any(type(refusal) is error and words in str(refusal) for error, words in allowed), (
+            case
+        )
+
+
+CONTRADICTION = xm.InfeasibleError, "exact equations and exact data contradict each other"
 
 
 @pytest.mark.parametrize(
-    "case",
+    ("case", "seed", "refusal"),
     [
         # log det Ty depends on the true values.
-        ("implicit", "plain", "output", {"criterion": "jmap"}, "plot", 0),
+        (
+            ("implicit", "plain", "output", {"criterion": "jmap"}),
+            0,
+            (xm.ModelError, "linear in their uncertain outputs"),
+        ),
         # With a penalty, exact data contradict the equations.
-        ("system", "plain", "output", {"penalty": "0.5*abs(a)"}, "plot", 68),
+        (("system", "plain", "output", {"penalty": "0.5*abs(a)"}), 68, CONTRADICTION),
         # Contradictions that a parameter of 1e10 would hide.
-        ("system", "scalar", "common factor", {"constraints": "a <= 0.4"}, "plot", 10),
-        ("complex", "scalar", "columns", {"constraints": "a + b == 2"}, "plot", 46),
-        # ACM starts at the answer.
-        ("static", "scalar", "output", {"solver": "acm", "constraints": "a <= 0.4"}, "plot", 14),
+        (("system", "scalar", "common factor", {"constraints": "a <= 0.4"}), 10, CONTRADICTION),
+        (("complex", "scalar", "columns", {"constraints": "a + b == 2"}), 46, CONTRADICTION),
+        # ACM starts at an answer, which is one of many.
+        (
+            ("static", "scalar", "output", {"solver": "acm", "constraints": "a <= 0.4"}),
+            14,
+            (xm.IdentifiabilityError, "a and b cannot be told apart"),
+        ),
     ],
 )
-def test_combinations_that_are_easy_to_get_wrong(case):
-    cross(*case)
+def test_combinations_that_are_easy_to_get_wrong_are_refused(case, seed, refusal):
+    error, words = refusal
+    with pytest.raises(error, match=words):
+        cross(*case, "plot", seed)
 
 
 X = np.arange(1.0, 7.0)
