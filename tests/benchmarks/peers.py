@@ -1,4 +1,4 @@
-"""Each of our targets beside the tool that people use for it today.
+"""The targets that have one fixed input, beside the tool that people use for each today.
 
 A row gives our call, the peer's, and a check that their answers agree. Our call is the whole
 public one, with no start and with standard errors. The peer gets exact derivatives and a start.
@@ -56,17 +56,6 @@ def odr_line(data):
 def no_worse_than_odr(ours, theirs):
     close = np.allclose(ours[0].theta, theirs.beta, rtol=1e-4)
     return close and ours[0].cost <= theirs.sum_square * (1 + 1e-9)
-
-
-def line(n, target):
-    data = records.line(n)
-    return Row(
-        "odrpack",
-        target,
-        fitting(xm.models.line(), data, COLUMNS),
-        partial(odr_line, data),
-        no_worse_than_odr,
-    )
 
 
 def exponential(start):
@@ -181,12 +170,12 @@ def huber(solver, target):
     )
 
 
-def many(listed):
+def many_from_a_list():
     data, model = records.line((10_000, 20)), xm.models.line()
     tables = [{name: values[k] for name, values in data.items()} for k in range(10_000)]
 
     def ours():
-        fits = model.fit_many(tables if listed else data, COLUMNS, progress=False)
+        fits = model.fit_many(tables, COLUMNS, progress=False)
         return fits.params, fits.stderr
 
     return Row(
@@ -211,12 +200,10 @@ def new_process():
 
 
 ROWS = {
-    "line, n = 10⁶": partial(line, 1_000_000, 20),
-    "line, n = 10⁵": partial(line, 100_000, 20),
-    "line, n = 1,000": partial(line, 1000, 2),
-    "line, n = 20": partial(line, 20, 0.5),
-    "exponential, n = 10⁵, peer started close": partial(exponential, [2.0, 1.0, 0.0]),
-    "exponential, n = 10⁵, peer started at ones": partial(exponential, [1.0, 1.0, 1.0]),
+    "exponential with no start, n = 10⁵, peer started close": partial(exponential, [2.0, 1.0, 0.0]),
+    "exponential with no start, n = 10⁵, peer started at ones": partial(
+        exponential, [1.0, 1.0, 1.0]
+    ),
     "xls, noisy AR(4), n = 10⁴": partial(xls, "newton", 30),
     "acm, noisy AR(4), n = 10⁴": partial(xls, "acm", 10),
     "ml, noisy AR(2), both levels, n = 10⁵": ml,
@@ -224,7 +211,6 @@ ROWS = {
     "stls, system of order 4, n = 10⁵": partial(stls, True),
     "Huber, noisy AR(2), n = 10⁴": partial(huber, "auto", 10),
     "Huber through cvxpy": partial(huber, "cvxpy", 1),
-    "fit_many, 10,000 lines, from arrays": partial(many, False),
-    "fit_many, 10,000 lines, from a list": partial(many, True),
+    "fit_many, 10,000 lines, from a list": many_from_a_list,
     "new process: import, declare, fit": new_process,
 }
