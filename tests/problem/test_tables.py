@@ -92,6 +92,8 @@ def test_any_value_gives_its_numbers_or_a_data_error(value):
     try:
         numbers = as_numbers(value, "x")
     except DataError:
+        items = value if isinstance(value, list) else [value]
+        assert not all(isinstance(item, float) and np.isfinite(item) for item in items)
         return
     assert_array_equal(numbers, np.array(value, float), strict=True)
 

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import special
 
@@ -175,13 +175,16 @@ TERMS = st.recursive(
     ),
     max_leaves=10,
 )
+SOUND = "(exp(x) / max(a, y[t-1]))"
 
 
 @settings(derandomize=True, deadline=None, max_examples=400)
 @given(TERMS | st.lists(st.sampled_from(WORDS.split())).map(" ".join) | st.text(max_size=12))
+@example(SOUND)
 def test_any_text_is_refused_or_parses_back_to_itself(text):
     try:
         spec = declare(f"y = a + {text}", "a")
     except ModelError:
+        assert text != SOUND
         return
     assert declare(as_text(spec), spec.parameters).equations == spec.equations
