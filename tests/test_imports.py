@@ -13,7 +13,7 @@ FILES = sorted(path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*
 
 # A part may import itself and the layers before its own.
 LAYERS = [
-    {"errors", "arrays"},
+    {"errors", "arrays", "caching"},
     {"symbolic", "linalg"},
     {"problem"},
     {"estimation"},

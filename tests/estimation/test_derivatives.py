@@ -13,8 +13,8 @@ from scipy import integrate, linalg, signal, stats
 
 import xlsmodel as xm
 from xlsmodel.estimation.plan import plan
+from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.tables import read_tables
 from xlsmodel.symbolic.kernel import Roles, build_kernel
 from xlsmodel.symbolic.text.functions import FUNCTIONS
 

@@ -70,7 +70,8 @@ def whiten(
         sums = measure(basis := small.embed(scales))
         found = _whitened(lambda b: measure(basis @ b), sums, count, None, _times(normals, basis))
         seen = np.where(small.diagonal(sums.metric) > 0, scales, 1.0)
-        return found._replace(basis=seen[:, :, None] * found.basis, norms=found.norms / seen)
+        norms = np.minimum(found.norms / seen, np.finfo(float).max)
+        return found._replace(basis=seen[:, :, None] * found.basis, norms=norms)
     return _whitened(measure, sums, count, basis, normals)
 
 

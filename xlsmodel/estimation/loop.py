@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,6 +17,7 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import Vector
 
 
 class Status(IntEnum):
@@ -47,12 +49,46 @@ class State(NamedTuple):
     memory: Any
 
 
+class Details(NamedTuple):
+    """What holds an estimate in place beyond the cost and simple bounds, and what follows from it.
+
+    ``active`` has the texts of the constraints that bind, and ``ties`` counts their rows on true
+    values. The rows of ``normals`` are directions of θ that they bar, and ``pressed`` marks the
+    parameters of the inequalities among them, and of the ``penalty``. ``standardised`` is u, and is
+    empty where the true values follow from φ alone. ``determined`` marks, by variable, gaps that
+    constraints help to fill. ``fault`` is the error that ended the run, or None.
+    """
+
+    standardised: Vector
+    determined: Vector
+    penalty: np.ndarray
+    active: np.ndarray
+    ties: np.ndarray
+    normals: np.ndarray
+    pressed: np.ndarray
+    fault: np.ndarray
+
+
+@lru_cache(maxsize=32)
+def unconstrained(members: int, count: int) -> Details:
+    """The Details of estimates that nothing holds."""
+    active, fault = (np.broadcast_to(boxed(item), members) for item in ((), None))
+    normals, pressed = small.zeros((members, count, count)), small.zeros((members, count), bool)
+    ties = small.zeros(members, int)
+    return Details({}, {}, small.zeros(members), active, ties, normals, pressed, fault)
+
+
+def boxed(item: object) -> np.ndarray:
+    """An array for one member that holds any object."""
+    return np.fromiter([item], object, 1)
+
+
 class Outcome(NamedTuple):
-    """The estimate, and the Score within the tolerance of it. ``details`` are a solver's own."""
+    """The estimate, and the Score within the tolerance of it."""
 
     phi: np.ndarray
     score: Score
-    details: Any = None
+    details: Details
 
 
 class Solution(NamedTuple):
@@ -60,7 +96,7 @@ class Solution(NamedTuple):
 
     phi: np.ndarray
     score: Score
-    details: Any
+    details: Details
     status: np.ndarray
     start: np.ndarray
     history: np.ndarray

@@ -150,12 +150,15 @@ class Objective:
         sums, turn, basis, norms, is_regular = whiten(measure, plan.count, normals, basis)
         identity, rounding = small.identities(*phi.shape), phi * norms
         metric = identity if is_regular else small.congruent(sums.metric, turn)
+        bend = None if sums.bend is None else small.congruent(sums.bend, basis)
+        if bend is not None and not is_regular:  # that of a tiny parameter may have overflowed
+            bend = np.where(np.isfinite(bend).all((1, 2), keepdims=True), bend, 0.0)
         score = Score(
             sums.cost,
             sums.cost,
             small.apply(turn.mT, sums.gradient),
             metric if sums.curvature is None else small.congruent(sums.curvature, turn),
-            None if sums.bend is None else small.congruent(sums.bend, basis),
+            bend,
             metric,
             basis,
             identity,

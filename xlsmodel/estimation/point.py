@@ -29,6 +29,7 @@ class Point:
         self._offset = offset or {}
 
     @cached_property
+    @np.errstate(all="ignore")
     def _solved(self) -> tuple[System, Response]:
         """On first use, since most terms need only the frame."""
         system = System(self.problem, self.frame.whitened)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.estimation.edges import RIGID, Edges
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.merit import CornerMerit, Merit
@@ -22,6 +23,10 @@ TOLERANCE = 1e-7
 _LEAST_WEIGHT = 0.02
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
+# After so many cuts a step is dropped, so that no sample leaves the domain.
+_MOST_CUTS = 40
+# A squared step above this share of the cost has not settled.
+_RESTLESS = 1e-8
 
 
 class SettledPoint(Point):
@@ -56,33 +61,36 @@ class SettledPoint(Point):
             self.frame, residual = self._move_to(self._u)
         self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
         self._merit = CornerMerit() if problem.kernel.cornered else Merit()
-        self._length: Any = 1
-        tolerance *= self._merit.fineness
-        settled = np.zeros(len(phi), bool)
+        self._length: Numbers = 1.0
+        self._iterate(residual, tolerance * self._merit.fineness, passes)
+
+    def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
+        problem, settled = self.problem, np.zeros(len(self._phi), bool)
         for count in range(passes):
-            response = self._newton_step(residual)
-            step, variances = response.steps, self.frame.row_variances()
+            step, variances = self._newton_step(residual).steps, self.frame.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
-            squares = {b: step[b] ** 2 for b in noise.blocks if b in step}
+            squares = {b: step[b] ** 2 for b in problem.noise.blocks if b in step}
             size = self._add_up(misfit | squares | self._edges.haste(self._u, step))
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
             self.cost = self.sample_costs.sum(-1)
             rounding = self._rounding(variances) if count > 2 else np.zeros((1, 1))
-            allowed = tolerance**2 * self.cost + rounding.sum(-1)
-            settled |= ~(size.sum(-1) > allowed)
+            # Rounding in one sample excuses no other, and one that is stuck is not waited for.
+            excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
+            settled |= ~(excess.sum(-1) > tolerance**2 * self.cost)
             if settled.all():
-                self._u = ahead
+                self._u = combine(self._u, step, 1.0 * (self._length > 0))
                 if problem.kernel.cornered:  # there, even this last step changes the curvature
-                    self.frame, _ = self._move_to(ahead)
+                    self.frame, _ = self._move_to(self._u)
+                if np.all(self._length):
+                    return
                 break
             residual = self._search(step, size, residual, variances)
-        else:
-            # A missing entry may have no value that satisfies its equation.
-            restless = size > 1e-8 * self.cost[:, None] / size.shape[1] + 1e6 * rounding
-            self.sample_costs = np.where(restless, np.inf, self.sample_costs)
-            self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
-            self.cost = np.where(size.sum(-1) > 1e-8 * self.cost, np.nan, self.cost)
+        # A missing entry may have no value that satisfies its equation.
+        restless = size > _RESTLESS * self.cost[:, None] / size.shape[1] + 1e6 * rounding
+        self.sample_costs = np.where(restless, np.inf, self.sample_costs)
+        self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
+        self.cost = np.where(size.sum(-1) > _RESTLESS * self.cost, np.nan, self.cost)
 
     def _nearest_to(self, guesses: Vector) -> Vector:
         """The u that gives these true values, where each has an error of its own."""
@@ -151,18 +159,18 @@ class SettledPoint(Point):
         # A very short step is taken on trust: its change of merit would be lost in rounding.
         tested = size > 1e-8 * self._merit.fineness**2 * self.cost[:, None] / size.shape[1]
         before = merit(self._u, residual) if tested.any() else None
-        length = self._merit.first_length(self._length)
-        for halvings in range(40):
+        length = self._merit.first_length(self._length) * (self._length > 0)
+        for halvings in range(_MOST_CUTS + 1):
             u = combine(self._u, step, length)
             frame, left = self._move_to(u)
             if before is None:
                 break
             after = merit(u, left)
             is_lower = after <= before + 1e-12 * np.abs(before)  # but for rounding
-            worse = tested & ~is_lower & (np.isnan(after) | (halvings < self._merit.patience))
+            worse = tested & (length > 0) & ~is_lower & (~np.isfinite(after) | (halvings < self._merit.patience))
             if not worse.any():
                 break
-            length = np.where(worse, 0.4 * length, length)
+            length = np.where(worse, 0.4 * length * (halvings < _MOST_CUTS - 1), length)
         if self._robust:
             shortened = np.min(np.atleast_2d(length), -1, keepdims=True) < 1
             self._damping = np.clip(self._damping * np.where(shortened, 4.0, 0.2), _FLAT, 1.0)

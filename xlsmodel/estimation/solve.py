@@ -10,6 +10,7 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.loop import Solution, Solver, Status, estimate, preceded
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_lower, is_sound
@@ -83,7 +84,7 @@ def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) ->
 def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Solution:
     """One run; or, for a solver that moves θ alone, runs in turn with updates of the levels."""
     if not objective.levels or solver.moves_levels(objective):
-        return estimate(objective, solver, phi)
+        return (descend if isinstance(solver, Newton) else estimate)(objective, solver, phi)
     count, inner = objective.count, smooth(objective)
     for _ in range(_MOST_ROUNDS):
         solution = estimate(objective.frozen(phi), solver, phi[:, :count])
@@ -101,7 +102,7 @@ def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Solution:
         is_sound(solution), np.where(settled, update.status, Status.OUT_OF_STEPS), solution.status
     )
     score = inner(phi)._replace(warm=())
-    if solution.details is not None:  # only the solver knows the cost of its losses and penalty
+    if inner is not objective or objective.restrictions.need_cvxpy:  # only the solver knows it
         score = score._replace(cost=solution.score.cost)
     return solution._replace(phi=phi, score=score, status=status, start=phi)
 
@@ -141,9 +142,10 @@ def _polished(task: Task, solution: Solution) -> tuple[Task, Solution]:
     Rounding errors average out over many rows, so a long record needs this less, and it is slow.
     """
     problem, score = task.objective.problem, solution.score
-    rough = is_sound(solution) & (
-        score.floor > 1e-22 * score.cost * max(problem.rows / 100, 1) ** 2
-    )
+    rough = score.floor > 1e-22 * max(problem.rows / 100, 1) ** 2 * score.cost
+    if not small.some(rough):
+        return task, solution
+    rough &= is_sound(solution) & ~solution.details.pressed.any(-1)
     if not (rough.any() and problem.kernel.is_elementary and task.objective.is_plain):
         return task, solution
     members = np.flatnonzero(rough)

@@ -19,37 +19,74 @@ from xlsmodel.estimation.convex import ConvexACM
 from xlsmodel.estimation.eliminate import eliminate
 from xlsmodel.estimation.frame import Frame
 from xlsmodel.estimation.loop import Solution, Status
-from xlsmodel.estimation.objective import Objective, Score
+from xlsmodel.estimation.objective import LEAST_SEEN, Objective, Score
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.solvers.local import resting
 from xlsmodel.estimation.starts.candidates import first_starts
+from xlsmodel.estimation.starts.draws import Draws
+from xlsmodel.estimation.starts.projection import excerpt_of
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, combine, stack
+from xlsmodel.problem.layout import error_key
+from xlsmodel.problem.noise import LARGEST_ERROR
+from xlsmodel.problem.problem import Problem
+from xlsmodel.symbolic.printing import slot_text
+
+# A parameter beyond this, or below its inverse, is running out of double precision.
+_LARGEST = 1e290
+# Random parameters at which to look for the rows that never have a value; and their rows in all.
+_DRAWS, _DRAWN_ROWS = 200, 5_000_000
 
 
 def faults(task: Task, solution: Solution) -> dict[int, XLSError]:
     """The error for each member that has one."""
     score, objective = solution.score, task.objective
-    blind = (small.diagonal(score.metric)[:, : objective.count] < 0.5).any(-1)
-    found = {}
-    for member in np.flatnonzero(solution.status | blind | (score.pinned > 0)).tolist():
-        own, phi = objective.take(np.array([member])), solution.phi[[member]]
-        status = Status(solution.status[member])
-        if status and solution.details is not None and solution.details.fault[member]:
-            found[member] = solution.details.fault[member]
-            continue
-        fault = _no_value(task, own, phi) if status is Status.NO_VALUE else None
-        if fault is None and score.pinned[member]:
-            fault = _contradiction(own, phi, score.floor[member])
-        fault = fault or _unidentified(task, solution, member)
-        if fault is None and status is not Status.CONVERGED:
-            iterations, merged = len(solution.history[member]) - 1, _merged(task, score, member)
-            fault = ConvergenceError(_failure(task, status, iterations, merged))
-        if fault is not None:
-            found[member] = fault
-    return found
+    is_flawed = (solution.status + score.pinned > 0) | (score.cost < LARGEST_ERROR**-2)
+    if score.metric is not small.identities(*solution.phi.shape):
+        is_flawed |= (small.diagonal(score.metric)[:, : objective.count] < 2 * LEAST_SEEN).any(-1)
+    flawed = np.flatnonzero(is_flawed).tolist() if small.some(is_flawed) else ()
+    return {member: fault for member in flawed if (fault := _fault(task, solution, member))}
+
+
+def _fault(task: Task, solution: Solution, member: int) -> XLSError | None:
+    objective, phi = task.objective.take(np.array([member])), solution.phi[[member]]
+    status, score = Status(solution.status[member]), solution.score
+    if status and solution.details.fault[member]:
+        return solution.details.fault[member]
+    if status is Status.NO_VALUE:
+        return _no_value(task, objective, phi)
+    is_tiny = score.cost[member] < LARGEST_ERROR**-2 and objective.problem.noise.levels
+    if is_tiny and (fault := _unsquarable(objective.problem, is_small=True)):
+        return fault
+    if score.pinned[member] and (fault := _contradiction(objective, phi, score.floor[member])):
+        return fault
+    fault = _unidentified(task, solution, member)
+    if not fault and status:
+        iterations, merged = len(solution.history[member]) - 1, _merged(task, score, member)
+        fault = ConvergenceError(_failure(task, status, iterations, merged))
+    return fault and (_out_of_range(task, objective.problem, phi[0]) or fault)
+
+
+def _out_of_range(task: Task, problem: Problem, phi: np.ndarray) -> XLSError | None:
+    """No start can help a parameter that double precision cannot hold."""
+    sizes = np.abs(phi[: task.objective.count])
+    names = _declared(task, (sizes > _LARGEST) | ((sizes < 1 / _LARGEST) & (sizes > 0)))
+    if not names:
+        return None
+    series = {name: problem.values[name] for name in problem.layout.series}
+    offsets = {n: np.abs(v).min() / np.ptp(v) for n, v in series.items() if np.ptp(v) > 0}
+    advice = "Change the units of the data"
+    if offsets and offsets[name := max(offsets, key=offsets.__getitem__)] > 1:
+        origin = series[name].flat[np.abs(series[name]).argmin()]
+        advice = (
+            f"Shift {name}: write ({name} {'-+'[int(origin < 0)]} {abs(origin):.12g}) in its place"
+        )
+    return ConvergenceError(
+        f"the fit did not converge: {listed(names)} would have to lie beyond the range of double "
+        f"precision, 1e-308 to 1e308. {advice}."
+    )
 
 
 def _failure(task: Task, status: Status, iterations: int, merged: Sequence[str] = ()) -> str:
@@ -59,6 +96,11 @@ def _failure(task: Task, status: Status, iterations: int, merged: Sequence[str] 
         advice = (
             "Relative errors cannot settle where a true value tends to zero. Give such readings an "
             "absolute sigma, or raise max_iter"
+        )
+    elif any(binding.template.has_noisy_edge for binding in task.objective.problem.kernel.bindings):
+        advice = (
+            "A noisy reading may lie on the edge of the model's domain. Make such rows exact or "
+            "drop them, or give start="
         )
     elif not task.objective.problem.kernel.linear_in_parameters:
         advice = "Give start= with rough values of the parameters" + " nearer the answer" * bool(
@@ -92,21 +134,58 @@ def _declared(task: Task, is_chosen: np.ndarray) -> list[str]:
 
 def _no_value(task: Task, objective: Objective, phi: np.ndarray) -> XLSError:
     problem = objective.problem
-    for number, residual in Frame(problem, phi).residual.items():
-        rows = np.flatnonzero(~np.isfinite(residual))
-        if len(rows):
-            where = problem.layout.row_name(list(problem.layout.errors)[number], rows[0])
-            text = f"{problem.spec.equations[number].text} has no finite value in {where}"
-            if problem.kernel.linear_in_parameters:
-                return DataError(f"{text}. Remove the row, or mark its values as missing.")
-            return ConvergenceError(f"{text} at any start tried. Check that row, or give start=.")
+    if fault := _guilty_rows(objective, phi):
+        return fault
     if not problem.kernel.linear_in_data and np.isnan(eliminate(problem, phi).cost).all():
         return ConvergenceError(
             "the fit did not converge: the true values did not settle at any start tried. That "
             "happens where a noisy or missing value lies at a cusp, a jump or the end of a curve. "
             "Make such rows exact or drop them, or give start=."
         )
-    return ConvergenceError(_failure(task, Status.NO_VALUE, 0))
+    return _unsquarable(problem) or ConvergenceError(_failure(task, Status.NO_VALUE, 0))
+
+
+def _unsquarable(problem: Problem, is_small: bool = False) -> XLSError | None:
+    """Data whose scatter about the model has no square in double precision."""
+    sizes = {name: np.abs(problem.values[name]).max() for name in problem.spec.variables}
+    for name in sorted(sizes, key=lambda name: name not in problem.spec.outputs):
+        if 0 < sizes[name] < 1e20 / LARGEST_ERROR if is_small else sizes[name] > LARGEST_ERROR:
+            return DataError(
+                f"{name} reaches {sizes[name]:.3g}, but errors must lie between "
+                f"{1 / LARGEST_ERROR:g} and {LARGEST_ERROR:g} to have squares. Change its units."
+            )
+    return None
+
+
+def _guilty_rows(objective: Objective, phi: np.ndarray) -> XLSError | None:
+    """The rows without a value, at whichever of some θ leaves the fewest such."""
+    problem, count = objective.problem, objective.count
+    thetas = np.vstack([phi[:, :count], np.full((1, count), 0.7)])  # no whole power
+    if not problem.kernel.linear_in_parameters:
+        excerpt = excerpt_of(problem, objective.region, problem.values, np.full(count, np.nan))
+        draws = Draws(excerpt, np.full(count, np.nan), min(_DRAWS, _DRAWN_ROWS // problem.rows + 1))
+        thetas = np.vstack([thetas, draws.theta[0]])
+    residuals = Frame(problem, thetas, problem.values | problem.first_guesses).residual
+    is_void = {number: ~np.isfinite(residual) for number, residual in residuals.items()}
+    best = np.sum([mask.sum(-1) for mask in is_void.values()], axis=0).argmin()
+    for number, mask in is_void.items():
+        if not len(rows := np.flatnonzero(mask[best])):
+            continue
+        equation, first = problem.spec.equations[number], rows[0]
+        values = (np.broadcast_to(data, mask.shape)[0, first] for data in problem.slots(number))
+        readings = (
+            f"{slot_text(problem.spec, slot)} = {value:.6g}"
+            for slot, value in zip(equation.slots, values, strict=True)
+        )
+        where = problem.layout.row_name(error_key(number), first)
+        text = f"{equation.text} has no finite value in {where}, where {listed(readings, 4)}"
+        text += f", nor in {len(rows) - 1:,} more" * (len(rows) > 1)
+        advice = "Correct or remove such rows, or mark their values as missing"
+        if problem.kernel.linear_in_parameters:
+            return DataError(f"{text}. {advice}.")
+        advice += ", or give a start= at which they have one" * (2 * len(rows) > mask.shape[1])
+        return ConvergenceError(f"{text}, at any parameters that were tried. {advice}.")
+    return None
 
 
 def _left_over(point: Point, residual: Vector) -> Vector:
@@ -170,25 +249,22 @@ def _unidentified(task: Task, solution: Solution, member: int) -> XLSError | Non
     objective, count = task.objective, task.objective.count
     score = solution.score
     details = solution.details
-    if (
-        not count
-        or not np.isfinite(score.metric[member]).all()
-        or (details and details.ties[member])
-    ):
+    if not count or not np.isfinite(score.metric[member]).all() or details.ties[member]:
         return None
     basis, phi = score.basis[member, :count, :count], solution.phi[[member]]
     normals = [basis * resting(objective.take(np.array([member])).region, phi)[0, :count, None]]
-    if details:
-        normals += [details.normals[member] @ basis, basis[details.pressed[member]]]
+    normals += [details.normals[member] @ basis, basis[details.pressed[member]]]
     if objective.region.sphere:
         normals.append(objective.region.normals(phi)[0, :, :count] @ basis)
     across = small.projector(np.concatenate(normals)[None])
     strengths, directions = np.linalg.eigh(
         small.confined(score.metric[[member], :count, :count], across)[0]
     )
-    if strengths[0] >= 0.25:
+    if strengths[0] >= LEAST_SEEN:
         return None
-    parts = np.abs(basis @ directions[:, strengths < 0.25]) * score.norms[member, :count, None]
+    parts = (
+        np.abs(basis @ directions[:, strengths < LEAST_SEEN]) * score.norms[member, :count, None]
+    )
     names = _declared(task, (parts > 1e-4 * parts.max(0)).any(1))
     cause = (
         f"{listed(names)} cannot be told apart" if len(names) > 1 else f"{names[0]} has no effect"

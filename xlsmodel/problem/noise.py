@@ -13,6 +13,9 @@ from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.losses import Loss
 
+# A standard deviation must lie between this and its inverse, for its square to be a double.
+LARGEST_ERROR = 1e150
+
 
 @dataclass(frozen=True, eq=False)
 class Noise:

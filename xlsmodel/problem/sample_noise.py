@@ -12,7 +12,7 @@ from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import Layout
-from xlsmodel.problem.noise import Noise
+from xlsmodel.problem.noise import LARGEST_ERROR, Noise
 from xlsmodel.problem.samples import per_record, place
 from xlsmodel.problem.uncertainties import Uncertainties
 
@@ -26,7 +26,12 @@ def build_noise(
     for key, given in errors.sigma.items():
         what = f"the sigma of {key}"
         spread = _numbers(given, key, layout, tables, gaps.get(key), what, 0.0, np.inf)
-        if spread.any():
+        if largest := spread.max():
+            if not 1 / LARGEST_ERROR <= largest <= LARGEST_ERROR:
+                raise DataError(
+                    f"{what} reaches {largest:.3g}, but must lie between {1 / LARGEST_ERROR:g} and "
+                    f"{LARGEST_ERROR:g} to have a square. Change the units."
+                )
             spreads[key] = spread * errors.gains.get(key, 1.0)  # which also makes our own copy
     level_of_key = {key: level for level, keys in enumerate(errors.levels) for key in keys}
     pieces: list[Piece] = []

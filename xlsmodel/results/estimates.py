@@ -45,7 +45,7 @@ class Estimates:
     def truth(self) -> Presumed:
         problem = smooth(self.task.objective.on(self.task.problem)).problem
         phi, details = self.solution.phi, self.solution.details
-        if details is None or not details.standardised:
+        if not details.standardised:
             return Presumed(problem, phi)
         return Presumed(problem, phi, details.standardised, details.determined)
 

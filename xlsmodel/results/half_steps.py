@@ -84,7 +84,7 @@ def _point(fit: Estimates, params: dict[str, Any], soft: bool) -> tuple[Joint, I
     objective = objective.on(replace(objective.problem, precision=np.float64))  # as cvxpy needs
     estimate = solution.phi[0, : objective.count]
     route = Joint(objective, "")
-    u = getattr(solution.details, "standardised", None) or route.standardised(route.start(estimate))
+    u = solution.details.standardised or route.standardised(route.start(estimate))
     if soft:
         route = soft_route(objective, estimate, "")
     free = objective.problem.kernel.free

@@ -43,7 +43,7 @@ class Uncertainty:
                     self._restrictions.bounds[name], self._restrictions.texts[name], strict=True
                 )
                 texts += [text for wall, text in walls if value == wall]
-        return [*dict.fromkeys(texts + (self._details.active[member] if self._details else []))]
+        return [*dict.fromkeys([*texts, *self._details.active[member]])]
 
     def withheld(self, member: int = 0) -> str | None:
         """Why some error bars are missing, or None if none is."""
@@ -64,11 +64,7 @@ class Uncertainty:
     @cached_property
     def is_distorted(self) -> np.ndarray:
         """Whether a term that the Score leaves out shapes the estimate, so that no error stands."""
-        return (self._ties > 0) | bool(self._restrictions.penalties or self._kinked)
-
-    @cached_property
-    def _ties(self) -> np.ndarray:
-        return self._details.ties if self._details else np.zeros(len(self._solution.phi), int)
+        return (self._details.ties > 0) | bool(self._restrictions.penalties or self._kinked)
 
     @cached_property
     def on_bound(self) -> np.ndarray:
@@ -79,8 +75,7 @@ class Uncertainty:
         """The entries of φ whose error no normal approximation describes."""
         bounds = self._objective.region.bounds
         marks = self.on_bound | self.is_distorted[:, None]
-        if self._details:
-            marks[:, : self._objective.count] |= self._details.pressed
+        marks[:, : self._objective.count] |= self._details.pressed
         return marks if bounds is None else marks & (bounds[:, 0] < bounds[:, 1])
 
     @cached_property
@@ -88,7 +83,7 @@ class Uncertainty:
         """The Score's basis and tangent, confined to the bounds and constraints that bind."""
         score, phi, region = self._score, self._solution.phi, self._objective.region
         tangent = holding(score, self.on_bound) if self.on_bound.any() else score.tangent
-        if not (self._details and self._details.normals.any()):
+        if not self._details.normals.any():
             return score.basis, tangent
         basis, tangent = score.basis.copy(), tangent.copy()
         normals = np.pad(self._details.normals, [(0, 0), (0, 0), (0, self._objective.levels)])
@@ -112,7 +107,7 @@ class Uncertainty:
         moving = self.steps[1].trace(axis1=1, axis2=2) - (~self.on_bound[:, objective.count :]).sum(
             -1
         )
-        return self.observations - np.nan_to_num(moving).round().astype(int) + self._ties
+        return self.observations - np.nan_to_num(moving).round().astype(int) + self._details.ties
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -122,7 +117,7 @@ class Uncertainty:
         if self._kinked:
             errors = np.hstack([self._details.standardised[block] for block in self._kinked])
             return np.square([robust_spread(own) for own in errors])
-        squares = self._score.cost - (self._details.penalty if self._details else 0.0)
+        squares = self._score.cost - self._details.penalty
         return np.where(self.dof > 0, squares / self.dof, np.nan)
 
     @cached_property

@@ -5,10 +5,14 @@ sympy's own derivatives grow without bound, and its substitution reasons about e
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cache
+from itertools import compress
 
+import numpy as np
 import sympy
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.symbolic.graph.derivatives import gradient
 from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank
 from xlsmodel.symbolic.graph.program import Program
@@ -16,11 +20,13 @@ from xlsmodel.symbolic.graph.translation import Translation
 
 
 class Formulas:
-    """Expressions as nodes of one graph, whose arguments are these real symbols."""
+    """Expressions as nodes of one graph, whose arguments are these symbols."""
 
-    def __init__(self, symbols: Iterable[sympy.Symbol]) -> None:
+    def __init__(
+        self, symbols: Iterable[sympy.Symbol], complex_: Container[sympy.Symbol] = ()
+    ) -> None:
         self.graph = Graph()
-        self.arguments = {symbol: self.graph.argument(Rank.SAMPLE) for symbol in symbols}
+        self.arguments = {s: self.graph.argument(Rank.SAMPLE, s in complex_) for s in symbols}
         self.node = Translation(self.graph, self.arguments)
 
     def reads(self, symbols: Iterable[sympy.Symbol]) -> int:
@@ -32,9 +38,17 @@ class Formulas:
         return any(gradient(node, self.reads(symbols)))
 
 
-def numeric(arguments: Sequence[sympy.Symbol], expressions: Sequence[sympy.Expr]) -> Program:
-    """A numpy function from the arguments to the list of values."""
-    return Program([*map(Formulas(arguments).node, expressions)])
+def numeric(
+    symbols: Sequence[sympy.Symbol], expressions: Sequence[sympy.Expr]
+) -> Callable[..., list[Numbers]]:
+    """A numpy function from values of the symbols, real or complex, to a list of values."""
+
+    @cache
+    def program(is_complex: tuple[bool, ...]) -> Program:
+        formulas = Formulas(symbols, set(compress(symbols, is_complex)))
+        return Program([*map(formulas.node, expressions)])
+
+    return lambda *values: program(tuple(map(np.iscomplexobj, values)))(*values)
 
 
 def vanishes(expression: sympy.Expr) -> bool:

@@ -8,12 +8,16 @@ from typing import Literal
 
 import sympy
 
-from xlsmodel.symbolic.graph.derivatives import gradient
+from xlsmodel.symbolic.graph.derivatives import derivative, gradient
 from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, ancestry
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.graph.translation import Translation
 
 INDEX_PLACEHOLDER = sympy.Symbol("t")
+# Each function's domain, as the signs and shifts for which sign × argument + shift is not negative.
+_DOMAINS = {"log1p": [(1, 1)], "arccosh": [(1, -1)]}
+_DOMAINS |= {name: [(1, 0)] for name in ("sqrt", "power", "log")}
+_DOMAINS |= {name: [(1, 1), (-1, 1)] for name in ("arcsin", "arccos", "arctanh")}
 
 
 @lru_cache(maxsize=256)
@@ -123,13 +127,30 @@ class Template:
 
     @cached_property
     def radicands(self) -> list[Node]:
-        """What must not be negative: whatever stands under a root, a power or a logarithm."""
+        """What must not be negative: what stands under a root, a power, a logarithm and the like."""
+        parts = (node for node in self.parts if node.operation in _DOMAINS)
         found = (
-            node.operands[0] + (node.operation == "log1p")
-            for node in self.parts
-            if node.operation in ("sqrt", "power", "log", "log1p")
+            sign * node.operands[0] + shift
+            for node in parts
+            for sign, shift in _DOMAINS[node.operation]
         )
         return [node for node in dict.fromkeys(found) if not node.is_complex]
+
+    @cached_property
+    def edges(self) -> list[Program]:
+        """The radicands that θ alone moves: each, and then its derivative in every parameter."""
+        moved = (n for n in self.radicands if n.reads & self._free.reads)
+        return [
+            Program([node, *(derivative(node, parameter) for parameter in self.parameter_nodes)])
+            for node in moved
+            if not node.reads & self._data.reads
+        ]
+
+    @cached_property
+    def has_noisy_edge(self) -> bool:
+        """Whether a radicand holds an uncertain variable that is not a factor of it."""
+        cores = (node.split()[1] for node in self.radicands)
+        return any(core.operands and core.reads & self._data.reads for core in cores)
 
     @cached_property
     def one_sided(self) -> set[int]:

@@ -53,7 +53,8 @@ class WhitenedRow:
         found: dict[int, Node] = {}
         for (source, slot, _), spread in zip(self.spreads, self._template.extra_nodes, strict=True):
             if slot in slopes:
-                found[source] = self._template.taken(slopes[slot]) * spread + found.get(source, 0)
+                slope = slopes[slot] if slot is None else self._template.taken(slopes[slot])
+                found[source] = slope * spread + found.get(source, 0)
         return {source: node for source, node in found.items() if node}
 
     def _whitened(self, node: Node) -> Node:

@@ -10,9 +10,9 @@ from xlsmodel.estimation.convex.joint import Joint
 from xlsmodel.estimation.convex.program import Unbounded, inaccurate
 from xlsmodel.estimation.convex.reduced import Reduced
 from xlsmodel.estimation.convex.route import Binding, Iterate, Route, Step
-from xlsmodel.estimation.convex.solvers import Details, is_joint
+from xlsmodel.estimation.convex.solvers import is_joint
 from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.loop import Outcome
+from xlsmodel.estimation.loop import Details, Outcome, boxed
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.point import Point
 from xlsmodel.linalg.vectors import inner
@@ -174,16 +174,10 @@ class Descent:
             route.standardised(here),
             route.determined(here, is_converged and bool(score.pinned[0])),
             np.array([here.penalty]),
-            _boxed(binding.active),
+            boxed(binding.active),
             np.array([binding.ties]),
             binding.normals[None],
             binding.pressed[None],
-            _boxed(self.fault),
+            boxed(self.fault),
         )
         return Outcome(here.z[None, : route.size], score, details)
-
-
-def _boxed(item: object) -> np.ndarray:
-    box = np.empty(1, object)
-    box[0] = item
-    return box

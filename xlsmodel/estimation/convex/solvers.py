@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -15,34 +15,12 @@ from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.search import search
-from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.losses import SmoothLoss
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.restrictions import Restrictions
 
 if TYPE_CHECKING:
     from xlsmodel.estimation.convex.descent import Descent
-
-
-class Details(NamedTuple):
-    """What the results need beyond φ. Every array leads with the members.
-
-    ``standardised`` is u, and is empty where the true values follow from φ alone.
-    ``determined`` marks, by variable, gaps that the constraints or the penalty help to fill.
-    ``active`` holds the texts of the constraints that bind, and ``ties`` counts their rows on true
-    values. The rows of ``normals`` are directions of θ that they bar, and ``pressed`` marks the
-    parameters of the inequalities among them, and of the penalty. ``fault`` is the error that ended
-    the run, or None.
-    """
-
-    standardised: Vector
-    determined: Vector
-    penalty: np.ndarray
-    active: np.ndarray
-    ties: np.ndarray
-    normals: np.ndarray
-    pressed: np.ndarray
-    fault: np.ndarray
 
 
 def is_joint(objective: Objective) -> bool:

@@ -37,11 +37,9 @@ _ADVICE = (
 
 
 def compiled(term: sympy.Expr, symbols: list[sympy.Symbol]) -> Callable[..., Quantity]:
-    """The term as a numpy function of these symbols, whatever their names."""
-    plain = sympy.symbols(f"x:{len(symbols)}")
-    renamed = term.xreplace(dict(zip(symbols, plain, strict=True)))
-    terms = numeric(plain, sympy.Add.make_args(renamed))  # Python cannot compile a very long sum
-    return lambda *values: sum(terms(*values))
+    """The term as a numpy function of these symbols."""
+    program = numeric(symbols, [term])
+    return lambda *values: program(*values)[0]
 
 
 class _NoForm(Exception):

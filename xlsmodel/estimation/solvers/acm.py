@@ -10,7 +10,7 @@ import numpy as np
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.basis import normal_equations
 from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.loop import Outcome, Solver, State
+from xlsmodel.estimation.loop import Outcome, Solver, State, unconstrained
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.point import Point
 from xlsmodel.estimation.solvers.local import local_model
@@ -116,7 +116,9 @@ class ACM(Solver):
         return State(phi, point.cost, gap, stalled, _Memory(step, due, *kept))
 
     def finish(self, objective: Objective, state: State) -> Outcome:
-        return Outcome(state.phi, objective(state.phi)._replace(warm=()))
+        return Outcome(
+            state.phi, objective(state.phi)._replace(warm=()), unconstrained(*state.phi.shape)
+        )
 
 
 def _mean(new: Vector, old: Vector) -> Vector:

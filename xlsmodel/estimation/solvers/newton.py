@@ -9,7 +9,7 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.basis import worth_keeping
-from xlsmodel.estimation.loop import Outcome, Solver, State
+from xlsmodel.estimation.loop import Outcome, Solver, State, unconstrained
 from xlsmodel.estimation.objective import Objective, Score
 from xlsmodel.estimation.solvers.local import (
     NEAR,
@@ -139,14 +139,19 @@ class Newton(Solver):
     def finish(self, objective: Objective, state: State) -> Outcome:
         (score, local, _, _), plan = state.memory, objective.plan
         # A member that has met rounding may have a step that is long, or none.
-        step, is_taken = local.step, local.gap <= self.tol**2
-        if not small.every(is_taken):
-            step = np.where(is_taken[:, None], step, 0.0)
-        phi, step = _moved(objective, state, step)
+        phi, step = _moved(objective, state, local.step)
+        is_taken = local.gap <= self.tol**2
+        if small.some(score.floor > self.tol**2 * local.scale):
+            # Rounded to doubles, the step may be another one, and no longer lead down.
+            step = small.apply(small.inverse(score.basis), phi - state.phi)
+            rise = np.vecdot(step, 2 * local.gradient + small.apply(local.curvature, step))
+            is_taken &= rise < 0
+        phi, step = batch.choose(is_taken, (phi, step), (state.phi, small.zeros(step.shape)))
         value = score.value + np.vecdot(step, local.gradient) if plan.has_value else score.value
         if plan.is_plain:
             value = np.maximum(value, 0.0)
-        return Outcome(phi, Score(value, value if plan.is_plain else score.cost, *score[2:-1], ()))
+        score = Score(value, value if plan.is_plain else score.cost, *score[2:-1], ())
+        return Outcome(phi, score, unconstrained(len(phi), plan.count))
 
 
 def _tried(objective: Objective, memory: _Memory, phi: np.ndarray, promised: np.ndarray) -> Score:

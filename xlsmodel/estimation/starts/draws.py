@@ -17,7 +17,9 @@ import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
 from xlsmodel.estimation.starts.projection import Excerpt
-from xlsmodel.symbolic.calculus import numeric
+from xlsmodel.linalg import small
+from xlsmodel.symbolic.calculus import Formulas
+from xlsmodel.symbolic.graph.program import Program
 
 # Where a term stands: in a sum, or in the argument of a function, of exp, or of a periodic one.
 Place = Literal["sum", "function", "exponent", "wave"]
@@ -64,7 +66,12 @@ class Draws:
         rows, theta = self._rows, self._excerpt.parameters(self.theta)
         arguments = rows.binding.arguments(rows.data, theta, rows.index)
         value = _function(rows.binding.template.arguments, node)(*arguments)[0]
-        return np.array(value, copy=None, ndmin=3) * 1.0
+        value = np.array(value, copy=None, ndmin=3) * 1.0
+        if small.every(is_finite := np.isfinite(value)):
+            return value
+        # A row without a value, such as a zero dose in a logarithm, says nothing of sizes.
+        typical = np.where(is_finite, value, 0.0).sum(-1) / is_finite.sum(-1)
+        return np.where(is_finite, value, typical[..., None])
 
     def _set(self, symbol: Any, values: Any) -> None:
         self.theta[..., self._columns[symbol], None] = np.where(abs(values) < 1e305, values, 1.0)
@@ -148,16 +155,18 @@ class Draws:
         return all(symbol in self._columns for symbol in _symbols(term))
 
     def _locate(self, term: Any, rest: np.ndarray) -> bool:
-        """If the term is a constant power of one parameter, set it against the rest of its sum."""
+        """If the term is a power or the logarithm of a parameter, set it against the other terms."""
         factors = sympy.Mul.make_args(term)
         power, *more = (factor for factor in factors if self._open(factor))
         symbol, exponent = power.args if power.is_Pow else (power, sympy.S.One)
+        if is_logarithm := isinstance(power, sympy.log):
+            symbol = power.args[0]
         is_simple = symbol.is_Symbol and exponent.is_number and not more
         if not (is_simple and self._is_constant(term) and rest.shape[-1] > 1):
             return False
         for factor in factors:
             rest = rest if factor is power else rest / self._value(factor)
-        zeros, kind = -rest.real, self._uniform()
+        zeros, kind = -(rest.real if rest.real.any() else rest.imag), self._uniform()
         low, high = zeros.min(-1, keepdims=True), zeros.max(-1, keepdims=True)
         reach, inside = self._spread(0.01, 10), self._some(zeros)
         choices = (
@@ -166,7 +175,7 @@ class Draws:
             high + (high - low) * reach,
         )
         chosen = np.select([kind < 0.6, kind < 0.7, kind < 0.8], choices, -inside * reach)
-        self._set(symbol, _root(chosen, exponent))
+        self._set(symbol, np.exp(chosen) if is_logarithm else _root(chosen, exponent))
         return True
 
     def _factor(self, symbol: Any, carrier: Any, place: Place, is_plain: bool = False) -> Any:
@@ -247,4 +256,4 @@ def _function(symbols: tuple[Any, ...], node: Any) -> Any:
     if node.is_Symbol:
         position = symbols.index(node)
         return lambda *values: [values[position]]
-    return numeric(symbols, [node])
+    return Program([Formulas(symbols).node(node)])

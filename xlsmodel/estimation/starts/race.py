@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.loop import Solution, Status, estimate
+from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.newton import Newton
 
 # Starts run side by side while they have no more rows than this between them.
@@ -27,14 +28,14 @@ def race(
     """Run from every start, and keep for each member the first of its best solutions."""
     count, members, size = starts.shape
     if count == 1 and best is None:
-        return estimate(objective, solver, starts[0])
+        return descend(objective, solver, starts[0])
     has_heat = objective.problem.kernel.linear_in_parameters and solver.max_iter > HEAT
     brief = replace(solver, max_iter=HEAT) if has_heat else solver
     together, leader = max(_BATCH_ROWS // (members * objective.rows), 1), None
     for first in range(0, count, together):
         group = starts[first : first + together]
         repeated = objective.take(np.tile(np.arange(members), len(group)))
-        runs = estimate(repeated, brief, group.reshape(len(group) * members, size))
+        runs = descend(repeated, brief, group.reshape(len(group) * members, size))
         for position in range(len(group)):
             run = batch.take(runs, position * members + np.arange(members))
             best = _better(objective, best, run, Status.CONVERGED)
@@ -45,7 +46,7 @@ def race(
     if not len(hopeful):
         return best
     leading = objective.take(hopeful)
-    run = estimate(leading, solver, leader.start[hopeful])
+    run = descend(leading, solver, leader.start[hopeful])
     run = _better(leading, batch.take(best, hopeful), run, Status.CONVERGED)
     return batch.updated(best, hopeful, np.ones(len(hopeful), bool), run)
 

@@ -9,6 +9,7 @@ import numpy as np
 from xlsmodel.estimation.inner.sums import Warm
 from xlsmodel.estimation.loop import Solution, estimate, preceded
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.local import local_model
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.linalg import small
@@ -69,5 +70,5 @@ def from_sample(
         # What a record says of an undamped wave grows as its length cubed: take a shorter stride.
         longer = objective.on(objective.problem.window(0, objective.problem.length // 4))
         phi = estimate(longer, replace(solver, tol=max(solver.tol, 1e-2)), phi).phi
-    solution = estimate(replace(objective, warm=warm), solver, phi)
+    solution = descend(replace(objective, warm=warm), solver, phi)
     return preceded(solution, np.reshape(values, (-1, len(phi))).T)

@@ -41,6 +41,11 @@ class Attempt(NamedTuple):
     given: np.ndarray
     best: Solution | None
 
+    @property
+    def partial(self) -> np.ndarray:
+        """The user's θ to build on. One that is complete has been tried, and has failed."""
+        return self.given if small.some(np.isnan(self.given)) else self.given * np.nan
+
     def race(self, starts: np.ndarray) -> Solution:
         return race(self.objective, self.solver, starts, self.best)
 
@@ -104,14 +109,18 @@ def _guide(attempt: Attempt) -> Found:
     """A set of equations has false roots, so it starts from the minimum of the cost."""
     objective = attempt.objective
     plain = replace(objective, criterion=CRITERIA["xls"])
-    guide = plain.frozen(first_starts(objective, attempt.given)[0])
-    solution = attempt.race(with_levels(objective, attempt.loosely(guide, _ROUGH).phi[None]))
+    guide = plain.frozen(first_starts(objective, attempt.partial)[0])
+    solution = attempt.race(
+        with_levels(
+            objective, attempt._replace(given=attempt.partial).loosely(guide, _ROUGH).phi[None]
+        )
+    )
     return Found(solution, is_sound(solution))
 
 
 def _glance(attempt: Attempt) -> Found | None:
     """A curve of one feature is often found among a few draws, and then leaves only noise."""
-    if (seen := glance(attempt.objective, attempt.given)) is None:
+    if (seen := glance(attempt.objective, attempt.partial)) is None:
         return None
     solution = attempt.race(seen.theta[None])
     return Found(solution, is_sound(solution) & seen.leaves_noise(solution.phi))
@@ -119,7 +128,7 @@ def _glance(attempt: Attempt) -> Found | None:
 
 def _first(attempt: Attempt) -> Found:
     """Regressions for a model that is linear in θ, and otherwise a survey of random draws."""
-    solution = attempt.race(first_starts(attempt.objective, attempt.given))
+    solution = attempt.race(first_starts(attempt.objective, attempt.partial))
     return Found(solution, ~is_doubtful(attempt.objective, solution))
 
 

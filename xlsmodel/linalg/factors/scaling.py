@@ -12,6 +12,10 @@ from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 
 
+# An entry below this counts as zero. Its reciprocal would overflow, and spoil a whole band.
+_SMALLEST = 1e-250
+
+
 class Scaled(Factor):
     """A factorisation of diag(rows) A diag(columns), standing for one of A."""
 
@@ -69,4 +73,4 @@ def largest(own: np.ndarray, *others: np.ndarray) -> np.ndarray:
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > _SMALLEST)

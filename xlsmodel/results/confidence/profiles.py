@@ -9,9 +9,10 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.loop import Solution, Status, estimate
+from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solve import smooth
+from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.local import holding
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.linalg import small
@@ -56,11 +57,12 @@ class Profiles:
         self._bounds = _bounds(own)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
         basis = fit.solution.score.basis[0, : len(self._centre), : own.count]
-        spread = basis[moved] @ basis.T
-        variances = spread[self._held]
-        self._errors = np.sqrt(fit.uncertainty.scale[0] * variances)
-        self._slopes = spread / variances[:, None]
+        sizes = small.norm(basis[moved])[:, None]
+        self._errors = np.sqrt(fit.uncertainty.scale[0]) * sizes[:, 0]
+        self._slopes = basis[moved] / sizes @ basis.T / sizes
 
+        # Levels, and what an edge of the domain holds, start each step where they are.
+        self._is_kept = np.r_[fit.solution.details.pressed[0], np.ones(own.levels, bool)]
         everyone = np.arange(len(moved))
         least = self._refit(everyone, np.tile(self._centre, (len(moved), 1)))
         self._least, self._unit = self._statistic(everyone, least), fit.uncertainty.scale[0]
@@ -140,12 +142,12 @@ class Profiles:
         held = self._held[members]
         gone = (phi - self._centre)[held][:, None]
         slopes = np.where(gone != 0, (phi - self._centre) / gone, self._slopes[members])
-        slopes[:, self._objective.count :] = 0.0
+        slopes[:, self._is_kept] = 0.0
         return np.where(held, values[:, None], phi + slopes * (values - phi[held])[:, None])
 
     def _refit(self, members: np.ndarray, start: np.ndarray) -> Solution:
         region = self._objective.region.holding(self._held[members], start)
-        return estimate(replace(self._objective, region=region), Newton(100), start)
+        return descend(replace(self._objective, region=region), Newton(100), start)
 
     def _statistic(self, members: np.ndarray, solution: Solution) -> np.ndarray:
         """The objective; or for a set of equations, the score statistic of the held entry."""

@@ -16,6 +16,7 @@ from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import Built, build_problem, magnitudes
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, is_nested, read_columns, read_initial, require_names
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.derived import Estimate, degrees, each
@@ -37,6 +38,8 @@ from xlsmodel.symbolic.spec import Spec
 
 # The step, in standard errors, over which a filter's response to the parameters is taken.
 _STEP = 1e-3
+# Newton's method cannot start where a curve has less than this share of its greatest slope.
+_FLAT = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,6 +239,7 @@ def _solved(
     if not problem.kernel.linear_in_data and problem.is_separable:
         problem = replace(problem, values=_started(fit, built))
 
+    problem = _without_void_rows(problem, theta)
     errors = problem.layout.errors.keys() if is_forward else set()
     noise = problem.noise.only(lambda key: key not in parts and key not in errors)
     truth = Presumed(problem.with_noise(noise), theta)
@@ -252,6 +256,14 @@ def _solved(
     return _wrapped(fit, built, found, targets, unknown, is_list)
 
 
+def _without_void_rows(problem: Problem, theta: np.ndarray) -> Problem:
+    """Less the rows outside the model's domain, whose NaN would spread through the solve."""
+    if not problem.is_separable:
+        return problem
+    is_void = ~np.isfinite(sum(Frame(problem, theta).residual.values()))
+    return problem.without_rows_of(dict.fromkeys(problem.layout.series, is_void))
+
+
 def _started(fit: Estimates, built: Built) -> Vector:
     """The values, with each gap taken from the fitted sample that is nearest in other respects.
 
@@ -264,7 +276,12 @@ def _started(fit: Estimates, built: Built) -> Vector:
     absent = [name for name in names if name in problem.gaps and problem.gaps[name].all()]
     present = [name for name in names if name not in absent]
     samples = np.vstack(np.broadcast_arrays(*(old[name] for name in (*present, *absent)))).T
-    samples = samples[np.isfinite(samples).all(1)]
+    is_usable = np.isfinite(samples).all(1)
+    if (fitted := fit.task.problem).is_separable and absent:
+        frame = Frame(replace(fitted, tracked=frozenset(absent)), fit.solution.phi, old)
+        steepness = np.nan_to_num(sum(frame.slopes.columns_in(absent).map(abs).row_sums().values()))
+        is_usable &= np.ravel(steepness >= _FLAT * np.max(steepness))
+    samples = samples[is_usable]
     if not present or not len(samples):
         return problem.values
     scale = np.where((scale := samples.std(0)[: len(present)]) > 0, scale, 1.0)

@@ -70,15 +70,19 @@ def with_limits(
     is_suspect = np.zeros(shape, bool)
     for place in places:
         is_suspect |= marked[place].is_suspect
-    entries = {n: np.broadcast_to(given[n], shape)[is_suspect].astype(float) for n in reads}
+    entries = {
+        n: np.broadcast_to(given[n], shape)[is_suspect].astype(complex if n.is_complex else float)
+        for n in reads
+    }
     limits = _limits([nodes[place] for place in places], entries, int(is_suspect.sum()))
     for place, limit in zip(places, limits, strict=True):
         value = values[place] = np.array(np.broadcast_to(values[place], shape))
         value[is_suspect] = np.where(np.isnan(limit), value[is_suspect], limit)
-    for place in places if subject is not None else ():
-        # At a cusp the slope is infinite or has no limit, and that entry can give no direction.
-        is_cusp = ~np.isfinite(values[place]) & np.isfinite(values[-1])
-        values[place] = np.where(is_cusp, 0.0, values[place])
+    for place, limit in zip(places, limits, strict=True) if subject is not None else ():
+        # At a cusp the slope has no limit, and that entry can give no direction.
+        value, has_value = values[place], np.isfinite(np.broadcast_to(values[-1], shape))
+        is_cusp = np.isnan(limit) & ~np.isfinite(value[is_suspect]) & has_value[is_suspect]
+        value[is_suspect] = np.where(is_cusp, 0.0, value[is_suspect])
     return values[: len(outputs)]
 
 
@@ -92,7 +96,7 @@ def _marked(operation: str, *operands: _Marked) -> _Marked:
 
 
 def _limits(nodes: Sequence[Node], entries: dict[Node, np.ndarray], count: int) -> list[np.ndarray]:
-    """Each node at these entries; NaN where it has no limit."""
+    """Each node at these entries; NaN where it has no limit, and ∞ where that is too large."""
     arithmetic = WideArithmetic()
     wide = walk(
         nodes, lambda n: arithmetic.number(entries[n] if n.reads else leaf_value(n)), arithmetic
@@ -103,9 +107,12 @@ def _limits(nodes: Sequence[Node], entries: dict[Node, np.ndarray], count: int) 
     is_open = np.array(
         [~same & ~np.isnan(run).any(0) for same, run in zip(agree, runs, strict=True)]
     )
+    for limit, number in zip(limits, wide, strict=True):
+        exponents = np.broadcast_to(number.exponent, (2, count))
+        limit[np.isinf(limit) & (np.abs(exponents[0] - exponents[1]) > 1)] = np.nan  # a pole
     for entry in np.flatnonzero(is_open.any(0))[:_MOST_PRECISE]:
         places = np.flatnonzero(is_open[:, entry])
-        point = {node: values[entry] for node, values in entries.items()}
+        point = {node: values[entry].item() for node, values in entries.items()}
         for place, limit in zip(places, _precise([nodes[p] for p in places], point), strict=True):
             is_possible = nodes[place].is_complex or not limit.imag
             limits[place][entry] = np.real_if_close(limit) if is_possible else np.nan
@@ -118,7 +125,7 @@ def _precise(nodes: Sequence[Node], point: dict[Node, float]) -> list[complex]:
 
     def approached(distance: float, directions: np.ndarray) -> list[mpmath.mpf]:
         moved = {
-            node: mpmath.mpf(value) + mpmath.mpf(distance) * (abs(value) or 1.0) * direction
+            node: mpmath.mpmathify(value) + mpmath.mpf(distance) * (abs(value) or 1.0) * direction
             for (node, value), direction in zip(point.items(), directions.tolist(), strict=True)
         }
         return walk(nodes, lambda n: moved[n] if n.reads else _exact(n), _in_mpmath)

@@ -185,10 +185,10 @@ class Graph:
             self._constants.setdefault(value, node)
         return self._constants[value]
 
-    def argument(self, rank: Rank) -> Node:
-        """A new argument, which is a real number."""
+    def argument(self, rank: Rank, is_complex: bool = False) -> Node:
+        """A new argument. Derivatives are taken only in real ones."""
         node = Node(self, "argument", (), _random("argument", len(self.arguments)))
-        node.rank, node.reads = rank, 1 << len(self.arguments)
+        node.rank, node.reads, node.is_complex = rank, 1 << len(self.arguments), is_complex
         self.arguments.append(node)
         return node
 

@@ -54,8 +54,10 @@ class Program:
 
 
 def _compiled(outputs: Sequence[Node], fills: bool) -> Callable[..., list[Numbers]]:
-    used = {node.operation for node in ancestry(outputs)} - _POLYNOMIAL
+    nodes = ancestry(outputs)
+    used = {node.operation for node in nodes} - _POLYNOMIAL
     namespace = {name: numeric_function(name) for name in used} | _INTO_MATRIX
+    namespace |= {f"c{n.order}": leaf_value(n) for n in nodes if not (n.operands or n.reads)}
     exec(_source(outputs, fills), namespace)  # every name in it is our own
     return _TRAPPED(namespace["program"]) if used else namespace["program"]
 
@@ -77,7 +79,7 @@ def _source(outputs: Sequence[Node], fills: bool) -> str:
     }
 
     def name(node: Node) -> str:
-        return names.get(node) or f"({leaf_value(node)!r})"
+        return names.get(node) or f"c{node.order}"
 
     for node, (operation, operands) in steps.items():
         words = [*map(name, operands)]

@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from xlsmodel.symbolic.graph.nodes import Node, ancestry
 
 Value = TypeVar("Value")
 
 
-def leaf_value(node: Node) -> complex:
-    """Of a constant, or of the imaginary unit."""
-    return 1j if node.value is None else float(node.value)
+def leaf_value(node: Node) -> np.number:
+    """Of a constant, or of the imaginary unit. Python's own numbers would raise on 1/0."""
+    return np.complex128(1j) if node.value is None else np.float64(node.value)
 
 
 def last_uses(

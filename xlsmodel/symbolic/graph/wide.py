@@ -16,11 +16,15 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.symbolic.graph.functions import numeric_function
 
 _LOG_2 = np.log(2.0)
+_RUNS = np.array([[1], [-1]])
 # Exponents within the first are those of ordinary doubles. The second keeps sums of them finite.
 _ORDINARY, _LARGEST = 1_000, 1e300
 # A zero's exponent is minus this, times a power of _DEPTH_RATIO that is opposite in the two runs.
 # Exponents stay exact integers, and of two zeros no power below the eighth hides the difference.
-_DEPTH, _DEPTH_RATIO, _DEPTHS = 2.0**30, 8.0, 7
+_DEPTH, _DEPTH_RATIO, _DEPTHS = 2.0**32, 8.0, 6
+
+# A logarithm, rounded up in one run and down in the other, so that lost digits show.
+_ROUNDED = 1 + np.finfo(float).eps * _RUNS
 
 # f(u) is u times this where u is too small for a double.
 _SLOPES_AT_ZERO = {"erf": 2 / np.sqrt(np.pi)} | dict.fromkeys(
@@ -59,7 +63,7 @@ class WideArithmetic:
 
     def _without_zeros(self, mantissa: np.ndarray, exponent: np.ndarray) -> Wide:
         if (is_zero := mantissa == 0).any():
-            depth = _DEPTH * _DEPTH_RATIO ** (self._zeros % _DEPTHS * np.array([[1], [-1]]))
+            depth = _DEPTH * _DEPTH_RATIO ** ((1 + self._zeros % _DEPTHS) * _RUNS)
             mantissa, exponent = np.where(is_zero, 1, mantissa), exponent - is_zero * depth
             self._zeros += 1
         return _normalised(mantissa, exponent)
@@ -115,7 +119,7 @@ class WideArithmetic:
         if operation not in _BEYOND_DOUBLES or np.iscomplexobj(value):
             return found
         sign, logarithm = _BEYOND_DOUBLES[operation](*doubles)
-        size = _exp(logarithm)
+        size = _exp(logarithm * _ROUNDED)
         is_beyond = (is_infinite | (value == 0)) & (np.abs(logarithm) > _ORDINARY * _LOG_2)
         is_beyond &= np.isfinite(logarithm)
         return _where(is_beyond, Wide(sign * size.mantissa, size.exponent), found)
