@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 
 import sympy
 
@@ -25,6 +27,9 @@ def smallest_term(spec: Spec, text: str, guilty: Guilty) -> Span:
 
 
 def _search(reader: Reader, node: ast.expr, guilty: Guilty) -> Span:
+    def is_cleared(run: list[tuple[ast.expr, bool]], shed: int) -> bool:
+        return not guilty(reader.multiply(run[shed:]))
+
     parts: list[ast.expr] = []
     factors = []
     match node:
@@ -50,7 +55,7 @@ def _search(reader: Reader, node: ast.expr, guilty: Guilty) -> Span:
             return _search(reader, part, guilty)
     if not factors:
         return reader.source.span(node)
-    for kept in (slice(1, None), slice(-1)):  # shed innocent factors from each end
-        while len(factors) > 2 and guilty(reader.multiply(factors[kept])):
-            factors = factors[kept]
+    for _ in range(2):  # shed innocent factors from each end, by bisection
+        shed = bisect_left(range(1, len(factors) - 1), True, key=partial(is_cleared, factors))
+        factors = factors[shed:][::-1]
     return reader.source.span(factors[0][0], factors[-1][0])
