@@ -327,14 +327,7 @@ def test_rare_cases_have_an_answer(case):
     cross(*case)
 
 
-COPIES = pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason='criterion="tls" with a latent recursion blames columns of its own making',
-)
-
-
-@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=COPIES), *range(3, 40)])
+@pytest.mark.parametrize("seed", range(40))
 def test_every_combination_is_answered_or_refused_for_a_true_reason(seed):
     case = drawn(seed)
     try:

@@ -228,7 +228,7 @@ def test_a_seasonal_lag_takes_no_dense_band():
     slopes = sparse.diags_array([1, *-fit.theta], offsets=[365, 364, 0], shape=(2635, 3000))
     spread = (sparse.eye_array(2635) + 0.01 * slopes @ slopes.T).tocsc()
     assert fit.cost == pytest.approx(slopes @ y @ sparse.linalg.spsolve(spread, slopes @ y))
-    assert fit.truth.point.system.factor.name in ("sparse LU", "band Cholesky")
+    assert fit.truth.inner.system.factor.name in ("sparse LU", "band Cholesky")
 
 
 def test_sigmas_that_are_right_up_to_a_factor():

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -13,7 +14,7 @@ FILES = sorted(path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*
 
 # A part may import itself and the layers before its own.
 LAYERS = [
-    {"errors", "arrays", "caching"},
+    {"errors", "arrays", "blocks", "caching"},
     {"symbolic", "linalg"},
     {"problem"},
     {"estimation"},
@@ -29,10 +30,13 @@ HEAVY = {"cvxpy", "joblib", "matplotlib", "narwhals", "numba", "pandas", "polars
 HEAVY |= {"pint", "pyarrow", "uncertainties", "xarray"}
 
 
-def imports(file):
+def imports(file, for_types=True):
     """The dotted name of everything that a file imports, inside functions too."""
     package = ".".join(["xlsmodel", *Path(file).parent.parts])
-    for node in ast.walk(ast.parse((PACKAGE / file).read_text(encoding="utf-8"))):
+    tree = ast.parse((PACKAGE / file).read_text(encoding="utf-8"))
+    if not for_types:
+        tree.body = [n for n in tree.body if not ast.unparse(n).startswith("if TYPE_CHECKING:")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -50,9 +54,22 @@ def test_imports_run_one_way(file):
             assert HEIGHT.get(part, len(LAYERS)) < HEIGHT[own], f"{file} imports {name}"
 
 
+def test_no_module_imports_itself_through_others():
+    modules = {
+        ".".join(["xlsmodel", *Path(file).with_suffix("").parts]).removesuffix(".__init__"): file
+        for file in FILES
+    }
+    needs = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(file)}
+        for module, file in modules.items()
+    }
+    order = [*TopologicalSorter(needs).static_order()]  # which raises at a cycle, and names it
+    assert set(order) >= modules.keys()
+
+
 def test_only_the_convex_solver_imports_cvxpy():
-    users = [file for file in FILES if any(n.split(".")[0] == "cvxpy" for n in imports(file))]
-    assert [file for file in users if not file.startswith("estimation/convex/")] == []
+    users = [f for f in FILES if "cvxpy" in {n.split(".")[0] for n in imports(f, for_types=False)}]
+    assert [file for file in users if not file.startswith("estimation/solvers/convex/")] == []
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -11,11 +11,11 @@ from xlsmodel.errors import (
     NotPseudoLinearError,
     XLSError,
 )
-from xlsmodel.estimation.convex import Convex
 from xlsmodel.estimation.solvers.acm import ACM
+from xlsmodel.estimation.solvers.convex import Convex
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.model import Model
-from xlsmodel.problem.losses import L1, Huber
+from xlsmodel.problem.costs import L1, Huber
 from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
 from xlsmodel.results.fit import Fit
 from xlsmodel.studies import monte_carlo

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError, listed, suggestion
-from xlsmodel.estimation.plan import plan
-from xlsmodel.estimation.recursion import diffuse_samples
+from xlsmodel.estimation.inner.recursion import diffuse_samples
+from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.task import Task
 from xlsmodel.model import Model
+from xlsmodel.problem.diffuse import initial_entries
 from xlsmodel.problem.input.records import read_records
 from xlsmodel.problem.input.tables import read_tables
-from xlsmodel.problem.opening import initial_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.results.estimates import quietly
@@ -148,7 +148,7 @@ def compare(
     tasks, fits = {}, {}
     try:
         for name, model in named.items():
-            tasks[name] = plan(model.spec, tables, _own(given, model.spec, specs))
+            tasks[name] = prepare(model.spec, tables, _own(given, model.spec, specs))
         unshared = _unshared([task.problem for task in tasks.values()])
         for name, task in tasks.items():
             fits[name] = fitted(_without(task, unshared), is_list, strict, reading)
@@ -157,7 +157,10 @@ def compare(
         raise
     rows = _require_comparable(fits)
     measure, misfits = _misfits(fits, rows)
-    unknowns = {n: rows - fit.dof + len(fit.task.problem.noise.levels) for n, fit in fits.items()}
+    unknowns = {
+        n: int(fit.uncertainty.unknowns[0]) + len(fit.task.problem.noise.levels)
+        for n, fit in fits.items()
+    }
     aic, bic = ({n: misfits[n] + price * unknowns[n] for n in fits} for price in (2, np.log(rows)))
     order = sorted(fits, key=(aic if rank == "aic" else bic).__getitem__)
     ranked = (Named({name: own[name] for name in order}) for own in (fits, aic, bic, unknowns))
@@ -253,13 +256,13 @@ def _without(task: Task, unshared: np.ndarray | None) -> Task:
     if unshared is None or not unshared.any():
         return task
     problem = task.problem
-    dead = dict(problem.dead)
+    masked = dict(problem.masked)
     if spent := _spent_on_states(problem):
         unshared = unshared & np.roll(unshared, -spent)
     for number, samples in _row_samples(problem).items():
         if unshared[samples].any():
-            dead[number] = dead.get(number, False) | unshared[None, samples]
-    problem = replace(problem, dead=dead)
+            masked[number] = masked.get(number, False) | unshared[None, samples]
+    problem = replace(problem, masked=masked)
     read = problem.entries_read()
     problem = problem.without_rows_of({n: gaps & ~read[n] for n, gaps in problem.gaps.items()})
     if problem.surplus[0] < len(problem.kernel.free) + len(problem.noise.levels):
@@ -294,7 +297,7 @@ def _misfits(fits: Mapping[Any, Fit], rows: int) -> tuple[str, dict[Any, float]]
         return "-2 log-likelihood", {name: _deviance(fit) for name, fit in fits.items()}
     objectives = [fit.task.objective for fit in fits.values()]
     # The cost is a fair measure only where every fit minimises it, with the same weights.
-    if all(own.is_plain and not own.restrictions.need_cvxpy for own in objectives):
+    if all(own.is_plain and not own.constraints.need_cvxpy for own in objectives):
         noises = [objective.problem.noise for objective in objectives]
         if not any(noise.levels for noise in noises):
             return "cost", {name: fit.cost for name, fit in fits.items()}

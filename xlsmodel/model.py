@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.records import read_records
 from xlsmodel.problem.input.tables import is_table
 from xlsmodel.problem.options import Options
@@ -197,7 +197,7 @@ class Model:
         given = locals()
         options = Options._make(given[name] for name in Options._fields)
         tables, options, listed, reading = read_records([self.spec], data, options, time, by)
-        return fitted(plan(self.spec, tables, options), listed, strict, reading)
+        return fitted(prepare(self.spec, tables, options), listed, strict, reading)
 
     @quietly
     def fit_many(

@@ -194,7 +194,7 @@ def monte_carlo(
     >>> study.mse["xls"]["b"] < study.mse["ls"]["b"]
     True
     """
-    from xlsmodel.simulation.parallel import seeded_batches, spread
+    from xlsmodel.simulation.parallel import distribute, seeded_batches
     from xlsmodel.simulation.simulate import simulate
 
     if not (isinstance(model, Model) and model.parameters):
@@ -207,7 +207,9 @@ def monte_carlo(
         raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
     draw = (spec, params, n_or_inputs, options, truth)
     batches = seeded_batches(runs, max(map(np.size, example.values())), rng)
-    parts = spread(_run, [(draw, arguments, level, *batch) for batch in batches], n_jobs, progress)
+    parts = distribute(
+        _run, [(draw, arguments, level, *batch) for batch in batches], n_jobs, progress
+    )
 
     def joined(estimator: Any, field: int) -> Named:
         own = [part[estimator][field] for part in parts]

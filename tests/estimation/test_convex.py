@@ -355,9 +355,9 @@ def test_bad_input(options, error, message):
 
 
 def test_an_inaccurate_solve_is_no_result(monkeypatch):
-    from xlsmodel.estimation.convex import program
+    from xlsmodel.estimation.solvers.convex import subproblem
 
-    monkeypatch.setitem(program._OPTIONS, "CLARABEL", {"max_iter": 2})
+    monkeypatch.setitem(subproblem._OPTIONS, "CLARABEL", {"max_iter": 2})
     with pytest.raises(xm.ConvergenceError, match="no accurate answer"):
         LINE.fit(points(), SIGMA, constraints="x <= 3")
     assert not LINE.fit(points(), SIGMA, constraints="x <= 3", strict=False).converged

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import xlsmodel as xm
-from xlsmodel.estimation.convex import chart, program, translate
+from xlsmodel.estimation.solvers.convex import rescaling, subproblem, translate
 
 LINE = xm.Model("y = a + b*x", "a b")
 X = np.linspace(-1, 2, 9)
@@ -133,7 +133,7 @@ def test_each_solver_with_each_atom(use, name, solver, capfd):
     except xm.ModelError as error:
         assert "cannot take" in str(error) and not needed <= CONES.get(solver, set())
     except xm.ConvergenceError as error:
-        # OSQP can implicit the corner of a linear program for ever, and must then say so.
+        # OSQP can implicit the corner of a linear subproblem for ever, and must then say so.
         assert solver == "OSQP" and needed == {"linear"} and "user_limit" in str(error)
     else:
         assert_allclose(fit.theta, theta, atol=2e-5)
@@ -145,7 +145,7 @@ def test_the_atoms_above_are_all_that_are_rescaled():
         return {type(expression)}.union(*map(kinds, expression.args))
 
     tried = set().union(*(kinds(atom(cp.Variable(3))) for _, atom, _ in ATOMS.values()))
-    assert tried >= chart._HOMOGENEOUS | chart._POWERS
+    assert tried >= rescaling._HOMOGENEOUS | rescaling._POWERS
 
 
 @pytest.mark.parametrize("solver", ["CLARABEL", "SCS", "OSQP", "HIGHS"])
@@ -191,12 +191,12 @@ def test_a_solver_may_stop_within_its_tolerance_of_a_constraint(solver):
 )
 @pytest.mark.parametrize("factor", [0.5, 2])
 def test_a_wrong_rescaling_never_converges(factor, options, loss, monkeypatch):
-    right = chart.Chart.__call__
+    right = rescaling.Rescaling.__call__
 
     def wrong(self, expression):
-        return right(self, expression) * (factor if type(expression) in chart._POWERS else 1)
+        return right(self, expression) * (factor if type(expression) in rescaling._POWERS else 1)
 
-    monkeypatch.setattr(chart.Chart, "__call__", wrong)
+    monkeypatch.setattr(rescaling.Rescaling, "__call__", wrong)
     with pytest.raises(xm.ConvergenceError):
         LINE.fit(DATA, SIGMA, loss=loss, solver=xm.Convex(max_iter=10), **options)
 
@@ -208,7 +208,7 @@ def test_a_wrong_translation_of_text_never_converges(monkeypatch):
 
 
 def test_a_solver_that_zeroes_an_absolute_value_never_converges(monkeypatch):
-    honest = program._status
+    honest = subproblem._status
 
     def lying(problem, solver, *rest):
         if solver == "OSQP":
@@ -221,7 +221,7 @@ def test_a_solver_that_zeroes_an_absolute_value_never_converges(monkeypatch):
             [term] if type(term) is cp.abs else [t for a in term.args for t in absolute_values(a)]
         )
 
-    monkeypatch.setattr(program, "_status", lying)
+    monkeypatch.setattr(subproblem, "_status", lying)
     level, osqp = xm.Model("y = level", latent="level"), xm.Convex(solver="OSQP")
     y = np.repeat([0, 1], 20) + np.random.default_rng(0).normal(size=40)
     with pytest.raises(xm.ConvergenceError, match="not the minimum"):
@@ -237,6 +237,6 @@ def test_a_solver_that_never_moves_never_converges(solver, monkeypatch):
             variable.value = np.zeros(variable.shape)
         return ""
 
-    monkeypatch.setattr(program, "_status", idle)
+    monkeypatch.setattr(subproblem, "_status", idle)
     with pytest.raises(xm.ConvergenceError, match="no accurate answer"):
         LINE.fit(DATA, SIGMA, penalty="5*abs(a)", solver=solver)

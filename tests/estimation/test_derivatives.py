@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, signal, stats
 
 import xlsmodel as xm
-from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -31,16 +31,16 @@ class Derivatives(NamedTuple):
 
 def objective_of(model, data, **options):
     """Two functions of φ: the Derivatives, and the value and gradient by the quicker route."""
-    objective = plan(model.spec, read_tables(data)[0], Options(**options)).objective
+    objective = prepare(model.spec, read_tables(data)[0], Options(**options)).objective
 
     @np.errstate(all="ignore")
     def whole(phi):
-        score = objective(np.array([phi], float))
-        curvature = score.curvature + (0 if score.bend is None else score.bend)
-        curvature = score.tangent.mT @ curvature @ score.tangent
-        back = np.linalg.inv(score.basis[0])
-        gradient = 2 * back.T @ score.gradient[0]
-        return Derivatives(score.value[0], gradient, 2 * back.T @ curvature[0] @ back)
+        local = objective(np.array([phi], float))
+        curvature = local.curvature + (0 if local.second_order is None else local.second_order)
+        curvature = local.tangent.mT @ curvature @ local.tangent
+        back = np.linalg.inv(local.basis[0])
+        gradient = 2 * back.T @ local.gradient[0]
+        return Derivatives(local.value[0], gradient, 2 * back.T @ curvature[0] @ back)
 
     @np.errstate(all="ignore")
     def quick(phi):
@@ -55,11 +55,11 @@ def kernel_of(model):
     template = build_kernel(model.spec, Roles(frozenset(model.variables))).bindings[0].template
     slots = len(template.slots)
     places = [
-        *((s,) for s in template.slopes),
-        *template.data_bends,
+        *((s,) for s in template.data_jacobian),
+        *template.data_hessian,
         *((slots + k,) for k in template.jacobian),
         *((s, slots + k) for s, k in template.mixed),
-        *((slots + k, slots + other) for k, other in template.parameter_bends),
+        *((slots + k, slots + other) for k, other in template.parameter_hessian),
     ]
 
     @np.errstate(all="ignore")
@@ -76,7 +76,7 @@ def kernel_of(model):
 
 def loss_of(loss):
     """Half the two derivatives, and for normal errors the mean of e·ψ and the share of ψ²."""
-    return loss.pull, loss.curvature, loss.normal_slope, loss.normal_pull
+    return loss.gradient, loss.curvature, loss.mean_slope, loss.kept_share
 
 
 def differences(function, point, step=1e-4):
@@ -335,16 +335,7 @@ def test_the_rows_of_restricted_levels_on_a_long_record(case):
     assert_curvature(whole(phi).curvature, expected, 1e-2 if "huber" in case else 1e-3, slice(2, 4))
 
 
-UNCLIPPED = pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="a loss shrinks θ's share of a level in the gradient, but not in the curvature",
-)
-
-
-@pytest.mark.parametrize(
-    "case", ["line: y equation?", pytest.param("line: y? huber", marks=UNCLIPPED)]
-)
+@pytest.mark.parametrize("case", ["line: y equation?", "line: y? huber"])
 def test_the_curvature_in_a_restricted_level_is_exact_where_the_jacobian_is_constant(case):
     whole, _, phi = case_of(case, n=40)
     assert_curvature(whole(phi).curvature, differences(lambda at: whole(at).gradient, phi), 1e-3)
@@ -455,7 +446,7 @@ def test_the_tables_of_a_kernel(text):
 
 @pytest.mark.parametrize("loss", [xm.Huber(), xm.Huber(0.4)], ids=repr)
 def test_a_smooth_loss(loss):
-    first, second, normal_slope, normal_share = loss_of(loss)
+    first, second, mean_slope, normal_share = loss_of(loss)
     errors = np.linspace(-3, 3, 14)
     assert_gradient(2 * first(errors), np.diag(differences(loss, errors)))
     assert_gradient(second(errors), np.diag(differences(first, errors)))
@@ -466,7 +457,7 @@ def test_a_smooth_loss(loss):
 
         return integrate.quad(weighted, -12, 12, points=[-loss.k, loss.k])[0]
 
-    assert normal_slope == pytest.approx(mean(lambda e: e * first(e)))
+    assert mean_slope == pytest.approx(mean(lambda e: e * first(e)))
     for sigma in (0.5, 1.0):
         expected = mean(lambda e: first(e) ** 2, sigma) / sigma**2
         assert normal_share(np.array(sigma**2)) == pytest.approx(expected)

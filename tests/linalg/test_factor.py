@@ -103,7 +103,7 @@ def test_a_repeated_row_is_pinned_and_changes_no_solution(n):
     full = dense(slopes, "g", "x")
     right = small.apply(full, rng.normal(size=(MEMBERS, 2 * n)))
     factor = factorise(saddle(slopes))
-    assert factor.pinned["g"].sum(-1).tolist() == [1] * MEMBERS
+    assert factor.deficient["g"].sum(-1).tolist() == [1] * MEMBERS
     least = small.apply(np.linalg.pinv(full, 1e-10), right)
     assert factor.solve({"g": right})["x"] == pytest.approx(least, abs=1e-8)
 

@@ -62,11 +62,11 @@ def test_the_number_of_workers_changes_nothing(backend):
 
 def test_only_a_long_run_shows_progress(capsys, monkeypatch):
     monkeypatch.setattr(parallel, "_QUIET_SECONDS", 1e6)
-    parallel.spread(abs, [(1,), (2,)])
+    parallel.distribute(abs, [(1,), (2,)])
     monkeypatch.setattr(parallel, "_QUIET_SECONDS", 0)
-    parallel.spread(abs, [(1,), (2,)], progress=False)
+    parallel.distribute(abs, [(1,), (2,)], progress=False)
     assert capsys.readouterr().err == ""
-    assert parallel.spread(abs, [(-1,), (2,)]) == [1, 2]
+    assert parallel.distribute(abs, [(-1,), (2,)]) == [1, 2]
     assert "0/2" in capsys.readouterr().err
 
 

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.estimation.convex import Convex, ConvexACM
 from xlsmodel.estimation.criteria import CRITERIA, Criterion
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.loop import Solver
-from xlsmodel.estimation.point import Point
-from xlsmodel.estimation.recursion import diffuse_samples, with_outputs
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.recursion import diffuse_samples, with_outputs
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.solvers.acm import ACM
+from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
+from xlsmodel.estimation.solvers.loop import Solver
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.terms.determinants import OutputDeterminant
-from xlsmodel.problem.losses import SmoothLoss
+from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.restrictions import Restrictions
 from xlsmodel.symbolic.kernel import Kernel
 from xlsmodel.symbolic.linearity import require_pseudo_linear
 
@@ -51,11 +50,13 @@ def consistent_criterion(problem: Problem) -> str:
 
 
 def _determinant_varies(problem: Problem) -> bool:
-    if problem.is_sequential and not problem.dead:
+    if problem.is_sequential and not problem.masked:
         problem = problem.window(0, min(problem.length, 20 + problem.length - problem.sizes[0]))
     theta = np.random.default_rng(0).uniform(0.1, 0.4, (1, len(problem.kernel.free)))
     first = problem.take(np.arange(1))
-    return not (np.abs(OutputDeterminant()(Point(Frame(first, theta)))[:, 1:]) < 1e-9).all()
+    return not (
+        np.abs(OutputDeterminant()(InnerSolution(Linearisation(first, theta)))[:, 1:]) < 1e-9
+    ).all()
 
 
 def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Criterion:
@@ -82,7 +83,7 @@ def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Crit
         raise ModelError(f'there is no likelihood here: {fault}. Use criterion="debiased".')
     if (
         criterion.has_value
-        and with_outputs(problem).kernel.bent & spec.outputs
+        and with_outputs(problem).kernel.curved_in & spec.outputs
         and not problem.kernel.linear_in_data
     ):
         raise ModelError(
@@ -93,12 +94,10 @@ def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Crit
 
 
 def choose_solver(
-    given: Any, problem: Problem, restrictions: Restrictions, written: Kernel
+    given: Any, problem: Problem, constraints: Constraints, written: Kernel
 ) -> Solver:
     losses = problem.noise.losses.values()
-    needs_cvxpy = restrictions.need_cvxpy or not all(
-        isinstance(each, SmoothLoss) for each in losses
-    )
+    needs_cvxpy = constraints.need_cvxpy or not all(each.is_smooth for each in losses)
     if not isinstance(given, Solver):
         if not isinstance(given, str) or given not in ("auto", *SOLVERS):
             raise ModelError(
@@ -115,6 +114,6 @@ def choose_solver(
             require_pseudo_linear(
                 kernel, 'ACM needs a pseudo-linear model; solver="newton" fits this one.'
             )
-        if given.backend == "cvxpy" or restrictions or losses:
+        if given.backend == "cvxpy" or constraints or losses:
             return ConvexACM(given.max_iter, given.tol, "cvxpy", given.solver)
     return given

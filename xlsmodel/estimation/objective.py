@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -9,21 +10,23 @@ import numpy as np
 
 from xlsmodel.caching import cached
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.basis import whiten
-from xlsmodel.estimation.blueprint import Plan, make_plan
 from xlsmodel.estimation.criteria import Criterion
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.inner.kkt_sums import cost_and_gradient
+from xlsmodel.estimation.inner.coupled import cost_and_gradient
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.reml import restriction
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up, gauss_newton
-from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.plan import Plan, make_plan
 from xlsmodel.estimation.region import Region
-from xlsmodel.estimation.restricted import restriction
 from xlsmodel.estimation.terms.base import Evidence, total
 from xlsmodel.estimation.terms.differences import differences, evaluated, with_slopes
-from xlsmodel.estimation.terms.levels import ExpectedSquares
+from xlsmodel.estimation.terms.levels import ExpectedSquares, kept_shares
+from xlsmodel.estimation.whitening import whiten
 from xlsmodel.linalg import small
+from xlsmodel.problem.constraints import Constraints
+from xlsmodel.problem.costs import GAUSSIAN, Cost
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.restrictions import Restrictions
 
 EPSILON = np.finfo(float).eps
 # The step of a difference, as a share of the residuals, that stays clear of an iteration's error.
@@ -32,27 +35,27 @@ _ITERATED_STEP = 1e-4
 LEAST_SEEN = 0.25
 
 
-class Score(NamedTuple):
+class LocalModel(NamedTuple):
     """The objective near φ, in coordinates d for which a step is ``basis`` d.
 
-    ``gradient`` and ``curvature`` + ``bend`` are half its derivatives; ``bend`` holds the part
+    ``gradient`` and ``curvature`` + ``second_order`` are half its derivatives; ``second_order`` holds the part
     from ∂²g/∂θ². ``metric`` is J'PJ, which is the identity in θ unless parameters cannot be told
     apart. ``tangent`` projects on the directions that are free to move. ``norms`` are those of
-    the columns of J in the parameters' own units, and ``floor`` is the cost of rounding them.
-    ``pinned`` counts dependent rows and undetermined entries.
+    the columns of J in the parameters' own units, and ``rounding_floor`` is the cost of rounding them.
+    ``deficient`` counts dependent rows and undetermined entries.
     """
 
     value: np.ndarray
     cost: np.ndarray
     gradient: np.ndarray
     curvature: np.ndarray
-    bend: np.ndarray | None
+    second_order: np.ndarray | None
     metric: np.ndarray
     basis: np.ndarray
     tangent: np.ndarray
     norms: np.ndarray
-    floor: np.ndarray
-    pinned: np.ndarray
+    rounding_floor: np.ndarray
+    deficient: np.ndarray
     warm: Warm
 
 
@@ -68,7 +71,7 @@ class Slope(NamedTuple):
 class Objective:
     """φ holds the free parameters and then, if ``has_levels``, the unknown variances.
 
-    Calling it ignores ``restrictions``, whose simple bounds are also in ``region``. ``warm`` is
+    Calling it ignores ``constraints``, whose simple bounds are also in ``region``. ``warm`` is
     where the search for the true values begins, unless a call says otherwise.
     """
 
@@ -76,7 +79,7 @@ class Objective:
     criterion: Criterion
     region: Region = Region()  # noqa: RUF009
     has_levels: bool = False
-    restrictions: Restrictions = Restrictions()  # noqa: RUF009
+    constraints: Constraints = Constraints()  # noqa: RUF009
     evidence: tuple[Evidence, ...] = ()
     warm: Warm = ()
 
@@ -116,7 +119,9 @@ class Objective:
         problem, region = self.problem.take(members), self.region.take(members)
         if problem is self.problem and region is self.region and not self.warm:
             return self
-        return replace(self, problem=problem, region=region, warm=batch.take(self.warm, members))
+        evidence = tuple(each.take(members) for each in self.evidence)
+        warm = batch.take(self.warm, members)
+        return replace(self, problem=problem, region=region, evidence=evidence, warm=warm)
 
     def on(self, problem: Problem) -> Self:
         return replace(self, problem=problem, warm=())
@@ -130,6 +135,25 @@ class Objective:
         region = self.region.resized(self.plan.count, 0)
         return replace(self, problem=problem, region=region, has_levels=False)
 
+    def with_losses(self, substitute: Callable[[Cost], Cost]) -> Self:
+        """The same, with another cost for each robust loss."""
+        noise = self.problem.noise
+        costs = {block: substitute(loss) for block, loss in noise.losses.items()}
+        losses = {block: cost for block, cost in costs.items() if cost is not GAUSSIAN}
+        if losses == noise.losses:
+            return self
+        return self.on(self.problem.with_noise(replace(noise, losses=losses)))
+
+    @property
+    def smoothed(self) -> Objective:
+        """The objective with squares in place of any loss that Newton's method cannot take."""
+        return self.with_losses(lambda loss: loss if loss.is_smooth else GAUSSIAN)
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the true values cannot be eliminated, and are unknowns of a convex subproblem."""
+        return bool(self.constraints.signals) or self.smoothed is not self
+
     def nearest(self, phi: np.ndarray) -> np.ndarray:
         """Where a solver lands that aims at φ."""
         return self.region.nearest(phi)
@@ -141,42 +165,50 @@ class Objective:
         """
         return np.maximum(before * self.plan.is_nonlinear, norms)
 
-    def __call__(self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None) -> Score:
-        """``warm`` and ``basis`` are those of a Score nearby."""
+    def __call__(
+        self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None
+    ) -> LocalModel:
+        """``warm`` and ``basis`` are those of a LocalModel nearby."""
         plan, measure = self.plan, self.evaluator.at(phi, warm or self.warm)
         if self.evidence:
-            measure = self._with_evidence(measure, phi)
+            measure = self.with_evidence(measure, phi)
         normals = self.region.normals(phi) if self.region.sphere else None
         sums, turn, basis, norms, is_regular = whiten(measure, plan.count, normals, basis)
         identity, rounding = small.identities(*phi.shape), phi * norms
         metric = identity if is_regular else small.congruent(sums.metric, turn)
-        bend = None if sums.bend is None else small.congruent(sums.bend, basis)
-        if bend is not None and not is_regular:  # that of a tiny parameter may have overflowed
-            bend = np.where(np.isfinite(bend).all((1, 2), keepdims=True), bend, 0.0)
-        score = Score(
+        second_order = (
+            None if sums.second_order is None else small.congruent(sums.second_order, basis)
+        )
+        if (
+            second_order is not None and not is_regular
+        ):  # that of a tiny parameter may have overflowed
+            second_order = np.where(
+                np.isfinite(second_order).all((1, 2), keepdims=True), second_order, 0.0
+            )
+        local = LocalModel(
             sums.cost,
             sums.cost,
             small.apply(turn.mT, sums.gradient),
             metric if sums.curvature is None else small.congruent(sums.curvature, turn),
-            bend,
+            second_order,
             metric,
             basis,
             identity,
             norms,
             EPSILON**2 * np.vecdot(rounding, rounding),
-            small.zeros(len(phi)) if sums.pinned is None else sums.pinned,
+            small.zeros(len(phi)) if sums.deficient is None else sums.deficient,
             sums.warm,
         )
         if not plan.is_plain:
-            score = self._with_terms(score, phi, *restriction(sums.leverage, turn, plan.count))
+            local = self._with_terms(local, phi, *restriction(sums.leverage, turn, plan.count))
         if not is_regular and (
             normals is not None or (small.diagonal(metric)[:, : plan.count] < 2 * LEAST_SEEN).any()
         ):
-            score = self._on_tangent(score, phi, normals)
-        return score
+            local = self._on_tangent(local, phi, normals)
+        return local
 
     def gradient(self, phi: np.ndarray, warm: Warm, tolerance: float) -> Slope:
-        """The first derivatives alone, at a fraction of the cost of a Score.
+        """The first derivatives alone, at a fraction of the cost of a LocalModel.
 
         The true values settle only to ``tolerance``. For noise levels, the degrees of freedom that
         θ takes are left out.
@@ -184,59 +216,72 @@ class Objective:
         found, warm = self.evaluator.slope(phi, warm, tolerance)
         if not (self.plan.is_plain or self.plan.reads_solution):
             found += evaluated(self.plan.all_terms, self.problem, phi)
-        for sums in self.evidence_sums(phi):
+        if self.evidence:
+            sums = self.evidence_sums(phi)
             found += np.column_stack([sums.cost, sums.gradient])
         return Slope(found[:, 0], found[:, 1:], warm)
 
-    def added(self, point: Point) -> np.ndarray:
+    def added(self, inner: InnerSolution) -> np.ndarray:
         """For each member, what the terms add to the cost and then to half its gradient."""
-        return total(self.plan.terms, point)
+        return total(self.plan.terms, inner)
 
-    def evidence_sums(self, phi: np.ndarray, basis: np.ndarray | None = None) -> list[Sums]:
-        count, found = self.plan.count, []
+    def evidence_residuals(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of all the evidence, and their Jacobian in φ. Without any, they have no rows."""
+        members, size = phi.shape
+        residuals, jacobians = [np.zeros((members, 0))], [np.zeros((members, 0, size))]
         for evidence in self.evidence:
-            residuals, jacobian = evidence.residuals(phi[:, :count])
-            jacobian = np.pad(jacobian, [(0, 0), (0, 0), (0, phi.shape[1] - count)])
-            found.append(gauss_newton(residuals, jacobian, basis))
-        return found
+            residual, jacobian = evidence.residuals(phi[:, : self.plan.count])
+            residuals.append(residual)
+            jacobians.append(np.pad(jacobian, [(0, 0), (0, 0), (0, self.plan.levels)]))
+        return np.hstack(residuals), np.hstack(jacobians)
 
-    def _with_evidence(self, measure: Measure, phi: np.ndarray) -> Measure:
-        return lambda basis: added_up([measure(basis), *self.evidence_sums(phi, basis)])
+    def evidence_sums(self, phi: np.ndarray, basis: np.ndarray | None = None) -> Sums:
+        return gauss_newton(*self.evidence_residuals(phi), basis)
+
+    def with_evidence(self, measure: Measure, phi: np.ndarray) -> Measure:
+        return lambda basis: added_up([measure(basis), self.evidence_sums(phi, basis)])
 
     def _with_terms(
-        self, score: Score, phi: np.ndarray, absorbed: np.ndarray, absorbed_slopes: np.ndarray
-    ) -> Score:
+        self, local: LocalModel, phi: np.ndarray, absorbed: np.ndarray, absorbed_slopes: np.ndarray
+    ) -> LocalModel:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
-        plan, basis = self.plan, score.basis
+        plan, basis = self.plan, local.basis
         terms = (*plan.terms, ExpectedSquares(absorbed)) if plan.levels else plan.terms
         if plan.reads_solution:
 
             def whole(problem: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
-                warm = batch.take(score.warm[0], members) if len(score.warm) == 1 else {}
-                point = eliminate(problem, moved, warm)
-                return np.stack([total(terms, point), cost_and_gradient(point)], 1)
+                warm = batch.take(local.warm[0], members) if len(local.warm) == 1 else None
+                inner = eliminate(problem, moved, warm)
+                return np.stack([total(terms, inner), cost_and_gradient(inner)], 1)
 
             both, slopes = differences(whole, self.problem, phi, basis, _ITERATED_STEP)
             added, curvature = both[:, 0], basis.mT @ slopes.sum(1)[:, 1:]
-            curvature += sum(sums.metric for sums in self.evidence_sums(phi, basis))
-            bend = None if score.bend is None else np.zeros_like(curvature)
+            curvature += self.evidence_sums(phi, basis).metric
+            second_order = None if local.second_order is None else np.zeros_like(curvature)
         else:
             added, slopes = with_slopes(terms, self.problem, phi, basis)
-            curvature, bend = score.curvature + basis.mT @ slopes, score.bend
+            curvature, second_order = local.curvature + basis.mT @ slopes, local.second_order
         if plan.levels:
+            if plan.reads_solution:
+                shares = kept_shares(Linearisation(self.problem, phi))
+                absorbed_slopes = absorbed_slopes * shares[:, :, None]
             curvature = curvature - small.congruent(absorbed_slopes, basis[:, plan.count :]) / 2
-        value = np.where(np.isfinite(curvature).all((1, 2)), score.cost + added[:, 0], np.nan)
-        gradient = score.gradient + small.apply(basis.mT, added[:, 1:])
-        return score._replace(value=value, gradient=gradient, curvature=curvature, bend=bend)
+        value = np.where(np.isfinite(curvature).all((1, 2)), local.cost + added[:, 0], np.nan)
+        gradient = local.gradient + small.apply(basis.mT, added[:, 1:])
+        return local._replace(
+            value=value, gradient=gradient, curvature=curvature, second_order=second_order
+        )
 
-    def _on_tangent(self, score: Score, phi: np.ndarray, normals: np.ndarray | None) -> Score:
+    def _on_tangent(
+        self, local: LocalModel, phi: np.ndarray, normals: np.ndarray | None
+    ) -> LocalModel:
         """Rule out steps off the sphere, and along directions that the data do not see."""
-        count, basis, curvature = self.plan.count, score.basis, score.curvature
-        seen, barred = score.metric[:, :count, :count], []
+        count, basis, curvature = self.plan.count, local.basis, local.curvature
+        seen, barred = local.metric[:, :count, :count], []
         if normals is not None:
             spherical = basis[:, self.region.sphere]
             radial = small.apply(small.inverse(basis), normals[:, 0])
-            pressure = np.vecdot(radial, score.gradient)[:, None, None]
+            pressure = np.vecdot(radial, local.gradient)[:, None, None]
             curvature = curvature - pressure * (spherical.mT @ spherical)
             barred.append(normals @ basis)
             across = small.projector(barred[0])[:, :count, :count]
@@ -245,14 +290,16 @@ class Objective:
         unseen = directions.mT * (strengths < LEAST_SEEN)[:, :, None]
         barred.append(np.pad(unseen, [(0, 0), (0, 0), (0, self.plan.levels)]))
         tangent = small.projector(np.concatenate(barred, axis=1))
-        return along(score._replace(curvature=curvature), tangent)
+        return along(local._replace(curvature=curvature), tangent)
 
 
-def along(score: Score, tangent: np.ndarray) -> Score:
+def along(local: LocalModel, tangent: np.ndarray) -> LocalModel:
     """The same, for the directions that this projector keeps."""
-    return score._replace(
-        gradient=small.apply(tangent, score.gradient),
-        curvature=small.confined(score.curvature, tangent),
-        bend=None if score.bend is None else small.congruent(score.bend, tangent),
+    return local._replace(
+        gradient=small.apply(tangent, local.gradient),
+        curvature=small.confined(local.curvature, tangent),
+        second_order=None
+        if local.second_order is None
+        else small.congruent(local.second_order, tangent),
         tangent=tangent,
     )

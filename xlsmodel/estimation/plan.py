@@ -1,129 +1,152 @@
-"""From tables and options to a Task."""
+"""Every decision about how an objective is evaluated, searched and reported, made once."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
 
-from xlsmodel.errors import DataError, ModelError, listed, suggestion
-from xlsmodel.estimation.auto import choose_criterion, choose_solver
-from xlsmodel.estimation.convex import with_signals
-from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.region import Region
-from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.terms.diffuse import usable
-from xlsmodel.problem.build import build_problem, parameter_names
-from xlsmodel.problem.gaps import informative
-from xlsmodel.problem.input.tables import Table
-from xlsmodel.problem.losses import SmoothLoss
-from xlsmodel.problem.options import Options
+import numpy as np
+
+from xlsmodel.estimation.criteria import Criterion
+from xlsmodel.estimation.inner.coupled import CoupledRows
+from xlsmodel.estimation.inner.independent import CompiledRow, IndependentRows, compiled_rows
+from xlsmodel.estimation.inner.sums import Evaluator
+from xlsmodel.estimation.terms.base import Term, Weighted
+from xlsmodel.estimation.terms.levels import ExpectedSquares
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.restrictions import Restrictions, read_restrictions
-from xlsmodel.problem.samples import read_columns
-from xlsmodel.symbolic.complex_pairs import Pairing
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.problem.structure import Structure
+from xlsmodel.symbolic.kernel import Kernel
 
 
-def plan(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
-    """Validate the data and options, and choose the criterion and the solver."""
-    if not isinstance(options.criterion, str) or options.criterion not in ("auto", *CRITERIA):
-        choices = suggestion(options.criterion, ["auto", *CRITERIA])
-        raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
-    columns = read_columns(spec, tables, options.columns)
-    problem, pairing, start = build_problem(spec, columns, tables, options)
-    if options.criterion != "auto":
-        problem = CRITERIA[options.criterion].view(problem)
-    used = informative(problem)
-    _require_errors(used, options)
-    free = used.kernel.free
-    restrictions = Restrictions()
-    if options.constraints is not None or options.penalty is not None:
-        restrictions = read_restrictions(
-            spec, options.constraints, options.penalty, free, used.fixed
-        )
-        restrictions = with_signals(problem, restrictions)
-        used = informative(problem, restrictions.signals)
-    solver = choose_solver(options.solver, used, restrictions, pairing.whole(spec, used.kernel))
-    criterion = choose_criterion(options, used, solver)
-    if criterion.is_likelihood:
-        used = usable(problem, restrictions.signals, is_likelihood=True)
-    # One level that scales everything does not move the minimum of the cost, and follows from it.
-    scaled = used.noise.has_one_scale and not criterion.terms and not _needs_level(used)
-    levels = 0 if scaled else len(used.noise.levels)
-    region = _region(spec, pairing, used, options.normalize, restrictions).resized(
-        len(free), levels
+class Start(Enum):
+    """The strategies of the search, which ``starts.search`` explains."""
+
+    SAMPLE = auto()
+    GIVEN = auto()
+    NEARBY = auto()
+    CONVEX = auto()
+    GUIDE = auto()
+    GLANCE = auto()
+    FIRST = auto()
+    FURTHER = auto()
+    BRANCHES = auto()
+
+
+class Covariance(Enum):
+    """Where the variance of the gradient, the middle of the sandwich, comes from."""
+
+    INFORMATION = auto()  # the curvature itself, as for a likelihood
+    EXPECTED = auto()  # the stated law of the errors
+    OBSERVED = auto()  # the residuals, since a robust fit trusts no law
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """It depends on the model, the kind of errors and the criterion, and on no number.
+
+    Attributes
+    ----------
+    count, levels
+        φ holds so many free parameters, and then so many unknown variances.
+    rows
+        The compiled equations, where the rows are independent; otherwise None.
+    terms
+        What the criterion adds to the cost, apart from the term for the levels.
+    is_nonlinear
+        For each entry of φ, zero if it is among the parameters that enter linearly, or else one.
+    is_plain
+        Whether the objective is the cost and nothing more.
+    has_value
+        Whether the gradient is that of the value, or else only a set of equations.
+    is_reml
+        Whether the levels allow for the degrees of freedom that θ takes.
+    reads_solution
+        Whether the terms change with the true values, so that each needs an inner solution.
+    """
+
+    count: int
+    levels: int
+    rows: tuple[CompiledRow, ...] | None
+    terms: tuple[Term, ...]
+    is_nonlinear: np.ndarray
+    is_plain: bool
+    has_value: bool
+    is_reml: bool
+    reads_solution: bool
+    covariance: Covariance
+    starts: tuple[Start, ...]
+
+    @property
+    def all_terms(self) -> tuple[Term, ...]:
+        return (*self.terms, ExpectedSquares()) if self.levels else self.terms
+
+    def evaluator(self, problem: Problem) -> Evaluator:
+        if self.rows is not None:
+            return IndependentRows(problem, self.rows)
+        return CoupledRows(problem, self.is_reml, self.all_terms if self.reads_solution else ())
+
+
+@lru_cache(maxsize=256)
+def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> Plan:
+    kernel, is_robust = structure.kernel, bool(structure.losses)
+    count, levels = len(kernel.free), structure.levels * has_levels
+    is_plain = not (criterion.terms or levels)
+    is_information = criterion.is_likelihood and not is_robust
+    has_value = criterion.has_value and (is_plain or kernel.linear_in_data)
+    has_value &= is_information or not levels
+    reads_solution = not is_plain and (
+        not kernel.linear_in_data
+        or (is_robust and levels > 0)
+        or any(term.reads_solution for term in criterion.terms)
     )
-    if not restrictions.need_cvxpy:
-        _require_rows(used, len(free) - bool(region.sphere) - region.is_complex)
-    objective = Objective(used, criterion, region, bool(levels), restrictions)
-    return Task(spec, pairing, options, problem, objective, solver, start)
+    covariance = Covariance.OBSERVED if is_robust else Covariance.EXPECTED
+    return Plan(
+        count=count,
+        levels=levels,
+        rows=None if levels or reads_solution else compiled_rows(structure),
+        terms=_terms(structure, criterion),
+        is_nonlinear=1.0 * ~np.isin(np.arange(count + levels), kernel.linear_parameters()),
+        is_plain=is_plain,
+        has_value=has_value,
+        is_reml=bool(levels and count and not criterion.is_likelihood),
+        reads_solution=reads_solution,
+        covariance=Covariance.INFORMATION if is_information else covariance,
+        starts=_starts(structure, is_plain, has_value),
+    )
 
 
-def _needs_level(problem: Problem) -> bool:
-    """Whether a loss has a threshold, which only a known level can place."""
-    return any(isinstance(loss, SmoothLoss) for loss in problem.noise.losses.values())
+def _terms(structure: Structure, criterion: Criterion) -> tuple[Term, ...]:
+    """Terms that remove a bias shrink as a robust loss weakens the equation errors that cause it.
+
+    That is exact for exact and complete data with normal errors.
+    """
+    if not structure.equation_losses or (criterion.has_value and not criterion.is_likelihood):
+        return criterion.terms
+    share = min(loss.mean_slope for loss in structure.equation_losses)
+    return tuple(Weighted(term, share) for term in criterion.terms)
 
 
-def _region(
-    spec: Spec, pairing: Pairing, problem: Problem, normalize: Any, restrictions: Restrictions
-) -> Region:
-    free = problem.kernel.free
-    box = restrictions.box(free)
-    if normalize is None:
-        allows_zero = all(low <= 0 <= high for low, high in restrictions.bounds.values())
-        if allows_zero and not restrictions.constraints:
-            _require_scale(spec, pairing, problem)
-        return Region(box)
-    parts = [pairing.of(name) for name in parameter_names(spec, normalize, "normalize")]
-    names = [own[side] for side in (0, 1) for own in parts if len(own) > side]
-    if not names or not set(names) <= set(free):
-        raise ModelError("normalize needs at least one parameter, and none that is also fixed.")
-    return Region(box, tuple(map(free.index, names)), len(names) == 2 * len(parts))
+def _is_curve(kernel: Kernel) -> bool:
+    """Whether it is one static equation, nonlinear in θ, that gives its output from one input."""
+    spec = kernel.spec
+    if kernel.linear_in_parameters or len(spec.equations) > 1 or spec.doubt or spec.latent:
+        return False
+    return len(spec.equations[0].slots) == len(spec.variables) == 2 and not spec.is_free_form
 
 
-def _require_scale(spec: Spec, pairing: Pairing, problem: Problem) -> None:
-    # A parameter that is fixed at zero anchors nothing.
-    anchors = {name: value for name, value in problem.fixed.items() if value}
-    anchored = problem if anchors == problem.fixed else replace(problem, fixed=anchors)
-    scalable = anchored.kernel.scalable.intersection(problem.kernel.free)
-    if names := [name for name in spec.parameters if pairing.of(name)[0] in scalable]:
-        raise ModelError(
-            f"the model is homogeneous: with {listed(names)} all zero, it fits any data. Set "
-            f"its scale with fixed={{{names[0]!r}: 1}} or normalize={' '.join(names)!r}."
-        )
-
-
-def _require_errors(problem: Problem, options: Options) -> None:
-    noisy, errors = problem.noise.noisy, problem.layout.errors.keys()
-    if not noisy:
-        if options.criterion in ("tls", "stls"):
-            spec = problem.original.spec
-            measured = tuple(sorted(spec.variable_set - spec.known - spec.latent))
-            raise ModelError(
-                f'criterion="{options.criterion}" puts all the error in the measurements, but none '
-                "has a sigma. Give one to each noisy variable, or share an unknown level with "
-                f"sigma={{{measured}: xm.ESTIMATE}}."
-            )
-        raise ModelError(
-            "the equations and the measurements are all exact, so nothing can absorb a misfit. "
-            "Give a sigma, or equation_sigma=xm.ESTIMATE."
-        )
-    if options.loss is not None and not noisy - errors:
-        raise ModelError(
-            "loss applies to measurement errors, and there are none. Use equation_loss."
-        )
-    if options.equation_loss is not None and not noisy & errors:
-        raise ModelError("equation_loss applies to equation errors, and there are none. Use loss.")
-
-
-def _require_rows(problem: Problem, parameters: int) -> None:
-    usable = problem.rows - sum(dead.sum(-1).min() for dead in problem.dead.values())
-    levels = len(problem.noise.levels)
-    if usable < max(parameters + levels, 1):
-        also = f" and {levels} noise level{'s' * (levels > 1)}" * bool(levels)
-        raise DataError(
-            f"there are too few rows: {usable} complete enough to use, for {parameters} "
-            f"parameter{'s' * (parameters != 1)}{also}."
-        )
+def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Start, ...]:
+    kernel, is_robust = structure.kernel, bool(structure.losses)
+    is_one_step = is_plain and kernel.is_pseudo_linear and not (is_robust or kernel.coupled)
+    applies = {
+        Start.SAMPLE: not is_one_step,
+        Start.GIVEN: bool(kernel.free),
+        Start.NEARBY: not kernel.linear_in_parameters,
+        Start.CONVEX: not all(loss.is_convex for loss in structure.losses),
+        Start.GUIDE: not has_value,
+        Start.GLANCE: is_plain and not is_robust and _is_curve(kernel),
+        Start.FIRST: True,
+        Start.FURTHER: has_value and kernel.linear_in_parameters and bool(kernel.coupled),
+        Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,
+    }
+    return tuple(start for start in Start if applies[start])

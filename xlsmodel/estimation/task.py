@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xlsmodel.estimation.loop import Solver
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.terms.diffuse import usable
+from xlsmodel.estimation.solvers.loop import Solver
+from xlsmodel.estimation.terms.diffuse import in_use
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -32,5 +32,5 @@ class Task:
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""
         objective = self.objective
-        used = usable(problem, objective.restrictions.signals, objective.criterion.is_likelihood)
+        used = in_use(problem, objective.constraints.signals, objective.criterion.is_likelihood)
         return replace(self, problem=problem, objective=objective.on(used))

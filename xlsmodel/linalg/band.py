@@ -123,7 +123,7 @@ def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
     w = stored // 3
     top = uintp(2 * w)
     swaps = np.zeros((members, n), np.int32)
-    pinned = np.zeros((members, n), np.bool_)
+    deficient = np.zeros((members, n), np.bool_)
     unit = np.empty(stored)
     for member in range(members):
         f = a[member]
@@ -141,7 +141,7 @@ def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
                         swap = i
                 if attempt or not abs(column[top + swap]) <= NEGLIGIBLE * size:
                     break
-                pinned[member, j] = True
+                deficient[member, j] = True
                 for i in range(stored):
                     unit[i] = pin * (i == 2 * w)
                 for k in range(max(j - w, 0), j):  # replay the steps that reached row j
@@ -166,7 +166,7 @@ def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
                 if lead != 0.0:
                     for i in range(uintp(1), below):
                         other[top - c + i] -= lead * column[top + i]
-    return swaps, pinned
+    return swaps, deficient
 
 
 @_compiled

@@ -30,7 +30,7 @@ def times(a: Any, b: Any) -> Any:
     return a if not isinstance(b, np.ndarray) and b == 1 else a * b
 
 
-def _dot(a: np.ndarray, b: np.ndarray) -> Any:
+def _long_dot(a: np.ndarray, b: np.ndarray) -> Any:
     length = a.shape[-1]
     if length <= _LONGEST_DOT:
         return np.vecdot(a, b)
@@ -39,12 +39,12 @@ def _dot(a: np.ndarray, b: np.ndarray) -> Any:
     return np.vecdot(*folded).sum(-1) + np.vecdot(a[..., :rest], b[..., :rest])
 
 
-def inner(a: Vector, b: Vector) -> Any:
+def dot(a: Vector, b: Vector) -> Any:
     """The inner product for each member."""
     total = 0.0
     for block, values in a.items():
         if block in b:
-            total = total + _dot(values, b[block])
+            total = total + _long_dot(values, b[block])
     return total
 
 
@@ -55,7 +55,7 @@ def gram(a: Vector, b: Vector) -> Any:
         if block in b:
             left, right = left.swapaxes(0, 1), b[block].swapaxes(0, 1)
             if left.shape[1] * right.shape[1] <= 25:  # BLAS is slow on very thin products
-                total = total + _dot(left[:, :, None], right[:, None])
+                total = total + _long_dot(left[:, :, None], right[:, None])
             else:
                 total = total + left @ right.swapaxes(1, 2)
     return total

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import error_key
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.gaps import filled, unrecoverable
 from xlsmodel.problem.input.tables import Table, as_numbers
-from xlsmodel.problem.layout import Layout, error_key
+from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.sample_noise import build_noise

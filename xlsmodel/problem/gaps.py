@@ -62,5 +62,5 @@ def informative(problem: Problem, spared: frozenset[str] = frozenset()) -> Probl
     idle = {name: mask for name, mask in idle.items() if mask.any()}
     used = problem.without_rows_of(idle) if idle else problem
     # Where the constraints or the penalty are all that the fit has, it still needs rows.
-    is_bare = spared and all(np.all(used.dead.get(n, False)) for n in problem.equations)
+    is_bare = spared and all(np.all(used.masked.get(n, False)) for n in problem.equations)
     return problem if is_bare else used

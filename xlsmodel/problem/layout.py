@@ -13,16 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import error_key
 from xlsmodel.errors import DataError, listed
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 # The length of a variable in each record, or None for a scalar, which is one entry a record.
 Lengths = tuple[int, ...] | None
-
-
-def error_key(equation: int) -> str:
-    """The name under which an equation's errors stand among the variables."""
-    return f"equation {equation}"
 
 
 class Rows(NamedTuple):

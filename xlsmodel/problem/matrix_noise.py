@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from xlsmodel.blocks import Block, Kind, error_key
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.roots import as_pieces, square_root
 from xlsmodel.linalg.stencil import Piece
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.tables import as_numbers
-from xlsmodel.problem.layout import Layout, error_key
+from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.samples import by_name
 from xlsmodel.problem.uncertainties import Uncertainties, Weights
 
@@ -51,7 +52,7 @@ def from_covariance(
     blocks |= {(b, a): block.T for (a, b), block in blocks.items() if a != b}
     joint = sparse.block_array([[blocks.get((a, b)) for b in group] for a in group])
     root, _ = square_root(joint, f"the covariance of {listed(group)}")
-    return _split(root, places, "root", sizes)
+    return _split(root, places, Kind.ROOT, sizes)
 
 
 def from_weights(
@@ -87,8 +88,8 @@ def from_weights(
                 [np.full(len(places[k]), 1 - 2 * (k in variables)) for k in keys]
             )
             root, null = (sparse.diags_array(signs, dtype=float) @ each for each in (root, null))
-        pieces += _split(root, places, "root", sizes)
-        for piece in _split(null, places, "unweighted", sizes):
+        pieces += _split(root, places, Kind.ROOT, sizes)
+        for piece in _split(null, places, Kind.UNWEIGHTED, sizes):
             mask = free.setdefault(piece.column, np.zeros((1, sizes[piece.column]), bool))
             mask[0, piece.indices()[1][piece.values[0] != 0]] = True
             pieces.append(piece)
@@ -114,7 +115,7 @@ def _matrix(given: Any, shape: tuple[int, int], what: str) -> Any:
     return sparse.csr_array(given, dtype=float)
 
 
-def _split(matrix: Any, places: Vector, kind: str, sizes: dict[Any, int]) -> list[Piece]:
+def _split(matrix: Any, places: Vector, kind: Kind, sizes: dict[Any, int]) -> list[Piece]:
     """A matrix over several keys as pieces, with one new block of columns for each key."""
     keys = list(places)
     edges = np.cumsum([0, *map(len, places.values())])
@@ -122,7 +123,7 @@ def _split(matrix: Any, places: Vector, kind: str, sizes: dict[Any, int]) -> lis
     for row, key in enumerate(keys):
         rows = matrix[edges[row] : edges[row + 1]]
         for column in np.unique(np.searchsorted(edges, rows.indices, side="right") - 1):
-            block = kind, keys[column]
+            block = Block(kind, keys[column])
             sizes[block] = len(places[keys[column]])
             pieces += as_pieces(rows[:, edges[column] : edges[column + 1]], key, block, places[key])
     return pieces

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
-from xlsmodel.problem.losses import Loss
+from xlsmodel.problem.costs import GAUSSIAN, Cost
 
 # A standard deviation must lie between this and its inverse, for its square to be a double.
 LARGEST_ERROR = 1e150
@@ -28,10 +29,10 @@ class Noise:
     """
 
     root: Stencil
-    free: Vector = field(default_factory=dict)
+    free: dict[Block, np.ndarray] = field(default_factory=dict)
     level_of: Mapping[Any, int] = field(default_factory=dict)
     levels: tuple[tuple[str, ...], ...] = ()
-    losses: Mapping[Any, Loss] = field(default_factory=dict)
+    losses: Mapping[Any, Cost] = field(default_factory=dict)
     magnitudes: Vector = field(default_factory=dict)
 
     @cached_property
@@ -53,10 +54,13 @@ class Noise:
         """Those that have errors or gaps."""
         return frozenset(piece.row for piece in self.root.pieces)
 
+    def cost_of(self, block: Key) -> Cost:
+        return self.losses.get(block, GAUSSIAN)
+
     @cached_property
     def gaps(self) -> Vector:
         """For each variable, the missing entries that are unknowns."""
-        return {block[1]: mask for block, mask in self.free.items() if block[0] == "gap"}
+        return {block.source: mask for block, mask in self.free.items() if block.kind is Kind.GAP}
 
     @cached_property
     def has_one_scale(self) -> bool:
@@ -77,13 +81,15 @@ class Noise:
 
     def with_gaps(self, gaps: Vector) -> Noise:
         """The same, with these entries unmeasured in place of any that were."""
-        masks = {("gap", name): mask for name, mask in gaps.items() if mask.any()}
+        masks = {Block(Kind.GAP, name): mask for name, mask in gaps.items() if mask.any()}
         if not masks and not self.free:
             return self
-        old = {block for block in self.free if block[0] == "gap"}
-        sizes = {**self.root.sizes, **{block: self.root.sizes[block[1]] for block in masks}}
+        old = {block for block in self.free if block.kind is Kind.GAP}
+        sizes = {**self.root.sizes, **{block: self.root.sizes[block.source] for block in masks}}
         pieces = [p for p in self.root.pieces if p.column not in old]
-        pieces += [Piece(b[1], b, 0, 0, sizes[b], mask.astype(float)) for b, mask in masks.items()]
+        pieces += [
+            Piece(b.source, b, 0, 0, sizes[b], mask.astype(float)) for b, mask in masks.items()
+        ]
         kept = {block: mask for block, mask in self.free.items() if block not in old}
         return replace(self, root=Stencil(pieces, sizes), free=kept | masks)
 
@@ -103,6 +109,12 @@ class Noise:
 
     def with_equation_errors(self, spreads: Mapping[str, Any]) -> Noise:
         """The same, with further independent errors of these sizes in the equations."""
-        sizes = {**self.root.sizes, **{("added", key): self.root.sizes[key] for key in spreads}}
-        added = [Piece(key, ("added", key), 0, 0, sizes[key], s) for key, s in spreads.items()]
+        sizes = {
+            **self.root.sizes,
+            **{Block(Kind.RELAXATION, key): self.root.sizes[key] for key in spreads},
+        }
+        added = [
+            Piece(key, Block(Kind.RELAXATION, key), 0, 0, sizes[key], s)
+            for key, s in spreads.items()
+        ]
         return replace(self, root=Stencil(self.root.pieces + added, sizes))

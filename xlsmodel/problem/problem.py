@@ -33,12 +33,12 @@ class Origins(NamedTuple):
 class Problem:
     """Equations, measurements and noise. Every array has shape (members or 1, length).
 
-    ``values`` hold a plausible number at each entry in ``gaps``. ``dead`` marks, by equation, the
+    ``values`` hold a plausible number at each entry in ``gaps``. ``masked`` marks, by equation, the
     rows that do not count, and ``times`` holds the index where the equations use it as a number.
     ``guesses`` are true values that the user gave to start from.
     ``tracked`` variables are differentiated even if exact. ``precision`` is the type in which the
     equations are evaluated. If the variables are copies, ``origins`` says of what.
-    ``opening`` marks the first rows and measurements of each record, where a likelihood needs them.
+    ``diffuse_start`` marks the first rows and measurements of each record, where a likelihood needs them.
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
     """
 
@@ -46,7 +46,7 @@ class Problem:
     values: Vector
     gaps: Vector
     noise: Noise
-    dead: Vector
+    masked: Vector
     times: Vector
     fixed: Mapping[str, float]
     guesses: Vector
@@ -54,7 +54,7 @@ class Problem:
     tracked: frozenset[str] = frozenset()
     precision: type = np.float64
     origins: Origins | None = None
-    opening: Vector = field(default_factory=dict)
+    diffuse_start: Vector = field(default_factory=dict)
     sides: Vector = field(default_factory=dict)
 
     @property
@@ -131,7 +131,7 @@ class Problem:
     @cached_property
     def surplus(self) -> Any:
         """The rows that count, less the entries that they must determine, for each member."""
-        masks = (*self.dead.values(), *self.noise.free.values())
+        masks = (*self.masked.values(), *self.noise.free.values())
         return np.full(self.members, self.rows) - sum(mask.sum(-1) for mask in masks)
 
     @cached_property
@@ -232,10 +232,10 @@ class Problem:
             noise=replace(
                 noise, root=root, free=each(noise.free), magnitudes=each(noise.magnitudes)
             ),
-            dead=each(self.dead),
+            masked=each(self.masked),
             times=each(self.times),
             guesses=each(self.guesses),
-            opening=each(self.opening),
+            diffuse_start=each(self.diffuse_start),
             sides=each(self.sides),
         )
 
@@ -244,7 +244,7 @@ class Problem:
         found = {n: np.zeros((self.members, self.sizes[n]), bool) for n in self.spec.variables}
         for number, equation in enumerate(self.spec.equations):
             rows = self.layout.rows[number]
-            live = ~self.dead.get(number, np.zeros((1, rows.size), bool))
+            live = ~self.masked.get(number, np.zeros((1, rows.size), bool))
             for slot, read in zip(equation.slots, rows.reads, strict=True):
                 own = found[slot.variable]
                 if type(read) is slice and read.stop - read.start == rows.size:
@@ -259,15 +259,15 @@ class Problem:
 
     def without_rows_of(self, entries: Vector) -> Problem:
         """The same, less the rows that read these missing entries, which stop being unknowns."""
-        dead = dict(self.dead)
+        masked = dict(self.masked)
         for number, equation in enumerate(self.spec.equations):
             rows = self.layout.rows[number]
             for slot, read in zip(equation.slots, rows.reads, strict=True):
                 if slot.variable in entries:
                     reached = entries[slot.variable][:, read]
-                    dead[number] = dead.get(number, np.zeros((1, rows.size), bool)) | reached
+                    masked[number] = masked.get(number, np.zeros((1, rows.size), bool)) | reached
         remaining = {
             name: mask & ~entries[name] if name in entries else mask
             for name, mask in self.noise.gaps.items()
         }
-        return replace(self, dead=dead, noise=self.noise.with_gaps(remaining))
+        return replace(self, masked=masked, noise=self.noise.with_gaps(remaining))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import Block, Kind
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
@@ -150,7 +151,9 @@ def _groups(keys: list[str], links: list[tuple[str, str]]) -> list[list[str]]:
     for a, b in links:
         if groups[a] is not groups[b]:
             groups.update(dict.fromkeys(groups[a] + groups[b], groups[a] + groups[b]))
-    return [sorted(group) for group in {id(group): group for group in groups.values()}.values()]
+    return [
+        sorted(group, key=str) for group in {id(group): group for group in groups.values()}.values()
+    ]
 
 
 def _diagonal(key: str, block: str, values: Any, layout: Layout, sizes: dict[Any, int]) -> Piece:
@@ -170,7 +173,9 @@ def _correlated(
     longest = max((sizes[key] for key in group), default=0)
     if any(sizes[key] < longest for key in group if key in layout.lengths):
         raise DataError(f"{listed(group)} are correlated sample by sample, but differ in length.")
-    blocks: dict[str, Any] = {k: k if sizes[k] == longest else ("aligned", k) for k in group}
+    blocks: dict[str, Any] = {
+        k: k if sizes[k] == longest else Block(Kind.ALIGNED, k) for k in group
+    }
     sizes.update(dict.fromkeys(blocks.values(), longest))
     factor: dict[tuple[str, str], Any] = {}
     pieces = []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.linalg.stencil import Piece
-from xlsmodel.problem.losses import Loss
+from xlsmodel.problem.costs import Cost
 from xlsmodel.symbolic.kernel import Kernel
 
 
@@ -33,8 +33,8 @@ class Structure(NamedTuple):
     series: tuple[str, ...]
     sparsity: tuple[tuple[Hashable, Hashable, Form], ...]
     has_free_blocks: bool
-    losses: frozenset[Loss]
-    equation_losses: frozenset[Loss]
+    losses: frozenset[Cost]
+    equation_losses: frozenset[Cost]
     levels: int
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import error_key
 from xlsmodel.errors import ModelError
-from xlsmodel.problem.layout import error_key
-from xlsmodel.problem.losses import Loss
+from xlsmodel.problem.costs import Cost
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of, require_names
 from xlsmodel.symbolic.spec import Spec
@@ -72,7 +72,7 @@ class Uncertainties:
     correlation: Mapping[tuple[str, str], Any] = field(default_factory=dict)
     covariance: Mapping[tuple[str, str], Any] = field(default_factory=dict)
     weights: Weights | None = None
-    losses: tuple[Loss | None, Loss | None] = (None, None)
+    losses: tuple[Cost | None, Cost | None] = (None, None)
     absolute: bool = True
     gains: Mapping[str, float] = field(default_factory=dict)
 
@@ -107,8 +107,10 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
     sigma, equation_sigma, _, correlation, covariance, absolute_sigma, weights, *_ = options
     loss, equation_loss = options.loss, options.equation_loss
     for argument, given in (("loss", loss), ("equation_loss", equation_loss)):
-        if given is not None and not isinstance(given, Loss):
-            raise ModelError(f"{argument} must be xm.Huber(k) or xm.L1(), not {given!r}.")
+        if given is not None and not isinstance(given, Cost):
+            raise ModelError(
+                f"{argument} must be a loss such as xm.Huber(k) or xm.L1(), not {given!r}."
+            )
     if not isinstance(absolute_sigma, Integral | np.bool_):
         raise ModelError(f"absolute_sigma must be True or False, not {absolute_sigma!r}.")
     if weights is not None:

@@ -40,7 +40,8 @@ def unstructured(problem: Problem) -> Problem:
         (name, (own.shape[1],) if own.shape[1] > 1 else None) for name, own in values.items()
     )
     new = build_layout(copied, lengths)
-    if [rows.size for rows in new.rows] != [rows.size for rows in layout.rows]:
+    sizes = [rows.size for rows in layout.rows]
+    if len({*sizes} - {1}) > 1 or [rows.size for rows in new.rows] != sizes:
         raise ModelError(
             'criterion="tls" needs the same lags in every equation. Use criterion="stls".'
         )
@@ -70,7 +71,7 @@ def unstructured(problem: Problem) -> Problem:
         level_of=inherited(noise.level_of),
         losses=inherited(noise.losses),
         magnitudes=copies(noise.magnitudes),
-    ).with_gaps(copies({block[1]: mask for block, mask in noise.free.items()}))
+    ).with_gaps(copies({block.source: mask for block, mask in noise.free.items()}))
     return replace(
         problem,
         layout=new,

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.estimation.loop import Solution, Status
-from xlsmodel.estimation.solve import smooth
+from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
@@ -29,7 +28,7 @@ class Estimates:
     """A task and its solution, for a single member. ``listed`` says that records came as a list."""
 
     task: Task
-    solution: Solution
+    solution: Run
     listed: bool = False
     reading: Reading = AS_GIVEN
 
@@ -43,7 +42,7 @@ class Estimates:
     @cached_property
     @quietly
     def truth(self) -> Presumed:
-        problem = smooth(self.task.objective.on(self.task.problem)).problem
+        problem = self.task.objective.on(self.task.problem).smoothed.problem
         phi, details = self.solution.phi, self.solution.details
         if not details.standardised:
             return Presumed(problem, phi)
@@ -205,7 +204,7 @@ class Estimates:
 
         objective = self.task.objective
         noise = objective.problem.noise
-        if noise.levels or noise.losses or objective.restrictions.penalties or self.dof <= 0:
+        if noise.levels or noise.losses or objective.constraints.penalties or self.dof <= 0:
             return None
         return float(chdtrc(self.dof, self.cost))
 
@@ -228,7 +227,7 @@ class Estimates:
         return self._penalised(np.log(self.uncertainty.observations[0]))
 
     def _penalised(self, price: float) -> float | None:
-        unknowns = self.uncertainty.observations[0] - self.dof + len(self.task.problem.noise.levels)
+        unknowns = self.uncertainty.unknowns[0] + len(self.task.problem.noise.levels)
         return None if self.loglike is None else float(price * unknowns - 2 * self.loglike)
 
     @quietly

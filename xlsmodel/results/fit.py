@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError
+from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.verdict import faults
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named, frozen

@@ -5,42 +5,45 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.loop import Solution
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.inner.recursion import diffuse_samples
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.recursion import diffuse_samples
+from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.base import total
-from xlsmodel.estimation.terms.diffuse import with_opening
+from xlsmodel.estimation.terms.diffuse import with_diffuse_start
 
 
-def costs(task: Task, solution: Solution) -> np.ndarray:
+def costs(task: Task, solution: Run) -> np.ndarray:
     """``Fit.cost`` for each member."""
     objective, phi = task.objective, solution.phi
     problem, noise = objective.problem, objective.problem.noise
-    if noise.losses or objective.restrictions.need_cvxpy:
-        return solution.score.cost
+    if noise.losses or objective.constraints.need_cvxpy:
+        return solution.local.cost
     is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma
     is_ordinary &= noise.level_of.keys() >= {*noise.blocks}
     if is_ordinary and (len(noise.levels) > 1 or bool(task.pairing.parts)):
         errors = eliminate(problem, phi).shifts(noise.noisy)
         return np.sum([np.square(own).sum(-1) for own in errors.values()], axis=0)
     if objective.is_plain:
-        return solution.score.cost
-    return eliminate(problem, phi).cost * (phi[:, -1] if noise.has_one_scale else 1)
+        return solution.local.cost
+    cost = eliminate(problem, phi).cost + objective.evidence_sums(phi).cost
+    return cost * (phi[:, -1] if noise.has_one_scale else 1)
 
 
 def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | None:
     """Of one member with this many independent rows; None where there is no Gaussian one."""
     problem = objective.problem
     spec, kernel, noise = problem.spec, problem.kernel, problem.noise
-    is_gaussian = not (noise.losses or objective.restrictions.need_cvxpy or problem.origins)
+    is_gaussian = not (noise.losses or objective.constraints.need_cvxpy or problem.origins)
     has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
     if not (is_gaussian and has_exact_inputs and kernel.linear_in_data):
         return None
-    point = eliminate(problem if objective.criterion.is_likelihood else with_opening(problem), phi)
-    cost = point.cost[0]
+    inner = eliminate(
+        problem if objective.criterion.is_likelihood else with_diffuse_start(problem), phi
+    )
+    cost = inner.cost[0]
     if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
-    determinants = total(CRITERIA["ml"].terms, point)[0, 0]
+    determinants = total(CRITERIA["ml"].terms, inner)[0, 0]
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

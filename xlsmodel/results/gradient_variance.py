@@ -1,57 +1,57 @@
-"""The middle of the sandwich: the variance of a criterion's gradient, in the Score's basis."""
+"""The middle of the sandwich: the variance of a criterion's gradient, in the LocalModel's basis."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from xlsmodel.estimation.basis import rotated
-from xlsmodel.estimation.blueprint import Covariance
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.loop import Solution
-from xlsmodel.estimation.objective import Objective, Score
-from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.estimation.objective import LocalModel, Objective
+from xlsmodel.estimation.plan import Covariance
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.whitening import rotated
 from xlsmodel.linalg import small
 
 
-def gradient_variance(objective: Objective, solution: Solution, dof: np.ndarray) -> np.ndarray:
+def gradient_variance(objective: Objective, solution: Run, dof: np.ndarray) -> np.ndarray:
     """J'PJ, and what a recursion, estimated levels or a robust loss change in it."""
-    score, plan, count = solution.score, objective.plan, objective.plan.count
+    local, plan, count = solution.local, objective.plan, objective.plan.count
     if plan.is_plain and plan.covariance is Covariance.EXPECTED:
-        return score.metric
-    point, variance = eliminate(objective.problem, solution.phi), np.zeros_like(score.metric)
+        return local.metric
+    inner, variance = eliminate(objective.problem, solution.phi), np.zeros_like(local.metric)
     for term in plan.all_terms:
-        variance += term.score_variance(point, score.norms)
+        variance += term.score_variance(inner, local.norms)
     # Fitting θ takes its share of the information on the levels.
     variance[:, count:, count:] *= (dof / (dof + count))[:, None, None]
-    variance = small.congruent(variance, score.basis)
+    variance = small.congruent(variance, local.basis)
     if plan.covariance is Covariance.OBSERVED:
         variance[:, :count, count:] = variance[:, count:, :count] = 0.0
-        variance[:, :count, :count] = _observed_variance(objective, score, point, dof)
-        return variance + sum(s.metric for s in objective.evidence_sums(solution.phi, score.basis))
-    variance[:, :count, :count] += score.metric[:, :count, :count]
+        variance[:, :count, :count] = _observed_variance(objective, local, inner, dof)
+        return variance + objective.evidence_sums(solution.phi, local.basis).metric
+    variance[:, :count, :count] += local.metric[:, :count, :count]
     return variance
 
 
 def _observed_variance(
-    objective: Objective, score: Score, point: Point, dof: np.ndarray
+    objective: Objective, local: LocalModel, inner: InnerSolution, dof: np.ndarray
 ) -> np.ndarray:
     """The variance of J'λ from its own terms, since a robust fit trusts no law of the errors.
 
     The terms of a lagged model are summed over windows, which allows for their correlation.
     """
-    problem, count = point.problem, objective.count
-    jacobian = point.jacobian()
-    jacobian = rotated(jacobian, score.basis[:, :count, :count])
+    problem, count = inner.problem, objective.count
+    jacobian = inner.jacobian()
+    jacobian = rotated(jacobian, local.basis[:, :count, :count])
     length = max(problem.sizes[row] for row in jacobian)
-    terms = np.zeros((count, len(point.cost), length))
+    terms = np.zeros((count, len(inner.cost), length))
     for row, columns in jacobian.items():
-        own = columns * point.multipliers[row]
+        own = columns * inner.multipliers[row]
         if objective.criterion.terms:  # which cancel the mean of these, as it is no error
-            live = ~problem.dead.get(row, np.zeros((1, problem.sizes[row]), bool))
+            live = ~problem.masked.get(row, np.zeros((1, problem.sizes[row]), bool))
             own = own - live * own.sum(-1, keepdims=True) / live.sum(-1, keepdims=True)
         terms[..., length - columns.shape[-1] :] += own
     if length < 2 * count:  # free-form rows, which are too few to average
-        return score.metric[:, :count, :count]
+        return local.metric[:, :count, :count]
     lag = max(problem.spec.depths.values(), default=0) * bool(problem.kernel.roles.uncertain)
     window = min(1 + int(bool(lag) * (4 * lag + length ** (1 / 3))), length // 4 + 1)
     running = np.pad(terms, [(0, 0), (0, 0), (window, window - 1)]).cumsum(-1)

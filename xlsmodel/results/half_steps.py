@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import ModelError, suggestion
-from xlsmodel.estimation.convex.alternation import soft_route
-from xlsmodel.estimation.convex.descent import FLOORS
-from xlsmodel.estimation.convex.joint import Joint
-from xlsmodel.estimation.convex.route import Iterate
+from xlsmodel.estimation.solvers.convex.alternation import relaxed_route
+from xlsmodel.estimation.solvers.convex.descent import FLOORS
+from xlsmodel.estimation.solvers.convex.joint import Joint
+from xlsmodel.estimation.solvers.convex.route import Iterate
 from xlsmodel.problem.input.tables import as_numbers
 from xlsmodel.problem.samples import items_of, per_record, place
 from xlsmodel.results.estimates import Estimates, quietly
@@ -86,17 +86,19 @@ def _point(fit: Estimates, params: dict[str, Any], soft: bool) -> tuple[Joint, I
     route = Joint(objective, "")
     u = solution.details.standardised or route.standardised(route.start(estimate))
     if soft:
-        route = soft_route(objective, estimate, "")
+        route = relaxed_route(objective, estimate, "")
     free = objective.problem.kernel.free
     theta = np.array([params.get(name, own) for name, own in zip(free, estimate, strict=True)])
     return route, route.at(route.joined(theta, u))
 
 
 def _half_step(route: Joint, here: Iterate, moving: Literal["theta", "x"]) -> HalfStep:
-    here = here._replace(local=here.local._replace(pull=0 * here.local.pull))
-    program = route.linearised(here, FLOORS[0], moving=moving).program
+    here = here._replace(state=here.state._replace(pull=0 * here.state.pull))
+    subproblem = route.linearised(here, FLOORS[0], moving=moving).subproblem
     symbols = {
-        name: [*map(program.chart, own)] if isinstance(own, list) else program.chart(own)
+        name: [*map(subproblem.rescaling, own)]
+        if isinstance(own, list)
+        else subproblem.rescaling(own)
         for name, own in route.terms.symbols().items()
     }
-    return HalfStep(program.problem, symbols, program.weight)
+    return HalfStep(subproblem.problem, symbols, subproblem.weight)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError, XLSError, suggestion
-from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.members import Members, read_members
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.problem.input.stacks import Stack, Stacks
@@ -24,7 +24,7 @@ from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted
 from xlsmodel.results.members import Part, fit_stack
 from xlsmodel.results.named import Named, frozen
-from xlsmodel.simulation.parallel import batches, spread
+from xlsmodel.simulation.parallel import batches, distribute
 from xlsmodel.symbolic.spec import Spec
 
 
@@ -95,7 +95,7 @@ class Fits:
     def _repeated(self, member: int) -> Fit:
         for stack in self._stacks:
             if len(place := np.flatnonzero(stack.members == member)):
-                task = plan(self._spec, [stack.take(place).table()], self._options)
+                task = prepare(self._spec, [stack.take(place).table()], self._options)
                 return fitted(task, False, self._strict, self._readings.get(member, self._reading))
         raise self.failures[self.labels[member] if self.labels else member]
 
@@ -153,7 +153,7 @@ def fit_many(
         for stack in read.stacks
         for batch in batches(len(stack.members), stack.rows)
     ]
-    parts = [part for found in spread(fit_stack, jobs, n_jobs, progress) for part in found]
+    parts = [part for found in distribute(fit_stack, jobs, n_jobs, progress) for part in found]
     fits = _gathered(spec, read, parts, strict, members)
     if not any(part.numbers for part in parts):
         _raise_if_common(list(fits.failures.values()))

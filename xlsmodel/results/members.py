@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
-from xlsmodel.estimation.loop import Solution
-from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.failure import faults
+from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.verdict import faults
 from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
 from xlsmodel.results.goodness import costs
@@ -36,7 +36,7 @@ def fit_stack(spec: Spec, options: Options, stack: Stack) -> list[Part]:
     """Fit a stack as one batch; if it is refused, by halves, down to the members at fault."""
     members = stack.members
     try:
-        task, solution = solve(plan(spec, [stack.table()], options))
+        task, solution = solve(prepare(spec, [stack.table()], options))
         found = faults(task, solution)
     except XLSError as error:
         # The members of a stack are of one kind, so what the options cannot do holds for all.
@@ -45,17 +45,17 @@ def fit_stack(spec: Spec, options: Options, stack: Stack) -> list[Part]:
         halves = np.array_split(np.arange(len(members)), 2)
         return [part for half in halves for part in fit_stack(spec, options, stack.take(half))]
     problem = task.objective.problem
-    if problem.dead and len(members) > 1:  # a plan counts the usable rows of its best member only
+    if problem.masked and len(members) > 1:  # a plan counts the usable rows of its best member only
         for place in np.flatnonzero(problem.surplus <= solution.phi.shape[1]).tolist():
             try:
-                plan(spec, [stack.take(np.array([place])).table()], options)
+                prepare(spec, [stack.take(np.array([place])).table()], options)
             except DataError as error:
                 found[place] = error.with_traceback(None)
     failures = {int(members[place]): fault for place, fault in found.items()}
     return [Part(members, _numbers(task, solution), failures)]
 
 
-def _numbers(task: Task, solution: Solution) -> dict[str, dict[Any, Any]]:
+def _numbers(task: Task, solution: Run) -> dict[str, dict[Any, Any]]:
     problem, spec, uncertainty = task.problem, task.spec, Uncertainty(task, solution)
     exact = dict.fromkeys(problem.fixed, 0.0)
     sizes = _estimated_sigmas(task, uncertainty.variances)

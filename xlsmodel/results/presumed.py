@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.point import Point
+from xlsmodel.blocks import Block, Kind
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
@@ -19,11 +20,13 @@ _MOST_STEPS = 40
 def _completed(problem: Problem, phi: np.ndarray, shifts: Vector) -> Vector:
     """A solver's shifts, and those of the gaps that it left to rows of their own."""
     for _ in range(_MOST_STEPS * bool(problem.gaps)):
-        frame = Frame(problem, phi, combine(shifts, problem.values))
-        errors = frame.slopes.columns_in(problem.layout.errors)(shifts)
-        steps = Point(frame, errors).shifts(problem.gaps)
+        linearisation = Linearisation(problem, phi, combine(shifts, problem.values))
+        errors = linearisation.data_jacobian.columns_in(problem.layout.errors)(shifts)
+        steps = InnerSolution(linearisation, errors).shifts(problem.gaps)
         shifts = combine(shifts, steps)
-        if not any(abs(steps[n]).max() > 1e-10 * abs(frame.entries[n]).max() for n in steps):
+        if not any(
+            abs(steps[n]).max() > 1e-10 * abs(linearisation.entries[n]).max() for n in steps
+        ):
             break
     return shifts
 
@@ -43,7 +46,7 @@ class Presumed:
         determined: Vector | None = None,
     ) -> None:
         self.problem = rest = problem
-        self.point = self._open = eliminate(problem, phi)
+        self.inner = self._open = eliminate(problem, phi)
         self._given = None
         if determined and any(map(np.any, determined.values())):
             free = problem.noise.gaps
@@ -53,12 +56,14 @@ class Presumed:
             shifts = problem.noise.at(phi[:, len(problem.kernel.free) :])(standardised)
             self._given = _completed(rest, phi, shifts)
         if rest is not problem:
-            self._open = Point(Frame(rest, phi, combine(self.shifts, problem.values)))
+            self._open = InnerSolution(
+                Linearisation(rest, phi, combine(self.shifts, problem.values))
+            )
 
     @cached_property
     def shifts(self) -> Vector:
         """True values less measured ones, and the equation errors."""
-        shifts = self._given or self.point.shifts(self.problem.noise.uncertain)
+        shifts = self._given or self.inner.shifts(self.problem.noise.uncertain)
         keys = (*self.problem.spec.variables, *self.problem.layout.errors)
         return {key: shifts.get(key, 0.0) + np.zeros((1, self.problem.sizes[key])) for key in keys}
 
@@ -68,17 +73,17 @@ class Presumed:
         problem, factor = self.problem, self._open.system.factor
         free, marks = problem.noise.free, {}
         for name, gaps in problem.gaps.items():
-            marks[name] = gaps & ~free.get(("gap", name), np.False_)
-        if factor.pinned.keys() & free.keys():
+            marks[name] = gaps & ~free.get(Block(Kind.GAP, name), np.False_)
+        if factor.deficient.keys() & free.keys():
             null = {
                 block: 1.0 * mask for block, mask in factor.undetermined().items() if block in free
             }
-            for name, reach in self._open.frame.root.map(abs)(null).items():
+            for name, reach in self._open.linearisation.root.map(abs)(null).items():
                 marks[name] = marks.get(name, False) | (reach > 0)
-        for name, mask in self.point.unsolved.items():
+        for name, mask in self.inner.unsolved.items():
             marks[name] = marks.get(name, False) | mask
         keys = list(problem.layout.errors)
-        return marks | {keys[row]: dead for row, dead in problem.dead.items()}
+        return marks | {keys[row]: masked for row, masked in problem.masked.items()}
 
     def _blanked(self, vector: Vector) -> Vector:
         return {
@@ -99,22 +104,22 @@ class Presumed:
 
     def effects(self, spread: np.ndarray) -> Vector:
         """The variance that the parameters give each true value, from their covariance's root."""
-        point, problem = self.point, self.problem
+        inner, problem = self.inner, self.problem
         if not len(spread):
             return {}
-        jacobian = point.jacobian()
+        jacobian = inner.jacobian()
         moves = {row: np.tensordot(spread.T, own, 1).astype(float) for row, own in jacobian.items()}
-        root = point.frame.root.rows_in(problem.spec.variable_set)
-        return {n: np.square(e).sum(0) for n, e in root(point.system.solve(moves).steps).items()}
+        root = inner.linearisation.root.rows_in(problem.spec.variable_set)
+        return {n: np.square(e).sum(0) for n, e in root(inner.system.solve(moves).steps).items()}
 
     def errors(self, scale: float, spread: np.ndarray) -> Vector:
         """The standard error of each true value, its ``effects`` included.
 
         ``scale`` multiplies the variances of the problem's noise.
         """
-        point, problem = self.point, self.problem
-        root = point.frame.root.rows_in(problem.spec.variable_set)
-        variances = combine(self.effects(spread), point.system.variances(root), scale)
+        inner, problem = self.inner, self.problem
+        root = inner.linearisation.root.rows_in(problem.spec.variable_set)
+        variances = combine(self.effects(spread), inner.system.variances(root), scale)
         return self._blanked(
             {
                 n: np.sqrt(variances.get(n, 0.0)) + np.zeros((1, problem.sizes[n]))

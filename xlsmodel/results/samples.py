@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import Block, error_key
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.unpack import by_equation, by_variable
@@ -28,15 +29,15 @@ def measured(fit: Estimates) -> dict[str, list[Any]]:
 
 def yardstick(fit: Estimates) -> float:
     """The variance that scales all residuals. NaN if it was estimated from mere rounding errors."""
-    score, objective = fit.solution.score, fit.task.objective
-    is_perfect = score.cost[0] <= 100 * score.floor[0]
+    local, objective = fit.solution.local, fit.task.objective
+    is_perfect = local.cost[0] <= 100 * local.rounding_floor[0]
     is_estimated = objective.problem.noise.levels and not objective.levels
     return np.nan if is_estimated and is_perfect else float(fit.uncertainty.scale[0])
 
 
 def spreads(fit: Estimates) -> Vector:
     """The standard deviation of each error, on the scale of the problem's own noise."""
-    root = fit.truth.point.frame.root.columns_in(fit.task.problem.noise.blocks)
+    root = fit.truth.inner.linearisation.root.columns_in(fit.task.problem.noise.blocks)
     return {key: np.sqrt(own) for key, own in root.row_squares().items()}
 
 
@@ -54,8 +55,13 @@ def discounted(fit: Estimates) -> dict[Any, list[Any]]:
     return by_source(fit, sizes, spread=True)
 
 
-def source_name(source: Any) -> str:
-    return source if isinstance(source, str) else f"equation {source}"
+def source_key(source: str | int) -> str | Block:
+    """The key of the errors of a variable, or of an equation."""
+    return source if isinstance(source, str) else error_key(source)
+
+
+def source_name(source: str | int) -> str:
+    return str(source_key(source))
 
 
 def rows_of(fit: Estimates, source: Any) -> list[np.ndarray]:

@@ -9,14 +9,13 @@ import numpy as np
 
 from xlsmodel.errors import listed
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.loop import Solution
-from xlsmodel.estimation.objective import Score
-from xlsmodel.estimation.solve import smooth
-from xlsmodel.estimation.solvers.local import holding, resting
+from xlsmodel.estimation.failure import surplus_of_deficiency
+from xlsmodel.estimation.objective import LocalModel
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.verdict import surplus_of_pins
 from xlsmodel.linalg import small
-from xlsmodel.problem.losses import robust_spread
+from xlsmodel.problem.costs import robust_spread
 from xlsmodel.results.gradient_variance import gradient_variance
 
 
@@ -27,10 +26,10 @@ class Uncertainty:
     entries that an inequality holds.
     """
 
-    def __init__(self, task: Task, solution: Solution) -> None:
-        self._objective, self._solution = smooth(task.objective), solution
-        self._score, self._details = solution.score, solution.details
-        self._restrictions = task.objective.restrictions
+    def __init__(self, task: Task, solution: Run) -> None:
+        self._objective, self._solution = task.objective.smoothed, solution
+        self._score, self._details = solution.local, solution.details
+        self._constraints = task.objective.constraints
         noise = task.objective.problem.noise
         self._kinked = [b for b in noise.losses if b not in self._objective.problem.noise.losses]
 
@@ -38,16 +37,16 @@ class Uncertainty:
         """The texts of the bounds and constraints that bind, with a count where they have rows."""
         texts, phi = [], self._solution.phi[member]
         for name, value in zip(self._objective.problem.kernel.free, phi, strict=False):
-            if name in self._restrictions.bounds:
+            if name in self._constraints.bounds:
                 walls = zip(
-                    self._restrictions.bounds[name], self._restrictions.texts[name], strict=True
+                    self._constraints.bounds[name], self._constraints.texts[name], strict=True
                 )
                 texts += [text for wall, text in walls if value == wall]
         return [*dict.fromkeys([*texts, *self._details.active[member]])]
 
     def withheld(self, member: int = 0) -> str | None:
         """Why some error bars are missing, or None if none is."""
-        if self._restrictions.penalties:
+        if self._constraints.penalties:
             return "No standard errors are given: a penalty biases the estimates."
         if self._kinked:
             return "No standard errors are given: the L1 loss has no curvature to take them from."
@@ -63,8 +62,8 @@ class Uncertainty:
 
     @cached_property
     def is_distorted(self) -> np.ndarray:
-        """Whether a term that the Score leaves out shapes the estimate, so that no error stands."""
-        return (self._details.ties > 0) | bool(self._restrictions.penalties or self._kinked)
+        """Whether a term that the LocalModel leaves out shapes the estimate, so that no error stands."""
+        return (self._details.ties > 0) | bool(self._constraints.penalties or self._kinked)
 
     @cached_property
     def on_bound(self) -> np.ndarray:
@@ -80,34 +79,40 @@ class Uncertainty:
 
     @cached_property
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The Score's basis and tangent, confined to the bounds and constraints that bind."""
-        score, phi, region = self._score, self._solution.phi, self._objective.region
-        tangent = holding(score, self.on_bound) if self.on_bound.any() else score.tangent
+        """The LocalModel's basis and tangent, confined to the bounds and constraints that bind."""
+        local, phi, region = self._score, self._solution.phi, self._objective.region
+        tangent = holding(local, self.on_bound) if self.on_bound.any() else local.tangent
         if not self._details.normals.any():
-            return score.basis, tangent
-        basis, tangent = score.basis.copy(), tangent.copy()
+            return local.basis, tangent
+        basis, tangent = local.basis.copy(), tangent.copy()
         normals = np.pad(self._details.normals, [(0, 0), (0, 0), (0, self._objective.levels)])
         normals = np.concatenate([normals, small.embed(self.on_bound), region.normals(phi)], 1)
         for k in np.flatnonzero(self._details.normals.any((1, 2)))[:, None]:
-            basis[k], tangent[k] = _constrained(batch.take(score, k[0]), normals[k[0]])
+            basis[k], tangent[k] = _constrained(batch.take(local, k[0]), normals[k[0]])
         return basis, tangent
 
     @cached_property
     def observations(self) -> np.ndarray:
         """The independent rows, less the missing entries that they determine."""
         surplus = self._objective.problem.surplus
-        if self._score.pinned.any():
+        if self._score.deficient.any():
             with np.errstate(all="ignore"):
-                return surplus + surplus_of_pins(self._objective, self._solution.phi)
+                return surplus + surplus_of_deficiency(self._objective, self._solution.phi)
         return surplus
 
     @cached_property
+    def unknowns(self) -> np.ndarray:
+        """How many numbers the parameters were free to fit."""
+        tangent, count = self.steps[1], self._objective.plan.count
+        if tangent is small.identities(*self._solution.phi.shape):
+            return count - self._details.ties
+        moving = tangent.trace(axis1=1, axis2=2) - (~self.on_bound[:, count:]).sum(-1)
+        return np.nan_to_num(moving).round().astype(int) - self._details.ties
+
+    @cached_property
     def dof(self) -> np.ndarray:
-        objective = self._objective
-        moving = self.steps[1].trace(axis1=1, axis2=2) - (~self.on_bound[:, objective.count :]).sum(
-            -1
-        )
-        return self.observations - np.nan_to_num(moving).round().astype(int) + self._details.ties
+        evidence = sum(each.rows for each in self._objective.evidence)
+        return self.observations + evidence - self.unknowns
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -162,12 +167,15 @@ class Uncertainty:
 
     @cached_property
     def _sandwich(self) -> np.ndarray:
-        objective, score = self._objective, self._score
+        objective, local = self._objective, self._score
         is_information = objective.criterion.is_likelihood and not objective.problem.noise.losses
-        curvature = score.curvature
-        if score.bend is not None and (is_information or objective.problem.kernel.cornered):
+        curvature = local.curvature
+        if local.second_order is not None and (is_information or objective.problem.kernel.cornered):
             # A sample on a rounded corner has a vast curvature, which says nothing of the scatter.
-            whole, plain = curvature + score.bend, curvature if is_information else score.metric
+            whole, plain = (
+                curvature + local.second_order,
+                curvature if is_information else local.metric,
+            )
             excess = np.abs(whole - plain).max((1, 2), keepdims=True)
             curvature = np.where(excess > (100 if is_information else 1), plain, whole)
         if is_information:
@@ -192,7 +200,7 @@ class Uncertainty:
         return (covariance + covariance.mT) / 2
 
 
-def _constrained(score: Score, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _constrained(local: LocalModel, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The basis and tangent of one member's steps, when they must be normal to these rows.
 
     A constraint that a direction unseen by the data can meet takes no freedom from the others:
@@ -200,17 +208,17 @@ def _constrained(score: Score, normals: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     from scipy.linalg import null_space, orth
 
-    lengths = score.norms[:, None]
+    lengths = local.norms[:, None]
     rows = normals / lengths.T
     rows = rows[rows.any(1)]
     rows = orth((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, 1e-7).T
-    is_seen, directions = np.linalg.eigh(small.tamed(score.tangent))
-    basis = np.nan_to_num(lengths * score.basis)
+    is_seen, directions = np.linalg.eigh(small.tamed(local.tangent))
+    basis = np.nan_to_num(lengths * local.basis)
     unseen = np.linalg.qr(basis @ directions[:, is_seen < 0.5]).Q
-    basis = basis @ score.tangent
+    basis = basis @ local.tangent
     left, strengths, right = np.linalg.svd(rows @ unseen)
     met = (strengths > 1e-7).sum()
     binding = left[:, met:].T @ rows @ basis
     basis -= unseen @ (right[:met].T / strengths[:met]) @ left[:, :met].T @ rows @ basis
     free = null_space(np.nan_to_num(binding), 1e-13)
-    return basis / lengths, score.tangent @ free @ free.T
+    return basis / lengths, local.tangent @ free @ free.T

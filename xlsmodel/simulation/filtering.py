@@ -15,7 +15,7 @@ from xlsmodel.linalg.kalman import kalman
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
-from xlsmodel.simulation.step import Step, has_outputs, output_reads, present_inverse
+from xlsmodel.simulation.transition import Transition, has_outputs, output_reads, present_inverse
 
 # The numbers in the largest array of one stretch of samples.
 _STRETCH = 500_000
@@ -55,7 +55,7 @@ def look_ahead(problem: Problem, theta: np.ndarray, horizon: int | None) -> Ahea
             predicted = recursion.branch(means, covariances, places + 1 + ahead)
         found[:, :, first + lead : first + lead + len(places)] = predicted
     values, variances = np.where(found[2] > 0, np.nan, found[0]), np.maximum(found[1, :1], 0.0)
-    outputs, entering = recursion.step.outputs, len(recursion.step.tracked)
+    outputs, entering = recursion.transition.outputs, len(recursion.transition.tracked)
     return Ahead(
         {name: values[..., k] for k, name in enumerate(outputs)},
         {name: variances[..., k] for k, name in enumerate(outputs)},
@@ -70,30 +70,30 @@ class _Filter:
         spec = problem.spec
         inputs = tuple(sorted(problem.kernel.roles.uncertain - spec.outputs))
         _require_causal(problem, inputs)
-        self.step = step = Step(problem, theta, inputs)
+        self.transition = transition = Transition(problem, theta, inputs)
         self._problem, self._members = problem, len(theta)
-        self._is_linear = step.problem.kernel.linear_in_data
-        self._lags = max(step.depth, 1)
-        self.size = self._lags * len(step.tracked)
-        self.count = len(step.tracked) + len(step.outputs)
+        self._is_linear = transition.problem.kernel.linear_in_data
+        self._lags = max(transition.depth, 1)
+        self.size = self._lags * len(transition.tracked)
+        self.count = len(transition.tracked) + len(transition.outputs)
 
         # Each table has a row for each place, and a last one for the places outside the record.
-        shape = (problem.length + 1, len(step.tracked))
+        shape = (problem.length + 1, len(transition.tracked))
         self._values, self._missing = np.zeros(shape), np.ones(shape, bool)
         self._given = np.zeros(shape, bool)
-        for k, name in enumerate(step.tracked):
+        for k, name in enumerate(transition.tracked):
             self._values[:-1, k] = problem.values[name][0]
             self._missing[:-1, k] = problem.gaps.get(name, np.zeros((1, 1), bool))[0]
             self._given[:-1, k] = ~problem.layout.measured(name) & (name in problem.layout.preceded)
             self._missing[:-1, k] |= ~problem.layout.measured(name) & ~self._given[:-1, k]
-        self._generated = np.zeros((shape[0], len(step.outputs)), bool)
-        shifts = dict.fromkeys(step.tracked, 0)
+        self._generated = np.zeros((shape[0], len(transition.outputs)), bool)
+        shifts = dict.fromkeys(transition.tracked, 0)
         for key, number in problem.layout.errors.items():
             read = output_reads(problem)[number][1]
-            self._generated[read, number] = ~problem.dead.get(number, np.zeros((1, 1), bool))[0]
+            self._generated[read, number] = ~problem.masked.get(number, np.zeros((1, 1), bool))[0]
             shifts[key] = read.start
         # The covariance of the equation errors, followed by the adjustments.
-        keys = [*problem.layout.errors, *step.tracked]
+        keys = [*problem.layout.errors, *transition.tracked]
         self._noise = np.zeros((shape[0], len(keys), len(keys)))
         root = problem.noise.at(np.zeros((1, 0))).columns_in(problem.noise.blocks)
         for piece in (root @ root.T).pieces:
@@ -112,7 +112,7 @@ class _Filter:
         covariances: np.ndarray,
     ) -> np.ndarray:
         """Filter consecutive places: all at once, or one at a time if the equations bend."""
-        count, at = len(self.step.outputs), self._at(places)
+        count, at = len(self.transition.outputs), self._at(places)
         readings = np.where(self._missing[at], np.nan, self._values[at])[None, :, :count]
         readings, predicted = readings.repeat(self._members, 0), []
         for own in (
@@ -131,7 +131,7 @@ class _Filter:
         slopes, offsets, noise = (
             each.reshape(count, 1, *each.shape[2:]) for each in self._linearised(means, places)
         )
-        unread = np.full((count, 1, len(self.step.outputs)), np.nan)
+        unread = np.full((count, 1, len(self.transition.outputs)), np.nan)
         predicted = kalman(
             mean, covariance, slopes, offsets, noise, unread, False, means[:0], covariances[:0]
         )
@@ -144,24 +144,24 @@ class _Filter:
         self, means: np.ndarray, places: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The slopes, offsets and noise of the new entries, about these states."""
-        step, at, batch = self.step, self._at(places), (self._members, len(places))
-        count, tracked = len(step.outputs), len(step.tracked)
+        transition, at, batch = self.transition, self._at(places), (self._members, len(places))
+        count, tracked = len(transition.outputs), len(transition.tracked)
         recent = np.zeros((*batch, self._lags + 1, tracked))
         recent[:, :, 0] = self._values[at]
         if not self._is_linear:
             recent[:, :, 1:] = means.reshape(*batch, self._lags, tracked)
         # A prediction must not start from the measurement that it is to be compared with.
-        start = 0.0 if step.is_explicit else recent[:, :, 1, :count]
+        start = 0.0 if transition.is_explicit else recent[:, :, 1, :count]
         recent[:, :, 0, :count] = np.where(self._generated[at], start, recent[:, :, 0, :count])
-        slopes = step.solve(self._problem.values, places, recent)
+        slopes = transition.solve(self._problem.values, places, recent)
         slopes = _once(slopes)
         gain = present_inverse(slopes)
-        transition = np.zeros((*gain.shape[:2], self.count, self.size))
-        transition[:, :, :count] = -gain @ slopes[:, :, :, 1:].reshape(*gain.shape[:3], -1)
-        transition[:, :, tracked:] = transition[:, :, :count]
+        matrix = np.zeros((*gain.shape[:2], self.count, self.size))
+        matrix[:, :, :count] = -gain @ slopes[:, :, :, 1:].reshape(*gain.shape[:3], -1)
+        matrix[:, :, tracked:] = matrix[:, :, :count]
         offsets = np.concatenate([recent[:, :, 0], recent[:, :, 0, :count]], -1)
         if not self._is_linear:
-            offsets -= np.vecdot(transition, means[:, :, None])
+            offsets -= np.vecdot(matrix, means[:, :, None])
 
         # How the equation errors and the adjustments reach the new entries.
         reach = np.zeros((*gain.shape[:2], self.count, count + tracked))
@@ -177,10 +177,8 @@ class _Filter:
         diffuse[:, 0, 2 * count :] = self._missing[at, count:]
         if diffuse.any():
             noise[:, :, 1] = (reach * diffuse) @ reach.mT
-        transition = np.ascontiguousarray(
-            np.broadcast_to(transition, (*batch, *transition.shape[2:]))
-        )
-        return transition, offsets, noise
+        matrix = np.ascontiguousarray(np.broadcast_to(matrix, (*batch, *matrix.shape[2:])))
+        return matrix, offsets, noise
 
 
 def _once(values: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ def seeded_batches(runs: Any, rows: int, rng: Any) -> list[tuple[int, np.random.
     return list(zip(sizes, np.random.default_rng(entropy).spawn(len(sizes)), strict=True))
 
 
-def spread(
+def distribute(
     function: Callable[..., Result],
     jobs: Sequence[tuple[Any, ...]],
     n_jobs: Any = None,

@@ -21,8 +21,8 @@ from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, by_name, per_record, read_columns, read_initial
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.generate import generate, project
-from xlsmodel.simulation.prelude import keeping, with_prelude
-from xlsmodel.simulation.step import has_outputs, output_reads
+from xlsmodel.simulation.initial_state import keeping, with_initial_state
+from xlsmodel.simulation.transition import has_outputs, output_reads
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec
 
@@ -156,7 +156,7 @@ def _simulate(
         kept = pairing.split({name: own for name, own in held.items() if name in made})
         problem = keeping(problem, kept)
         _require_rows(problem)
-        entries = with_prelude(problem, pairing.split(initial), rng, runs)
+        entries = with_initial_state(problem, pairing.split(initial), rng, runs)
         true = generate(problem, theta, entries, errors)
     else:
         true = _satisfy(problem, pairing.split(dict.fromkeys(inputs.keys() - held, 0.0)), errors)
@@ -244,7 +244,7 @@ def _satisfy(problem: Problem, supplied: Mapping[str, Any], errors: Vector) -> V
         return problem.values
     # A fit would drop the rows of gaps that enter nonlinearly; here they are to be solved for.
     joins = {n: ~problem.layout.measured(key)[None] for key, n in problem.layout.errors.items()}
-    problem, theta = replace(problem, noise=noise, dead=joins), np.zeros((1, 0))
+    problem, theta = replace(problem, noise=noise, masked=joins), np.zeros((1, 0))
     if problem.surplus[0] < 0:
         raise DataError(
             f"the equations are too few to determine {listed(sorted(problem.gaps))}. "

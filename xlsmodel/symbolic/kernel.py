@@ -32,8 +32,8 @@ class InData(NamedTuple):
     """g, and by slots ∂g/∂x and ∂²g/∂x²."""
 
     value: Numbers
-    slopes: dict[int, Numbers]
-    bends: dict[tuple[int, int], Numbers]
+    data_jacobian: dict[int, Numbers]
+    hessian: dict[tuple[int, int], Numbers]
 
 
 class InParameters(NamedTuple):
@@ -41,7 +41,7 @@ class InParameters(NamedTuple):
 
     jacobian: dict[int, Numbers]
     mixed: dict[tuple[int, int], Numbers]
-    bends: dict[tuple[int, int], Numbers]
+    hessian: dict[tuple[int, int], Numbers]
 
 
 class Binding(NamedTuple):
@@ -72,7 +72,9 @@ class Binding(NamedTuple):
         template = self.template
         values = iter(template.in_data(*self.arguments(data, theta, index)))
         return InData(
-            next(values), _keyed(template.slopes, values), _keyed(template.data_bends, values)
+            next(values),
+            _keyed(template.data_jacobian, values),
+            _keyed(template.data_hessian, values),
         )
 
     def in_parameters(
@@ -83,7 +85,7 @@ class Binding(NamedTuple):
         return InParameters(
             {columns[k]: next(values) for k in template.jacobian},
             {(slot, columns[k]): next(values) for slot, k in template.mixed},
-            {(columns[k], columns[j]): next(values) for k, j in template.parameter_bends},
+            {(columns[k], columns[j]): next(values) for k, j in template.parameter_hessian},
         )
 
 
@@ -102,11 +104,11 @@ class Kernel:
 
     @cached_property
     def linear_in_data(self) -> bool:
-        return not any(binding.template.data_bends for binding in self.bindings)
+        return not any(binding.template.data_hessian for binding in self.bindings)
 
     @cached_property
     def linear_in_parameters(self) -> bool:
-        return not any(binding.template.parameter_bends for binding in self.bindings)
+        return not any(binding.template.parameter_hessian for binding in self.bindings)
 
     @cached_property
     def is_pseudo_linear(self) -> bool:
@@ -117,7 +119,7 @@ class Kernel:
         """For each free parameter, those with which it has a second derivative."""
         rivals: list[set[int]] = [set() for _ in self.free]
         for template, _, columns in self.bindings:
-            for k, other in template.parameter_bends:
+            for k, other in template.parameter_hessian:
                 rivals[columns[k]].add(columns[other])
                 rivals[columns[other]].add(columns[k])
         return rivals
@@ -142,12 +144,12 @@ class Kernel:
         )
 
     @cached_property
-    def bent(self) -> frozenset[str]:
+    def curved_in(self) -> frozenset[str]:
         """The uncertain variables in which the equations are not linear."""
         return frozenset(
             equation.slots[slot].variable
             for equation, binding in zip(self.spec.equations, self.bindings, strict=True)
-            for pair in binding.template.data_bends
+            for pair in binding.template.data_hessian
             for slot in pair
         )
 

@@ -78,17 +78,17 @@ def explain(spec: Spec) -> str:
 def _faults(kernel: Kernel, advice: str = "", parameters: bool = True) -> Iterator[ModelError]:
     spec = kernel.spec
     for number, (equation, binding) in enumerate(zip(spec.equations, kernel.bindings, strict=True)):
-        template, bends = binding.template, []
-        for pair in islice(template.parameter_bends, _PAIRS_SEARCHED) if parameters else ():
+        template, hessian = binding.template, []
+        for pair in islice(template.parameter_hessian, _PAIRS_SEARCHED) if parameters else ():
             names = [spec.parameters[binding.parameters[k]] for k in pair]
-            bends.append(([sympy.Symbol(name) for name in names], _about_parameters(*names)))
-        for pair in islice(template.data_bends, _PAIRS_SEARCHED):
+            hessian.append(([sympy.Symbol(name) for name in names], _about_parameters(*names)))
+        for pair in islice(template.data_hessian, _PAIRS_SEARCHED):
             slots = [equation.slots[s] for s in pair]
             variables = sorted({slot.variable for slot in slots})
             words = _about_data(slot_text(spec, slots[0]), slot_text(spec, slots[1]), variables)
-            bends.append(([slot.symbol for slot in slots], words))
+            hessian.append(([slot.symbol for slot in slots], words))
         marked = set()
-        for symbols, (cause, remedy) in bends:
+        for symbols, (cause, remedy) in hessian:
             span = smallest_term(spec, equation.text, partial(_bends, *symbols))
             if span not in marked:
                 marked.add(span)

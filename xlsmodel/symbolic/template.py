@@ -66,7 +66,7 @@ class Template:
         return node.call(self._part) if self._part else node
 
     @cached_property
-    def slopes(self) -> dict[int, Node]:
+    def data_jacobian(self) -> dict[int, Node]:
         """slot → ∂g/∂x, the entries of T."""
         return dict(self._data.gradient(self.value))
 
@@ -78,27 +78,27 @@ class Template:
     @cached_property
     def mixed(self) -> dict[tuple[int, int], Node]:
         """(slot, parameter) → ∂²g/∂x∂θ, the entries of A1..AN."""
-        return self._free.gradients(self.slopes, is_symmetric=False)
+        return self._free.gradients(self.data_jacobian, is_symmetric=False)
 
     @cached_property
-    def data_bends(self) -> dict[tuple[int, int], Node]:
+    def data_hessian(self) -> dict[tuple[int, int], Node]:
         """(slot, slot) → ∂²g/∂x²."""
-        return self._data.gradients(self.slopes, is_symmetric=True)
+        return self._data.gradients(self.data_jacobian, is_symmetric=True)
 
     @cached_property
-    def parameter_bends(self) -> dict[tuple[int, int], Node]:
+    def parameter_hessian(self) -> dict[tuple[int, int], Node]:
         """(parameter, parameter) → ∂²g/∂θ²."""
         return self._free.gradients(self.jacobian, is_symmetric=True)
 
     @cached_property
     def in_data(self) -> Program:
-        """The values of g, ``slopes`` and ``data_bends``, in that order."""
-        return self.program([self.value, *self.slopes.values(), *self.data_bends.values()])
+        """The values of g, ``data_jacobian`` and ``data_hessian``, in that order."""
+        return self.program([self.value, *self.data_jacobian.values(), *self.data_hessian.values()])
 
     @cached_property
     def in_parameters(self) -> Program:
-        """The values of ``jacobian``, ``mixed`` and ``parameter_bends``, in that order."""
-        tables = (self.jacobian.values(), self.mixed.values(), self.parameter_bends.values())
+        """The values of ``jacobian``, ``mixed`` and ``parameter_hessian``, in that order."""
+        tables = (self.jacobian.values(), self.mixed.values(), self.parameter_hessian.values())
         return self.program([node for table in tables for node in table])
 
     def with_parameters(self, positions: tuple[int | None, ...]) -> Program:

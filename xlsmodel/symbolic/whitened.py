@@ -29,7 +29,7 @@ class WhitenedRow:
 
     ``first`` gives J/√Γ at the true values for each of ``columns``, and then ρ. ``second`` goes on
     with ∂ρ/∂θ for each column if the noise is coupled to θ, and then one row for each pair in
-    ``shrinking`` and in ``bending``. Those times ρ add up to −S'S and to Σ λ ∂²g/∂θ².
+    ``shrinking`` and in ``weighted_hessian``. Those times ρ add up to −S'S and to Σ λ ∂²g/∂θ².
     """
 
     def __init__(self, template: Template, spreads: tuple[Spread, ...]) -> None:
@@ -37,7 +37,7 @@ class WhitenedRow:
         self._template = template = template.with_arguments(ranks)
         self._total, self.columns = template.graph.total, list(template.jacobian)
         self.spreads = spreads
-        self._effects = self._by_source({None: -template.graph.one, **template.slopes})
+        self._effects = self._by_source({None: -template.graph.one, **template.data_jacobian})
         self._weight = 1 / self._total(g * g for g in self._effects.values()).call("sqrt")
         self._residual = template.taken(template.value) * self._weight
         self._multiplier = self._residual * self._weight
@@ -61,7 +61,7 @@ class WhitenedRow:
         """A derivative of g in θ over √Γ, at the true values: each error is −G λ there."""
         slots = self._template.slot_nodes
         slopes: dict[int | None, Node] = {
-            s: derivative(node, slots[s]) for s in self._template.slopes
+            s: derivative(node, slots[s]) for s in self._template.data_jacobian
         }
         shift = self._along_errors(self._by_source(slopes))
         return (self._template.taken(node) - shift) * self._weight
@@ -82,8 +82,8 @@ class WhitenedRow:
         return {pair: product * factor for pair, product in products.items() if product}
 
     @cached_property
-    def bending(self) -> dict[tuple[int, int], Node]:
-        return {pair: self._whitened(n) for pair, n in self._template.parameter_bends.items()}
+    def weighted_hessian(self) -> dict[tuple[int, int], Node]:
+        return {pair: self._whitened(n) for pair, n in self._template.parameter_hessian.items()}
 
     @cached_property
     def first(self) -> Program:
@@ -96,7 +96,7 @@ class WhitenedRow:
             for k, column in zip(self.columns, self._jacobian, strict=True)
         ]
         rows = [*self._jacobian, self._residual, *(slopes if self.is_coupled else ())]
-        rows += [*self.shrinking.values(), *self.bending.values()]
+        rows += [*self.shrinking.values(), *self.weighted_hessian.values()]
         return Program(rows, self._template.value)
 
 

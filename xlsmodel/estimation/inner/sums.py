@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.estimation.inner.solution import WarmStart
 
 # Where to resume the search for the true values from, for each independent part of the data.
-Warm = tuple[Vector, ...]
+Warm = tuple[WarmStart, ...]
 
 
 class Sums(NamedTuple):
     """The cost and half its derivatives, which add up over independent parts of the data.
 
     ``gradient``, ``metric`` (J'PJ) and ``curvature`` are in the basis that was asked for, and
-    ``curvature`` is None where it equals the metric. ``bend`` is the part of the curvature that
-    comes from ∂²g/∂θ², in φ itself. ``leverage`` is for REML, and ``pinned`` counts dependent rows
+    ``curvature`` is None where it equals the metric. ``second_order`` is the part of the curvature that
+    comes from ∂²g/∂θ², in φ itself. ``leverage`` is for REML, and ``deficient`` counts dependent rows
     and undetermined entries.
     """
 
@@ -27,9 +27,9 @@ class Sums(NamedTuple):
     gradient: np.ndarray
     metric: np.ndarray
     curvature: np.ndarray | None = None
-    bend: np.ndarray | None = None
+    second_order: np.ndarray | None = None
     leverage: np.ndarray | None = None
-    pinned: np.ndarray | None = None
+    deficient: np.ndarray | None = None
     warm: Warm = ()
 
 

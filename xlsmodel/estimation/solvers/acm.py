@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.estimation.basis import normal_equations
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.loop import Outcome, Solver, State, unconstrained
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.point import Point
-from xlsmodel.estimation.solvers.local import local_model
+from xlsmodel.estimation.solvers.loop import Outcome, Solver, State, unconstrained
+from xlsmodel.estimation.solvers.step import newton_step
+from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
@@ -74,9 +74,11 @@ class ACM(Solver):
         problem = objective.problem
         if problem.exact_equations or problem.noise.free or objective.region.sphere:
             return None
-        frame = Frame(problem, np.zeros((problem.members, objective.count)))
-        held = _held(frame)
-        return _theta_step(objective, frame, problem.values, held.solve(frame.residual), held)[0]
+        linearisation = Linearisation(problem, np.zeros((problem.members, objective.count)))
+        held = _held(linearisation)
+        return _theta_step(
+            objective, linearisation, problem.values, held.solve(linearisation.residual), held
+        )[0]
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         return self._sweep(objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), {}, {}))
@@ -89,8 +91,8 @@ class ACM(Solver):
     def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Memory) -> State:
         """The x̃-step at φ, and the θ-step that follows from it."""
         problem, due = objective.problem, memory.due
-        point = Point(Frame(problem, phi))
-        multipliers, entries = point.multipliers, point.entries(problem.kernel.coupled)
+        inner = InnerSolution(Linearisation(problem, phi))
+        multipliers, entries = inner.multipliers, inner.entries(problem.kernel.coupled)
         if problem.exact_equations:
             # Under that weight, the x̃-step is a mean of the exact one and the last.
             before = memory.multipliers or multipliers
@@ -100,20 +102,23 @@ class ACM(Solver):
             )
             # The multiplier gains g, and the θ-step sees g plus the new one.
             pulls = {row: _SOFTNESS * (2 * own - before[row]) for row, own in multipliers.items()}
-            step, gained = _theta_step(objective, point.frame, entries, pulls, point.system.factor)
+            step, gained = _theta_step(
+                objective, inner.linearisation, entries, pulls, inner.system.factor
+            )
             kept = multipliers, {name: entries[name] for name in problem.kernel.coupled}
         else:
             step, gained = _theta_step(
-                objective, point.frame, entries, multipliers, _held(point.frame)
+                objective, inner.linearisation, entries, multipliers, _held(inner.linearisation)
             )
             kept = {}, {}
-        size, gap = gained / (point.cost + 1e-300), np.full(len(phi), np.inf)
+        size, gap = gained / (inner.cost + 1e-300), np.full(len(phi), np.inf)
         # Rounding may keep a sweep from ever being small, so a step of no effect is tested too.
         if (tested := (size <= due) | (np.abs(step) <= 1e-14 * np.abs(phi)).all(-1)).any():
-            gap = np.where(tested, local_model(objective, phi, objective(phi)).gap, np.inf)
+            gap = np.where(tested, newton_step(objective, phi, objective(phi)).gap, np.inf)
             due = np.where(tested, size * np.clip(self.tol**2 / gap, 1e-4, 0.7), due)
         stalled = (phi + step == phi).all(-1) & (not problem.exact_equations)
-        return State(phi, point.cost, gap, stalled, _Memory(step, due, *kept))
+        value = inner.cost + (objective.evidence_sums(phi).cost if objective.evidence else 0.0)
+        return State(phi, value, gap, stalled, _Memory(step, due, *kept))
 
     def finish(self, objective: Objective, state: State) -> Outcome:
         return Outcome(
@@ -125,23 +130,35 @@ def _mean(new: Vector, old: Vector) -> Vector:
     return {key: own + _SOFTNESS / (1 + _SOFTNESS) * (old[key] - own) for key, own in new.items()}
 
 
-def _held(frame: Frame) -> Factor:
+def _held(linearisation: Linearisation) -> Factor:
     """Wg: the inverse of the covariance of the equation errors, given the measurement errors."""
-    problem = frame.problem
-    errors = frame.equation_root
-    shared = frame.root.columns_in({piece.column for piece in errors.pieces})
+    problem = linearisation.problem
+    errors = linearisation.equation_root
+    shared = linearisation.root.columns_in({piece.column for piece in errors.pieces})
     both = errors + shared.rows_in(problem.spec.variable_set)
-    idle = Stencil.diagonal({row: 1.0 * dead for row, dead in problem.dead.items()}, problem.sizes)
+    idle = Stencil.diagonal(
+        {row: 1.0 * masked for row, masked in problem.masked.items()}, problem.sizes
+    )
     return factorise(both.outer(both) + idle, pin=1e-8)
 
 
 def _theta_step(
-    objective: Objective, frame: Frame, entries: Vector, multipliers: Vector, weight: Factor
+    objective: Objective,
+    linearisation: Linearisation,
+    entries: Vector,
+    multipliers: Vector,
+    weight: Factor,
 ) -> tuple[np.ndarray, Any]:
     """−B⁻¹b of the paper, as a change of θ, and the fall in cost that it brings."""
-    normals = objective.region.normals(frame.phi) if objective.region.sphere else None
-    jacobian = frame.derivatives(entries).jacobian
-    basis, _, gradient = normal_equations(jacobian, weight.gram, multipliers, normals)
+    normals = objective.region.normals(linearisation.phi) if objective.region.sphere else None
+    jacobian = linearisation.derivatives(entries).jacobian
+    # Exact equations weigh more than Γ⁻¹, and the evidence must keep its share beside them.
+    stiffness = 1 / _SOFTNESS if objective.problem.exact_equations else 1.0
+    pulls = {row: stiffness * multiplier for row, multiplier in multipliers.items()}
+    measure = regression_sums(jacobian, lambda columns: stiffness * weight.gram(columns), pulls)
+    if objective.evidence:
+        measure = objective.with_evidence(measure, linearisation.phi)
+    basis, _, gradient = normal_equations(measure, objective.plan.count, normals)
     if normals is not None:
         gradient = small.apply(small.projector(normals @ basis), gradient)
-    return -small.apply(basis, gradient), np.vecdot(gradient, gradient)
+    return -small.apply(basis, gradient), np.vecdot(gradient, gradient) / stiffness

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import error_key
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.sums import Warm
-from xlsmodel.estimation.loop import Solution, Solver, Status, boxed, estimate, preceded
-from xlsmodel.estimation.objective import EPSILON, Objective, Score, along
-from xlsmodel.estimation.solvers.local import holding, resting
+from xlsmodel.estimation.objective import EPSILON, LocalModel, Objective, along
+from xlsmodel.estimation.solvers.loop import Run, Solver, Status, boxed, estimate, preceded
+from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.linalg import small
-from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.problem import Problem
 
 # How far inside an edge to look for a lower cost, as shares of the terms that cancel on it.
@@ -35,7 +35,7 @@ class Edge(NamedTuple):
     row: int
 
 
-def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Solution:
+def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     """``estimate``, continued along any edge that stops it."""
     solution = estimate(objective, solver, start)
     if small.every(solution.status == int(Status.CONVERGED)):
@@ -49,7 +49,7 @@ def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Solution
     return solution
 
 
-def _along_edges(objective: Objective, solver: Solver, run: Solution) -> Solution | None:
+def _along_edges(objective: Objective, solver: Solver, run: Run) -> Run | None:
     """Hold each edge that is met, and let go of all if the inside proves lower."""
     given = {field.name: getattr(objective, field.name) for field in fields(objective)}
     held, start = list[Edge](), run.start
@@ -58,10 +58,10 @@ def _along_edges(objective: Objective, solver: Solver, run: Solution) -> Solutio
             return None
         while edge is not None:  # moving to one edge may pass another
             held = [*held, edge]
-            on_edges = OnEdges(**given, edges=tuple(held), units=run.score.norms[0])
+            on_edges = OnEdges(**given, edges=tuple(held), units=run.local.norms[0])
             edge = _passed(objective.problem, on_edges.nearest(run.phi), held)
         run, before = preceded(estimate(on_edges, solver, run.phi), run.history), run
-        if not run.score.value <= before.score.value + 1e-6 * before.score.cost:
+        if not run.local.value <= before.local.value + 1e-6 * before.local.cost:
             return None
         if run.status == Status.CONVERGED:
             if (inside := on_edges.lower_inside(objective, run)) is None:
@@ -80,7 +80,7 @@ def _radicand(problem: Problem, phi: np.ndarray, number: int, radicand: int) -> 
     )
     arguments = problem.slots(number), problem.parameters(phi), problem.times.get(number)
     value, *slopes = binding.template.edges[radicand](*binding.arguments(*arguments))
-    found[:, 0] = np.where(problem.dead.get(number, False), np.inf, value)
+    found[:, 0] = np.where(problem.masked.get(number, False), np.inf, value)
     for column, slope in zip(binding.columns, slopes, strict=True):
         if column >= 0:
             found[:, 1 + column] = slope
@@ -93,11 +93,11 @@ def _radicands(problem: Problem, phi: np.ndarray) -> Iterator[tuple[int, int, np
             yield number, radicand, _radicand(problem, phi, number, radicand)
 
 
-def _first_met(objective: Objective, run: Solution, held: list[Edge]) -> Edge | None:
+def _first_met(objective: Objective, run: Run, held: list[Edge]) -> Edge | None:
     """The edge that a Gauss-Newton step from the last iterate would cross first."""
-    score = run.score
-    tangent = holding(score, resting(objective.region, run.phi))
-    change, shares = -(score.basis @ tangent)[0] @ score.gradient[0], {}
+    local = run.local
+    tangent = holding(local, resting(objective.region, run.phi))
+    change, shares = -(local.basis @ tangent)[0] @ local.gradient[0], {}
     for number, radicand, found in _radicands(objective.problem, run.phi):
         approach = -found[:, 1:] @ change
         is_new = approach > 1e-6 * np.abs(found[:, 1:]) @ np.abs(change)
@@ -140,21 +140,23 @@ class OnEdges(Objective):
             phi = phi + reach * (np.linalg.pinv(normals * reach) @ (misses + rounding))
         return phi
 
-    def __call__(self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None) -> Score:
-        score = super().__call__(phi, warm, basis)
-        normals = self._at(phi)[1] @ score.basis @ score.tangent
-        return along(score, score.tangent @ small.projector(normals))
+    def __call__(
+        self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None
+    ) -> LocalModel:
+        local = super().__call__(phi, warm, basis)
+        normals = self._at(phi)[1] @ local.basis @ local.tangent
+        return along(local, local.tangent @ small.projector(normals))
 
-    def lower_inside(self, objective: Objective, run: Solution) -> np.ndarray | None:
+    def lower_inside(self, objective: Objective, run: Run) -> np.ndarray | None:
         """A point just inside an edge at which the objective is lower, if there is one."""
-        least = run.score.value - 1e-9 * run.score.cost
+        least = run.local.value - 1e-9 * run.local.cost
         for inset in _INSETS:
             for insets in inset * np.eye(len(self.edges)):
                 if objective(phi := self.nearest(run.phi, insets)).value < least:
                     return phi
         return None
 
-    def reported(self, run: Solution) -> Solution:
+    def reported(self, run: Run) -> Run:
         """The solution, with the edges among its active constraints."""
         count, layout = self.plan.count, self.problem.layout
         normals = np.zeros((1, count, count))

@@ -8,17 +8,17 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.basis import worth_keeping
-from xlsmodel.estimation.loop import Outcome, Solver, State, unconstrained
-from xlsmodel.estimation.objective import Objective, Score
-from xlsmodel.estimation.solvers.local import (
+from xlsmodel.estimation.objective import LocalModel, Objective
+from xlsmodel.estimation.solvers.loop import Outcome, Solver, State, unconstrained
+from xlsmodel.estimation.solvers.step import (
     NEAR,
-    Local,
+    NewtonStep,
     bounded_step,
     holding,
-    local_model,
+    newton_step,
     resting,
 )
+from xlsmodel.estimation.whitening import worth_keeping
 from xlsmodel.linalg import small
 
 # How well the model must foretell a step's gain for it to be taken, to leave the trust region as
@@ -36,8 +36,8 @@ _COSTLY_ROWS = 1000
 class _Memory(NamedTuple):
     """``units`` shape the trust region of a nonlinear model: the longest each column has been."""
 
-    score: Score
-    local: Local
+    local: LocalModel
+    newton: NewtonStep
     radius: np.ndarray
     units: np.ndarray
 
@@ -64,31 +64,31 @@ class Newton(Solver):
         return True
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
-        score = objective(phi)
-        local, units = local_model(objective, phi, score), score.norms
+        local = objective(phi)
+        newton, units = newton_step(objective, phi, local), local.norms
         # No Gauss-Newton step is longer than the residuals.
-        radius = np.sqrt(local.scale) * (2.0 if objective.plan.is_plain else 0.5)
-        if score.bend is not None:
+        radius = np.sqrt(newton.scale) * (2.0 if objective.plan.is_plain else 0.5)
+        if local.second_order is not None:
             units = objective.trust_units(units, units)
             radius = np.maximum(radius, small.norm(units * phi))
-        memory = _Memory(score, local, radius, units)
-        return State(phi, score.value, local.gap, small.zeros(len(phi), bool), memory)
+        memory = _Memory(local, newton, radius, units)
+        return State(phi, local.value, newton.gap, small.zeros(len(phi), bool), memory)
 
     def advance(self, objective: Objective, state: State) -> State:
-        (score, local, radius, units), plan = state.memory, objective.plan
+        (local, newton, radius, units), plan = state.memory, objective.plan
         step, length, is_whole = self._step(objective, state)
         phi, step = _moved(objective, state, step)
-        promised = -np.vecdot(step, local.gradient)
-        if step is not local.step:
-            promised = 2 * promised - np.vecdot(step, small.apply(local.curvature, step))
+        promised = -np.vecdot(step, newton.gradient)
+        if step is not newton.step:
+            promised = 2 * promised - np.vecdot(step, small.apply(newton.curvature, step))
         trial = _tried(objective, state.memory, phi, promised)
         is_smooth = plan.has_value and small.every(
-            trial.value < score.value - _EXCELLENT * promised
+            trial.value < local.value - _EXCELLENT * promised
         )
-        if not is_smooth and score.bend is not None and plan.is_plain:
+        if not is_smooth and local.second_order is not None and plan.is_plain:
             phi, trial = _straightened(objective, state.memory, phi, trial, promised, length)
-        ahead = local_model(objective, phi, trial)
-        if is_smooth and small.every(ahead.gap < local.gap):
+        ahead = newton_step(objective, phi, trial)
+        if is_smooth and small.every(ahead.gap < newton.gap):
             radius, gap, stalled = np.maximum(radius, _WIDENING * length), ahead.gap, state.stalled
         else:
             ratio = _agreement(objective, state.memory, step, promised, trial)
@@ -96,12 +96,12 @@ class Newton(Solver):
             grown = np.where(ratio > _EXCELLENT, np.maximum(radius, _WIDENING * length), radius)
             radius = np.where(ratio > _GOOD, grown, np.where(accepted, 0.5, 0.25) * length)
             phi, trial, ahead = batch.choose(
-                accepted, (phi, trial, ahead), (state.phi, score, local)
+                accepted, (phi, trial, ahead), (state.phi, local, newton)
             )
-            stalled = ~(radius**2 > _COLLAPSED * local.scale + trial.floor)
-            is_rounding = _has_met_rounding(objective, local, ahead, trial, is_whole, stalled)
+            stalled = ~(radius**2 > _COLLAPSED * newton.scale + trial.rounding_floor)
+            is_rounding = _has_met_rounding(objective, newton, ahead, trial, is_whole, stalled)
             gap = np.where(is_rounding, 0.0, ahead.gap)
-        if trial.bend is not None:
+        if trial.second_order is not None:
             units = objective.trust_units(units, trial.norms)
         return State(phi, trial.value, gap, stalled, _Memory(trial, ahead, radius, units))
 
@@ -109,19 +109,23 @@ class Newton(Solver):
         self, objective: Objective, state: State
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The step within the trust region, its length, and whether it is Newton's own."""
-        score, local, radius, units = state.memory
+        local, newton, radius, units = state.memory
         # A linear model is trusted as far as its residuals change, whatever its columns' scales.
         # For a nonlinear one that would let a parameter of little effect run off.
-        step = local.step
-        reach = step if score.bend is None else units * small.apply(score.basis, step)
+        step = newton.step
+        reach = step if local.second_order is None else units * small.apply(local.basis, step)
         length = np.sqrt(np.vecdot(reach, reach))
         is_whole = length <= radius
         if small.every(is_whole):
             return step, length, is_whole
         cut = np.flatnonzero(~is_whole)
-        gradient, curvature, tangent = local.gradient[cut], local.curvature[cut], local.tangent[cut]
-        if score.bend is not None:
-            across = units[cut, :, None] * score.basis[cut] @ tangent
+        gradient, curvature, tangent = (
+            newton.gradient[cut],
+            newton.curvature[cut],
+            newton.tangent[cut],
+        )
+        if local.second_order is not None:
+            across = units[cut, :, None] * local.basis[cut] @ tangent
             _, strengths, rows = np.linalg.svd(small.tamed(across))
             free = (
                 np.arange(strengths.shape[1]) < np.trace(tangent, axis1=1, axis2=2)[:, None] - 0.5
@@ -137,38 +141,40 @@ class Newton(Solver):
         return step, length, is_whole
 
     def finish(self, objective: Objective, state: State) -> Outcome:
-        (score, local, _, _), plan = state.memory, objective.plan
+        (local, newton, _, _), plan = state.memory, objective.plan
         # A member that has met rounding may have a step that is long, or none.
-        phi, step = _moved(objective, state, local.step)
-        is_taken = local.gap <= self.tol**2
-        if small.some(score.floor > self.tol**2 * local.scale):
+        phi, step = _moved(objective, state, newton.step)
+        is_taken = newton.gap <= self.tol**2
+        if small.some(local.rounding_floor > self.tol**2 * newton.scale):
             # Rounded to doubles, the step may be another one, and no longer lead down.
-            step = small.apply(small.inverse(score.basis), phi - state.phi)
-            rise = np.vecdot(step, 2 * local.gradient + small.apply(local.curvature, step))
-            is_taken &= rise < 0
+            step = small.apply(small.inverse(local.basis), phi - state.phi)
+            rise = np.vecdot(step, 2 * newton.gradient + small.apply(newton.curvature, step))
+            is_taken &= rise < self.tol * newton.scale
         phi, step = batch.choose(is_taken, (phi, step), (state.phi, small.zeros(step.shape)))
-        value = score.value + np.vecdot(step, local.gradient) if plan.has_value else score.value
+        value = local.value + np.vecdot(step, newton.gradient) if plan.has_value else local.value
         if plan.is_plain:
             value = np.maximum(value, 0.0)
-        score = Score(value, value if plan.is_plain else score.cost, *score[2:-1], ())
-        return Outcome(phi, score, unconstrained(len(phi), plan.count))
+        local = LocalModel(value, value if plan.is_plain else local.cost, *local[2:-1], ())
+        return Outcome(phi, local, unconstrained(len(phi), plan.count))
 
 
-def _tried(objective: Objective, memory: _Memory, phi: np.ndarray, promised: np.ndarray) -> Score:
-    """The Score at φ, reusing what it can of the last one."""
-    score, warm = memory.score, memory.score.warm
-    if warm and warm[0] and not (is_near := promised < NEAR * memory.local.scale).all():
+def _tried(
+    objective: Objective, memory: _Memory, phi: np.ndarray, promised: np.ndarray
+) -> LocalModel:
+    """The LocalModel at φ, reusing what it can of the last one."""
+    local, warm = memory.local, memory.local.warm
+    if warm and not (is_near := promised < NEAR * memory.newton.scale).all():
         # Distant true values may lie on the wrong branch of a curve.
         warm = batch.zipped(lambda values: values * is_near[:, None], warm) if is_near.any() else ()
-    is_costly = score.bend is None and objective.rows > _COSTLY_ROWS
-    return objective(phi, warm, worth_keeping(score.basis, score.norms) if is_costly else None)
+    is_costly = local.second_order is None and objective.rows > _COSTLY_ROWS
+    return objective(phi, warm, worth_keeping(local.basis, local.norms) if is_costly else None)
 
 
 def _has_met_rounding(
     objective: Objective,
-    before: Local,
-    after: Local,
-    score: Score,
+    before: NewtonStep,
+    after: NewtonStep,
+    local: LocalModel,
     is_whole: np.ndarray,
     stalled: np.ndarray,
 ) -> np.ndarray:
@@ -180,35 +186,35 @@ def _has_met_rounding(
     if (
         objective.plan.levels
     ):  # on data with no noise they shrink until rounding is all that is left
-        is_futile |= stalled & (score.floor > 1e-7 * objective.rows)
+        is_futile |= stalled & (local.rounding_floor > 1e-7 * objective.rows)
     return is_futile | (stalled & (after.gap < negligible))
 
 
 def _agreement(
-    objective: Objective, memory: _Memory, step: np.ndarray, promised: np.ndarray, trial: Score
+    objective: Objective, memory: _Memory, step: np.ndarray, promised: np.ndarray, trial: LocalModel
 ) -> np.ndarray:
     """How well the model foretold the value, or if there is none the gradient: 1 is perfectly."""
-    score, local = memory.score, memory.local
+    local, newton = memory.local, memory.newton
     if objective.plan.has_value:
-        rounding = 4 * np.sqrt(local.scale * score.floor)
-        blur = rounding + 1e-13 * (np.abs(score.value) + local.scale)
-        ratio = (score.value - trial.value + blur) / (promised + blur)
+        rounding = 4 * np.sqrt(newton.scale * local.rounding_floor)
+        blur = rounding + 1e-13 * (np.abs(local.value) + newton.scale)
+        ratio = (local.value - trial.value + blur) / (promised + blur)
     else:
-        change = small.apply(local.curvature, step)
-        back = (small.inverse(trial.basis) @ score.basis @ local.tangent).mT
-        miss = small.apply(back, trial.gradient) - local.gradient - change
-        size = np.maximum(*(np.linalg.norm(own, axis=1) for own in (local.gradient, change)))
+        change = small.apply(newton.curvature, step)
+        back = (small.inverse(trial.basis) @ local.basis @ newton.tangent).mT
+        miss = small.apply(back, trial.gradient) - newton.gradient - change
+        size = np.maximum(*(np.linalg.norm(own, axis=1) for own in (newton.gradient, change)))
         ratio = 1 - np.linalg.norm(miss, axis=1) / size
     return np.where(np.isfinite(trial.value + trial.gradient.sum(-1)), ratio, -1.0)
 
 
 def _moved(objective: Objective, state: State, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """φ after the step, cut short at the first bound in its way, and the step as taken."""
-    region, (score, local, _, _) = objective.region, state.memory
-    change = small.apply(score.basis, step)
+    region, (local, newton, _, _) = objective.region, state.memory
+    change = small.apply(local.basis, step)
     if region.bounds is None:
         return objective.nearest(state.phi + change), step
-    change = np.where(local.held, 0.0, change)
+    change = np.where(newton.held, 0.0, change)
     wall = np.where(change > 0, region.bounds[:, 1], region.bounds[:, 0])
     # What already rests on its wall slides along it.
     room = np.where((change != 0) & (wall != state.phi), (wall - state.phi) / change, np.inf)
@@ -222,18 +228,18 @@ def _straightened(
     objective: Objective,
     memory: _Memory,
     phi: np.ndarray,
-    trial: Score,
+    trial: LocalModel,
     promised: np.ndarray,
     length: np.ndarray,
-) -> tuple[np.ndarray, Score]:
+) -> tuple[np.ndarray, LocalModel]:
     """After a step that fell short of its promise, solve for the parameters that enter linearly.
 
     That leads back to the floor of a curved valley, such as an amplitude makes with a rate.
     Only a crawl needs that help: added to a bold step, it may carry θ into another valley. So the
     correction must also be shorter than the step.
     """
-    hoped = memory.score.value - _EXCELLENT * promised
-    shortfall = np.where(promised < 0.3 * memory.local.scale, trial.value - hoped, -np.inf)
+    hoped = memory.local.value - _EXCELLENT * promised
+    shortfall = np.where(promised < 0.3 * memory.newton.scale, trial.value - hoped, -np.inf)
     if not (shortfall > 1e-10 * trial.value).any():
         return phi, trial
     held = np.ones(phi.shape, bool)

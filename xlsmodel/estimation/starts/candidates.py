@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.loop import estimate
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.relaxation import relaxation, relaxed
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.softening import softened, softening
+from xlsmodel.estimation.solvers.loop import estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import regression
 from xlsmodel.estimation.starts.latent import latent_starts, latent_variances
@@ -27,7 +27,10 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     if not problem.kernel.linear_in_parameters:
         region = objective.region.resized(count, 0)
         plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
-        return with_levels(objective, survey(plain, given))
+        hints = (np.where(np.isnan(given), each.suggestion, given) for each in objective.evidence)
+        return with_levels(
+            objective, np.concatenate([survey(plain, theta) for theta in (given, *hints)])
+        )
     if objective.region.sphere:
         return with_levels(
             objective, regression.on_sphere(problem, objective.region, objective.levels)
@@ -87,11 +90,11 @@ def _by_continuation(objective: Objective, phi: np.ndarray) -> np.ndarray:
     theta, variances = np.split(phi, [objective.count], axis=1)
     objective = objective.frozen(phi)
     objective = replace(objective, criterion=CRITERIA["xls"])
-    spreads, before = softening(Frame(objective.problem, theta)), np.zeros(len(theta))
+    spreads, before = relaxation(Linearisation(objective.problem, theta)), np.zeros(len(theta))
     for share in 0.3 * 0.15 ** np.arange(10):
-        soft = softened(objective.problem, {row: share * own for row, own in spreads.items()})
+        soft = relaxed(objective.problem, {row: share * own for row, own in spreads.items()})
         solution = estimate(objective.on(soft), Newton(15, 1e-2), theta)
-        theta, before, rise = solution.phi, solution.score.cost, solution.score.cost - before
+        theta, before, rise = solution.phi, solution.local.cost, solution.local.cost - before
         if not (rise > 0.02 * before).any():  # the equations' errors no longer take up much
             break
     return np.concatenate([theta, variances], axis=1)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.loop import estimate
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.loop import estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.terms.traces import traces
-from xlsmodel.linalg.vectors import inner
+from xlsmodel.linalg.vectors import dot
 from xlsmodel.problem.problem import Problem
 
 
@@ -50,11 +50,13 @@ def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """Typical variances, each then scaled by its observed over its expected sum of squares."""
     variances = _sizes(problem).variances
     for _ in range(4):
-        point = eliminate(problem, np.concatenate([theta, variances], axis=1))
-        frame = point.frame
-        pulls = [slopes.T(point.multipliers) for slopes in frame.level_slopes]
-        observed = np.stack([inner(own, own) + np.zeros(len(theta)) for own in pulls], axis=1)
-        ratio = observed / traces(frame.system.factor, frame.level_covariances, len(theta))
+        inner = eliminate(problem, np.concatenate([theta, variances], axis=1))
+        linearisation = inner.linearisation
+        pulls = [slopes.T(inner.multipliers) for slopes in linearisation.level_jacobians]
+        observed = np.stack([dot(own, own) + np.zeros(len(theta)) for own in pulls], axis=1)
+        ratio = observed / traces(
+            linearisation.system.factor, linearisation.level_covariances, len(theta)
+        )
         variances = variances * np.where(ratio > 0, ratio, 1.0)
     return variances
 
@@ -64,19 +66,23 @@ def _sizes(problem: Problem) -> _Sizes:
     latent, noise, members = problem.spec.latent, problem.noise, problem.members
     count, levels = len(problem.kernel.free), range(len(noise.levels))
     at_rest = {name: own * (name not in latent) for name, own in problem.values.items()}
-    frame = Frame(problem, np.zeros((members, count)), at_rest)
+    linearisation = Linearisation(problem, np.zeros((members, count)), at_rest)
     # Each term: its equation, its known factor, and the powers of the unknown sizes in it.
     terms: list[tuple[int, Any, dict[Any, float]]] = [
-        (row, residual.std(-1, keepdims=True), {}) for row, residual in frame.residual.items()
+        (row, residual.std(-1, keepdims=True), {})
+        for row, residual in linearisation.residual.items()
     ]
-    terms += [(p.row, p.values, {p.column: 1}) for p in frame.slopes.columns_in(latent).pieces]
+    terms += [
+        (p.row, p.values, {p.column: 1})
+        for p in linearisation.data_jacobian.columns_in(latent).pieces
+    ]
     hidden = np.zeros(count, bool)
-    for k, change in enumerate(frame.mixed):
+    for k, change in enumerate(linearisation.mixed):
         for piece in change.columns_in(latent).pieces:
             terms.append((piece.row, piece.values, {piece.column: 1, ("theta", k): 1}))
             hidden[k] = True
-    anchored = {row for row, factor, _ in terms[: len(frame.residual)] if np.any(factor)}
-    for piece in frame.whitened.columns_in(noise.blocks).pieces:
+    anchored = {row for row, factor, _ in terms[: len(linearisation.residual)] if np.any(factor)}
+    for piece in linearisation.whitened.columns_in(noise.blocks).pieces:
         if piece.column in noise.level_of:
             terms.append(
                 (piece.row, 2 * piece.values, {("level", noise.level_of[piece.column]): 0.5})

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import error_key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, gauss_newton
@@ -22,7 +23,6 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, select
-from xlsmodel.problem.layout import error_key
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Binding
 
@@ -60,7 +60,7 @@ class SomeRows:
 
     def scatter(self, theta: list[Numbers]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The standard deviation that the errors give g, and each slope times its variance."""
-        slopes = self.binding.in_data(self.data, theta, self.index).slopes
+        slopes = self.binding.in_data(self.data, theta, self.index).data_jacobian
         pulls = {slot: slopes[slot] * variance for slot, variance in self.variances.items()}
         total = np.sum([pull * slopes[slot] + 0 * self.weights for slot, pull in pulls.items()], 0)
         total = np.where(total > 0, total, np.mean(total, -1, keepdims=True))
@@ -169,7 +169,7 @@ class Excerpt(Evaluator):
 def _sums(stack: np.ndarray, cost: np.ndarray | None, basis: np.ndarray | None) -> Sums:
     sums = gauss_newton(stack[..., 0], stack[..., 1:], basis)
     return sums._replace(
-        cost=sums.cost if cost is None else cost, bend=small.zeros(sums.metric.shape)
+        cost=sums.cost if cost is None else cost, second_order=small.zeros(sums.metric.shape)
     )
 
 
@@ -231,12 +231,12 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
 
     data = [*by_slot(entries), cut(problem.times.get(number, 0.0))]
     weights = np.ones((1, 1, min(size, most)))
-    if problem.gaps or problem.dead:
+    if problem.gaps or problem.masked:
         gaps = {n: mask for n, mask in problem.gaps.items() if n not in problem.spec.latent}
-        dead = cut(problem.dead.get(number, False)) | (weights == 0)
-        guessed = dead | (sum(by_slot(gaps)) > 0)
+        masked = cut(problem.masked.get(number, False)) | (weights == 0)
+        guessed = masked | (sum(by_slot(gaps)) > 0)
         has_enough = (~guessed).sum(-1, keepdims=True) > 2 * len(binding.columns)
-        weights = 1.0 * ~(unused := np.where(has_enough, guessed, dead))
+        weights = 1.0 * ~(unused := np.where(has_enough, guessed, masked))
         # A row that does not count takes the place of one that does, where g is sure of a value.
         source = np.where(unused, unused.argmin(-1, keepdims=True), np.arange(unused.shape[-1]))
         data = [np.take_along_axis(v, source, -1) if v.shape[-1] > 1 else v for v in data]
@@ -245,15 +245,17 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
     # Errors whose effect depends on θ are left out: a steep curve would make any misfit small.
     by_slots, steady = by_slot(variances), cut(variances.get(error_key(number), 0.0))
     coupled = {slot for slot, _ in binding.template.mixed}
-    if binding.template.slopes.keys() - coupled:
+    if binding.template.data_jacobian.keys() - coupled:
         theta = problem.parameters(np.ones((1, len(problem.kernel.free))))
-        for slot, slope in binding.in_data(rows.data, theta, rows.index).slopes.items():
+        for slot, slope in binding.in_data(rows.data, theta, rows.index).data_jacobian.items():
             if slot not in coupled:
                 steady = steady + slope**2 * by_slots[slot]
     is_implicit = equation.output in (None, *(equation.slots[slot] for slot in coupled))
     if (is_implicit or problem.kernel.scalable) and not steady.any() and any(map(np.any, by_slots)):
         # With none left, g could shrink to nothing, so it is measured against its own scatter.
-        return replace(rows, variances={slot: by_slots[slot] for slot in binding.template.slopes})
+        return replace(
+            rows, variances={slot: by_slots[slot] for slot in binding.template.data_jacobian}
+        )
     if steady.size == 1 == len(problem.equations):  # one weight for all changes no ranking
         return rows
     typical = np.nan_to_num(steady).mean(-1, keepdims=True)

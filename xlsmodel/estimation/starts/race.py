@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.domain import descend
+from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.solvers.newton import Newton
 
 # Starts run side by side while they have no more rows than this between them.
@@ -18,13 +18,11 @@ _BATCH_ROWS = 200_000
 HEAT = 20
 
 
-def is_sound(solution: Solution) -> np.ndarray:
+def is_sound(solution: Run) -> np.ndarray:
     return solution.status == int(Status.CONVERGED)
 
 
-def race(
-    objective: Objective, solver: Newton, starts: np.ndarray, best: Solution | None
-) -> Solution:
+def race(objective: Objective, solver: Newton, starts: np.ndarray, best: Run | None) -> Run:
     """Run from every start, and keep for each member the first of its best solutions."""
     count, members, size = starts.shape
     if count == 1 and best is None:
@@ -51,22 +49,22 @@ def race(
     return batch.updated(best, hopeful, np.ones(len(hopeful), bool), run)
 
 
-def _better(objective: Objective, best: Solution | None, run: Solution, wanted: Status) -> Solution:
+def _better(objective: Objective, best: Run | None, run: Run, wanted: Status) -> Run:
     """For each member, the one with the wanted status, or else with the lower value."""
     if best is None:
         return run
-    before, now = (2 * (s.status == wanted) + np.isfinite(s.score.value) for s in (best, run))
+    before, now = (2 * (s.status == wanted) + np.isfinite(s.local.value) for s in (best, run))
     wins = (now > before) | ((now == before) & is_lower(objective, run, best))
     return batch.choose(wins, run, best)
 
 
-def is_lower(objective: Objective, run: Solution, best: Solution) -> np.ndarray:
+def is_lower(objective: Objective, run: Run, best: Run) -> np.ndarray:
     """By more than the tolerance of a run, or rounding, would explain."""
-    score, plan = best.score, objective.plan
-    margin = 1e-9 * score.cost + 1e3 * score.floor + (0 if plan.is_plain else 1e-6)
-    wins = run.score.value < score.value - margin
+    local, plan = best.local, objective.plan
+    margin = 1e-9 * local.cost + 1e3 * local.rounding_floor + (0 if plan.is_plain else 1e-6)
+    wins = run.local.value < local.value - margin
     if objective.problem.spec.latent:
         # A moving average and its inverse fit equally well. The invertible one is the smaller.
         size, before = (np.abs(each.phi[:, : plan.count]).prod(-1) for each in (run, best))
-        wins |= (run.score.value < score.value + margin) & (size < 0.99 * before)
+        wins |= (run.local.value < local.value + margin) & (size < 0.99 * before)
     return wins & plan.has_value

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.estimation.basis import normal_equations
-from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.region import Region
+from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, gram, inner, select
+from xlsmodel.linalg.vectors import Vector, dot, gram, select
 from xlsmodel.problem.problem import Problem
 
 
@@ -33,29 +33,37 @@ class Regression:
         phi: np.ndarray,
         region: Region | None = None,
     ) -> None:
-        frame = self._frame = Frame(problem, phi, problem.values | problem.first_guesses)
-        weights = self._weights = {row: 1 / own for row, own in frame.row_variances().items()}
-        jacobian, self._changes, _ = frame.derivatives(frame.entries)
-        pulls = {row: weights[row] * residual for row, residual in frame.residual.items()}
+        linearisation = self._linearisation = Linearisation(
+            problem, phi, problem.values | problem.first_guesses
+        )
+        weights = self._weights = {
+            row: 1 / own for row, own in linearisation.row_variances().items()
+        }
+        jacobian, self._changes, _ = linearisation.derivatives(linearisation.entries)
+        pulls = {row: weights[row] * residual for row, residual in linearisation.residual.items()}
 
         def weigh(columns: Vector) -> Any:
             return gram(columns, {row: own * weights[row] for row, own in columns.items()})
 
-        theta = phi[:, : frame.count]
+        theta = phi[:, : linearisation.count]
         normals = region.normals(theta) if region and region.sphere else None
-        self.basis, self.metric, gradient = normal_equations(jacobian, weigh, pulls, normals)
+        self.basis, self.metric, gradient = normal_equations(
+            regression_sums(jacobian, weigh, pulls), linearisation.count, normals
+        )
         if normals is None and (small.diagonal(self.metric) < 0.5).any():
             seen = self.metric @ self.metric  # make no move along what the data do not see
             self.basis, gradient = self.basis @ seen, small.apply(seen, gradient)
         self.theta = theta - small.apply(self.basis, gradient)
-        self.cost = np.maximum(inner(frame.residual, pulls) - np.vecdot(gradient, gradient), 0.0)
+        self.cost = np.maximum(
+            dot(linearisation.residual, pulls) - np.vecdot(gradient, gradient), 0.0
+        )
 
     def noise_gram(self, slopes: Stencil | None) -> np.ndarray:
         """What the errors add to the Gram matrix of [g, J], in the coordinates of ``basis``.
 
-        ``slopes`` are those of g, if it has any.
+        ``data_jacobian`` are those of g, if it has any.
         """
-        frame, measured = self._frame, self._frame.measured_root
+        linearisation, measured = self._linearisation, self._linearisation.measured_root
         parts = [slopes or Stencil([], measured.sizes), *self._changes]
         alike: dict[Any, list[Any]] = defaultdict(list)
         for k, part in enumerate(parts):
@@ -64,7 +72,7 @@ class Regression:
                     piece[2:5] if type(piece.i) is int else (piece.i.tobytes(), piece.j.tobytes())
                 )
                 alike[piece.row, piece.column, *place].append((k, piece))
-        members, size = len(frame.phi), len(parts)
+        members, size = len(linearisation.phi), len(parts)
         total, basis = np.zeros((2, members, size, size))
         for group in alike.values():
             for k, a in group:
@@ -88,10 +96,10 @@ def total_least_squares(problem: Problem, phi: np.ndarray) -> np.ndarray:
     regression = Regression(problem, phi)
     count = regression.theta.shape[1]
     # In coordinates about the regression's answer, the Gram matrix of [g, J] is diagonal.
-    centre = Frame(problem, np.concatenate([regression.theta, phi[:, count:]], axis=1))
+    centre = Linearisation(problem, np.concatenate([regression.theta, phi[:, count:]], axis=1))
     scale = np.ones((len(phi), count + 1))
     scale[:, 0] = 1 / np.sqrt(regression.cost + 1e-300)
-    noise = small.congruent(regression.noise_gram(centre.slopes), small.embed(scale))
+    noise = small.congruent(regression.noise_gram(centre.data_jacobian), small.embed(scale))
     direction = np.linalg.eigh(small.tamed(noise))[1][:, :, -1] * scale
     theta = regression.theta + small.apply(regression.basis, direction[:, 1:] / direction[:, :1])
     return np.where(np.isfinite(theta), theta, regression.theta)
@@ -127,10 +135,12 @@ def on_sphere(problem: Problem, region: Region, levels: int) -> np.ndarray:
 def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Variances that give each level its share of the misfit at θ."""
     levels = len(shares)
-    frame = Frame(problem, np.pad(theta, [(0, 0), (0, levels)], constant_values=1.0))
-    own = [slopes.row_squares() for slopes in frame.level_slopes]
+    linearisation = Linearisation(
+        problem, np.pad(theta, [(0, 0), (0, levels)], constant_values=1.0)
+    )
+    own = [slopes.row_squares() for slopes in linearisation.level_jacobians]
     variances = np.full((len(theta), levels), np.inf)
-    for row, residual in frame.residual.items():
+    for row, residual in linearisation.residual.items():
         misfit = np.square(residual).mean(-1)
         rivals = sum(share for share, sums in zip(shares, own, strict=True) if row in sums)
         for level, sums in enumerate(own):

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation.inner.sums import Warm
-from xlsmodel.estimation.loop import Solution, estimate, preceded
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.domain import descend
-from xlsmodel.estimation.solvers.local import local_model
+from xlsmodel.estimation.solvers.loop import Run, estimate, preceded
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.solvers.step import newton_step
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem
 
@@ -32,23 +32,19 @@ def sample_of(objective: Objective) -> Problem | None:
     return problem.window(0, problem.length, min(problem.length // least, 24) | 1)
 
 
-def is_typical(
-    objective: Objective, solution: Solution, sample: Problem, coarse: Solution
-) -> np.ndarray:
+def is_typical(objective: Objective, solution: Run, sample: Problem, coarse: Run) -> np.ndarray:
     """Whether the whole fits as well as the sample did, but for five standard deviations of χ²."""
-    expected = coarse.score.cost * objective.rows / sample.rows
+    expected = coarse.local.cost * objective.rows / sample.rows
     margin = 1 + 5 * np.sqrt(2 / sample.rows)
-    return solution.score.cost <= margin * expected + 1e3 * solution.score.floor
+    return solution.local.cost <= margin * expected + 1e3 * solution.local.rounding_floor
 
 
-def from_sample(
-    objective: Objective, solver: Newton, sample: Problem, coarse: Solution
-) -> Solution:
+def from_sample(objective: Objective, solver: Newton, sample: Problem, coarse: Run) -> Run:
     """Close in with gradients alone and the sample's curvature, and let Newton's method finish.
 
     Where that curvature is no guide, its steps are dropped.
     """
-    phi, score, share = coarse.phi, coarse.score, sample.rows / objective.problem.rows
+    phi, local, share = coarse.phi, coarse.local, sample.rows / objective.problem.rows
     best, before = phi, np.full(len(phi), 0.1)
     values: list[np.ndarray] = []
     warm: Warm = ()
@@ -56,16 +52,16 @@ def from_sample(
     rough = 1e-5 if objective.problem.noise.losses else 3e-2
     for _ in range(min(6, solver.max_iter)):
         value, slope, warm = objective.gradient(phi, warm, rough)
-        gradient = small.apply((score.basis @ score.tangent).mT, share * slope)
-        local = local_model(objective.on(sample), phi, score._replace(gradient=gradient))
-        if not (local.gap < 0.25 * before).all():
+        gradient = small.apply((local.basis @ local.tangent).mT, share * slope)
+        newton = newton_step(objective.on(sample), phi, local._replace(gradient=gradient))
+        if not (newton.gap < 0.25 * before).all():
             phi, warm, values = best, (), values[:-1]
             break
-        best, phi = phi, objective.region.nearest(phi + small.apply(score.basis, local.step))
+        best, phi = phi, objective.region.nearest(phi + small.apply(local.basis, newton.step))
         values.append(value)
-        if (local.gap**2 <= solver.tol**2 * before).all():
+        if (newton.gap**2 <= solver.tol**2 * before).all():
             break
-        before = local.gap
+        before = newton.gap
     if not values and sample.spec.is_lagged and share < 0.1:
         # What a record says of an undamped wave grows as its length cubed: take a shorter stride.
         longer = objective.on(objective.problem.window(0, objective.problem.length // 4))

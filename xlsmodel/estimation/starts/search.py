@@ -13,17 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.blueprint import Start
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.loop import Solution
+from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.plan import Start
+from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts, further_starts, with_levels
+from xlsmodel.estimation.starts.glance import glance
 from xlsmodel.estimation.starts.race import HEAT, is_sound, race
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
-from xlsmodel.estimation.starts.survey import glance
+from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
+from xlsmodel.problem.costs import Huber
 
 # Tolerances for a solution that only serves as a start: on a sample, and of a guide.
 _COARSE, _ROUGH = 1e-2, 1e-3
@@ -39,17 +41,17 @@ class Attempt(NamedTuple):
     objective: Objective
     solver: Newton
     given: np.ndarray
-    best: Solution | None
+    best: Run | None
 
     @property
     def partial(self) -> np.ndarray:
         """The user's θ to build on. One that is complete has been tried, and has failed."""
         return self.given if small.some(np.isnan(self.given)) else self.given * np.nan
 
-    def race(self, starts: np.ndarray) -> Solution:
+    def race(self, starts: np.ndarray) -> Run:
         return race(self.objective, self.solver, starts, self.best)
 
-    def loosely(self, objective: Objective, tol: float) -> Solution:
+    def loosely(self, objective: Objective, tol: float) -> Run:
         """A search of its own, for a smaller or simpler problem."""
         return search(objective, replace(self.solver, tol=max(self.solver.tol, tol)), self.given)
 
@@ -57,11 +59,11 @@ class Attempt(NamedTuple):
 class Found(NamedTuple):
     """The best solution so far, and the members for which no other start need be tried."""
 
-    solution: Solution
+    solution: Run
     is_answered: np.ndarray
 
 
-def search(objective: Objective, solver: Newton, given: np.ndarray) -> Solution:
+def search(objective: Objective, solver: Newton, given: np.ndarray) -> Run:
     """The best solution found. ``given`` is the user's θ, with NaN where there is none."""
     best, is_open = None, np.ones(objective.problem.members, bool)
     for name in objective.plan.starts:
@@ -105,6 +107,23 @@ def _given(attempt: Attempt) -> Found | None:
     return Found(solution, is_sound(solution))
 
 
+def _nearby(attempt: Attempt) -> Found | None:
+    """A complete start that led nowhere may do better once it has been fitted to the readings."""
+    if small.some(np.isnan(attempt.given)):
+        return None
+    objective = attempt.objective
+    solution = attempt.race(with_levels(objective, improved(objective, attempt.given)[None]))
+    return Found(solution, np.zeros(len(solution.phi), bool))
+
+
+def _convex(attempt: Attempt) -> Found:
+    """A loss that discounts far outliers wholly has many minima; Huber's has one near the best."""
+    guide = attempt.objective.with_losses(lambda loss: loss if loss.is_convex else Huber())
+    phi = attempt._replace(given=attempt.partial).loosely(guide, _COARSE).phi
+    solution = attempt.race(phi[None])
+    return Found(solution, is_sound(solution) & (not guide.plan.has_value))
+
+
 def _guide(attempt: Attempt) -> Found:
     """A set of equations has false roots, so it starts from the minimum of the cost."""
     objective = attempt.objective
@@ -123,6 +142,8 @@ def _glance(attempt: Attempt) -> Found | None:
     if (seen := glance(attempt.objective, attempt.partial)) is None:
         return None
     solution = attempt.race(seen.theta[None])
+    if (theta := seen.tidied(solution.phi)) is not None:
+        solution = attempt.race(theta[None])
     return Found(solution, is_sound(solution) & seen.leaves_noise(solution.phi))
 
 
@@ -141,9 +162,9 @@ def _further(attempt: Attempt) -> Found:
 def _branches(attempt: Attempt) -> Found:
     """Samples between two branches of a curve make further minima, a standard error or so away."""
     assert attempt.best is not None
-    phi, score = attempt.best.phi, attempt.best.score
+    phi, local = attempt.best.phi, attempt.best.local
     steps = (
-        score.basis.transpose(2, 0, 1) * 2 * np.sqrt(score.cost / attempt.objective.rows)[:, None]
+        local.basis.transpose(2, 0, 1) * 2 * np.sqrt(local.cost / attempt.objective.rows)[:, None]
     )
     solution = attempt.race(phi + np.r_[steps, -steps])
     return Found(solution, is_sound(solution))
@@ -152,6 +173,8 @@ def _branches(attempt: Attempt) -> Found:
 STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.SAMPLE: _sample,
     Start.GIVEN: _given,
+    Start.NEARBY: _nearby,
+    Start.CONVEX: _convex,
     Start.GUIDE: _guide,
     Start.GLANCE: _glance,
     Start.FIRST: _first,
@@ -160,11 +183,11 @@ STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
 }
 
 
-def _open(objective: Objective, best: Solution, is_open: np.ndarray) -> np.ndarray:
+def _open(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
     return is_open
 
 
-def _forked(objective: Objective, best: Solution, is_open: np.ndarray) -> np.ndarray:
+def _forked(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
     if objective.rows >= _MOST_BRANCHED:
         return np.zeros_like(is_open)
     return is_sound(best) & eliminate(objective.problem, best.phi).is_forked
@@ -173,17 +196,17 @@ def _forked(objective: Objective, best: Solution, is_open: np.ndarray) -> np.nda
 _WANTED = {Start.BRANCHES: _forked}
 
 
-def is_doubtful(objective: Objective, solution: Solution) -> np.ndarray:
+def is_doubtful(objective: Objective, solution: Run) -> np.ndarray:
     """Whether a lower minimum may lie at a start that has not been tried."""
-    problem, score, count = objective.problem, solution.score, objective.plan.count
+    problem, local, count = objective.problem, solution.local, objective.plan.count
     if Start.FURTHER not in objective.plan.starts:
         return small.zeros(len(solution.phi), bool)
     doubts, spec, is_long = ~is_sound(solution), problem.spec, problem.rows > _LONG
     if spec.latent:
-        return doubts | (score.cost > 1e3 * score.floor)
+        return doubts | (local.cost > 1e3 * local.rounding_floor)
     if not (is_long and (spec.is_lagged or spec.is_free_form)):
-        bend = np.abs(score.curvature - score.metric)[:, :count, :count]
+        bend = np.abs(local.curvature - local.metric)[:, :count, :count]
         doubts |= np.maximum.reduce(bend, (1, 2)) > _MOST_BEND[is_long]
     if not (problem.noise.levels or problem.noise.losses):  # five standard deviations of χ²
-        doubts |= score.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
+        doubts |= local.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
     return doubts

@@ -3,41 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.loop import estimate
+from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.projection import Excerpt, Projected, excerpt_of
+from xlsmodel.estimation.starts.field import CHUNK, Field, inside, oddness, refined, scored, tidied
+from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 _MOST_CANDIDATES = 6000
-# Enough steps and digits to tell which candidates lead anywhere.
-_REFINER = Newton(max_iter=30, tol=0.02)
 _MOST_ROUNDS = 5
 _MOST_STARTS = 3
-# Residuals are worked out so many at a time, which keeps them in the processor's cache.
-_CHUNK = 60_000
-
-
-class _Field(NamedTuple):
-    """Candidates and their sums of squares, which are infinite where there is none."""
-
-    theta: np.ndarray
-    cost: np.ndarray
-
-    def best(self, count: int) -> _Field:
-        order = np.argsort(self.cost, axis=1, kind="stable")[:, :count]
-        return batch.take(self, (np.arange(len(order))[:, None], order))  # type: ignore[arg-type]
-
-    def beside(self, other: _Field) -> _Field:
-        return batch.zipped(lambda *parts: np.concatenate(parts, axis=1), self, other)
 
 
 def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
@@ -55,7 +35,7 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
     count = min(48 * searched**2, 1000) or 1
     cycles = Draws(excerpt.take(np.arange(1)), given, 1).cycles
     count = min(count + int(8 * cycles * searched), _MOST_CANDIDATES)
-    together = max(20 * _CHUNK // (count * excerpt.rows), 1)
+    together = max(20 * CHUNK // (count * excerpt.rows), 1)
     parts = np.array_split(np.arange(problem.members), -(-problem.members // together))
     found = [
         _search(problem, excerpt.take(part), given, count, min(4 * searched, 16) or 1)
@@ -65,8 +45,12 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
     return starts.swapaxes(0, 1)[is_useful.any(0)]
 
 
-def glance(objective: Objective, given: np.ndarray) -> None:
-    return None
+def improved(objective: Objective, given: np.ndarray) -> np.ndarray:
+    """The user's complete start, refined on the excerpt: (members, parameters)."""
+    problem, region = objective.problem, objective.region.resized(len(given), 0)
+    excerpt = excerpt_of(problem, region, _entries(problem), given)
+    field = scored(excerpt, np.tile(given, (problem.members, 1, 1)))
+    return refined(problem, excerpt, field).theta[:, 0]
 
 
 def _anchor(objective: Objective) -> int | None:
@@ -118,95 +102,33 @@ def _search(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The starts (members, starts, parameters), and which of them are worth a run."""
     drawn = Draws(excerpt, given, count)
-    pool = _inside(drawn.theta, excerpt.region.bounds)
-    field = _scored(excerpt, pool)
+    pool = inside(drawn.theta, excerpt.region.bounds)
+    field = scored(excerpt, pool)
     # What rounding leaves of a perfect fit.
     floor = 1e-20 * np.sort(field.cost, axis=1)[:, count // 10, None]
-    field = _refined(problem, excerpt, field.best(kept))
+    field = refined(problem, excerpt, field.best(kept))
     # One draw seldom suits every term of a sum, so each is drawn again with the others in place.
     terms = [own for term in drawn.terms if (own := [k for k in term if k not in excerpt.linear])]
     for _ in range(_MOST_ROUNDS if len(terms) > 1 else 0):
         before = field.cost[:, :1]
         share = pool[:, : max(count // len(terms), int(8 * drawn.cycles))]
         redrawn = [np.isin(np.arange(len(given)), term) for term in terms]
-        mixed = [_scored(excerpt, np.where(own, share, field.theta[:, :1])) for own in redrawn]
+        mixed = [scored(excerpt, np.where(own, share, field.theta[:, :1])) for own in redrawn]
         rivals = mixed[0].best(4)
         for other in mixed[1:]:
             rivals = rivals.beside(other.best(4))
-        field = field.beside(_refined(problem, excerpt, rivals)).best(kept)
+        field = field.beside(refined(problem, excerpt, rivals)).best(kept)
         if not (field.cost[:, :1] < 0.98 * before - floor).any():
             break
-    return _distinct(excerpt, _tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
-
-
-def _inside(theta: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
-    """Draws that break a bound are spread between two bounds, or reflected in a single one."""
-    if bounds is None:
-        return theta
-    low, high = bounds[:, None, 0], bounds[:, None, 1]
-    nearest = theta.clip(low, high)
-    between = low + (high - low) * np.random.default_rng(0).random(theta.shape[1:])
-    return np.where(np.isfinite(between) & (nearest != theta), between, 2 * nearest - theta)
-
-
-def _scored(excerpt: Excerpt, theta: np.ndarray) -> _Field:
-    parts, step = [], max(_CHUNK // (len(theta) * excerpt.rows), 1)
-    for first in range(0, theta.shape[1], step):
-        projected, residual = excerpt.project(theta[:, first : first + step])
-        parts.append((projected, np.fmin(np.vecdot(residual, residual), np.inf)))
-    return _Field(*(np.concatenate(own, axis=1) for own in zip(*parts, strict=True)))
-
-
-def _refined(problem: Problem, excerpt: Excerpt, field: _Field) -> _Field:
-    """The candidates after some steps of Newton's method on the excerpt, best first."""
-    theta, cost = field.theta.copy(), field.cost.copy()
-    members, places = np.nonzero(np.isfinite(cost))
-    if len(members):
-        taken = excerpt.take(members)
-        found = estimate(Projected.of(problem, taken), _REFINER, theta[members, places]).phi
-        found, after = (array[:, 0] for array in _scored(taken, found[:, None]))
-        is_better = after < cost[members, places]
-        better = members[is_better], places[is_better]
-        theta[better], cost[better] = found[is_better], after[is_better]
-    return _Field(theta, cost).best(cost.shape[1])
-
-
-def _oddness(excerpt: Excerpt, theta: np.ndarray, periods: np.ndarray) -> np.ndarray:
-    """How far θ is from what people expect: positive numbers above all, and then small angles."""
-    prices = np.where(periods > 0, 0.0, 8.0)
-    prices[excerpt.linear] = 3.0
-    return (theta < 0) @ prices + np.abs(theta) @ np.where(periods > 0, 1 / periods, 0.0)
-
-
-def _tidied(excerpt: Excerpt, field: _Field, periods: np.ndarray, floor: np.ndarray) -> _Field:
-    """Change signs, and turn angles by half a circle, where that fits as well and is less odd."""
-    is_angle, unit = periods > 0, np.eye(len(periods))
-    flips = 1 - 2 * np.vstack([0 * periods, np.delete(unit, excerpt.linear, axis=0)])
-    turns = np.zeros((1, len(periods)))
-    if is_angle.any():
-        flips = np.vstack([flips, flips * (1 - 2 * is_angle)])
-        turns = np.unique(np.vstack([turns, periods, unit * periods]) / 2, axis=0)
-    for _ in periods:
-        members, kept, count = field.theta.shape
-        moved = field.theta[:, :, None, None] * flips[:, None] + turns
-        moved -= np.where(is_angle, periods * np.round(moved / periods), 0.0)
-        theta, cost = _scored(excerpt, moved.reshape(members, -1, count))
-        theta, cost = theta.reshape(members, kept, -1, count), cost.reshape(members, kept, -1)
-        is_equal = cost <= (field.cost * (1 + 1e-6) + floor)[..., None]
-        choice = np.where(is_equal, _oddness(excerpt, theta, periods), np.inf).argmin(-1)
-        theta = np.take_along_axis(theta, choice[..., None, None], 2)[:, :, 0]
-        field = _Field(theta, field.cost)
-        if not choice.any():
-            break
-    return field
+    return _distinct(excerpt, tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
 
 
 def _distinct(
-    excerpt: Excerpt, field: _Field, periods: np.ndarray, floor: np.ndarray
+    excerpt: Excerpt, field: Field, periods: np.ndarray, floor: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best few that fit in different ways, each in its least odd form."""
     residual, members = excerpt.project(field.theta)[1], np.arange(len(field.cost))
-    oddness = np.round(_oddness(excerpt, field.theta, periods), 1)
+    oddities = np.round(oddness(excerpt, field.theta, periods), 1)
     # The excerpt cannot tell between costs as close as this.
     is_left = field.cost <= 1.5 * field.cost[:, :1] + floor
     starts, is_useful = [], [np.ones(len(members), bool)]
@@ -215,7 +137,7 @@ def _distinct(
         apart = residual - residual[members, first, None]
         is_same = ~(np.vecdot(apart, apart) > 0.03 * field.cost[:, :1] + floor)
         is_tied = is_same & (field.cost <= 1.002 * field.cost[members, first, None] + floor)
-        starts.append(field.theta[members, np.where(is_tied, oddness, np.inf).argmin(1)])
+        starts.append(field.theta[members, np.where(is_tied, oddities, np.inf).argmin(1)])
         is_left &= ~is_same
         is_useful.append(is_left.any(1))
     return np.stack(starts, axis=1), np.stack(is_useful[:-1], axis=1)

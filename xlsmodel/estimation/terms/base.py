@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.inner.solution import InnerSolution
 
 
 class Term(ABC):
@@ -23,10 +23,10 @@ class Term(ABC):
     reads_solution: ClassVar[bool] = False
 
     @abstractmethod
-    def __call__(self, inner: Point) -> np.ndarray:
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
         """For each member, the value and then half the gradient in φ."""
 
-    def score_variance(self, inner: Point, norms: np.ndarray) -> np.ndarray | float:
+    def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray | float:
         """What the term adds to the variance of the gradient. ``norms`` give the scale of φ."""
         return 0.0
 
@@ -35,10 +35,19 @@ class Evidence(ABC):
     """Measurements of the parameters themselves. They count as ``rows`` further rows."""
 
     rows: int
+    # A value for each free parameter that is worth starting from, or NaN.
+    suggestion: np.ndarray
 
     @abstractmethod
     def residuals(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In standard deviations, (members, rows); and their Jacobian, (members, rows, θ)."""
+
+    @abstractmethod
+    def take(self, members: np.ndarray) -> Evidence: ...
+
+    @abstractmethod
+    def redrawn(self, theta: np.ndarray, rng: np.random.Generator, runs: int) -> Evidence:
+        """A batch of such measurements, made anew of these true parameters."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +57,22 @@ class Weighted(Term):
     term: Term
     share: float
 
-    def __call__(self, inner: Point) -> np.ndarray:
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
         return self.share * self.term(inner)
 
-    def score_variance(self, inner: Point, norms: np.ndarray) -> np.ndarray | float:
+    def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray | float:
         return self.term.score_variance(inner, norms)
 
 
-def packed(inner: Point, value: np.ndarray | float, gradient: np.ndarray | float) -> np.ndarray:
+def packed(
+    inner: InnerSolution, value: np.ndarray | float, gradient: np.ndarray | float
+) -> np.ndarray:
     """A term's result, from its value and half its gradient in θ."""
-    members, size = inner.frame.phi.shape
+    members, size = inner.linearisation.phi.shape
     found = np.zeros((members, 1 + size))
-    found[:, 0], found[:, 1 : 1 + inner.frame.count] = value, gradient
+    found[:, 0], found[:, 1 : 1 + inner.linearisation.count] = value, gradient
     return found
 
 
-def total(terms: Iterable[Term], inner: Point) -> np.ndarray:
+def total(terms: Iterable[Term], inner: InnerSolution) -> np.ndarray:
     return sum((term(inner) for term in terms), packed(inner, 0.0, 0.0))

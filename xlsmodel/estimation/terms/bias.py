@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlsmodel.estimation.point import Point
-from xlsmodel.estimation.recursion import Recursion
+from xlsmodel.estimation.inner.recursion import Recursion
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import trace_products, traces
 
@@ -18,21 +18,21 @@ class Bias(Term):
 
     has_value = False
 
-    def __call__(self, inner: Point) -> np.ndarray:
-        recursion = Recursion(inner.frame)
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        recursion = Recursion(inner.linearisation)
         factor = recursion.joint()
-        gradient = traces(factor, recursion.couplings, len(inner.frame.phi))
+        gradient = traces(factor, recursion.couplings, len(inner.linearisation.phi))
         # Ty is numerically singular when the recursion explodes, and b with it.
-        exploded = sum(mask.any(-1) for b, mask in factor.pinned.items() if b in recursion.made)
+        exploded = sum(mask.any(-1) for b, mask in factor.deficient.items() if b in recursion.made)
         return packed(inner, 0.0, np.where(np.reshape(exploded, (-1, 1)), np.nan, gradient))
 
-    def score_variance(self, inner: Point, norms: np.ndarray) -> np.ndarray:
+    def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray:
         """tr(Ck Cl) in θ, and −tr(P Γj Ck) between θ and the levels."""
-        frame, count = inner.frame, inner.frame.count
-        recursion, variance = Recursion(frame), np.zeros((*norms.shape, norms.shape[1]))
+        linearisation, count = inner.linearisation, inner.linearisation.count
+        recursion, variance = Recursion(linearisation), np.zeros((*norms.shape, norms.shape[1]))
         if count:
-            directions = recursion.couplings + frame.level_covariances
-            units = np.sqrt(frame.problem.rows) / norms[:, :count]
+            directions = recursion.couplings + linearisation.level_covariances
+            units = np.sqrt(linearisation.problem.rows) / norms[:, :count]
             variance[:, :count] = trace_products(recursion.joint, directions, units)
             variance[:, count:, :count] = variance[:, :count, count:].mT
         return (variance + variance.mT) / 2

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlsmodel.estimation.point import Point
-from xlsmodel.estimation.recursion import Recursion
+from xlsmodel.estimation.inner.recursion import Recursion
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import traces
 
@@ -16,10 +16,10 @@ from xlsmodel.estimation.terms.traces import traces
 class NoiseDeterminant(Term):
     """log det Γ; with gaps, that of the system in which they are explicit."""
 
-    def __call__(self, inner: Point) -> np.ndarray:
-        frame, system = inner.frame, inner.frame.system
-        changes = [system.variation(change @ frame.root) for change in frame.mixed]
-        gradient = traces(system.factor, changes, len(frame.phi))
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        linearisation, system = inner.linearisation, inner.linearisation.system
+        changes = [system.variation(change @ linearisation.root) for change in linearisation.mixed]
+        gradient = traces(system.factor, changes, len(linearisation.phi))
         return packed(inner, system.factor.log_determinant(), gradient)
 
 
@@ -27,6 +27,6 @@ class NoiseDeterminant(Term):
 class OutputDeterminant(Term):
     """−2 log abs(det Ty), the Jacobian of the map from equation errors to outputs."""
 
-    def __call__(self, inner: Point) -> np.ndarray:
-        value, gradient = Recursion(inner.frame).log_determinant()
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        value, gradient = Recursion(inner.linearisation).log_determinant()
         return packed(inner, -2 * value, -gradient)

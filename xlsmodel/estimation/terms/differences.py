@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, total
 from xlsmodel.problem.problem import Problem
 
@@ -47,7 +47,7 @@ def evaluated(terms: Sequence[Term], problem: Problem, phi: np.ndarray) -> np.nd
     """The total of terms that need no more than the linearisation at the measurements."""
 
     def on(short: Problem) -> np.ndarray:
-        return total(terms, Point(Frame(short, phi)))[..., None]
+        return total(terms, InnerSolution(Linearisation(short, phi)))[..., None]
 
     return _extrapolated(on, problem, phi, _VALUE_DRIFT)[0][..., 0]
 
@@ -58,7 +58,7 @@ def with_slopes(
     """The same, and the slopes of its gradient along the basis."""
 
     def at(part: Problem, moved: np.ndarray, _: np.ndarray) -> np.ndarray:
-        return total(terms, Point(Frame(part, moved)))
+        return total(terms, InnerSolution(Linearisation(part, moved)))
 
     def on(short: Problem) -> np.ndarray:
         share = _STEP * np.sqrt(problem.rows / short.rows)
@@ -93,12 +93,12 @@ def _extrapolated(
 
 
 def _is_stationary(problem: Problem, phi: np.ndarray) -> bool:
-    if not problem.is_sequential or problem.dead or problem.noise.free or problem.times:
+    if not problem.is_sequential or problem.masked or problem.noise.free or problem.times:
         return False
     short = replace(
         problem.window(0, problem.layout.padding + 2 + 2 * max(problem.spec.depths.values())),
         tracked=problem.spec.outputs,
     )
-    frame = Frame(short, phi)
-    pieces = frame.slopes.pieces + frame.root.pieces
+    linearisation = Linearisation(short, phi)
+    pieces = linearisation.data_jacobian.pieces + linearisation.root.pieces
     return all(piece.is_constant for piece in pieces)

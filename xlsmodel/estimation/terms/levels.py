@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.point import Point
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import trace_products, traces
-from xlsmodel.problem.losses import SmoothLoss
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,42 +18,44 @@ class ExpectedSquares(Term):
 
     absorbed: np.ndarray | float = 0.0
 
-    def __call__(self, inner: Point) -> np.ndarray:
-        frame, found = inner.frame, packed(inner, 0.0, 0.0)
-        expected = traces(frame.system.factor, frame.level_covariances, len(found))
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        linearisation, found = inner.linearisation, packed(inner, 0.0, 0.0)
+        expected = traces(linearisation.system.factor, linearisation.level_covariances, len(found))
         expected -= np.resize(self.absorbed, expected.shape)  # differences repeat the members
-        found[:, 1 + frame.count :] = expected * _left_by_losses(frame) / 2
+        found[:, 1 + linearisation.count :] = expected * kept_shares(linearisation) / 2
         return found
 
-    def score_variance(self, inner: Point, norms: np.ndarray) -> np.ndarray:
+    def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray:
         """½ tr(P Γi P Γj)."""
-        frame, count = inner.frame, inner.frame.count
-        system, variance = frame.system, np.zeros((*norms.shape, norms.shape[1]))
+        linearisation, count = inner.linearisation, inner.linearisation.count
+        system, variance = linearisation.system, np.zeros((*norms.shape, norms.shape[1]))
         products = trace_products(
             lambda added: system.factorised(system.matrix + added),
-            frame.level_covariances,
-            np.sqrt(frame.problem.rows) / norms[:, count:],
+            linearisation.level_covariances,
+            np.sqrt(linearisation.problem.rows) / norms[:, count:],
         )
-        variance[:, count:, count:] = (products + products.mT) / 4
+        losses = linearisation.problem.noise.losses.values()
+        share = min((loss.level_variance for loss in losses), default=1.0)
+        variance[:, count:, count:] = share * (products + products.mT) / 4
         return variance
 
 
-def _left_by_losses(frame: Frame) -> np.ndarray | float:
+def kept_shares(linearisation: Linearisation) -> np.ndarray:
     """The share of each level's expected sum of squares that the losses leave.
 
     A loss sees only its own part of a row's misfit, and what it clips is lost to every error in
     that row. This is exact for independent rows, and approximate for a recursion.
     """
-    noise = frame.problem.noise
+    noise = linearisation.problem.noise
+    shares = np.ones((len(linearisation.phi), len(noise.levels)))
     if not noise.losses:
-        return 1.0
-    variances, left = frame.row_variances(), dict[int, np.ndarray]()
+        return shares
+    variances, left = linearisation.row_variances(), dict[int, np.ndarray]()
     for block, loss in noise.losses.items():
-        if isinstance(loss, SmoothLoss):
-            for row, part in frame.whitened.columns_in([block]).row_squares().items():
-                left[row] = np.minimum(left.get(row, 1.0), loss.normal_pull(part / variances[row]))
-    shares = np.ones((len(frame.phi), len(frame.level_slopes)))
-    for level, slopes in enumerate(frame.level_slopes):
+        if loss.is_smooth:
+            for row, part in linearisation.whitened.columns_in([block]).row_squares().items():
+                left[row] = np.minimum(left.get(row, 1.0), loss.kept_share(part / variances[row]))
+    for level, slopes in enumerate(linearisation.level_jacobians):
         parts = {row: squares / variances[row] for row, squares in slopes.row_squares().items()}
         kept = sum((left.get(row, 1.0) * part).mean(-1) for row, part in parts.items())
         shares[:, level] = kept / sum(part.mean(-1) for part in parts.values())

@@ -22,8 +22,8 @@ class BandLU(Factor):
         self._band, self._ordering, self._top = band, ordering, 2 * ordering.width
         entries = (Entries(*self._stored_at(piece), piece.values) for piece in matrix.pieces)
         self._factors = band_of(matrix, ordering, entries, 3 * ordering.width + 1, self._top)
-        self._swaps, pinned = band.lu(self._factors, pin)
-        self.pinned = {b: mask for b, mask in ordering.unpack(pinned).items() if mask.any()}
+        self._swaps, deficient = band.lu(self._factors, pin)
+        self.deficient = {b: mask for b, mask in ordering.unpack(deficient).items() if mask.any()}
         self._inverse: np.ndarray | None = None
 
     def _stored_at(self, piece: Piece) -> tuple[Any, Any]:

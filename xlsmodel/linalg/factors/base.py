@@ -19,12 +19,12 @@ class NotDefinite(Exception):
 class Factor(ABC):
     """A factorised matrix A, for each member.
 
-    A singular A is mended by a small addition to the diagonal at some unknowns, which ``pinned``
+    A singular A is mended by a small addition to the diagonal at some unknowns, which ``deficient``
     marks.
     """
 
     name: str
-    pinned: Vector = {}  # noqa: RUF012
+    deficient: Vector = {}  # noqa: RUF012
 
     @abstractmethod
     def solve(self, vector: Vector) -> Vector:
@@ -46,7 +46,9 @@ class Factor(ABC):
     def undetermined(self) -> Vector:
         """Which unknowns the null space of a singular A reaches."""
         draw = np.random.default_rng(0).uniform
-        response = self.solve({b: mask * draw(1, 2, mask.shape) for b, mask in self.pinned.items()})
+        response = self.solve(
+            {b: mask * draw(1, 2, mask.shape) for b, mask in self.deficient.items()}
+        )
         most = np.max([np.abs(values).max(-1, keepdims=True) for values in response.values()], 0)
         return {block: np.abs(values) > 1e-7 * most for block, values in response.items()}
 

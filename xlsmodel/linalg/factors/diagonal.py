@@ -17,12 +17,12 @@ class Diagonal(Factor):
 
     def __init__(self, matrix: Stencil, pin: float) -> None:
         diagonal = matrix.row_sums()
-        self._sizes, self.pinned = matrix.sizes, {}
+        self._sizes, self.deficient = matrix.sizes, {}
         self._reciprocal = {block: 1.0 / values for block, values in diagonal.items()}
         for block, values in diagonal.items():
             if np.count_nonzero(values) < values.size:
                 zero = values == 0
-                self.pinned[block] = np.broadcast_to(zero, (len(zero), self._sizes[block]))
+                self.deficient[block] = np.broadcast_to(zero, (len(zero), self._sizes[block]))
                 stiffest = largest(*(reciprocal(np.abs(v)) for v in (values, *diagonal.values())))
                 self._reciprocal[block] = np.where(zero, stiffest / pin, self._reciprocal[block])
 

@@ -11,7 +11,6 @@ from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 
-
 # An entry below this counts as zero. Its reciprocal would overflow, and spoil a whole band.
 _SMALLEST = 1e-250
 
@@ -21,7 +20,7 @@ class Scaled(Factor):
 
     def __init__(self, inner: Factor, rows: Vector, columns: Vector) -> None:
         self._inner, self._rows, self._columns = inner, rows, columns
-        self.name, self.pinned = inner.name, inner.pinned
+        self.name, self.deficient = inner.name, inner.deficient
 
     def undetermined(self) -> Vector:
         return self._inner.undetermined()

@@ -27,7 +27,7 @@ class SparseLU(Factor):
         self._ordering = Ordering(places, n, n)
         i, j, values = matrix.triplets(self._starts, self._starts, matrix.members)
         self._failed = ~np.isfinite(values).all(-1)
-        pinned = np.zeros((len(values), n), bool)
+        deficient = np.zeros((len(values), n), bool)
         self._factors = []
 
         def decompose(own: Any, added: np.ndarray) -> Any:
@@ -41,11 +41,13 @@ class SparseLU(Factor):
             own = sparse.csc_array((entries, (i, j)), shape=(n, n))
             # SuperLU cannot pin as it goes. A trace on the diagonal shows as a tiny pivot instead.
             factor = decompose(own, np.full(n, 1e-15))
-            pinned[member] = np.abs(factor.U.diagonal())[factor.perm_c] < 1e-10
-            if pinned[member].any():
-                factor = decompose(own, 1e-15 + max(pin, 1e-10) * pinned[member])
+            deficient[member] = np.abs(factor.U.diagonal())[factor.perm_c] < 1e-10
+            if deficient[member].any():
+                factor = decompose(own, 1e-15 + max(pin, 1e-10) * deficient[member])
             self._factors.append(factor)
-        self.pinned = {b: mask for b, mask in self._ordering.unpack(pinned).items() if mask.any()}
+        self.deficient = {
+            b: mask for b, mask in self._ordering.unpack(deficient).items() if mask.any()
+        }
         self._inverse: list[Any] | None = None
 
     def solve(self, vector: Vector) -> Vector:

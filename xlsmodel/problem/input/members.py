@@ -16,7 +16,7 @@ from xlsmodel.problem.input.quantities import (
     may_hold_quantities,
     read_quantities,
 )
-from xlsmodel.problem.input.records import Arranger, Piece, Reading, in_long_form
+from xlsmodel.problem.input.records import Arranger, Reading, RecordRows, in_long_form
 from xlsmodel.problem.input.selections import Selection
 from xlsmodel.problem.input.stacks import MANY, differs
 from xlsmodel.problem.input.tables import Table, is_table, read_table
@@ -79,7 +79,7 @@ def read_members(spec: Spec, data: Any, options: Options, time: Any, by: Any) ->
 def _arranged(spec: Spec, given: Members, time: Any, by: Any) -> Members:
     """Each member on a grid of its own, as ``fit`` would put it alone."""
     arranger, options = Arranger([spec], given.options.columns, time, by), given.options
-    pieces: list[Piece | XLSError] = []
+    pieces: list[RecordRows | XLSError] = []
     for table in given.tables:
         try:
             pieces += arranger.pieces(table) if isinstance(table, Table) else [table]
@@ -90,7 +90,7 @@ def _arranged(spec: Spec, given: Members, time: Any, by: Any) -> Members:
     tables: list[Any] = list(pieces)
     readings = {}
     for member, piece in enumerate(pieces):
-        if isinstance(piece, Piece):
+        if isinstance(piece, RecordRows):
             try:
                 (tables[member],), clocks, grid = arranger.arranged([piece])
                 name = clocks[0].name if clocks else given.reading.time
@@ -99,7 +99,7 @@ def _arranged(spec: Spec, given: Members, time: Any, by: Any) -> Members:
                 tables[member] = error.with_traceback(None)
     labels = given.labels
     if by is not None:
-        labels = tuple(piece.label for piece in pieces if isinstance(piece, Piece))
+        labels = tuple(piece.label for piece in pieces if isinstance(piece, RecordRows))
     if readings:
         options = _followed(options, spec, tables, labels, by is not None)
     return Members(tables, options, labels, given.reading, readings)

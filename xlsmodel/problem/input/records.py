@@ -63,7 +63,7 @@ class Records(NamedTuple):
     reading: Reading
 
 
-class Piece(NamedTuple):
+class RecordRows(NamedTuple):
     """The rows of one record, and the clock of all ``size`` rows of the table that they are in."""
 
     label: Hashable
@@ -134,12 +134,12 @@ class Arranger:
         )
         self._is_lagged = any(spec.is_lagged for spec in specs)
 
-    def pieces(self, table: Table) -> list[Piece]:
+    def pieces(self, table: Table) -> list[RecordRows]:
         """The records in a table, with their rows as they stand."""
         clock = None if self._time is None else _clock(table, self._time)
         if self._by is None:
             size = len(clock.ticks) if clock else 0
-            return [Piece(None, table, np.arange(size), size, clock)]
+            return [RecordRows(None, table, np.arange(size), size, clock)]
         columns = _columns(table, self._by, "by")
         size = len(as_array(next(iter(columns.values()))))
         if clock and len(clock.ticks) != size:
@@ -156,10 +156,10 @@ class Arranger:
             )
         if not records:
             raise DataError("by= finds no records, as the table has no rows with a label.")
-        return [Piece(label, table, rows, size, clock) for label, rows in records.items()]
+        return [RecordRows(label, table, rows, size, clock) for label, rows in records.items()]
 
     def arranged(
-        self, pieces: Sequence[Piece], grid: Grid | None = None
+        self, pieces: Sequence[RecordRows], grid: Grid | None = None
     ) -> tuple[list[Selection], tuple[Clock, ...] | None, Grid | None]:
         """The records of one system, their clocks, and the grid that they share."""
         if self._time is None:

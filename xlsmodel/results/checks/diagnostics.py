@@ -79,7 +79,7 @@ class Diagnosis:
         """Draw ``z``, the autocorrelations and a normal quantile plot, and return the axes."""
         from xlsmodel.results.pictures.checkups import plot_diagnosis
 
-        return plot_diagnosis(self, ax)
+        return plot_diagnosis(self.z, self.residuals, self.correlations, ax)
 
     def __repr__(self) -> str:
         return self._report().text()

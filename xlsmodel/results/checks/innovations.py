@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, combine, inner
+from xlsmodel.linalg.vectors import Vector, combine, dot
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import yardstick
 
@@ -45,31 +45,31 @@ class Innovations:
         times = [np.arange(rows.size) + problem.length - rows.size for rows in problem.layout.rows]
         self._order = np.argsort(np.concatenate(times), kind="stable")
         self._rank = np.argsort(self._order)
-        system = fit.truth.point.system
+        system = fit.truth.inner.system
         self._idle = {
-            row: system.factor.pinned.get(row, False) | problem.dead.get(row, False)
+            row: system.factor.deficient.get(row, False) | problem.masked.get(row, False)
             for row in problem.equations
         }
-        frame = Frame(problem, fit.solution.phi, self._entries)
+        linearisation = Linearisation(problem, fit.solution.phi, self._entries)
         # The rows without an innovation are those whose pivots depend on the stand-in variances.
-        factor = self._cholesky(frame)
-        self._absent = ~(self._cholesky(frame, 4.0)[0] < 1.4 * factor[0])
-        residual = self._residual(frame)
+        factor = self._cholesky(linearisation)
+        self._absent = ~(self._cholesky(linearisation, 4.0)[0] < 1.4 * factor[0])
+        residual = self._residual(linearisation)
         self.at_estimate = self._whitened(residual, factor)
         # Γ squares the condition of T. Where that has cost too many digits, the squares of the
         # innovations miss the cost, and they would seem correlated when they are not.
-        cost = inner(residual, system.solve(residual).multipliers)[0] / self._scale**2
+        cost = dot(residual, system.solve(residual).multipliers)[0] / self._scale**2
         squares = sum(np.nansum(np.square(own)) for own in self.at_estimate.values())
         allowed = np.sqrt(problem.rows) / 4 * max(cost / problem.rows, 1.0)
         if not shared and abs(squares - cost) > allowed:
             self.at_estimate = {key: np.nan * own for key, own in self.at_estimate.items()}
 
     def __call__(self, phi: np.ndarray) -> Vector:
-        frame = Frame(self._problem, phi, self._entries)
-        return self._whitened(self._residual(frame), self._cholesky(frame))
+        linearisation = Linearisation(self._problem, phi, self._entries)
+        return self._whitened(self._residual(linearisation), self._cholesky(linearisation))
 
-    def _residual(self, frame: Frame) -> Vector:
-        return combine(frame.residual, frame.slopes(self._adjustments), -1)
+    def _residual(self, linearisation: Linearisation) -> Vector:
+        return combine(linearisation.residual, linearisation.data_jacobian(self._adjustments), -1)
 
     def _whitened(self, residual: Vector, factor: np.ndarray) -> Vector:
         problem = self._problem
@@ -79,10 +79,10 @@ class Innovations:
         parts = np.split(white, list(self._starts.values())[1:])
         return {key: own[None] for key, own in zip(problem.layout.errors, parts, strict=True)}
 
-    def _cholesky(self, frame: Frame, boost: float = 1.0) -> np.ndarray:
+    def _cholesky(self, linearisation: Linearisation, boost: float = 1.0) -> np.ndarray:
         """The band factor of Γ, with a vast variance for gaps and for rows that do not count."""
-        problem, variances = self._problem, frame.row_variances()
-        slopes = frame.whitened.where(lambda piece: piece.column not in problem.shared)
+        problem, variances = self._problem, linearisation.row_variances()
+        slopes = linearisation.whitened.where(lambda piece: piece.column not in problem.shared)
         free = slopes.columns_in(problem.noise.free)
         reach = free.map(np.square).T(
             {r: np.ones((1, problem.sizes[r])) / v for r, v in variances.items()}

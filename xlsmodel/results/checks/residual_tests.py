@@ -56,17 +56,17 @@ def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Ch
     by how far the correlations move with one standard error of the estimates: all p for an
     autoregression, none for a regression, and a part when the measurements are noisy.
     """
-    usable = np.isfinite(found)
-    dof = float(usable.sum())
+    in_use = np.isfinite(found)
+    dof = float(in_use.sum())
     if dof and fit.task.spec.is_lagged and fit.solution.phi.size:
         steps = _STEP * small.covariance_root(np.nan_to_num(fit.uncertainty.sandwich[0])).T
         moved = [correlations(fit, innovations(fit.solution.phi + step)) for step in steps]
-        slopes = [(own - found)[usable] / _STEP for own in moved if own.shape == found.shape]
+        slopes = [(own - found)[in_use] / _STEP for own in moved if own.shape == found.shape]
         if slopes:
             dof -= np.minimum(np.linalg.svdvals(np.nan_to_num(slopes)) ** 2, 1.0).sum()
     if dof < 1:
         return None
-    statistic = float(np.square(found[usable]).sum())
+    statistic = float(np.square(found[in_use]).sum())
     return Check("Ljung-Box", statistic, float(chdtrc(dof, statistic)), float(dof))
 
 

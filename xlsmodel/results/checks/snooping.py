@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from xlsmodel.estimation.basis import rotated
+from xlsmodel.estimation.whitening import rotated
 from xlsmodel.linalg import small
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.stencil import Stencil
@@ -38,18 +38,18 @@ class Snooping:
     """Arrays run over the entries of all noisy variables and equations, end to end."""
 
     def __init__(self, fit: Estimates) -> None:
-        self._fit, point, problem = fit, fit.truth.point, fit.truth.problem
-        self._system, frame = point.system, point.frame
+        self._fit, inner, problem = fit, fit.truth.inner, fit.truth.problem
+        self._system, linearisation = inner.system, inner.linearisation
         keys = [
             k for k in (*problem.spec.variables, *problem.layout.errors) if k in problem.noise.noisy
         ]
-        self._starts, self._count = frame.root.starts(keys)
-        self._slopes = frame.slopes.columns_in(keys)
-        root = frame.root.columns_in(problem.noise.blocks)
+        self._starts, self._count = linearisation.root.starts(keys)
+        self._slopes = linearisation.data_jacobian.columns_in(keys)
+        root = linearisation.root.columns_in(problem.noise.blocks)
         covariance = root.outer(root)
         variances = self._flat(covariance.diagonal_of(keys))
         # Solving afresh gives the plain residuals, where a robust loss would have clipped them.
-        self._pulls = -self._flat(self._pulled(frame.slopes(fit.truth.shifts)))
+        self._pulls = -self._flat(self._pulled(linearisation.data_jacobian(fit.truth.shifts)))
         self._taken = self._flat(taken := self._taken_by_parameters())
         weights, shares = self._diagonals(covariance, variances)
         self._weights = weights - np.square(self._taken).sum(0)
@@ -62,7 +62,7 @@ class Snooping:
 
     def _dead(self) -> Vector:
         problem = self._fit.truth.problem
-        return {list(problem.layout.errors)[row]: mask for row, mask in problem.dead.items()}
+        return {list(problem.layout.errors)[row]: mask for row, mask in problem.masked.items()}
 
     def _signs(self) -> np.ndarray:
         """An equation error enters g with a minus sign, and is reported as left less right."""
@@ -89,13 +89,16 @@ class Snooping:
     def _taken_by_parameters(self) -> Vector:
         """T' P J, for combinations of the parameters that make J'PJ the identity."""
         fit, count = self._fit, self._fit.task.objective.count
-        point = fit.truth.point
+        inner = fit.truth.inner
         if not count:
             return {key: np.zeros((1, 1, self._slopes.sizes[key])) for key in self._starts}
-        jacobian = point.jacobian()
+        jacobian = inner.jacobian()
         basis, moving = (own[:, :count, :count] for own in fit.uncertainty.steps)
         jacobian = rotated(jacobian, basis @ moving)
         metric = gram(jacobian, self._system.solve(jacobian).multipliers)
+        _, reaches = fit.task.objective.evidence_residuals(fit.solution.phi)
+        reaches = reaches[:, :, :count] @ basis @ moving
+        metric = metric + reaches.mT @ reaches
         strengths, directions = np.linalg.eigh(np.nan_to_num(small.confined(metric, moving)))
         return self._pulled(rotated(jacobian, directions / np.sqrt(strengths)[:, None]))
 
@@ -103,7 +106,7 @@ class Snooping:
         self, covariance: Stencil, variances: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The diagonals of T'PT and of Λ T'PT."""
-        root, system = self._fit.truth.point.frame.root, self._system
+        root, system = self._fit.truth.inner.linearisation.root, self._system
         blocks = self._fit.truth.problem.noise.blocks
         links = Counter(
             end for p in root.columns_in(blocks).pieces for end in ((0, p.row), (1, p.column))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError
-from xlsmodel.estimation.solve import smooth, solve
+from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
-from xlsmodel.simulation.parallel import seeded_batches, spread
+from xlsmodel.simulation.parallel import distribute, seeded_batches
 from xlsmodel.simulation.simulate import resample
 
 # Refits that fail are likely to be the extreme ones, so an interval cannot do without many.
@@ -33,7 +34,7 @@ def bootstrap(fit: Estimates, level: float, runs: int, rng: Any, n_jobs: Any) ->
     jobs = [(*fitted, *batch) for batch in seeded_batches(runs, task.problem.rows, rng)]
     if runs < (least := round(2 / (1 - level)) - 1):
         raise ModelError(f"an interval of level {level} needs at least {least} runs, not {runs}.")
-    estimates, errors = np.concatenate(spread(_refit, jobs, n_jobs), axis=1)
+    estimates, errors = np.concatenate(distribute(_refit, jobs, n_jobs), axis=1)
     if (failed := runs - len(estimates)) > _MOST_FAILURES * runs:
         raise ConvergenceError(
             f"{failed} of the bootstrap's {runs} refits failed, too many for an interval. The data "
@@ -43,7 +44,7 @@ def bootstrap(fit: Estimates, level: float, runs: int, rng: Any, n_jobs: Any) ->
     tails = [(1 - level) / 2, (1 + level) / 2]
     # Weibull's positions put a new draw between the limits with just the stated chance.
     percentiles = np.quantile(estimates, tails, axis=0, method="weibull")
-    if objective.restrictions or smooth(objective) is not objective:
+    if objective.constraints or objective.smoothed is not objective:
         return percentiles
     centre, error = phi[0, : objective.count], fit.uncertainty.errors[0, : objective.count]
     pivots = np.nanquantile((centre - estimates) / errors, tails, axis=0, method="weibull")
@@ -55,6 +56,9 @@ def _refit(
 ) -> np.ndarray:
     """The estimates and the standard errors of those refits that converge."""
     drawn = resample(task.problem, phi, variances, entries, rng, runs)
+    theta = phi[0, : task.objective.plan.count]
+    evidence = tuple(each.redrawn(theta, rng, runs) for each in task.objective.evidence)
+    task = replace(task, objective=replace(task.objective, evidence=evidence))
     task, solution = solve(task.on(drawn), phi.repeat(runs, 0))
     found = np.stack([solution.phi, Uncertainty(task, solution).errors])
     return found[:, is_sound(solution), : task.objective.count]

@@ -12,7 +12,7 @@ from xlsmodel.results.confidence.profiles import Profiles
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named
-from xlsmodel.simulation.parallel import batches, spread
+from xlsmodel.simulation.parallel import batches, distribute
 from xlsmodel.symbolic.names import name_of
 
 _METHODS = ("wald", "profile", "bootstrap")
@@ -88,7 +88,7 @@ def _crossings(fit: Estimates, entries: np.ndarray, height: float, n_jobs: Any) 
         (fit, moved[batch], sides[batch], height)
         for batch in batches(len(moved), fit.task.problem.rows)
     ]
-    return np.concatenate(spread(_cross, jobs, n_jobs)).reshape(2, -1)
+    return np.concatenate(distribute(_cross, jobs, n_jobs)).reshape(2, -1)
 
 
 def _cross(fit: Estimates, moved: np.ndarray, sides: np.ndarray, height: float) -> np.ndarray:

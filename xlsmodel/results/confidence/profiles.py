@@ -9,12 +9,11 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.loop import Solution, Status
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.solve import smooth
 from xlsmodel.estimation.solvers.domain import descend
-from xlsmodel.estimation.solvers.local import holding
+from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.solvers.step import holding
 from xlsmodel.linalg import small
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
@@ -38,7 +37,7 @@ class Profiles:
 
     def __init__(self, fit: Estimates, moved: np.ndarray) -> None:
         objective = fit.task.objective
-        if objective.restrictions.need_cvxpy or smooth(objective) is not objective:
+        if objective.constraints.need_cvxpy or objective.smoothed is not objective:
             raise ModelError(
                 "a profile takes simple bounds and the Huber loss, but no other constraint, "
                 'penalty or loss. Use method="bootstrap".'
@@ -56,7 +55,7 @@ class Profiles:
         self._held = np.arange(len(self._centre)) == moved[:, None]
         self._bounds = _bounds(own)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
-        basis = fit.solution.score.basis[0, : len(self._centre), : own.count]
+        basis = fit.solution.local.basis[0, : len(self._centre), : own.count]
         sizes = small.norm(basis[moved])[:, None]
         self._errors = np.sqrt(fit.uncertainty.scale[0]) * sizes[:, 0]
         self._slopes = basis[moved] / sizes @ basis.T / sizes
@@ -73,7 +72,7 @@ class Profiles:
             self._unit = whole.variance / (held.reach if own.has_value else held.variance)
         self._unit = self._unit * np.ones(len(moved))
 
-    def rise(self, members: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Solution]:
+    def rise(self, members: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Run]:
         """The rise in units of χ², with each member's own entry held where it starts."""
         solution = self._refit(members, start)
         rise = (self._statistic(members, solution) - self._least[members]) / self._unit[members]
@@ -112,8 +111,8 @@ class Profiles:
             rise, solution = self.rise(members, self._start(members, phi[members], values[members]))
             sound = solution.status == Status.CONVERGED
             # A fit that stopped early bounds the rise from above, if there is a value to lower.
-            usable = sound | (self._objective.has_value & (rise < height**2))
-            root[members] = np.where(usable, np.sqrt(rise), np.nan)
+            in_use = sound | (self._objective.has_value & (rise < height**2))
+            root[members] = np.where(in_use, np.sqrt(rise), np.nan)
             below = root[members] < height
             phi[members[below]] = solution.phi[below]
             trusted[members[~below]] = (sound | (solution.status == Status.NO_VALUE))[~below]
@@ -145,28 +144,28 @@ class Profiles:
         slopes[:, self._is_kept] = 0.0
         return np.where(held, values[:, None], phi + slopes * (values - phi[held])[:, None])
 
-    def _refit(self, members: np.ndarray, start: np.ndarray) -> Solution:
+    def _refit(self, members: np.ndarray, start: np.ndarray) -> Run:
         region = self._objective.region.holding(self._held[members], start)
         return descend(replace(self._objective, region=region), Newton(100), start)
 
-    def _statistic(self, members: np.ndarray, solution: Solution) -> np.ndarray:
+    def _statistic(self, members: np.ndarray, solution: Run) -> np.ndarray:
         """The objective; or for a set of equations, the score statistic of the held entry."""
         if self._objective.has_value:
-            return solution.score.value
+            return solution.local.value
         released = self._released(self._objective, members, solution)
         return released.step**2 / released.variance
 
-    def _released(self, objective: Objective, members: np.ndarray, solution: Solution) -> _Released:
-        score, held = solution.score, np.arange(solution.phi.shape[1]) == self.moved[members, None]
+    def _released(self, objective: Objective, members: np.ndarray, solution: Run) -> _Released:
+        local, held = solution.local, np.arange(solution.phi.shape[1]) == self.moved[members, None]
         bounds = np.where(held[:, None], _UNBOUNDED, _bounds(objective))
         objective = replace(objective, region=replace(objective.region, bounds=bounds))
         uncertainty = Uncertainty(replace(self._task, objective=objective), solution)
-        tangent = holding(score, uncertainty.on_bound)
-        inverse = small.inverse(small.confined(score.curvature, tangent))
-        reach = score.basis @ tangent @ inverse @ tangent
+        tangent = holding(local, uncertainty.on_bound)
+        inverse = small.inverse(small.confined(local.curvature, tangent))
+        reach = local.basis @ tangent @ inverse @ tangent
         return _Released(
-            small.apply(reach, score.gradient)[held],
-            small.diagonal(reach @ score.basis.mT)[held],
+            small.apply(reach, local.gradient)[held],
+            small.diagonal(reach @ local.basis.mT)[held],
             small.diagonal(uncertainty.sandwich)[held],
         )
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.estimation.frame import Frame
-from xlsmodel.estimation.system import System
+from xlsmodel.estimation.inner.kkt import KKTSystem
+from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import Built, build_problem, magnitudes
@@ -22,7 +22,7 @@ from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
-from xlsmodel.results.new_data.carry import (
+from xlsmodel.results.new_data.noise import (
     Sigmas,
     carried,
     headers_for,
@@ -33,7 +33,7 @@ from xlsmodel.results.new_data.carry import (
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
-from xlsmodel.simulation.step import has_outputs
+from xlsmodel.simulation.transition import has_outputs
 from xlsmodel.symbolic.spec import Spec
 
 # The step, in standard errors, over which a filter's response to the parameters is taken.
@@ -246,12 +246,12 @@ def _solved(
     values, effects = truth.values, truth.effects(fit.uncertainty.root)
     # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
     noise = problem.noise.only(lambda key: key not in unmeasured)
-    entries = truth.point.entries(problem.noise.uncertain & problem.spec.variable_set)
+    entries = truth.inner.entries(problem.noise.uncertain & problem.spec.variable_set)
     noise = replace(noise, magnitudes=magnitudes(entries, noise.magnitudes, pairing))
-    seen = Frame(problem.with_noise(noise), theta, entries)
+    seen = Linearisation(problem.with_noise(noise), theta, entries)
     gaps = seen.root.rows_in(parts).columns_in(noise.free)
-    measured = System(seen.problem, seen.whitened).variances(gaps)
-    true = truth.point.system.variances(truth.point.frame.root.rows_in(parts))
+    measured = KKTSystem(seen.problem, seen.whitened).variances(gaps)
+    true = truth.inner.system.variances(truth.inner.linearisation.root.rows_in(parts))
     found = values, combine(true, effects), combine(measured, effects)
     return _wrapped(fit, built, found, targets, unknown, is_list)
 
@@ -260,7 +260,7 @@ def _without_void_rows(problem: Problem, theta: np.ndarray) -> Problem:
     """Less the rows outside the model's domain, whose NaN would spread through the solve."""
     if not problem.is_separable:
         return problem
-    is_void = ~np.isfinite(sum(Frame(problem, theta).residual.values()))
+    is_void = ~np.isfinite(sum(Linearisation(problem, theta).residual.values()))
     return problem.without_rows_of(dict.fromkeys(problem.layout.series, is_void))
 
 
@@ -278,8 +278,12 @@ def _started(fit: Estimates, built: Built) -> Vector:
     samples = np.vstack(np.broadcast_arrays(*(old[name] for name in (*present, *absent)))).T
     is_usable = np.isfinite(samples).all(1)
     if (fitted := fit.task.problem).is_separable and absent:
-        frame = Frame(replace(fitted, tracked=frozenset(absent)), fit.solution.phi, old)
-        steepness = np.nan_to_num(sum(frame.slopes.columns_in(absent).map(abs).row_sums().values()))
+        linearisation = Linearisation(
+            replace(fitted, tracked=frozenset(absent)), fit.solution.phi, old
+        )
+        steepness = np.nan_to_num(
+            sum(linearisation.data_jacobian.columns_in(absent).map(abs).row_sums().values())
+        )
         is_usable &= np.ravel(steepness >= _FLAT * np.max(steepness))
     samples = samples[is_usable]
     if not present or not len(samples):

@@ -19,7 +19,7 @@ from xlsmodel.problem.samples import PerRecord, is_nested
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.new_data import prediction, validation
-from xlsmodel.results.new_data.carry import headers_for, records_of
+from xlsmodel.results.new_data.noise import headers_for, records_of
 
 
 def predict(

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.estimation.plan import plan
+from xlsmodel.estimation.failure import faults
+from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.solve import solve
-from xlsmodel.estimation.verdict import faults
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.samples import read_columns
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
-from xlsmodel.results.new_data.carry import carried, options_for, records_of, require_known
+from xlsmodel.results.new_data.noise import carried, options_for, records_of, require_known
 from xlsmodel.results.new_data.prediction import predict
-from xlsmodel.simulation.step import has_outputs
+from xlsmodel.simulation.transition import has_outputs
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +66,7 @@ def score(fit: Estimates, data: Any, sigma: Any) -> Validation:
     sigmas = carried(fit, tables, sigma)
     require_known(sigmas, sigmas)
     options = options_for(fit, tables, sigmas)._replace(fixed=dict(fit.params), criterion="xls")
-    task, solution = solve(plan(spec, tables, options))
+    task, solution = solve(prepare(spec, tables, options))
     if fault := faults(task, solution).get(0):
         raise fault
     held = Estimates(task, solution, listed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -24,10 +24,8 @@ from xlsmodel.results.checks.innovations import Innovations
 from xlsmodel.results.confidence.intervals import profile
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.named import Named
 from xlsmodel.results.samples import by_source, measured, pooled, rows_of, source_name, time_axis
-
-if TYPE_CHECKING:
-    from xlsmodel.results.checks.diagnostics import Diagnosis
 
 _MOST_PROFILES = 12
 _MOST_SOURCES = 6
@@ -118,14 +116,14 @@ def plot_profiles(fit: Estimates, ax: Any) -> list[Any]:
     return axes
 
 
-def plot_diagnosis(diagnosis: Diagnosis, ax: Any) -> Any:
+def plot_diagnosis(z: Named, white: Named, correlations: np.ndarray, ax: Any) -> Any:
     """z; then, if there are residuals, their correlations and quantiles."""
-    values = np.sort(pooled(diagnosis.residuals))
-    axes = panels(ax, [1.0] * (3 if diagnosis.correlations.size else 1), stacked=False)
-    _draw_tests(axes[0], diagnosis)
+    values = np.sort(pooled(white))
+    axes = panels(ax, [1.0] * (3 if correlations.size else 1), stacked=False)
+    _draw_tests(axes[0], z)
     if len(axes) > 1:
         guide_lines(axes[1])
-        for own in diagnosis.correlations:
+        for own in correlations:
             lags = np.arange(1, len(own) + 1)
             axes[1].vlines(lags, 0, own, color=MEASURED, linewidth=0.8)
             dots(axes[1], lags, own)
@@ -139,9 +137,9 @@ def plot_diagnosis(diagnosis: Diagnosis, ax: Any) -> Any:
     return handed_back(axes)
 
 
-def _draw_tests(axes: Any, diagnosis: Diagnosis) -> None:
+def _draw_tests(axes: Any, z: Named) -> None:
     guide_lines(axes)
-    sources = {s: own if isinstance(own, list) else [own] for s, own in diagnosis.z.items()}
+    sources = {s: own if isinstance(own, list) else [own] for s, own in z.items()}
     are_single = all(sum(map(np.size, own)) == 1 for own in sources.values())
     if are_single:
         sources = {"": [np.hstack([own[0] for own in sources.values()])]}
@@ -151,8 +149,8 @@ def _draw_tests(axes: Any, diagnosis: Diagnosis) -> None:
             values = np.where(abs(values.real) > abs(values.imag), values.real, values.imag)
         at = thinned(values)
         dots(axes, at, values[at], color=f"C{number}", label=source_name(source))
-    if are_single and len(diagnosis.z) <= 5 * _MOST_SOURCES:
-        names = list(map(source_name, diagnosis.z))
+    if are_single and len(z) <= 5 * _MOST_SOURCES:
+        names = list(map(source_name, z))
         axes.set_xticks(range(len(names)), names, parse_math=False, rotation=90)
     elif 1 < len(sources) <= _MOST_SOURCES:
         legend(axes)

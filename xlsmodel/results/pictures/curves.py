@@ -74,7 +74,7 @@ def _draw_data(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any
     scale, noise = fit.uncertainty.scale[0], fit.task.problem.noise
     sigmas = by_source(fit, spreads(fit))
     sx, sy = (np.sqrt(scale) * np.hstack(sigmas[n]) if n in sigmas else None for n in names)
-    root = fit.truth.point.frame.root.columns_in(noise.blocks)
+    root = fit.truth.inner.linearisation.root.columns_in(noise.blocks)
     cross = root.rows_in(names[:1]) @ root.rows_in(names[1:]).T
     own = Stencil([p._replace(column=p.row) for p in cross.pieces], cross.sizes).diagonal_of(names)
     if sx is None or sy is None or not own:

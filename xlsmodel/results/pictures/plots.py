@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import ModelError, suggestion
-from xlsmodel.estimation.frame import Frame
+from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.results.canvas import (
     BAND,
     FITTED,
@@ -105,7 +105,7 @@ def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
 def _plot_parity(fit: Estimates, ax: Any) -> list[Any]:
     """The output of a regression against what the model makes of the measured inputs."""
     (name,), problem = fit.task.spec.outputs, fit.task.problem
-    residual = Frame(problem, fit.solution.phi).residual
+    residual = Linearisation(problem, fit.solution.phi).residual
     is_blind = np.any([*problem.gaps.values()], axis=0) if problem.gaps else False
     misfit = {
         key: np.where(is_blind, np.nan, residual[n]) for key, n in problem.layout.errors.items()

@@ -11,10 +11,10 @@ import numpy as np
 from xlsmodel.errors import XLSError, listed
 from xlsmodel.estimation.auto import SOLVERS, consistent_criterion
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.plan import plan
-from xlsmodel.estimation.solve import smooth, solve
+from xlsmodel.estimation.failure import faults
+from xlsmodel.estimation.prepare import prepare
+from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.verdict import faults
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.results.estimates import Estimates
@@ -39,9 +39,9 @@ def biases(fit: Estimates) -> Iterator[str]:
         )
         return
     noisy = problem.noise.noisy & problem.spec.variable_set
-    if bent := problem.kernel.bent & noisy:
+    if curved_in := problem.kernel.curved_in & noisy:
         yield (
-            f"The equations are nonlinear in {_names(task, bent)}, measured with error. That "
+            f"The equations are nonlinear in {_names(task, curved_in)}, measured with error. That "
             "leaves a bias, of the order of the error's variance times the curvature."
         )
     inputs = problem.spec.variable_set - problem.spec.outputs - problem.spec.latent
@@ -104,7 +104,7 @@ def _as_declared(fit: Estimates) -> Task:
         dict(zip(names, own, strict=True)) for own in zip(*map(values.get, names), strict=True)
     ]  # type: ignore[arg-type]
     options = fit.task.options._replace(criterion="auto", solver="auto", columns=None)
-    return plan(spec, read_tables(records if fit.listed else records[0])[0], options)
+    return prepare(spec, read_tables(records if fit.listed else records[0])[0], options)
 
 
 def _made_consistent(fit: Estimates) -> Task:
@@ -116,7 +116,7 @@ def _made_consistent(fit: Estimates) -> Task:
         region=objective.region.resized(objective.count, levels),
         has_levels=bool(levels),
     )
-    is_smooth = smooth(objective) is objective and not objective.restrictions.need_cvxpy
+    is_smooth = objective.smoothed is objective and not objective.constraints.need_cvxpy
     solver = SOLVERS["newton" if is_smooth else "cvxpy"]
     return replace(task, objective=better, solver=solver).on(task.problem)
 

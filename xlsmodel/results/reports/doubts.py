@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from xlsmodel.errors import listed
-from xlsmodel.estimation.loop import Status
+from xlsmodel.estimation.solvers.loop import Status
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.bias import biases
 from xlsmodel.results.reports.report import chance, counted
-from xlsmodel.results.samples import discounted, place_name, rows_of, source_name
+from xlsmodel.results.samples import discounted, place_name, rows_of, source_key, source_name
 
 _MISFIT = 0.01
 _CLOSE_FIT = 0.999
@@ -81,7 +81,7 @@ def levels(fit: Estimates) -> list[tuple[str, float, float]]:
         sources = [
             s
             for s in (*task.spec.variables, *range(len(task.spec.equations)))
-            if source_name(task.pairing.of(s)[0]) in keys
+            if source_key(task.pairing.of(s)[0]) in keys
         ]
         kind = "cv" if task.problem.noise.magnitudes.keys() & {*keys} else "sigma"
         name = "sigma factor" if is_common else f"{kind}({listed(map(source_name, sources), 3)})"
@@ -119,9 +119,9 @@ def _omissions(fit: Estimates) -> Iterator[str]:
     task, problem = fit.task, fit.task.objective.problem
     own = {task.pairing.of(n)[0] for n in range(len(task.spec.equations))}
     dropped = sum(
-        int((dead & problem.layout.measured(key)).sum())
+        int((masked & problem.layout.measured(key)).sum())
         for key, number in problem.layout.errors.items()
-        if number in own and (dead := problem.dead.get(number)) is not None
+        if number in own and (masked := problem.masked.get(number)) is not None
     )
     if dropped:
         yield f"Missing values leave {counted(dropped, 'row')} of the equations out of the fit."

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import listed
-from xlsmodel.estimation.eliminate import eliminate
-from xlsmodel.estimation.solve import smooth
+from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.results.canvas import MissingPackageError
 from xlsmodel.results.confidence.intervals import conf_int
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.reports.doubts import doubts, levels, misfits
 from xlsmodel.results.reports.report import Report, Summary, chance, counted, rounded
-from xlsmodel.results.samples import measured, source_name
+from xlsmodel.results.samples import measured, source_key, source_name
 
 _MOST_EQUATIONS = 6
 _MOST_VALUES = 30
@@ -59,7 +58,7 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
     )
     objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
     extras = ["a robust loss"] * bool(objective.problem.noise.losses)
-    extras += ["a penalty"] * bool(objective.restrictions.penalties)
+    extras += ["a penalty"] * bool(objective.constraints.penalties)
     method = f"{objective.criterion.title} ({fit.criterion})" + f" with {listed(extras)}" * bool(
         extras
     )
@@ -93,7 +92,7 @@ def _sources(fit: Estimates) -> str:
 
     def having_errors(sources: Any) -> list[str]:
         parts = task.pairing.parts
-        return [source_name(s) for s in sources if source_name(parts.get(s, (s,))[0]) in noisy]
+        return [source_name(s) for s in sources if source_key(parts.get(s, (s,))[0]) in noisy]
 
     variables, equations = (
         having_errors(task.spec.variables),
@@ -158,8 +157,8 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
         yield "Likelihood", f"log {fit.loglike:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
     if not fit.uncertainty.is_distorted[0]:
         yield "Std. errors", _convention(fit)
-    point = eliminate(smooth(objective).problem, fit.solution.phi)
-    yield "Factorisation", point.system.factor.name
+    inner = eliminate(objective.smoothed.problem, fit.solution.phi)
+    yield "Factorisation", inner.system.factor.name
 
 
 def _convention(fit: Estimates) -> str:

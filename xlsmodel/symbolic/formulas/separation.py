@@ -75,9 +75,9 @@ def _table(
         advice = "Write the real and imaginary parts as two equations. fit() needs no such form."
         raise refuse("is not linear over the complex numbers", _conjugates, advice)
     parts: dict[Slot | None, sympy.Expr] = {None: equation.residual}
-    parts |= _slopes(equation.residual, {slots[s]: slots[s].symbol for s in template.slopes})
+    parts |= _slopes(equation.residual, {slots[s]: slots[s].symbol for s in template.data_jacobian})
     table = {}
-    if not template.parameter_bends:
+    if not template.parameter_hessian:
         wanted: dict[Slot | None, list[int]] = defaultdict(list, {None: [*template.jacobian]})
         for s, k in template.mixed:
             wanted[slots[s]].append(k)

@@ -1,0 +1,79 @@
+"""The best true values for given parameters."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.inner.iteration import TOLERANCE, IteratedSolution
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
+from xlsmodel.problem.problem import Problem
+
+# Where a curve turns by more than this angle within reach of a sample, a second branch is sought
+# from this share of the reach.
+_RIVALS = ((0.5, 0.8), (4.0, 0.35))
+_RIVAL_PASSES = 12
+
+
+def eliminate(
+    problem: Problem, phi: np.ndarray, warm: WarmStart | None = None, tolerance: float = TOLERANCE
+) -> InnerSolution:
+    """Minimise the cost over the true values. ``warm`` comes from a nearby φ."""
+    if problem.kernel.linear_in_data and not problem.noise.losses:
+        return InnerSolution(Linearisation(problem, phi))
+    inner = IteratedSolution(problem, phi, warm, tolerance)
+    if problem.is_separable and inner.linearisation.hessian:
+        return _on_nearest_branches(inner, tolerance)
+    return inner
+
+
+def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedSolution:
+    """Where a curve bends within reach of a sample, look on both sides for a nearer part of it."""
+    problem, linearisation, costs = inner.problem, inner.linearisation, inner.sample_costs
+    # Nothing beyond the distance already found can be nearer.
+    reach, best = np.sqrt(np.where(np.isfinite(costs), costs, 4.0)), inner.warm[0]
+    weighted_hessian = linearisation.weighted_hessian(
+        {row: v**-0.5 * np.ones_like(reach) for row, v in linearisation.row_variances().items()}
+    )
+    is_forked, has_moved = np.zeros(len(costs), bool), False
+    # No curvature gives warning of a corner.
+    rivals = ((-1.0, 1.0), *_RIVALS) if problem.kernel.cornered else _RIVALS
+    for block, second_order in weighted_hessian.diagonal_of(problem.noise.blocks).items():
+        # A sample may rest on a straight part, so the sharpest bend that any meets stands for all.
+        turn = reach * np.fmax.reduce(np.abs(second_order), axis=-1, keepdims=True)
+        for least, share in rivals:
+            sharp = np.flatnonzero((turn > least).any(0))
+            if not len(sharp):
+                break
+            sharp = np.r_[sharp, sharp[:1]]  # a single sample would pass for a scalar
+            near, far = problem.picked(sharp), reach[:, sharp]
+            for side in (-share, share):
+                rival = IteratedSolution(
+                    near, linearisation.phi, WarmStart({block: side * far}, {}), 1e-4, _RIVAL_PASSES
+                )
+                is_apart = np.abs(
+                    rival.warm[0].errors[block] - best.errors[block][:, sharp]
+                ) > 0.01 * (1 + far)
+                gain = np.where(is_apart, costs[:, sharp] - rival.sample_costs, -np.inf)
+                is_forked |= (gain > -4).any(-1)
+                if (gain > 0).any():
+                    take = partial(_with_samples, sharp, gain > 0)
+                    costs, best = batch.zipped(
+                        take, (costs, best), (rival.sample_costs, *rival.warm)
+                    )
+                    has_moved = True
+    if has_moved:
+        inner = IteratedSolution(problem, linearisation.phi, best, tolerance)
+    inner.is_forked = is_forked
+    return inner
+
+
+def _with_samples(
+    samples: np.ndarray, mask: np.ndarray, values: np.ndarray, new: np.ndarray
+) -> np.ndarray:
+    values = values.copy()
+    values[:, samples] = np.where(mask, new, values[:, samples])
+    return values

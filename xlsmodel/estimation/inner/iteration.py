@@ -1,0 +1,226 @@
+"""The best true values of a nonlinear model or under a robust loss, which take iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.arrays import Numbers
+from xlsmodel.estimation.inner.barrier import RIGID, DomainBarrier
+from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.merit import CornerMerit, Merit
+from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
+from xlsmodel.linalg.vectors import Vector, combine, dot
+from xlsmodel.problem.problem import Problem
+
+TOLERANCE = 1e-7
+# Weights are kept above this while iterating, so that every step goes downhill.
+_LEAST_WEIGHT = 0.02
+# What stands for zero in the curvature of a loss, which is inverted.
+_FLAT = 1e-6
+# After so many cuts a step is dropped, so that no sample leaves the domain.
+_MOST_CUTS = 40
+# A squared step above this share of the cost has not settled.
+_RESTLESS = 1e-8
+
+
+class IteratedSolution(InnerSolution):
+    """The same for a nonlinear model or a robust loss: Newton's method in u, with a line search.
+
+    Where samples are independent, each has a step length of its own, so that one awkward point
+    holds back no other.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        phi: np.ndarray,
+        warm: WarmStart | None,
+        tolerance: float = TOLERANCE,
+        passes: int = 200,
+    ) -> None:
+        self.problem, self._phi = problem, phi
+        self._root = problem.noise.at(phi[:, len(problem.kernel.free) :])
+        self._edges = DomainBarrier(problem, self._root)
+        self._limits: Vector = {}
+        self._linear = Linearisation(problem, phi) if problem.kernel.linear_in_data else None
+        self._u, self.multipliers = warm or (self._nearest_to(problem.first_guesses), {})
+        self.linearisation, residual = self._move_to(self._u)
+        if warm and not (kept := np.isfinite(dot(residual, residual))).all():
+            cold = self._nearest_to(problem.first_guesses)
+            self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
+            self.linearisation, residual = self._move_to(self._u)
+        self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
+        self._merit = CornerMerit() if problem.kernel.cornered else Merit()
+        self._length: Numbers = 1.0
+        self._iterate(residual, tolerance * self._merit.fineness, passes)
+
+    def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
+        problem, settled = self.problem, np.zeros(len(self._phi), bool)
+        for count in range(passes):
+            step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
+            misfit = {row: values**2 / variances[row] for row, values in residual.items()}
+            squares = {b: step[b] ** 2 for b in problem.noise.blocks if b in step}
+            size = self._add_up(misfit | squares | self._edges.haste(self._u, step))
+            ahead = combine(self._u, step)
+            self.sample_costs = self._add_up(self._losses(ahead))
+            self.cost = self.sample_costs.sum(-1)
+            rounding = self._rounding(variances) if count > 2 else np.zeros((1, 1))
+            # Rounding in one sample excuses no other, and one that is stuck is not waited for.
+            excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
+            settled |= ~(excess.sum(-1) > tolerance**2 * self.cost)
+            if settled.all():
+                self._u = combine(self._u, step, 1.0 * (self._length > 0))
+                if problem.kernel.cornered:  # there, even this last step changes the curvature
+                    self.linearisation, _ = self._move_to(self._u)
+                if np.all(self._length):
+                    return
+                break
+            residual = self._search(step, size, residual, variances)
+        # A missing entry may have no value that satisfies its equation.
+        restless = size > _RESTLESS * self.cost[:, None] / size.shape[1] + 1e6 * rounding
+        self.sample_costs = np.where(restless, np.inf, self.sample_costs)
+        self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
+        self.cost = np.where(size.sum(-1) > _RESTLESS * self.cost, np.nan, self.cost)
+
+    def _nearest_to(self, guesses: Vector) -> Vector:
+        """The u that gives these true values, where each has an error of its own."""
+        spreads = self._root.diagonal_of(guesses)
+        shifts = {name: guesses[name] - self.problem.values[name] for name in spreads}
+        return {
+            n: np.where(s > 0, shifts[n] / s, 0.0) * np.ones((len(self._phi), 1))
+            for n, s in spreads.items()
+        }
+
+    def _move_to(self, u: Vector) -> tuple[Linearisation, Vector]:
+        """The frame at these adjustments, and what is left of the equations."""
+        if self._linear:
+            return self._linear, combine(self._linear.residual, self._linear.whitened(u))
+        problem, shifts = self.problem, self._root(u)
+        moved = {name: shifts[name] for name in problem.kernel.roles.uncertain if name in shifts}
+        linearisation = Linearisation(problem, self._phi, combine(problem.values, moved))
+        errors = linearisation.data_jacobian.columns_in(problem.layout.errors)(shifts)
+        return linearisation, combine(linearisation.residual, errors)
+
+    def _newton_step(self, residual: Vector) -> KKTSolution:
+        noise, free = self.problem.noise, self.problem.noise.free
+        costed = {block: u for block, u in self._u.items() if block not in free}
+        force = {block: -noise.cost_of(block).gradient(u) for block, u in costed.items()}
+        weights = {
+            block: loss.safe_curvature(costed[block], self._damping)
+            for block, loss in noise.losses.items()
+            if block in costed
+        }
+        if self.multipliers and self.linearisation.hessian:
+            blocks = (*self.problem.noise.blocks, *(free if self.problem.kernel.cornered else ()))
+            for block, extra in (
+                self.linearisation.weighted_hessian(self.multipliers).diagonal_of(blocks).items()
+            ):
+                base = weights.get(block, 1.0 * (block not in free))
+                weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
+        system = KKTSystem(self.problem, self.linearisation.whitened, weights)
+        response = system.solve_accurately(residual, force)
+        self._limits = self._edges.limits(self._u, response.steps)
+        if self._limits:
+            for block, own in self._limits.items():
+                force[block] = np.where(np.isnan(own), force.get(block, 0.0), RIGID * own)
+            system = KKTSystem(self.problem, self.linearisation.whitened, self._held(weights))
+            response = system.solve_accurately(residual, force)
+        self.multipliers = response.multipliers
+        return response
+
+    def _held(self, weights: Vector) -> Vector:
+        """The weights, made rigid for the entries that an edge holds back."""
+        return weights | {
+            block: np.where(np.isnan(own), weights.get(block, 1.0), RIGID)
+            for block, own in self._limits.items()
+        }
+
+    def _search(
+        self, step: Vector, size: np.ndarray, residual: Vector, variances: Vector
+    ) -> Vector:
+        """Move along the step as far as the merit falls, and return the new residual."""
+        self._merit.prepare(self.multipliers, variances)
+
+        def merit(u: Vector, left: Vector) -> np.ndarray:
+            charges = {row: self._merit.charge(row, own) for row, own in left.items()}
+            return self._add_up(charges | self._losses(u))
+
+        # A very short step is taken on trust: its change of merit would be lost in rounding.
+        tested = size > 1e-8 * self._merit.fineness**2 * self.cost[:, None] / size.shape[1]
+        before = merit(self._u, residual) if tested.any() else None
+        length = self._merit.first_length(self._length) * (self._length > 0)
+        for halvings in range(_MOST_CUTS + 1):
+            u = combine(self._u, step, length)
+            linearisation, left = self._move_to(u)
+            if before is None:
+                break
+            after = merit(u, left)
+            is_lower = after <= before + 1e-12 * np.abs(before)  # but for rounding
+            worse = (
+                tested
+                & (length > 0)
+                & ~is_lower
+                & (~np.isfinite(after) | (halvings < self._merit.patience))
+            )
+            if not worse.any():
+                break
+            length = np.where(worse, 0.4 * length * (halvings < _MOST_CUTS - 1), length)
+        if self.problem.noise.losses:
+            shortened = np.min(np.atleast_2d(length), -1, keepdims=True) < 1
+            self._damping = np.clip(self._damping * np.where(shortened, 4.0, 0.2), _FLAT, 1.0)
+        self._u, self.linearisation, self._length = u, linearisation, length
+        return left
+
+    def _losses(self, u: Vector) -> Vector:
+        noise = self.problem.noise
+        return {b: noise.cost_of(b)(u[b]) for b in noise.blocks if b in u}
+
+    def _add_up(self, terms: Vector) -> np.ndarray:
+        """Totals for each independent sample, or else one total: (members, samples or 1)."""
+        whole = not self.problem.is_separable
+        parts = [values.sum(-1, keepdims=True) if whole else values for values in terms.values()]
+        return sum(parts[1:], parts[0]) if parts else np.zeros((len(self._phi), 1))
+
+    def _rounding(self, variances: Vector) -> Any:
+        """The squared size of the steps that rounding in the equations would cause."""
+        terms = self.linearisation.term_sizes()
+        return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
+
+    @cached_property
+    def system(self) -> KKTSystem:
+        return KKTSystem(self.problem, self.linearisation.whitened)
+
+    @cached_property
+    def curved(self) -> KKTSystem:
+        noise = self.problem.noise
+        weights = {
+            block: _invertible(loss.curvature(self._u[block]))
+            for block, loss in noise.losses.items()
+            if block in self._u
+        }
+        weighted_hessian = self.linearisation.weighted_hessian(self.multipliers)
+        diagonal = weighted_hessian.where(
+            lambda piece: piece.row == piece.column and piece.is_diagonal
+        )
+        for block, extra in diagonal.row_sums().items():
+            weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
+        coupling = weighted_hessian.where(
+            lambda piece: piece.row != piece.column or not piece.is_diagonal
+        )
+        return KKTSystem(self.problem, self.linearisation.whitened, self._held(weights), coupling)
+
+    @property
+    def warm(self) -> tuple[WarmStart]:  # type: ignore[override]
+        return (WarmStart(self._u, self.multipliers),)
+
+    def standardised(self, blocks: Collection[Any]) -> Vector:
+        return {block: u for block, u in self._u.items() if block in blocks}
+
+
+def _invertible(curvature: Numbers) -> np.ndarray:
+    return np.where(np.abs(curvature) < _FLAT, _FLAT, curvature)

@@ -1,0 +1,27 @@
+"""Exact equations as ones that may err."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlsmodel.blocks import error_key
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.problem import Problem
+
+
+def relaxation(linearisation: Linearisation) -> Vector:
+    """For each exact equation, the size of an error that weighs as much as its measurements."""
+    variances, members = linearisation.row_variances(), len(linearisation.phi)
+    return {
+        row: np.broadcast_to(np.sqrt(variances[row]), (members, variances[row].shape[1]))
+        for row in linearisation.problem.exact_equations
+    }
+
+
+def relaxed(problem: Problem, spreads: Vector) -> Problem:
+    """The problem with errors of these sizes in these equations."""
+    noise = problem.noise.with_equation_errors({error_key(row): s for row, s in spreads.items()})
+    return replace(problem, noise=noise, members=max(map(len, spreads.values())))

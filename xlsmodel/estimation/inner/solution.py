@@ -1,0 +1,93 @@
+"""The best true values of a linear model, which one solve gives."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.linalg.vectors import Vector, combine, dot, times
+
+
+class WarmStart(NamedTuple):
+    """Where an iteration for the true values ended: u, and λ."""
+
+    errors: Vector
+    multipliers: Vector
+
+
+class InnerSolution:
+    """The minimum over the true values, for a linear model and a quadratic cost: one solve.
+
+    ``warm`` is empty, as there is no iteration to resume. ``offset`` is added to the equations. ``is_forked`` marks the members in which a sample has a
+    second branch of a curve nearly as close, and ``unsolved`` the gaps that no value can fill.
+    """
+
+    is_forked: Any = False
+    warm: tuple[WarmStart, ...] = ()
+    unsolved: Vector = {}  # noqa: RUF012
+
+    def __init__(self, linearisation: Linearisation, offset: Vector | None = None) -> None:
+        self.linearisation, self.problem = linearisation, linearisation.problem
+        self._offset = offset or {}
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _solved(self) -> tuple[KKTSystem, KKTSolution]:
+        """On first use, since most terms need only the frame."""
+        system = KKTSystem(self.problem, self.linearisation.whitened)
+        return system, system.solve_accurately(combine(self.linearisation.residual, self._offset))
+
+    @cached_property
+    def system(self) -> KKTSystem:
+        return self._solved[0]
+
+    @cached_property
+    def multipliers(self) -> Vector:
+        return self._solved[1].multipliers
+
+    @cached_property
+    def cost(self) -> np.ndarray:
+        residual = combine(self.linearisation.residual, self._offset)
+        if free := self.problem.noise.free:  # what the gaps take up would cancel in the sum
+            residual = combine(residual, self.linearisation.whitened(self.standardised(free)))
+        return np.maximum(dot(residual, self.multipliers), 0.0)
+
+    @property
+    def curved(self) -> KKTSystem:
+        """The system whose weights are the exact curvature of the cost in u."""
+        return self.system
+
+    def standardised(self, blocks: Collection[Any]) -> Vector:
+        """u, in these blocks."""
+        return self._solved[1].steps_in(blocks)
+
+    def level_gradients(self) -> list[np.ndarray]:
+        """For each unknown variance, minus the derivative of the cost in it, or what a loss puts there."""
+        noise, found = self.problem.noise, []
+        errors = self.standardised(noise.losses.keys())
+        weights = {block: noise.cost_of(block).level_weight(u) for block, u in errors.items()}
+        for jacobian in self.linearisation.level_jacobians:
+            forces = jacobian.T(self.multipliers)
+            found.append(dot(forces, {b: times(weights.get(b, 1), f) for b, f in forces.items()}))
+        return found
+
+    def shifts(self, keys: Collection[str]) -> Vector:
+        """F u: the adjustments of these variables, and the errors of these equations."""
+        root = self.linearisation.root.rows_in(keys)
+        return root(self.standardised({piece.column for piece in root.pieces}))
+
+    def entries(self, names: Collection[str]) -> Vector:
+        """The measurements, with these variables replaced by their true values."""
+        shifts = self.shifts(names)
+        if self.problem.precision is not np.float64:
+            shifts = {name: self.problem.precision(shift) for name, shift in shifts.items()}
+        return combine(self.problem.values, shifts)
+
+    def jacobian(self) -> Vector:
+        """J: the stack of ∂g/∂θ at the true values."""
+        return self.linearisation.derivatives(self.entries(self.problem.kernel.coupled)).jacobian

@@ -1,0 +1,167 @@
+"""What the two kinds of subproblem share, and what a solution says of the constraints."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from xlsmodel.estimation.objective import LocalModel, Objective
+from xlsmodel.estimation.solvers.convex.rescaling import Values, evaluate
+from xlsmodel.estimation.solvers.convex.subproblem import SLACK, Subproblem
+from xlsmodel.estimation.solvers.convex.terms import ConvexTerms
+from xlsmodel.linalg.vectors import Vector
+
+# A parameter below this share of its unit is a zero with rounding error.
+_ROUNDING = 1e-14
+# The step, in units, of the central difference that gives the normal of a curved constraint.
+_TANGENT_STEP = 1e-3
+# Normals closer than this are the same, given the error of that difference.
+_DEPENDENT = 1e-7
+
+
+class Iterate(NamedTuple):
+    """``z`` is φ, and then u if the route has it. ``cost`` and ``value`` leave out the penalty."""
+
+    z: np.ndarray
+    values: Values
+    cost: float
+    value: float
+    penalty: float
+    state: Any
+
+
+class Step(NamedTuple):
+    """The solution of a subproblem.
+
+    ``measure`` maps a change of z to a vector in shares of the residuals' size. ``gain`` gives the
+    fall in merit on moving to an iterate, and ``promised`` its forecast for ``target``; both are
+    shares of the cost. ``units`` are changes of θ that each move the residuals by their own size.
+    """
+
+    target: np.ndarray
+    measure: Callable[[np.ndarray], np.ndarray]
+    gain: Callable[[Iterate], float]
+    promised: float
+    units: np.ndarray
+    subproblem: Subproblem
+
+
+class ActiveSet(NamedTuple):
+    """The constraints that bind, in the fields of the same names in ``Details``."""
+
+    active: list[str]
+    ties: int
+    normals: np.ndarray
+    pressed: np.ndarray
+
+
+class Route(ABC):
+    """A way to build the subproblems of one member."""
+
+    def __init__(self, objective: Objective, solver: str) -> None:
+        self.objective, self.solver = objective, solver
+        self.size = objective.count + objective.levels
+        self.terms = ConvexTerms(objective.problem, objective.constraints, objective.region)
+
+    @abstractmethod
+    def start(self, phi: np.ndarray) -> Iterate: ...
+
+    @abstractmethod
+    def at(self, z: np.ndarray) -> Iterate: ...
+
+    @abstractmethod
+    def propose(self, here: Iterate, damping: float, floor: float) -> Step:
+        """``rounding_floor`` is the least size of the residuals, as a share of the size of the data."""
+
+    @abstractmethod
+    def local(self, here: Iterate) -> LocalModel: ...
+
+    def standardised(self, here: Iterate) -> Vector:
+        return {}
+
+    def determined(self, here: Iterate, is_needed: bool) -> Vector:
+        return {}
+
+    def placed(self, phi: np.ndarray) -> dict[int, np.ndarray]:
+        return {self.terms.phi.id: phi if len(phi) else np.zeros(1)}
+
+    def penalty(self, values: Values) -> float:
+        return float(evaluate(self.terms.penalty, values))
+
+    def on_sphere(
+        self, phi: np.ndarray, basis: np.ndarray, step: cp.Expression
+    ) -> dict[str, cp.Constraint]:
+        """The constraint that keeps a step tangent to the sphere, if there is one."""
+        if not self.objective.region.sphere:
+            return {}
+        normals = self.objective.region.normals(phi[None])[0] @ basis
+        return {"normalize=": normals / np.linalg.norm(normals, axis=1, keepdims=True) @ step == 0}
+
+    def snapped(self, z: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """An interior-point solver stops just short of a bound, or of the zero of a penalty."""
+        z, bounds = z.copy(), self.objective.region.bounds
+        phi, near = z[: self.size], 0.1 * SLACK * units
+        phi[np.abs(phi) < (near if self.objective.constraints.penalties else _ROUNDING * units)] = (
+            0.0
+        )
+        for wall in () if bounds is None else bounds[0]:
+            np.copyto(phi, wall, where=np.abs(phi - wall) < near)
+        return z
+
+    def active_set(self, here: Iterate, step: Step) -> ActiveSet:
+        count, terms = self.objective.count, self.terms
+        theta, units = here.z[:count], step.units[:count]
+        bound, rows = Counter[str](), Counter[str]()
+        ties, pressed = 0, np.zeros(count, bool)
+        normals = [np.diag(1.0 * (theta == 0) * bool(self.objective.constraints.penalties))]
+        excesses = step.subproblem.excesses(here.values)
+        for constraint, excess in zip(terms.constraints, excesses, strict=True):
+            binds = excess > -SLACK
+            if constraint.is_bound:
+                continue
+            bound[constraint.text] += int(binds.sum())
+            rows[constraint.text] += len(binds)
+            if terms.signals_in(constraint.excess):
+                ties += int(binds.sum())
+            elif binds.any():
+                share = (
+                    1 + np.abs(theta) / units if constraint.excess.is_affine() else _TANGENT_STEP
+                )
+                up, down = (
+                    self._changes(constraint.excess, here, sign * share * units)[binds] / share
+                    for sign in (1, -1)
+                )
+                normals += [(up - down).real, (up - down).imag]
+                pressed |= ((up != 0) | (down != 0)).any(0) & (not constraint.is_equality)
+        if self.objective.constraints.penalties and count:
+            pressed |= bool(terms.signals_in(terms.penalty))
+            for sign in (1, -1):
+                pressed |= self._changes(terms.penalty, here, sign * units)[0] != 0
+        active = [
+            text + f" ({number} of {rows[text]})" * (rows[text] > 2)
+            for text, number in bound.items()
+            if number
+        ]
+        return ActiveSet(active, ties, _independent(np.vstack(normals)) / units, pressed)
+
+    def _changes(self, expression: cp.Expression, here: Iterate, steps: np.ndarray) -> np.ndarray:
+        """The change in each row of an expression, for a step in each parameter."""
+        phi = here.z[: self.size]
+        moved = (phi + step for step in np.eye(len(steps), self.size) * steps[:, None])
+        found = [
+            np.ravel(evaluate(expression, {**here.values, **self.placed(point)}))
+            for point in (phi, *moved)
+        ]
+        return np.nan_to_num(np.transpose(found[1:]) - found[0][:, None])
+
+
+def _independent(rows: np.ndarray) -> np.ndarray:
+    """A square matrix whose rows are zero, or an orthonormal basis for these."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    _, strengths, basis = np.linalg.svd(rows / np.where(lengths > 0, lengths, 1.0), False)
+    return basis * (strengths > _DEPENDENT)[:, None]

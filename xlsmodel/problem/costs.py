@@ -1,0 +1,171 @@
+"""What a block of standardised errors costs: e², or a robust loss in its place."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from xlsmodel.arrays import Numbers
+from xlsmodel.errors import ModelError
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    from cvxpy import Expression
+
+
+class Cost(ABC):
+    """An even function of each error. Newton's method can minimise one that ``is_smooth``."""
+
+    is_smooth: ClassVar[bool] = True
+    is_convex: ClassVar[bool] = True
+
+    @abstractmethod
+    def __call__(self, errors: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        """Half the derivative, ψ."""
+
+    @abstractmethod
+    def curvature(self, errors: np.ndarray) -> Numbers:
+        """Half the second derivative."""
+
+    @abstractmethod
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        """Which errors count for much less than their squares would."""
+
+    def safe_curvature(self, errors: np.ndarray, damping: np.ndarray) -> np.ndarray:
+        """A positive one. Full damping is reweighted least squares, which never overshoots."""
+        at_zero = self.curvature(np.zeros_like(errors)) + np.zeros_like(errors)
+        secant = np.divide(self.gradient(errors), errors, out=at_zero, where=errors != 0)
+        return np.maximum(self.curvature(errors), damping * secant)
+
+    def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
+        """The total for ``unit`` × ``errors``, with the unit kept outside cvxpy's atoms."""
+        raise ModelError(
+            f"{self} is not convex, so it goes neither with ACM, nor with L1, nor with constraints "
+            "or penalties on true values. Use xm.Huber()."
+        )
+
+    # An unknown level solves Σ ψ² × level_weight = its mean. The defaults suit a cost that is
+    # −2 log of the errors' density, once level_weight is e/ψ.
+
+    def level_weight(self, errors: np.ndarray) -> Numbers:
+        return 1.0
+
+    def kept_share(self, variance: np.ndarray) -> Numbers:
+        """That mean, for errors of this variance, as a share of what e² would give."""
+        return 1.0
+
+    @property
+    def level_variance(self) -> float:
+        """The variance of that sum, as a share of what e² would give."""
+        return 1.0
+
+    @property
+    def mean_slope(self) -> float:
+        """The mean of e·ψ."""
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Gaussian(Cost):
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        return np.square(errors)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return errors
+
+    def curvature(self, errors: np.ndarray) -> float:
+        return 1.0
+
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        return np.zeros(errors.shape, bool)
+
+    def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
+        return unit**2 * cvxpy.sum_squares(errors)
+
+
+GAUSSIAN = Gaussian()
+
+
+@dataclass(frozen=True)
+class Huber(Cost):
+    """e² up to ``k`` standard deviations, and 2k·abs(e) − k² beyond.
+
+    The default keeps 95% of the efficiency of least squares when the errors are normal.
+    """
+
+    k: float = 1.345
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.k, Real) or not 0 < self.k < math.inf:
+            raise ModelError(f"Huber's k must be a positive number, not {self.k!r}.")
+
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        clipped = self.gradient(errors)
+        return clipped * (2 * errors - clipped)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return errors.clip(-self.k, self.k)
+
+    def curvature(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors) <= self.k
+
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors) > self.k
+
+    def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
+        return unit**2 * cvxpy.sum(cvxpy.huber(errors, self.k / unit))
+
+    def kept_share(self, variance: np.ndarray) -> np.ndarray:
+        """For normal errors, so that a level is their standard deviation."""
+        from scipy.special import erfc
+
+        k = self.k / np.sqrt(variance + 1e-100)
+        outside, density = erfc(k / math.sqrt(2)), np.exp(-(k**2) / 2) / math.sqrt(2 * math.pi)
+        return 1 - 2 * k * density + (k**2 - 1) * outside
+
+    @property
+    def mean_slope(self) -> float:
+        return math.erf(self.k / math.sqrt(2))
+
+
+@dataclass(frozen=True)
+class L1(Cost):
+    """abs(e), which fits medians where e² fits means."""
+
+    is_smooth = False
+
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return np.sign(errors) / 2
+
+    def curvature(self, errors: np.ndarray) -> float:
+        return 0.0
+
+    def discounts(self, errors: np.ndarray) -> np.ndarray:
+        # The level may be unknown, so the yardstick is the errors' own median size.
+        return np.abs(errors) > 3 * robust_spread(errors)
+
+    def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
+        return unit * cvxpy.norm1(errors)
+
+    @property
+    def mean_slope(self) -> float:
+        return 1 / math.sqrt(2 * math.pi)
+
+
+def robust_spread(errors: np.ndarray) -> float:
+    """The standard deviation of normal errors of this median size, less those that L1 made zero."""
+    size = np.abs(errors)
+    moved = size[size > 1e-8 * size.max(initial=0)]
+    return 1.4826 * float(np.median(moved)) if moved.size else 0.0
