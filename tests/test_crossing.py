@@ -288,6 +288,7 @@ def reasons(kind, shape, errors, extras):
         ("equation_loss" in extras and is_exact, xm.ModelError, "applies to equation errors"),
         (criterion in ("tls", "stls") and not is_measured, xm.ModelError, "none has a sigma"),
         (criterion == "tls" and shape == "records", xm.ModelError, "takes one record"),
+        (criterion == "tls" and kind == "latent", xm.ModelError, "same lags"),
         (
             criterion == "tls" and errors in ("correlated", "covariance"),
             xm.ModelError,

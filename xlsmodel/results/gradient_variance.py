@@ -29,6 +29,9 @@ def gradient_variance(objective: Objective, solution: Run, dof: np.ndarray) -> n
         variance[:, :count, :count] = _observed_variance(objective, local, inner, dof)
         return variance + objective.evidence_sums(solution.phi, local.basis).metric
     variance[:, :count, :count] += local.metric[:, :count, :count]
+    if objective.evidence and not plan.terms:  # its pull on θ ties θ to the levels
+        variance[:, :count, count:] = local.curvature[:, :count, count:]
+        variance[:, count:, :count] = local.curvature[:, count:, :count]
     return variance
 
 

@@ -17,6 +17,7 @@ from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, dot, gram, select
+from xlsmodel.problem.costs import robust_spread
 from xlsmodel.problem.problem import Problem
 
 
@@ -142,6 +143,8 @@ def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -
     variances = np.full((len(theta), levels), np.inf)
     for row, residual in linearisation.residual.items():
         misfit = np.square(residual).mean(-1)
+        if problem.noise.losses:  # outliers must not set the level that is to discount them
+            misfit = np.fmin(misfit, [robust_spread(member) ** 2 or np.inf for member in residual])
         rivals = sum(share for share, sums in zip(shares, own, strict=True) if row in sums)
         for level, sums in enumerate(own):
             if row in sums:
