@@ -38,6 +38,7 @@ _KEYED = (
     "initial",
     "start",
     "fixed",
+    "prior",
 )
 
 

@@ -132,6 +132,7 @@ class Model:
         loss: Any = None,
         equation_loss: Any = None,
         penalty: Any = None,
+        prior: Any = None,
         strict: bool = True,
     ) -> Fit:
         """Estimate the parameters, and the true values of the variables.
@@ -184,9 +185,12 @@ class Model:
             Convex relations on parameters or true values, such as ``"0 <= b <= 1"``; or a function
             from a mapping of cvxpy variables to a list of cvxpy constraints.
         loss, equation_loss
-            ``Huber(k)`` or ``L1()``, on the standardised measurement errors or equation errors.
+            ``Huber(k)``, ``StudentT(df)`` or ``L1()``, on the standardised measurement errors or
+            equation errors.
         penalty
             A convex term to add to the cost, in the same forms as ``constraints``.
+        prior
+            parameter → (value, sigma) of an earlier measurement, which counts as one more row.
         strict
             If False, a fit that did not converge is returned instead of raised.
 

@@ -13,8 +13,8 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.solvers.convex import with_signals
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.terms.base import Evidence
 from xlsmodel.estimation.terms.diffuse import in_use
+from xlsmodel.estimation.terms.prior import priors
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.constraints import Constraints, read_constraints
 from xlsmodel.problem.gaps import informative
@@ -47,7 +47,7 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     criterion = choose_criterion(options, used, solver)
     if criterion.is_likelihood:
         used = in_use(problem, constraints.signals, is_likelihood=True)
-    evidence: tuple[Evidence, ...] = ()
+    evidence = priors(spec, pairing, free, options)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
     scaled = used.noise.has_one_scale and not (criterion.terms or evidence or _needs_level(used))
     levels = 0 if scaled else len(used.noise.levels)

@@ -26,3 +26,4 @@ class Options(NamedTuple):
     loss: Any = None
     equation_loss: Any = None
     penalty: Any = None
+    prior: Any = None

@@ -1,0 +1,70 @@
+"""Earlier measurements of some parameters, each with a normal error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError
+from xlsmodel.estimation.terms.base import Evidence
+from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.samples import items_of
+from xlsmodel.symbolic.complex_pairs import Pairing
+from xlsmodel.symbolic.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Prior(Evidence):
+    """``values`` (members or 1, rows) measure the entries ``columns`` of θ."""
+
+    rows: int
+    suggestion: np.ndarray
+    columns: list[int]
+    values: np.ndarray
+    sigmas: np.ndarray
+
+    def residuals(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        jacobian = np.zeros((len(theta), self.rows, theta.shape[1]))
+        jacobian[:, range(self.rows), self.columns] = 1 / self.sigmas
+        return (theta[:, self.columns] - self.values) / self.sigmas, jacobian
+
+    def take(self, members: np.ndarray) -> Prior:
+        return self if len(self.values) == 1 else replace(self, values=self.values[members])
+
+    def redrawn(self, theta: np.ndarray, rng: np.random.Generator, runs: int) -> Prior:
+        return replace(self, values=rng.normal(theta[self.columns], self.sigmas, (runs, self.rows)))
+
+
+def priors(
+    spec: Spec, pairing: Pairing, free: tuple[str, ...], options: Options
+) -> tuple[Prior, ...]:
+    """The evidence in ``prior=``. A complex parameter's sigma is shared between its two parts."""
+    given = items_of(options.prior, "prior", '{"a": (1.2, 0.1)}')
+    if not given:
+        return ()
+    for key, pair in given:
+        if not (
+            isinstance(pair, tuple | list | np.ndarray) and np.iterable(pair) and len(pair) == 2
+        ):
+            raise DataError(f"prior[{key!r}] must be a value and its sigma, not {pair!r}.")
+    values, sigmas = (parameter_values(spec, {k: p[i] for k, p in given}, "prior") for i in (0, 1))
+    rows = []
+    for name, sigma in sigmas.items():
+        parts, value = pairing.of(name), complex(values[name])
+        if parts[0] not in free:
+            raise ModelError(f"{name} is fixed, and so takes no prior. Give only one of the two.")
+        if isinstance(sigma, complex) or not sigma > 0:
+            raise DataError(
+                f"the sigma in the prior of {name} is {sigma:g}, but must be positive. To hold "
+                f"{name} at its value, use fixed=."
+            )
+        if value.imag and len(parts) == 1:
+            raise DataError(f"{name} is real in this fit, but its prior has the value {value}.")
+        for part, number in zip(parts, (value.real, value.imag), strict=False):
+            rows.append((free.index(part), number, sigma / np.sqrt(len(parts))))
+    columns, means, deviations = map(list, zip(*rows, strict=True))
+    suggestion = np.full(len(free), np.nan)
+    suggestion[columns] = means
+    return (Prior(len(rows), suggestion, columns, np.array([means]), np.array(deviations)),)
