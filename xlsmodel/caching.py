@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-Owner = TypeVar("Owner")
-Value = TypeVar("Value")
+if TYPE_CHECKING:
+    cached = cached_property
+else:
 
+    class cached(cached_property):
+        """Without the lock that ``cached_property`` takes before Python 3.12.
 
-class cached(Generic[Owner, Value]):
-    """``functools.cached_property`` without the lock that it takes before Python 3.12.
+        That lock is shared by all instances, so threads would fit one at a time, and taking it is
+        a tenth of the cost of a small fit.
+        """
 
-    That lock is shared by all instances, so threads would fit one at a time, and taking it is a
-    tenth of the cost of a small fit.
-    """
-
-    def __init__(self, function: Callable[[Owner], Value]) -> None:
-        self._function, self._name = function, function.__name__
-        self.__doc__ = function.__doc__
-
-    def __get__(self, instance: Owner, _: type | None = None) -> Value:
-        if instance is None:
-            return self
-        value = instance.__dict__[self._name] = self._function(instance)
-        return value
+        def __get__(self, instance: object, owner: type | None = None) -> object:
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value

@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy
 from scipy import sparse
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.problem.input.tables import as_numbers, read_tables
@@ -82,7 +82,7 @@ class PseudoLinearForm:
     parameters: tuple[str, ...]
     lengths: Mapping[str, int | None]
 
-    @cached_property
+    @cached
     def x(self) -> list[str]:
         """The labels of the N entries of x̃. ``x[n]`` multiplies ``A[n + 1]``."""
         return [

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import DataError
 from xlsmodel.problem.input.tables import as_numbers
 
@@ -47,17 +47,17 @@ class Solution:
     _gain: np.ndarray = field(repr=False)
     _seen: np.ndarray = field(repr=False)
 
-    @cached_property
+    @cached
     def cov(self) -> np.ndarray:
         """The covariance of ``x``, shape (n, n). Below full rank it leaves out the bias."""
         return _product(self._gain, self._gain.conj().T)
 
-    @cached_property
+    @cached
     def stderr(self) -> np.ndarray:
         """The square roots of the diagonal of ``cov``."""
         return np.linalg.norm(self._gain, axis=1)
 
-    @cached_property
+    @cached
     def resolution(self) -> np.ndarray:
         """The matrix that takes the true x to the estimate's mean; the identity at full rank."""
         return _product(self._gain, self._seen)
@@ -123,7 +123,7 @@ class Subspace:
     _span: np.ndarray = field(repr=False)  # orthonormal columns
     _complement: bool = field(repr=False)  # whether this is all that is orthogonal to _span
 
-    @cached_property
+    @cached
     def basis(self) -> np.ndarray:
         """Orthonormal columns that span the subspace."""
         if not self._complement:
@@ -132,7 +132,7 @@ class Subspace:
         _require_room(size, size)
         return np.linalg.qr(self._span, mode="complete").Q[:, rank:]
 
-    @cached_property
+    @cached
     def projector(self) -> np.ndarray:
         """The orthogonal projector onto the subspace."""
         onto_span = _product(self._span, self._span.conj().T)

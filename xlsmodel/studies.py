@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, ModelError, XLSError
 from xlsmodel.model import Model
 from xlsmodel.problem.build import parameter_values
@@ -46,22 +46,22 @@ class Study:
     level: float
     _half_widths: Mapping[Any, Mapping[str, np.ndarray]]
 
-    @cached_property
+    @cached
     def bias(self) -> Named:
         """The mean of the estimates, less the true value."""
         return self._mean(lambda errors, _: errors)
 
-    @cached_property
+    @cached
     def variance(self) -> Named:
         """The mean squared distance of the estimates from their mean."""
         return self._mean(lambda errors, _: np.abs(errors - errors.mean()) ** 2)
 
-    @cached_property
+    @cached
     def mse(self) -> Named:
         """The mean squared error, which is the variance plus the squared bias."""
         return self._mean(lambda errors, _: np.abs(errors) ** 2)
 
-    @cached_property
+    @cached
     def coverage(self) -> Named:
         """The share of Wald intervals that hold the true value. A run with none is a miss.
 

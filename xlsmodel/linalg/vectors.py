@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-Vector = dict[Any, np.ndarray]
+from xlsmodel.blocks import Key
+
+Vector = dict[Key, np.ndarray]
 
 # OpenBLAS shares a longer dot product among threads, which costs more than it saves.
 _LONGEST_DOT = 10_000

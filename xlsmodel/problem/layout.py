@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlsmodel.blocks import error_key
+from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
@@ -44,16 +45,16 @@ class Layout:
     records: int
     preceded: frozenset[str]
 
-    @cached_property
+    @cached
     def padding(self) -> int:
         return max((self.spec.depths[name] for name in self.preceded), default=0)
 
-    @cached_property
+    @cached
     def series(self) -> tuple[str, ...]:
         """The variables that run along the index."""
         return tuple(n for n in self.spec.variables if n in self.spec.series and self.lengths[n])
 
-    @cached_property
+    @cached
     def samples(self) -> tuple[int, ...]:
         """The length of each record's series."""
         lengths = {self.lengths[name] for name in self.series}
@@ -73,11 +74,11 @@ class Layout:
             spans.append(slice(stop - length, stop))
         return spans
 
-    @cached_property
+    @cached
     def rows(self) -> tuple[Rows, ...]:
         return tuple(self._rows(equation) for equation in self.spec.equations)
 
-    @cached_property
+    @cached
     def sizes(self) -> dict[Any, int]:
         """The length of each block: variables by name, equations by number, and their errors."""
         sizes: dict[Any, int] = {n: self.spans(n)[-1].stop for n in self.spec.variables}
@@ -85,7 +86,7 @@ class Layout:
             sizes[number] = sizes[error_key(number)] = rows.size
         return sizes
 
-    @cached_property
+    @cached
     def errors(self) -> dict[str, int]:
         """The number of the equation that each ``error_key`` stands for."""
         return {error_key(number): number for number in range(len(self.spec.equations))}

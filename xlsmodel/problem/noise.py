@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.blocks import Block, Key, Kind
+from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.costs import GAUSSIAN, Cost
@@ -35,21 +35,21 @@ class Noise:
     losses: Mapping[Any, Cost] = field(default_factory=dict)
     magnitudes: Vector = field(default_factory=dict)
 
-    @cached_property
+    @cached
     def unit_root(self) -> Stencil:
         return self.root.scaled(self.magnitudes, {}) if self.magnitudes else self.root
 
-    @cached_property
+    @cached
     def blocks(self) -> tuple[Any, ...]:
         """The blocks of u that have a cost."""
         return tuple(dict.fromkeys(p.column for p in self.root.pieces if p.column not in self.free))
 
-    @cached_property
+    @cached
     def noisy(self) -> frozenset[str]:
         """The variables and equations that have errors."""
         return frozenset(p.row for p in self.root.pieces if p.column not in self.free)
 
-    @cached_property
+    @cached
     def uncertain(self) -> frozenset[str]:
         """Those that have errors or gaps."""
         return frozenset(piece.row for piece in self.root.pieces)
@@ -57,12 +57,12 @@ class Noise:
     def cost_of(self, block: Key) -> Cost:
         return self.losses.get(block, GAUSSIAN)
 
-    @cached_property
+    @cached
     def gaps(self) -> Vector:
         """For each variable, the missing entries that are unknowns."""
         return {block.source: mask for block, mask in self.free.items() if block.kind is Kind.GAP}
 
-    @cached_property
+    @cached
     def has_one_scale(self) -> bool:
         """Whether a single unknown variance scales every error."""
         return len(self.levels) == 1 and all(block in self.level_of for block in self.blocks)

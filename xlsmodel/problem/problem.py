@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.layout import Layout, build_layout
@@ -66,12 +66,12 @@ class Problem:
         """The problem in the user's own variables, of which this one's may be copies."""
         return self.origins.problem if self.origins else self
 
-    @cached_property
+    @cached
     def kernel(self) -> Kernel:
         uncertain = (self.noise.uncertain & self.spec.variable_set) | self.tracked
         return build_kernel(self.spec, Roles(uncertain, frozenset(self.fixed)))
 
-    @cached_property
+    @cached
     def structure(self) -> Structure:
         noise, sizes = self.noise, self.sizes
         pieces, errors = noise.unit_root.pieces, self.layout.errors
@@ -104,7 +104,7 @@ class Problem:
         data = [entries[slot.variable][:, read] for slot, read in pairs]
         return data if self.precision is np.float64 else [*map(self.precision, data)]
 
-    @cached_property
+    @cached
     def first_guesses(self) -> Vector:
         """The user's, and one inside the domain for each noisy reading that has left it."""
         found = {}
@@ -116,30 +116,30 @@ class Problem:
                 found[name] = np.where(has_strayed & (spreads > 0), inside, values)
         return found | self.guesses
 
-    @cached_property
+    @cached
     def sizes(self) -> Mapping[Any, int]:
         return self.noise.root.sizes
 
-    @cached_property
+    @cached
     def equations(self) -> range:
         return range(len(self.layout.rows))
 
-    @cached_property
+    @cached
     def rows(self) -> int:
         return sum(rows.size for rows in self.layout.rows)
 
-    @cached_property
+    @cached
     def surplus(self) -> Any:
         """The rows that count, less the entries that they must determine, for each member."""
         masks = (*self.masked.values(), *self.noise.free.values())
         return np.full(self.members, self.rows) - sum(mask.sum(-1) for mask in masks)
 
-    @cached_property
+    @cached
     def exact_equations(self) -> frozenset[int]:
         errors = self.layout.errors.items()
         return frozenset(number for key, number in errors if key not in self.noise.uncertain)
 
-    @cached_property
+    @cached
     def shared(self) -> frozenset[Any]:
         """The blocks of u for entries that many rows read, which would make Γ dense."""
         names = {
@@ -150,7 +150,7 @@ class Problem:
         }
         return frozenset(piece.column for piece in self.noise.root.pieces if piece.row in names)
 
-    @cached_property
+    @cached
     def is_sequential(self) -> bool:
         """Whether nothing ties one stretch of samples to a distant one, so that it can be cut."""
         layout = self.layout
@@ -163,17 +163,17 @@ class Problem:
             and all(piece.is_diagonal for piece in self.noise.root.pieces)
         )
 
-    @cached_property
+    @cached
     def is_separable(self) -> bool:
         """Whether each sample is a problem of its own, given the parameters."""
         return self.is_sequential and not self.spec.is_lagged
 
-    @cached_property
+    @cached
     def length(self) -> int:
         """The number of places along the index."""
         return self.sizes[self.layout.series[0]] if self.layout.series else 1
 
-    @cached_property
+    @cached
     def chunks(self) -> list[Problem]:
         """Independent parts whose arrays fit in the processor's cache."""
         count = round(self.length / _CHUNK) if self.is_separable else 1

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
@@ -35,11 +35,11 @@ class Estimates:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
-    @cached_property
+    @cached
     def uncertainty(self) -> Uncertainty:
         return Uncertainty(self.task, self.solution)
 
-    @cached_property
+    @cached
     @quietly
     def truth(self) -> Presumed:
         problem = self.task.objective.on(self.task.problem).smoothed.problem
@@ -68,24 +68,24 @@ class Estimates:
         """The objective at each iteration of the run that gave the estimate."""
         return frozen(self.solution.history[0])
 
-    @cached_property
+    @cached
     def params(self) -> Named:
         """parameter → estimate."""
         return Named(by_parameter(self.task, self.solution.phi[0], self.task.problem.fixed))
 
-    @cached_property
+    @cached
     @quietly
     def stderr(self) -> Named:
         """parameter → standard error. NaN on a bound, where none is meaningful; 0 if fixed."""
         fixed = dict.fromkeys(self.task.problem.fixed, 0.0)
         return Named(by_parameter(self.task, self.uncertainty.errors[0], fixed, spread=True))
 
-    @cached_property
+    @cached
     def theta(self) -> np.ndarray:
         """The estimates, in the declared order."""
         return frozen(np.array(list(self.params.values())))
 
-    @cached_property
+    @cached
     def cov(self) -> np.ndarray:
         """Their covariance; for complex ones, that of the real and then the imaginary parts."""
         return self.covariance()
@@ -107,12 +107,12 @@ class Estimates:
         covariance[unreliable] = covariance[:, unreliable] = np.nan
         return frozen(covariance)
 
-    @cached_property
+    @cached
     def presumed(self) -> Named:
         """variable → estimated true values, with gaps filled; NaN where nothing determines one."""
         return Named(by_variable(self.task, self.truth.values, self.listed))
 
-    @cached_property
+    @cached
     @quietly
     def presumed_stderr(self) -> Named:
         """variable → the standard error of ``presumed``, the parameters' uncertainty included."""
@@ -122,17 +122,17 @@ class Estimates:
             errors |= {n: np.nan * errors[n] for n in self.task.problem.kernel.roles.uncertain}
         return Named(by_variable(self.task, errors, self.listed, spread=True))
 
-    @cached_property
+    @cached
     def adjustments(self) -> Named:
         """variable → presumed less measured values; NaN where there is no measurement."""
         return Named(by_variable(self.task, self.truth.adjustments, self.listed))
 
-    @cached_property
+    @cached
     def equation_errors(self) -> Named:
         """equation number → left less right side at the presumed values, for each row."""
         return Named(by_equation(self.task, self.truth.values, self.listed))
 
-    @cached_property
+    @cached
     @quietly
     def _spreads(self) -> tuple[Vector, Vector]:
         """Each error's standard deviation, and the standard error of those that are estimated."""
@@ -151,7 +151,7 @@ class Estimates:
         }
         return sizes, errors
 
-    @cached_property
+    @cached
     def sigma(self) -> Named:
         """variable → standard deviation, as given or as estimated."""
         spec, pairing = self.task.spec, self.task.pairing
@@ -162,22 +162,22 @@ class Estimates:
                 found[name] = Relative(frozen(found[name]))
         return Named({n: own for n, own in found.items() if n not in spec.known | spec.latent})
 
-    @cached_property
+    @cached
     def sigma_stderr(self) -> Named:
         """variable → the standard error of an estimated sigma; NaN if that is at zero."""
         return Named(by_variable(self.task, self._spreads[1], self.listed, spread=True, brief=True))
 
-    @cached_property
+    @cached
     def equation_sigma(self) -> Named:
         """equation number → the standard deviation of its errors, as given or as estimated."""
         return Named(by_equation(self.task, self._spreads[0], self.listed, spread=True, brief=True))
 
-    @cached_property
+    @cached
     def equation_sigma_stderr(self) -> Named:
         """equation number → the standard error of an estimated equation sigma."""
         return Named(by_equation(self.task, self._spreads[1], self.listed, spread=True, brief=True))
 
-    @cached_property
+    @cached
     @quietly
     def cost(self) -> float:
         """The XLS cost, with its losses and penalty.
@@ -208,7 +208,7 @@ class Estimates:
             return None
         return float(chdtrc(self.dof, self.cost))
 
-    @cached_property
+    @cached
     @quietly
     def loglike(self) -> float | None:
         """The Gaussian log-likelihood of the outputs. None where the inputs are uncertain."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral, Real
 from operator import index
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import ConvergenceError, ModelError, XLSError, suggestion
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.members import Members, read_members
@@ -69,12 +69,12 @@ class Fits:
     _reading: Reading
     _readings: Mapping[int, Reading]
 
-    @cached_property
+    @cached
     def converged(self) -> np.ndarray:
         failed = [self._numbers.get(label, label) for label in self.failures]
         return frozen(~np.isin(np.arange(len(self)), failed))
 
-    @cached_property
+    @cached
     def _numbers(self) -> dict[Hashable, int]:
         return {label: member for member, label in enumerate(self.labels or ())}
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from xlsmodel.blocks import Block, Kind
+from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
@@ -60,14 +59,14 @@ class Presumed:
                 Linearisation(rest, phi, combine(self.shifts, problem.values))
             )
 
-    @cached_property
+    @cached
     def shifts(self) -> Vector:
         """True values less measured ones, and the equation errors."""
         shifts = self._given or self.inner.shifts(self.problem.noise.uncertain)
         keys = (*self.problem.spec.variables, *self.problem.layout.errors)
         return {key: shifts.get(key, 0.0) + np.zeros((1, self.problem.sizes[key])) for key in keys}
 
-    @cached_property
+    @cached
     def undetermined(self) -> Vector:
         """The missing entries that the equations leave open, and the rows that do not count."""
         problem, factor = self.problem, self._open.system.factor
@@ -90,12 +89,12 @@ class Presumed:
             key: np.where(self.undetermined.get(key, False), np.nan, v) for key, v in vector.items()
         }
 
-    @cached_property
+    @cached
     def values(self) -> Vector:
         """The true values, and the equation errors."""
         return self._blanked(combine(self.shifts, self.problem.values))
 
-    @cached_property
+    @cached
     def adjustments(self) -> Vector:
         gaps = self.problem.gaps
         return {

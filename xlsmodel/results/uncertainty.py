@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import listed
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.failure import surplus_of_deficiency
@@ -60,16 +60,16 @@ class Uncertainty:
             "the others take that constraint as exact."
         )
 
-    @cached_property
+    @cached
     def is_distorted(self) -> np.ndarray:
         """Whether a term that the LocalModel leaves out shapes the estimate, so that no error stands."""
         return (self._details.ties > 0) | bool(self._constraints.penalties or self._kinked)
 
-    @cached_property
+    @cached
     def on_bound(self) -> np.ndarray:
         return resting(self._objective.region, self._solution.phi)
 
-    @cached_property
+    @cached
     def unreliable(self) -> np.ndarray:
         """The entries of φ whose error no normal approximation describes."""
         bounds = self._objective.region.bounds
@@ -77,7 +77,7 @@ class Uncertainty:
         marks[:, : self._objective.count] |= self._details.pressed
         return marks if bounds is None else marks & (bounds[:, 0] < bounds[:, 1])
 
-    @cached_property
+    @cached
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The LocalModel's basis and tangent, confined to the bounds and constraints that bind."""
         local, phi, region = self._score, self._solution.phi, self._objective.region
@@ -91,7 +91,7 @@ class Uncertainty:
             basis[k], tangent[k] = _constrained(batch.take(local, k[0]), normals[k[0]])
         return basis, tangent
 
-    @cached_property
+    @cached
     def observations(self) -> np.ndarray:
         """The independent rows, less the missing entries that they determine."""
         surplus = self._objective.problem.surplus
@@ -100,7 +100,7 @@ class Uncertainty:
                 return surplus + surplus_of_deficiency(self._objective, self._solution.phi)
         return surplus
 
-    @cached_property
+    @cached
     def unknowns(self) -> np.ndarray:
         """How many numbers the parameters were free to fit."""
         tangent, count = self.steps[1], self._objective.plan.count
@@ -109,12 +109,12 @@ class Uncertainty:
         moving = tangent.trace(axis1=1, axis2=2) - (~self.on_bound[:, count:]).sum(-1)
         return np.nan_to_num(moving).round().astype(int) - self._details.ties
 
-    @cached_property
+    @cached
     def dof(self) -> np.ndarray:
         evidence = sum(each.rows for each in self._objective.evidence)
         return self.observations + evidence - self.unknowns
 
-    @cached_property
+    @cached
     def scale(self) -> np.ndarray:
         """The one variance that scales all errors, where it follows from the cost; or else one."""
         if self._objective.levels or not self._objective.problem.noise.levels:
@@ -125,7 +125,7 @@ class Uncertainty:
         squares = self._score.cost - self._details.penalty
         return np.where(self.dof > 0, squares / self.dof, np.nan)
 
-    @cached_property
+    @cached
     def variances(self) -> np.ndarray:
         """The estimate of each unknown variance."""
         objective = self._objective
@@ -133,14 +133,14 @@ class Uncertainty:
             return self._solution.phi[:, objective.count :]
         return self.scale[:, None][:, : len(objective.problem.noise.levels)]
 
-    @cached_property
+    @cached
     def variance_errors(self) -> np.ndarray:
         if not self._objective.levels:
             shares = np.where(self.is_distorted, np.nan, np.sqrt(2 / self.dof))
             return self.variances * shares[:, None]
         return self.errors[:, self._objective.count :]
 
-    @cached_property
+    @cached
     def errors(self) -> np.ndarray:
         """The standard error of each entry of φ."""
         # In units of its own, since the variance of a tiny parameter would underflow.
@@ -149,12 +149,12 @@ class Uncertainty:
         errors = np.sqrt(np.maximum(np.vecdot(basis @ self._sandwich, basis), 0.0)) / norms
         return np.where(self.unreliable, np.nan, np.where(self.on_bound, 0.0, errors))
 
-    @cached_property
+    @cached
     def sandwich(self) -> np.ndarray:
         """H⁻¹ M H⁻ᵀ, where M is the variance of the gradient. For a likelihood, M is H."""
         return self._in_units(self._sandwich)
 
-    @cached_property
+    @cached
     def root(self) -> np.ndarray:
         """R, for the first member, such that R R' is the covariance of the free parameters.
 
@@ -165,7 +165,7 @@ class Uncertainty:
             return np.nan * basis
         return basis @ small.covariance_root(self._sandwich[0])
 
-    @cached_property
+    @cached
     def _sandwich(self) -> np.ndarray:
         objective, local = self._objective, self._score
         is_information = objective.criterion.is_likelihood and not objective.problem.noise.losses
@@ -182,7 +182,7 @@ class Uncertainty:
             return self._covariance(curvature)
         return self._covariance(curvature, gradient_variance(objective, self._solution, self.dof))
 
-    @cached_property
+    @cached
     def linearized(self) -> np.ndarray:
         """(J'PJ)⁻¹, with the levels taken as known."""
         metric, count = self._score.metric.copy(), self._objective.count

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import sympy
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.caching import cached
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.graph.functions import SPECIAL
 from xlsmodel.symbolic.graph.program import Program
@@ -102,19 +103,19 @@ class Kernel:
     free: tuple[str, ...]
     bindings: tuple[Binding, ...]
 
-    @cached_property
+    @cached
     def linear_in_data(self) -> bool:
         return not any(binding.template.data_hessian for binding in self.bindings)
 
-    @cached_property
+    @cached
     def linear_in_parameters(self) -> bool:
         return not any(binding.template.parameter_hessian for binding in self.bindings)
 
-    @cached_property
+    @cached
     def is_pseudo_linear(self) -> bool:
         return self.linear_in_data and self.linear_in_parameters
 
-    @cached_property
+    @cached
     def _rivals(self) -> list[set[int]]:
         """For each free parameter, those with which it has a second derivative."""
         rivals: list[set[int]] = [set() for _ in self.free]
@@ -134,7 +135,7 @@ class Kernel:
                 linear.add(k)
         return sorted(linear)
 
-    @cached_property
+    @cached
     def coupled(self) -> frozenset[str]:
         """The uncertain variables that the derivatives in the parameters depend on."""
         return frozenset(
@@ -143,7 +144,7 @@ class Kernel:
             for slot, _ in binding.template.mixed
         )
 
-    @cached_property
+    @cached
     def curved_in(self) -> frozenset[str]:
         """The uncertain variables in which the equations are not linear."""
         return frozenset(
@@ -153,12 +154,12 @@ class Kernel:
             for slot in pair
         )
 
-    @cached_property
+    @cached
     def cornered(self) -> frozenset[str]:
         """The uncertain variables in which the equations have corners."""
         return self._among(lambda template: template.cornered)
 
-    @cached_property
+    @cached
     def one_sided(self) -> frozenset[str]:
         """The uncertain variables under a root or a logarithm, which cannot pass through zero."""
         return self._among(lambda template: template.one_sided)
@@ -170,13 +171,13 @@ class Kernel:
             for slot in find(binding.template)
         }
 
-    @cached_property
+    @cached
     def is_elementary(self) -> bool:
         """Whether numpy alone evaluates it, which it can do in extended precision."""
         templates = {binding.template for binding in self.bindings}
         return SPECIAL.isdisjoint(node.operation for each in templates for node in each.parts)
 
-    @cached_property
+    @cached
     def scalable(self) -> frozenset[str]:
         """The free parameters of equations that hold whenever their parameters are all zero."""
         names = self.spec.parameters

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import sympy
+
+from xlsmodel.caching import cached
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
 INDEX = sympy.Symbol("<index>")
@@ -39,12 +40,12 @@ class Equation:
     output: Slot | None = None
     part: Literal["real", "imag"] | None = None
 
-    @cached_property
+    @cached
     def residual(self) -> sympy.Expr:
         """The g of the paper."""
         return self.left - self.right
 
-    @cached_property
+    @cached
     def shifts(self) -> tuple[int, ...]:
         return tuple(slot.offset for slot in self.slots if not slot.fixed)
 
@@ -66,45 +67,45 @@ class Spec:
     index: str | None = None
     doubt: str | None = None
 
-    @cached_property
+    @cached
     def variable_set(self) -> frozenset[str]:
         return frozenset(self.variables)
 
-    @cached_property
+    @cached
     def outputs(self) -> frozenset[str]:
         """The variables that the equations generate. The others are inputs."""
         return frozenset(e.output.variable for e in self.equations if e.output)
 
-    @cached_property
+    @cached
     def sensors(self) -> frozenset[str]:
         """The outputs that are measured."""
         return self.outputs - self.latent
 
-    @cached_property
+    @cached
     def is_lagged(self) -> bool:
         """Whether the order of the samples matters."""
         return len({shift for equation in self.equations for shift in equation.shifts}) > 1
 
-    @cached_property
+    @cached
     def is_free_form(self) -> bool:
         return any(slot.fixed for equation in self.equations for slot in equation.slots)
 
-    @cached_property
+    @cached
     def counts_samples(self) -> bool:
         """Whether an equation uses the index as a number."""
         return any(INDEX in equation.residual.free_symbols for equation in self.equations)
 
-    @cached_property
+    @cached
     def is_complex(self) -> bool:
         return any(equation.residual.has(sympy.I) for equation in self.equations)
 
-    @cached_property
+    @cached
     def series(self) -> frozenset[str]:
         """The variables that some equation reads along the index."""
         slots = (slot for equation in self.equations for slot in equation.slots)
         return frozenset(slot.variable for slot in slots if not slot.fixed)
 
-    @cached_property
+    @cached
     def depths(self) -> dict[str, int]:
         """How many samples before the record each series needs for no row to be lost."""
         depths = dict.fromkeys(self.series, 0)

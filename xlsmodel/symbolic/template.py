@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 import sympy
 
+from xlsmodel.caching import cached
 from xlsmodel.symbolic.graph.derivatives import derivative, gradient
 from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, ancestry
 from xlsmodel.symbolic.graph.program import Program
@@ -65,37 +66,37 @@ class Template:
         """The real number that g, or a derivative of it, stands for."""
         return node.call(self._part) if self._part else node
 
-    @cached_property
+    @cached
     def data_jacobian(self) -> dict[int, Node]:
         """slot → ∂g/∂x, the entries of T."""
         return dict(self._data.gradient(self.value))
 
-    @cached_property
+    @cached
     def jacobian(self) -> dict[int, Node]:
         """parameter → ∂g/∂θ, the columns of A(x̃)."""
         return dict(self._free.gradient(self.value))
 
-    @cached_property
+    @cached
     def mixed(self) -> dict[tuple[int, int], Node]:
         """(slot, parameter) → ∂²g/∂x∂θ, the entries of A1..AN."""
         return self._free.gradients(self.data_jacobian, is_symmetric=False)
 
-    @cached_property
+    @cached
     def data_hessian(self) -> dict[tuple[int, int], Node]:
         """(slot, slot) → ∂²g/∂x²."""
         return self._data.gradients(self.data_jacobian, is_symmetric=True)
 
-    @cached_property
+    @cached
     def parameter_hessian(self) -> dict[tuple[int, int], Node]:
         """(parameter, parameter) → ∂²g/∂θ²."""
         return self._free.gradients(self.jacobian, is_symmetric=True)
 
-    @cached_property
+    @cached
     def in_data(self) -> Program:
         """The values of g, ``data_jacobian`` and ``data_hessian``, in that order."""
         return self.program([self.value, *self.data_jacobian.values(), *self.data_hessian.values()])
 
-    @cached_property
+    @cached
     def in_parameters(self) -> Program:
         """The values of ``jacobian``, ``mixed`` and ``parameter_hessian``, in that order."""
         tables = (self.jacobian.values(), self.mixed.values(), self.parameter_hessian.values())
@@ -113,19 +114,19 @@ class Template:
         """For g, or derivatives of it."""
         return Program([*map(self.taken, nodes)], self.value)
 
-    @cached_property
+    @cached
     def parts(self) -> list[Node]:
         """The nodes that g is made of."""
         return ancestry([self.value])
 
-    @cached_property
+    @cached
     def cornered(self) -> set[int]:
         """The slots that move a rounded corner."""
         corners = [node for node in self.parts if node.operation == "rounded_maximum"]
         slots = enumerate(self.slot_nodes)
         return {s for s, slot in slots if any(slot.reads & corner.reads for corner in corners)}
 
-    @cached_property
+    @cached
     def radicands(self) -> list[Node]:
         """What must not be negative: what stands under a root, a power, a logarithm and the like."""
         parts = (node for node in self.parts if node.operation in _DOMAINS)
@@ -136,7 +137,7 @@ class Template:
         )
         return [node for node in dict.fromkeys(found) if not node.is_complex]
 
-    @cached_property
+    @cached
     def edges(self) -> list[Program]:
         """The radicands that θ alone moves: each, and then its derivative in every parameter."""
         moved = (n for n in self.radicands if n.reads & self._free.reads)
@@ -146,19 +147,19 @@ class Template:
             if not node.reads & self._data.reads
         ]
 
-    @cached_property
+    @cached
     def has_noisy_edge(self) -> bool:
         """Whether a radicand holds an uncertain variable that is not a factor of it."""
         cores = (node.split()[1] for node in self.radicands)
         return any(core.operands and core.reads & self._data.reads for core in cores)
 
-    @cached_property
+    @cached
     def one_sided(self) -> set[int]:
         """The slots that are a radicand, but for factors that are parameters."""
         cores = {node.split()[1] for node in self.radicands}
         return {s for s, slot in enumerate(self.slot_nodes) if slot in cores}
 
-    @cached_property
+    @cached
     def is_homogeneous(self) -> bool:
         """Whether the equation holds for any data once its free parameters are zero."""
         graph, free = self.graph, self._free.positions

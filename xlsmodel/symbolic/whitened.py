@@ -6,10 +6,11 @@ independent errors, and G = Σ slope × spread over the slots that one of them m
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
+from xlsmodel.caching import cached
 from xlsmodel.symbolic.graph.derivatives import derivative
 from xlsmodel.symbolic.graph.nodes import Node, Rank
 from xlsmodel.symbolic.graph.program import Program
@@ -73,7 +74,7 @@ class WhitenedRow:
     def _inner(self, a: dict[int, Node], b: dict[int, Node]) -> Node:
         return self._total(a[source] * b[source] for source in a if source in b)
 
-    @cached_property
+    @cached
     def shrinking(self) -> dict[tuple[int, int], Node]:
         coupled = [k for k in self.columns if self._changes[k]]
         factor = -self._multiplier * self._weight
@@ -81,15 +82,15 @@ class WhitenedRow:
         products = {(k, j): self._inner(self._changes[k], self._changes[j]) for k, j in pairs}
         return {pair: product * factor for pair, product in products.items() if product}
 
-    @cached_property
+    @cached
     def weighted_hessian(self) -> dict[tuple[int, int], Node]:
         return {pair: self._whitened(n) for pair, n in self._template.parameter_hessian.items()}
 
-    @cached_property
+    @cached
     def first(self) -> Program:
         return Program([*self._jacobian, self._residual], self._template.value)
 
-    @cached_property
+    @cached
     def second(self) -> Program:
         slopes = [
             column - self._along_errors(self._changes[k]) * self._weight

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.barrier import RIGID, DomainBarrier
 from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
@@ -191,11 +191,11 @@ class IteratedSolution(InnerSolution):
         terms = self.linearisation.term_sizes()
         return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
 
-    @cached_property
+    @cached
     def system(self) -> KKTSystem:
         return KKTSystem(self.problem, self.linearisation.whitened)
 
-    @cached_property
+    @cached
     def curved(self) -> KKTSystem:
         noise = self.problem.noise
         weights = {

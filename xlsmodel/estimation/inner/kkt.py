@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.linalg.factors.base import Factor, NotDefinite
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.stencil import Stencil
@@ -171,6 +171,6 @@ class KKTSolution:
         steps = {b: times(system.compliance.get(b, 1), values) for b, values in folded.items()}
         return steps | {b: -self.solved[b] for b in system.explicit if b in blocks}
 
-    @cached_property
+    @cached
     def steps(self) -> Vector:
         return self.steps_in(self._system.problem.sizes)

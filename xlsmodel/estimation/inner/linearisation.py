@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import error_key
+from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.linalg.stencil import Piece, Stencil, between
 from xlsmodel.linalg.vectors import Vector
@@ -93,11 +93,11 @@ class Linearisation:
             ]
         return Derivatives(jacobian, mixed, hessian)
 
-    @cached_property
+    @cached
     def mixed(self) -> list[Stencil]:
         return self.derivatives(self.entries).mixed
 
-    @cached_property
+    @cached
     def root(self) -> Stencil:
         """F."""
         return self.problem.noise.at(self.phi[:, self.count :])
@@ -112,12 +112,12 @@ class Linearisation:
         """A root of Λg, by the equations' own rows."""
         return self.data_jacobian.columns_in(self.problem.layout.errors) @ self.measured_root
 
-    @cached_property
+    @cached
     def whitened(self) -> Stencil:
         """G = T F."""
         return self.data_jacobian @ self.root
 
-    @cached_property
+    @cached
     def level_jacobians(self) -> list[Stencil]:
         """For each unknown variance, its part of G at unit level."""
         noise = self.problem.noise
@@ -127,12 +127,12 @@ class Linearisation:
             for level in range(len(noise.levels))
         ]
 
-    @cached_property
+    @cached
     def level_covariances(self) -> list[Stencil]:
         """∂Γ/∂σ² for each variance in φ."""
         return [g.outer(g) for g in self.level_jacobians] if self.phi.shape[1] > self.count else []
 
-    @cached_property
+    @cached
     def system(self) -> KKTSystem:
         """The system of the linearised problem, ready for determinants and traces."""
         return KKTSystem(self.problem, self.whitened, probes=self.level_covariances)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.blocks import Block, Kind
+from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
@@ -54,7 +54,7 @@ class Recursion:
             {n: 1.0 * d for n, d in problem.masked.items()}, problem.sizes
         )
 
-    @cached_property
+    @cached
     def _is_causal(self) -> bool:
         spec = self._problem.spec
         own = self._linearisation.data_jacobian.columns_in(spec.outputs)
@@ -87,7 +87,7 @@ class Recursion:
         sums = matrix.map(abs).T(rows)
         return rows, {number: 1 / np.where(sums[number] > 0, sums[number], 1.0) for number in rows}
 
-    @cached_property
+    @cached
     def couplings(self) -> list[Stencil]:
         """∂Ty/∂θk, placed where it enters the matrix of ``joint``."""
         return [

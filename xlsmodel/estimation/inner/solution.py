@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.vectors import Vector, combine, dot, times
@@ -35,22 +35,22 @@ class InnerSolution:
         self.linearisation, self.problem = linearisation, linearisation.problem
         self._offset = offset or {}
 
-    @cached_property
+    @cached
     @np.errstate(all="ignore")
     def _solved(self) -> tuple[KKTSystem, KKTSolution]:
         """On first use, since most terms need only the frame."""
         system = KKTSystem(self.problem, self.linearisation.whitened)
         return system, system.solve_accurately(combine(self.linearisation.residual, self._offset))
 
-    @cached_property
+    @cached
     def system(self) -> KKTSystem:
         return self._solved[0]
 
-    @cached_property
+    @cached
     def multipliers(self) -> Vector:
         return self._solved[1].multipliers
 
-    @cached_property
+    @cached
     def cost(self) -> np.ndarray:
         residual = combine(self.linearisation.residual, self._offset)
         if free := self.problem.noise.free:  # what the gaps take up would cancel in the sum

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, gram
 
@@ -52,7 +52,7 @@ class Factor(ABC):
         most = np.max([np.abs(values).max(-1, keepdims=True) for values in response.values()], 0)
         return {block: np.abs(values) > 1e-7 * most for block, values in response.items()}
 
-    @cached_property
+    @cached
     def _sums(self) -> dict[Any, np.ndarray]:
         """Sums of the inverse along diagonals, which many directions share."""
         return {}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed, suggestion
 from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
 from xlsmodel.problem.input.numbers import as_numbers
@@ -132,7 +132,7 @@ class Table:
             self.memo["array", name] = as_array(self.entries(name))
         return self.memo["array", name]
 
-    @cached_property
+    @cached
     def _spellings(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
         for header in self._keys:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.symbolic.names import name_of
 from xlsmodel.symbolic.printing import aligned, latex
@@ -48,7 +48,7 @@ class Derivation:
     moments: Mapping[sympy.Symbol, sympy.Expr]
     rows: sympy.Symbol
 
-    @cached_property
+    @cached
     def closed_form(self) -> dict[str, sympy.Expr] | None:
         """parameter → its estimate in terms of the data, or None where there is no such formula."""
         known = dict(self.moments)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.caching import cached
 from xlsmodel.symbolic.graph.functions import numeric_function
 from xlsmodel.symbolic.graph.limits import with_limits
 from xlsmodel.symbolic.graph.nodes import Node, Rank, ancestry
@@ -44,11 +44,11 @@ class Program:
             for place, value in enumerate(with_limits(self.outputs, self.subject, arguments)):
                 matrix[place] = value
 
-    @cached_property
+    @cached
     def _quick(self) -> Callable[..., list[Numbers]]:
         return _compiled(self.outputs, fills=False) if self.outputs else lambda *_: []
 
-    @cached_property
+    @cached
     def _filling(self) -> Callable[..., list[Numbers]]:
         return _compiled(self.outputs, fills=True)
 
