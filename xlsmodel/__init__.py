@@ -16,6 +16,7 @@ from xlsmodel.estimation.solvers.convex import Convex
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.model import Model
 from xlsmodel.problem.costs import L1, Huber
+from xlsmodel.problem.student import StudentT
 from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
 from xlsmodel.results.fit import Fit
 from xlsmodel.studies import monte_carlo
@@ -36,6 +37,7 @@ __all__ = [
     "Newton",
     "NotPseudoLinearError",
     "Relative",
+    "StudentT",
     "Weights",
     "XLSError",
     "compare",
