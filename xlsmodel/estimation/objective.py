@@ -58,6 +58,12 @@ class LocalModel(NamedTuple):
     deficient: np.ndarray
     warm: Warm
 
+    def is_blind(self, count: int) -> np.ndarray:
+        """Whether the data leave some direction of the first ``count`` entries of φ unseen."""
+        if self.metric is small.identities(*self.gradient.shape):
+            return small.zeros(len(self.metric), bool)
+        return (small.diagonal(self.metric)[:, :count] < 2 * LEAST_SEEN).any(-1)
+
 
 class Slope(NamedTuple):
     """The objective, half its gradient in φ itself, and where to resume the true values from."""
@@ -201,9 +207,7 @@ class Objective:
         )
         if not plan.is_plain:
             local = self._with_terms(local, phi, *restriction(sums.leverage, turn, plan.count))
-        if not is_regular and (
-            normals is not None or (small.diagonal(metric)[:, : plan.count] < 2 * LEAST_SEEN).any()
-        ):
+        if not is_regular and (normals is not None or local.is_blind(plan.count).any()):
             local = self._on_tangent(local, phi, normals)
         return local
 

@@ -25,6 +25,10 @@ from xlsmodel.problem.problem import Problem
 _INSETS = (1e-12, 1e-9, 1e-6)
 # Steps of Newton's method that find an edge; those after the first few aim ever further inside.
 _EXACT_STEPS, _MOST_STEPS = 5, 12
+# An edge has been reached if its radicand is below this share of the terms that cancel on it.
+_TOUCHING = 1e-7
+# Where a root's slope is infinite, a run crawls along the edge until its steps are used up.
+_STUCK = (Status.STALLED, Status.OUT_OF_STEPS)
 
 
 class Edge(NamedTuple):
@@ -42,7 +46,7 @@ def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
         return solution
     if not any(binding.template.edges for binding in objective.problem.kernel.bindings):
         return solution
-    for member in np.flatnonzero(solution.status == Status.STALLED)[:, None]:
+    for member in np.flatnonzero(np.isin(solution.status, _STUCK))[:, None]:
         found = _along_edges(objective.take(member), solver, batch.take(solution, member))
         if found is not None:
             solution = batch.updated(solution, member, np.ones(1, bool), found)
@@ -94,16 +98,18 @@ def _radicands(problem: Problem, phi: np.ndarray) -> Iterator[tuple[int, int, np
 
 
 def _first_met(objective: Objective, run: Run, held: list[Edge]) -> Edge | None:
-    """The edge that a Gauss-Newton step from the last iterate would cross first."""
+    """An edge that the last iterate touches, or that its Gauss-Newton step would cross first."""
     local = run.local
     tangent = holding(local, resting(objective.region, run.phi))
     change, shares = -(local.basis @ tangent)[0] @ local.gradient[0], {}
     for number, radicand, found in _radicands(objective.problem, run.phi):
         approach = -found[:, 1:] @ change
         is_new = approach > 1e-6 * np.abs(found[:, 1:]) @ np.abs(change)
-        share = np.where(is_new, found[:, 0] / approach, np.inf)
+        share = np.where(is_new & (run.status == Status.STALLED), found[:, 0] / approach, np.inf)
+        share[found[:, 0] < _TOUCHING * np.abs(found[:, 1:]) @ np.abs(run.phi[0])] = 0.0
+        share[[edge.row for edge in held if edge[:2] == (number, radicand)]] = np.inf
         shares[Edge(number, radicand, int(share.argmin()))] = share.min()
-    met = [edge for edge, share in shares.items() if share < 1 and edge not in held]
+    met = [edge for edge, share in shares.items() if share < 1]
     return min(met, key=shares.__getitem__, default=None)
 
 
@@ -144,6 +150,8 @@ class OnEdges(Objective):
         self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None
     ) -> LocalModel:
         local = super().__call__(phi, warm, basis)
+        if local.second_order is not None:  # across a root's edge it is infinite
+            local = local._replace(second_order=np.zeros_like(local.metric))
         normals = self._at(phi)[1] @ local.basis @ local.tangent
         return along(local, local.tangent @ small.projector(normals))
 

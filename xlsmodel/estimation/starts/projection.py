@@ -19,7 +19,7 @@ from xlsmodel.blocks import error_key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, gauss_newton
-from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.objective import EPSILON, Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, select
@@ -28,8 +28,10 @@ from xlsmodel.symbolic.kernel import Binding
 
 # Added to scaled normal equations, so that dependent columns still have a solution.
 _RIDGE = 1e-14
-# Rounds of reweighting that stand for a robust loss.
-_REWEIGHTINGS = 3
+# Rounds of reweighting that stand for a robust loss. Each cuts the pull of outliers about tenfold.
+_REWEIGHTINGS = 5
+# Residuals beyond so many times the median rank alike, or outliers would drown all differences.
+_FAR = 30.0
 # How little a trust region holds back the parameters that are solved for anyway.
 _LOOSE = 1e-4
 # Columns beyond this length, or below its inverse, are scaled before they are squared.
@@ -120,7 +122,10 @@ class Excerpt(Evaluator):
         for rows, span in self.spans:
             if rows.variances:
                 residual[..., span] /= rows.scatter(self.parameters(theta))[0]
-        return theta, np.sign(residual) * np.abs(residual) ** 0.5 if self.is_robust else residual
+        if not self.is_robust:
+            return theta, residual
+        sizes = np.abs(residual)
+        return theta, np.sign(residual) * np.minimum(sizes, _FAR * _median(sizes)) ** 0.5
 
     def _solved(self, theta: np.ndarray, stack: np.ndarray) -> np.ndarray:
         """θ with its linear parameters from a stack that was taken with those at zero."""
@@ -221,6 +226,11 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
     if size > most:
         jitter = np.random.default_rng(0).random(most)
         chosen = ((np.arange(most) + jitter) * size / most).astype(int)
+        # An edge of the domain is first met where an input is least or greatest.
+        for slot, read in zip(equation.slots, reads, strict=True) if binding.template.edges else ():
+            if slot != equation.output:
+                values = np.ravel(select(entries[slot.variable][0], read))
+                chosen = np.union1d(chosen, [values.argmin(), values.argmax()])
 
     def cut(values: Numbers, read: slice | np.ndarray = slice(None)) -> np.ndarray:
         return select(select(np.array(values, ndmin=2, copy=None), read), chosen)[:, None]
@@ -230,7 +240,7 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
         return [cut(vector.get(slot.variable, 0.0), read) for slot, read in pairs]
 
     data = [*by_slot(entries), cut(problem.times.get(number, 0.0))]
-    weights = np.ones((1, 1, min(size, most)))
+    weights = np.ones((1, 1, size if isinstance(chosen, slice) else len(chosen)))
     if problem.gaps or problem.masked:
         gaps = {n: mask for n, mask in problem.gaps.items() if n not in problem.spec.latent}
         masked = cut(problem.masked.get(number, False)) | (weights == 0)
@@ -271,7 +281,13 @@ def _combined(stack: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
 def _reweighted(stack: np.ndarray, residual: np.ndarray) -> np.ndarray:
     """The stack, weighted so that the larger of these residuals count by their absolute value."""
     sizes = np.abs(residual)
-    return stack / np.sqrt(np.maximum(sizes, 0.1 * sizes.mean(-1, keepdims=True)) + 1e-300)
+    return stack / np.sqrt(np.maximum(sizes, 0.2 * _median(sizes)) + 1e-300)
+
+
+def _median(sizes: np.ndarray) -> np.ndarray:
+    """Along the rows, but no less than the rounding of the largest."""
+    ordered, middle = np.sort(sizes), sizes.shape[-1] // 2
+    return np.maximum(ordered[..., middle, None], EPSILON * ordered[..., -1:])
 
 
 def _regressed(stack: np.ndarray) -> np.ndarray:

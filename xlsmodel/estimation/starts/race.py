@@ -61,7 +61,8 @@ def _better(objective: Objective, best: Run | None, run: Run, wanted: Status) ->
 def is_lower(objective: Objective, run: Run, best: Run) -> np.ndarray:
     """By more than the tolerance of a run, or rounding, would explain."""
     local, plan = best.local, objective.plan
-    margin = 1e-9 * local.cost + 1e3 * local.rounding_floor + (0 if plan.is_plain else 1e-6)
+    rounding = np.fmin(local.rounding_floor, run.local.rounding_floor)
+    margin = 1e-9 * local.cost + 1e3 * rounding + (0 if plan.is_plain else 1e-6)
     wins = run.local.value < local.value - margin
     if objective.problem.spec.latent:
         # A moving average and its inverse fit equally well. The invertible one is the smaller.

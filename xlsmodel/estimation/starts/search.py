@@ -104,7 +104,9 @@ def _given(attempt: Attempt) -> Found | None:
         return None
     theta = attempt.given[None, None].repeat(attempt.objective.problem.members, 1)
     solution = attempt.race(with_levels(attempt.objective, theta))
-    return Found(solution, is_sound(solution))
+    # On a plateau, where a parameter has lost its effect, it has found none.
+    is_blind = solution.local.is_blind(len(attempt.given))
+    return Found(solution, is_sound(solution) & ~is_blind)
 
 
 def _nearby(attempt: Attempt) -> Found | None:
