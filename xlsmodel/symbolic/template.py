@@ -19,6 +19,7 @@ INDEX_PLACEHOLDER = sympy.Symbol("t")
 _DOMAINS = {"log1p": [(1, 1)], "arccosh": [(1, -1)]}
 _DOMAINS |= {name: [(1, 0)] for name in ("sqrt", "power", "log")}
 _DOMAINS |= {name: [(1, 1), (-1, 1)] for name in ("arcsin", "arccos", "arctanh")}
+_ROUGH = frozenset({"maximum", "absolute", "sign", "step", "impulse", "arctan2"})
 
 
 @lru_cache(maxsize=256)
@@ -128,7 +129,7 @@ class Template:
 
     @cached
     def radicands(self) -> list[Node]:
-        """What must not be negative: what stands under a root, a power, a logarithm and the like."""
+        """What must not be negative: the argument of a root, a power, a logarithm and the like."""
         parts = (node for node in self.parts if node.operation in _DOMAINS)
         found = (
             sign * node.operands[0] + shift
@@ -152,6 +153,13 @@ class Template:
         """Whether a radicand holds an uncertain variable that is not a factor of it."""
         cores = (node.split()[1] for node in self.radicands)
         return any(core.operands and core.reads & self._data.reads for core in cores)
+
+    @cached
+    def is_smooth_in_data(self) -> bool:
+        """Whether g is real, and no uncertain variable can meet a corner, a jump or an edge."""
+        rough = [n for n in self.parts if n.operation.removeprefix("rounded_") in _ROUGH]
+        is_clear = not any(node.reads & self._data.reads for node in (*rough, *self.radicands))
+        return is_clear and not self.cornered and not any(node.is_complex for node in self.parts)
 
     @cached
     def one_sided(self) -> set[int]:

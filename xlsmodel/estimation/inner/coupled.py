@@ -46,6 +46,9 @@ class CoupledRows(Evaluator):
             warms += inner.warm
         return found, tuple(warms)
 
+    def is_forked(self, phi: np.ndarray) -> np.ndarray:
+        return np.any([eliminate(chunk, phi).is_forked for chunk in self._chunks], axis=0)
+
     def _of(self, inner: InnerSolution, basis: np.ndarray | None) -> Sums:
         """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""
         linearisation, multipliers, count = (

@@ -68,3 +68,7 @@ class Evaluator(ABC):
         """
         sums = self.at(phi, warm)(None)
         return np.column_stack([sums.cost, sums.gradient]), sums.warm
+
+    def is_forked(self, phi: np.ndarray) -> np.ndarray:
+        """For each member, whether a sample has a second branch of a curve nearly as close."""
+        return np.zeros(len(phi), bool)

@@ -14,7 +14,6 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Start
 from xlsmodel.estimation.solvers.loop import Run
@@ -192,7 +191,7 @@ def _open(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
 def _forked(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
     if objective.rows >= _MOST_BRANCHED:
         return np.zeros_like(is_open)
-    return is_sound(best) & eliminate(objective.problem, best.phi).is_forked
+    return is_sound(best) & objective.evaluator.is_forked(best.phi)
 
 
 _WANTED = {Start.BRANCHES: _forked}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from typing import cast
+
 import numpy as np
 
 from xlsmodel.arrays import Numbers
@@ -56,10 +58,11 @@ class Program:
 def _compiled(outputs: Sequence[Node], fills: bool) -> Callable[..., list[Numbers]]:
     nodes = ancestry(outputs)
     used = {node.operation for node in nodes} - _POLYNOMIAL
-    namespace = {name: numeric_function(name) for name in used} | _INTO_MATRIX
+    namespace: dict[str, object] = {name: numeric_function(name) for name in used} | _INTO_MATRIX
     namespace |= {f"c{n.order}": leaf_value(n) for n in nodes if not (n.operands or n.reads)}
     exec(_source(outputs, fills), namespace)  # every name in it is our own
-    return _TRAPPED(namespace["program"]) if used else namespace["program"]
+    program = cast(Callable[..., list[Numbers]], namespace["program"])
+    return _TRAPPED(program) if used else program
 
 
 def _source(outputs: Sequence[Node], fills: bool) -> str:
