@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed, suggestion
@@ -94,19 +92,17 @@ def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Crit
 
 
 def choose_solver(
-    given: Any, problem: Problem, constraints: Constraints, written: Kernel
+    given: object, problem: Problem, constraints: Constraints, written: Kernel
 ) -> Solver:
     losses = problem.noise.losses.values()
     needs_cvxpy = constraints.need_cvxpy or not all(each.is_smooth for each in losses)
-    if not isinstance(given, Solver):
-        if not isinstance(given, str) or given not in ("auto", *SOLVERS):
-            raise ModelError(
-                f"there is no solver {given!r}. {suggestion(given, ['auto', *SOLVERS])}"
-            )
+    if isinstance(given, str) and given in ("auto", *SOLVERS):
         given = SOLVERS[("cvxpy" if needs_cvxpy else "newton") if given == "auto" else given]
+    if not isinstance(given, Solver):
+        raise ModelError(f"there is no solver {given!r}. {suggestion(given, ['auto', *SOLVERS])}")
     if isinstance(given, Newton) and needs_cvxpy:
         raise ModelError(
-            "Newton's method takes simple bounds and the Huber loss. For other constraints, "
+            "Newton's method takes simple bounds and smooth losses. For other constraints, "
             'penalties or the L1 loss, use solver="cvxpy".'
         )
     if isinstance(given, ACM):

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
+
+from xlsmodel.linalg.vectors import Vector
 
 Record = TypeVar("Record")
 
 
-def zipped(function: Callable[..., Any], *records: Any) -> Any:
+def zipped(function: Callable[..., np.ndarray], first: Record, *others: Record) -> Record:
     """Apply the function to corresponding arrays. Anything else is taken from the first."""
-    first = records[0]
+    found: object = first
     if isinstance(first, np.ndarray):
-        return function(*records)
-    if isinstance(first, dict):
-        return {key: zipped(function, *(record[key] for record in records)) for key in first}
-    if isinstance(first, tuple):
-        fields = [zipped(function, *own) for own in zip(*records, strict=True)]
-        return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
-    return first
+        found = function(first, *others)
+    elif isinstance(first, dict):
+        vectors = cast(tuple[Vector, ...], (first, *others))
+        found = {key: zipped(function, *(vector[key] for vector in vectors)) for key in first}
+    elif isinstance(first, tuple):
+        records = cast(tuple[tuple[object, ...], ...], (first, *others))
+        fields = [zipped(function, *field) for field in zip(*records, strict=True)]
+        found = type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
+    return cast(Record, found)
 
 
 def take(record: Record, members: np.ndarray) -> Record:

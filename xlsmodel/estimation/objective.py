@@ -38,11 +38,11 @@ LEAST_SEEN = 0.25
 class LocalModel(NamedTuple):
     """The objective near φ, in coordinates d for which a step is ``basis`` d.
 
-    ``gradient`` and ``curvature`` + ``second_order`` are half its derivatives; ``second_order`` holds the part
-    from ∂²g/∂θ². ``metric`` is J'PJ, which is the identity in θ unless parameters cannot be told
-    apart. ``tangent`` projects on the directions that are free to move. ``norms`` are those of
-    the columns of J in the parameters' own units, and ``rounding_floor`` is the cost of rounding them.
-    ``deficient`` counts dependent rows and undetermined entries.
+    ``gradient`` and ``curvature`` + ``second_order`` are half its derivatives, the last being the
+    part from ∂²g/∂θ². ``metric`` is J'PJ, which is the identity in θ unless parameters cannot be
+    told apart. ``tangent`` projects on the directions that are free to move. ``norms`` are those of
+    the columns of J in the parameters' own units, and ``rounding_floor`` is the cost of rounding
+    the parameters. ``deficient`` counts dependent rows and undetermined entries.
     """
 
     value: np.ndarray
@@ -174,7 +174,7 @@ class Objective:
     def __call__(
         self, phi: np.ndarray, warm: Warm = (), basis: np.ndarray | None = None
     ) -> LocalModel:
-        """``warm`` and ``basis`` are those of a LocalModel nearby."""
+        """``warm`` and ``basis`` are those of a local model nearby."""
         plan, measure = self.plan, self.evaluator.at(phi, warm or self.warm)
         if self.evidence:
             measure = self.with_evidence(measure, phi)
@@ -182,15 +182,10 @@ class Objective:
         sums, turn, basis, norms, is_regular = whiten(measure, plan.count, normals, basis)
         identity, rounding = small.identities(*phi.shape), phi * norms
         metric = identity if is_regular else small.congruent(sums.metric, turn)
-        second_order = (
-            None if sums.second_order is None else small.congruent(sums.second_order, basis)
-        )
-        if (
-            second_order is not None and not is_regular
-        ):  # that of a tiny parameter may have overflowed
-            second_order = np.where(
-                np.isfinite(second_order).all((1, 2), keepdims=True), second_order, 0.0
-            )
+        if (second_order := sums.second_order) is not None:
+            second_order = small.congruent(second_order, basis)
+            if not is_regular:  # that of a tiny parameter may have overflowed
+                second_order[~np.isfinite(second_order).all((1, 2))] = 0.0
         local = LocalModel(
             sums.cost,
             sums.cost,
@@ -212,9 +207,9 @@ class Objective:
         return local
 
     def gradient(self, phi: np.ndarray, warm: Warm, tolerance: float) -> Slope:
-        """The first derivatives alone, at a fraction of the cost of a LocalModel.
+        """The first derivatives alone, at a fraction of the cost of a local model.
 
-        The true values settle only to ``tolerance``. For noise levels, the degrees of freedom that
+        The true values converge only to ``tolerance``. For noise levels, the degrees of freedom that
         θ takes are left out.
         """
         found, warm = self.evaluator.slope(phi, warm, tolerance)

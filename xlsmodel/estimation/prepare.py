@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_solver
@@ -67,14 +66,14 @@ def _needs_level(problem: Problem) -> bool:
 
 
 def _region(
-    spec: Spec, pairing: Pairing, problem: Problem, normalize: Any, constraints: Constraints
+    spec: Spec, pairing: Pairing, problem: Problem, normalize: object, constraints: Constraints
 ) -> Region:
     free = problem.kernel.free
     box = constraints.box(free)
     if normalize is None:
         return Region(box)
     parts = [pairing.of(name) for name in parameter_names(spec, normalize, "normalize")]
-    names = [own[side] for side in (0, 1) for own in parts if len(own) > side]
+    names = [pair[side] for side in (0, 1) for pair in parts if len(pair) > side]
     if not names or not set(names) <= set(free):
         raise ModelError("normalize needs at least one parameter, and none that is also fixed.")
     return Region(box, tuple(map(free.index, names)), len(names) == 2 * len(parts))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+_UNBOUNDED = np.array([[[-np.inf], [np.inf]]])
+
 
 @dataclass(frozen=True)
 class Region:
@@ -28,17 +30,13 @@ class Region:
         """For ``count`` parameters followed by ``levels`` variances, which are not negative."""
         if self.bounds is None and not levels:
             return self
-        own = (
-            np.tile([[[-np.inf], [np.inf]]], count)
-            if self.bounds is None
-            else self.bounds[..., :count]
-        )
-        variances = np.tile([[[0.0], [np.inf]]], (len(own), 1, levels))
-        return replace(self, bounds=np.concatenate([own, variances], axis=-1))
+        bounds = np.tile(_UNBOUNDED, count) if self.bounds is None else self.bounds[..., :count]
+        variances = np.tile([[[0.0], [np.inf]]], (len(bounds), 1, levels))
+        return replace(self, bounds=np.concatenate([bounds, variances], axis=-1))
 
     def holding(self, held: np.ndarray, phi: np.ndarray) -> Region:
         """The same, with the entries of φ that the mask marks held at their values."""
-        bounds = np.array([[[-np.inf], [np.inf]]]) if self.bounds is None else self.bounds
+        bounds = _UNBOUNDED if self.bounds is None else self.bounds
         return replace(self, bounds=np.where(held[..., None, :], phi[:, None], bounds))
 
     def nearest(self, phi: np.ndarray) -> np.ndarray:
@@ -50,8 +48,8 @@ class Region:
     def normals(self, phi: np.ndarray) -> np.ndarray:
         """The directions (members, 1 or 2, len(φ)) in which the sphere allows no step."""
         normals = np.zeros((len(phi), 1 + self.is_complex, phi.shape[1]))
-        own = normals[:, 0, self.sphere] = phi[:, self.sphere]
+        radius = normals[:, 0, self.sphere] = phi[:, self.sphere]
         if self.is_complex:
-            real, imaginary = np.split(own, 2, axis=1)
+            real, imaginary = np.split(radius, 2, axis=1)
             normals[:, 1, self.sphere] = np.hstack([-imaginary, real])
         return normals

@@ -20,27 +20,34 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.problem.build import magnitudes
 
+# Rounds that update the levels or the weights converge linearly, and usually within ten.
 _MOST_ROUNDS = 100
+# They end when φ moves by these shares of the residuals, and weights by this mean squared share.
+_LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
+# A move within so many times the rounding floor is none.
+_ROUNDINGS = 100
+# A rounding floor above this share of the cost may spoil the eleventh digit, on so few rows.
+_CANCELLING, _FEW_ROWS = 1e-22, 100
 
 
 def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
-    """The solution, and the task as it then stands. ``start`` is φ for each member.
+    """The run, and the task as it then stands. ``start`` is φ for each member.
 
     Call it with numpy's floating-point warnings off: a failed trial step is a NaN by design.
     """
     objective, solver = task.objective, task.solver
     given = np.array([task.start.get(name, np.nan) for name in objective.problem.kernel.free])
-    if objective.levels > 1:
+    if objective.plan.levels > 1:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:
-        solution = _run(objective, solver, start)
+        run = _run(objective, solver, start)
     elif isinstance(solver, Newton):
-        solution = search(objective, solver, given)
+        run = search(objective, solver, given)
     else:
-        solution = _from_best_start(objective, solver, given)
+        run = _from_best_start(objective, solver, given)
     if task.problem.noise.magnitudes:
-        task, solution = _reweighted(task, solution)
-    return _polished(task, solution) if isinstance(solver, Newton) else (task, solution)
+        task, run = _reweighted(task, run)
+    return _polished(task, run) if isinstance(solver, Newton) else (task, run)
 
 
 def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) -> Run:
@@ -53,32 +60,36 @@ def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) ->
         levels = first_starts(smoothed, given)[0, :, len(given) :]
         return _run(objective, solver, np.hstack([np.tile(given, (len(levels), 1)), levels]))
     is_same = smoothed is objective and not objective.constraints.need_cvxpy
-    phi = solver.own_start(objective) if np.isnan(given).all() and not objective.levels else None
+    phi = (
+        solver.own_start(objective) if np.isnan(given).all() and not objective.plan.levels else None
+    )
     if phi is None:
         found = search(smoothed, Newton(), given)
-        is_easy = is_same and objective.problem.kernel.is_pseudo_linear and not objective.levels
+        is_easy = (
+            is_same and objective.problem.kernel.is_pseudo_linear and not objective.plan.levels
+        )
         phi = found.start if is_easy else found.phi
-    solution = _run(objective, solver, phi)
-    if not is_same or (solution.status == Status.OUT_OF_STEPS).any():
-        return solution
+    run = _run(objective, solver, phi)
+    if not is_same or (run.status == Status.OUT_OF_STEPS).any():
+        return run
     if found is None:
-        if not is_doubtful(objective, solution).any():
-            return solution
+        if not is_doubtful(objective, run).any():
+            return run
         found = search(smoothed, Newton(), given)
-    beaten = is_sound(found) & (is_lower(objective, found, solution) | ~is_sound(solution))
+    beaten = is_sound(found) & (is_lower(objective, found, run) | ~is_sound(run))
     if not beaten.any():
-        return solution
-    return _run(objective, solver, np.where(beaten[:, None], found.phi, solution.phi))
+        return run
+    return _run(objective, solver, np.where(beaten[:, None], found.phi, run.phi))
 
 
 def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Run:
     """One run; or, for a solver that moves θ alone, runs in turn with updates of the levels."""
-    if not objective.levels or solver.moves_levels(objective):
+    if not objective.plan.levels or solver.moves_levels(objective):
         return (descend if isinstance(solver, Newton) else estimate)(objective, solver, phi)
-    count, smoothed = objective.count, objective.smoothed
+    count, smoothed = objective.plan.count, objective.smoothed
     for _ in range(_MOST_ROUNDS):
-        solution = estimate(objective.frozen(phi), solver, phi[:, :count])
-        phi = np.concatenate([solution.phi, phi[:, count:]], axis=1)
+        run = estimate(objective.frozen(phi), solver, phi[:, :count])
+        phi = np.concatenate([run.phi, phi[:, count:]], axis=1)
         held = replace(
             smoothed,
             region=replace(smoothed.region, sphere=()).holding(
@@ -86,62 +97,62 @@ def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Run:
             ),
         )
         update = estimate(held, Newton(), phi)
-        settled = _is_settled(objective, update, phi, 1e-5)
+        converged = _has_converged(objective, update, phi, _LEVEL_TOLERANCE)
         phi = update.phi
-        if (settled | ~is_sound(solution)).all():
+        if (converged | ~is_sound(run)).all():
             break
     status = np.where(
-        is_sound(solution), np.where(settled, update.status, Status.OUT_OF_STEPS), solution.status
+        is_sound(run), np.where(converged, update.status, Status.OUT_OF_STEPS), run.status
     )
     local = smoothed(phi)._replace(warm=())
     if smoothed is not objective or objective.constraints.need_cvxpy:  # only the solver knows it
-        local = local._replace(cost=solution.local.cost)
-    return solution._replace(phi=phi, local=local, status=status, start=phi)
+        local = local._replace(cost=run.local.cost)
+    return run._replace(phi=phi, local=local, status=status, start=phi)
 
 
-def _is_settled(
-    objective: Objective, solution: Run, before: np.ndarray, share: float
-) -> np.ndarray:
+def _has_converged(objective: Objective, run: Run, before: np.ndarray, share: float) -> np.ndarray:
     """Whether φ has moved by less than this share of the residuals' size."""
-    local = solution.local
-    moved = small.apply(small.inverse(local.basis), solution.phi - before)
-    scale = local.cost if objective.is_plain else objective.problem.rows
-    return np.vecdot(moved, moved) <= share**2 * scale + 100 * local.rounding_floor
+    local = run.local
+    moved = small.apply(small.inverse(local.basis), run.phi - before)
+    scale = local.cost if objective.plan.is_plain else objective.problem.rows
+    return np.vecdot(moved, moved) <= share**2 * scale + _ROUNDINGS * local.rounding_floor
 
 
-def _reweighted(task: Task, solution: Run) -> tuple[Task, Run]:
-    """Make relative errors proportional to the true values, and refit until those settle."""
+def _reweighted(task: Task, run: Run) -> tuple[Task, Run]:
+    """Make relative errors proportional to the true values, and refit until those converge."""
     for _ in range(_MOST_ROUNDS):
-        problem, before = task.problem, solution.phi
+        problem, before = task.problem, run.phi
         old = problem.noise.magnitudes
         entries = eliminate(task.objective.smoothed.problem, before).entries(old)
         new = magnitudes(entries, old, task.pairing)
         task = task.on(problem.with_noise(replace(problem.noise, magnitudes=new)))
-        earlier = (values[:-1] for values in solution.history)
-        solution = preceded(_run(task.objective, task.solver, before), earlier)
+        earlier = (values[:-1] for values in run.history)
+        run = preceded(_run(task.objective, task.solver, before), earlier)
         change = np.max([np.square(np.log(new[name] / old[name])).mean(-1) for name in new], axis=0)
-        settled = _is_settled(task.objective, solution, before, 1e-7) & (change < 1e-10)
-        if (settled | ~is_sound(solution)).all():
+        converged = _has_converged(task.objective, run, before, _WEIGHT_TOLERANCE) & (
+            change < _STEADY
+        )
+        if (converged | ~is_sound(run)).all():
             break
-    return task, solution._replace(
-        status=np.where(is_sound(solution) & ~settled, Status.OUT_OF_STEPS, solution.status)
+    return task, run._replace(
+        status=np.where(is_sound(run) & ~converged, Status.OUT_OF_STEPS, run.status)
     )
 
 
-def _polished(task: Task, solution: Run) -> tuple[Task, Run]:
+def _polished(task: Task, run: Run) -> tuple[Task, Run]:
     """Repeat the last steps in extended precision where the terms of g nearly cancel.
 
     Rounding errors average out over many rows, so a long record needs this less, and it is slow.
     """
-    problem, local = task.objective.problem, solution.local
-    rough = local.rounding_floor > 1e-22 * max(problem.rows / 100, 1) ** 2 * local.cost
+    problem, local = task.objective.problem, run.local
+    rough = local.rounding_floor > _CANCELLING * max(problem.rows / _FEW_ROWS, 1) ** 2 * local.cost
     if not small.some(rough):
-        return task, solution
-    rough &= is_sound(solution) & ~solution.details.pressed.any(-1)
-    if not (rough.any() and problem.kernel.is_elementary and task.objective.is_plain):
-        return task, solution
+        return task, run
+    rough &= is_sound(run) & ~run.details.pressed.any(-1)
+    if not (rough.any() and problem.kernel.is_elementary and task.objective.plan.is_plain):
+        return task, run
     members = np.flatnonzero(rough)
     precise = task.on(replace(task.problem, precision=np.longdouble))
-    again = estimate(precise.objective.take(members), task.solver, solution.phi[members])
-    again = again._replace(history=solution.history[members])
-    return precise, batch.updated(solution, members, is_sound(again), again)
+    again = estimate(precise.objective.take(members), task.solver, run.phi[members])
+    again = again._replace(history=run.history[members])
+    return precise, batch.updated(run, members, is_sound(again), again)

@@ -20,6 +20,8 @@ from xlsmodel.linalg.vectors import Vector, dot
 _RESOLUTION = 1e-13
 # Up to this variance inflation, one Cholesky factor keeps ten digits.
 _WELL_CONDITIONED = 1e6
+# Beyond this one, columns are all but dependent, and the basis may have lost a direction.
+_DEPENDENT = 1e-4 / _RESOLUTION**2
 # A squared length beyond the first, or below its inverse, is brought into range by the second.
 _LONGEST, _RESCALING = 1e250, 1e-200
 
@@ -40,7 +42,7 @@ class Whitening(NamedTuple):
 def worth_keeping(basis: np.ndarray, norms: np.ndarray) -> np.ndarray | None:
     """The basis, if finding it anew would take a second measurement and its columns are sound."""
     inflation = np.square(basis * norms[:, :, None]).sum(-1).max(initial=0.0)
-    return basis if _WELL_CONDITIONED < inflation < 1e-4 / _RESOLUTION**2 else None
+    return basis if _WELL_CONDITIONED < inflation < _DEPENDENT else None
 
 
 def rotated(stack: Vector, basis: np.ndarray | None) -> Vector:
@@ -121,13 +123,13 @@ def _whitened(
 
 
 def regression_sums(
-    jacobian: Vector, weigh: Callable[[Vector], np.ndarray], pulls: Vector
+    jacobian: Vector, weigh: Callable[[Vector], np.ndarray], multipliers: Vector
 ) -> Measure:
-    """J' ``pulls`` and J'WJ, where ``weigh`` gives the Gram matrix under W."""
+    """J' ``multipliers`` and J'WJ, where ``weigh`` gives the Gram matrix under W."""
 
     def measure(basis: np.ndarray | None) -> Sums:
         columns = rotated(jacobian, basis)
-        gradient = dot(columns, pulls).T
+        gradient = dot(columns, multipliers).T
         return Sums(np.zeros(len(gradient)), gradient, weigh(columns))
 
     return measure

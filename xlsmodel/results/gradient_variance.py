@@ -1,4 +1,4 @@
-"""The middle of the sandwich: the variance of a criterion's gradient, in the LocalModel's basis."""
+"""The middle of the sandwich: the variance of a criterion's gradient, in the local model's basis."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from xlsmodel.estimation.whitening import rotated
 from xlsmodel.linalg import small
 
 
-def gradient_variance(objective: Objective, solution: Run, dof: np.ndarray) -> np.ndarray:
+def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.ndarray:
     """J'PJ, and what a recursion, estimated levels or a robust loss change in it."""
-    local, plan, count = solution.local, objective.plan, objective.plan.count
-    if plan.is_plain and plan.covariance is Covariance.EXPECTED:
-        return local.metric
-    inner, variance = eliminate(objective.problem, solution.phi), np.zeros_like(local.metric)
+    local, plan, count = run.local, objective.plan, objective.plan.count
+    inner, variance = eliminate(objective.problem, run.phi), np.zeros_like(local.metric)
     for term in plan.all_terms:
         variance += term.score_variance(inner, local.norms)
     # Fitting θ takes its share of the information on the levels.
@@ -27,7 +25,7 @@ def gradient_variance(objective: Objective, solution: Run, dof: np.ndarray) -> n
     if plan.covariance is Covariance.OBSERVED:
         variance[:, :count, count:] = variance[:, count:, :count] = 0.0
         variance[:, :count, :count] = _observed_variance(objective, local, inner, dof)
-        return variance + objective.evidence_sums(solution.phi, local.basis).metric
+        return variance + objective.evidence_sums(run.phi, local.basis).metric
     variance[:, :count, :count] += local.metric[:, :count, :count]
     if objective.evidence and not plan.terms:  # its pull on θ ties θ to the levels
         variance[:, :count, count:] = local.curvature[:, :count, count:]
@@ -42,17 +40,17 @@ def _observed_variance(
 
     The terms of a lagged model are summed over windows, which allows for their correlation.
     """
-    problem, count = inner.problem, objective.count
+    problem, count = inner.problem, objective.plan.count
     jacobian = inner.jacobian()
     jacobian = rotated(jacobian, local.basis[:, :count, :count])
     length = max(problem.sizes[row] for row in jacobian)
     terms = np.zeros((count, len(inner.cost), length))
     for row, columns in jacobian.items():
-        own = columns * inner.multipliers[row]
-        if objective.criterion.terms:  # which cancel the mean of these, as it is no error
-            live = ~problem.masked.get(row, np.zeros((1, problem.sizes[row]), bool))
-            own = own - live * own.sum(-1, keepdims=True) / live.sum(-1, keepdims=True)
-        terms[..., length - columns.shape[-1] :] += own
+        parts = columns * inner.multipliers[row]
+        if objective.plan.terms:  # which cancel the mean of these, as it is no error
+            counted = ~problem.masked.get(row, np.zeros((1, problem.sizes[row]), bool))
+            parts = parts - counted * parts.sum(-1, keepdims=True) / counted.sum(-1, keepdims=True)
+        terms[..., length - columns.shape[-1] :] += parts
     if length < 2 * count:  # free-form rows, which are too few to average
         return local.metric[:, :count, :count]
     lag = max(problem.spec.depths.values(), default=0) * bool(problem.kernel.roles.uncertain)

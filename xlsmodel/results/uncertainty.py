@@ -11,6 +11,7 @@ from xlsmodel.errors import listed
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.failure import surplus_of_deficiency
 from xlsmodel.estimation.objective import LocalModel
+from xlsmodel.estimation.plan import Covariance
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.task import Task
@@ -26,16 +27,16 @@ class Uncertainty:
     entries that an inequality holds.
     """
 
-    def __init__(self, task: Task, solution: Run) -> None:
-        self._objective, self._solution = task.objective.smoothed, solution
-        self._score, self._details = solution.local, solution.details
+    def __init__(self, task: Task, run: Run) -> None:
+        self._objective, self._run = task.objective.smoothed, run
+        self._local, self._details = run.local, run.details
         self._constraints = task.objective.constraints
         noise = task.objective.problem.noise
         self._kinked = [b for b in noise.losses if b not in self._objective.problem.noise.losses]
 
     def active_constraints(self, member: int = 0) -> list[str]:
         """The texts of the bounds and constraints that bind, with a count where they have rows."""
-        texts, phi = [], self._solution.phi[member]
+        texts, phi = [], self._run.phi[member]
         for name, value in zip(self._objective.problem.kernel.free, phi, strict=False):
             if name in self._constraints.bounds:
                 walls = zip(
@@ -62,30 +63,30 @@ class Uncertainty:
 
     @cached
     def is_distorted(self) -> np.ndarray:
-        """Whether a term that the LocalModel leaves out shapes the estimate, so that no error stands."""
+        """Whether something outside the local model shapes the estimate, and no error stands."""
         return (self._details.ties > 0) | bool(self._constraints.penalties or self._kinked)
 
     @cached
     def on_bound(self) -> np.ndarray:
-        return resting(self._objective.region, self._solution.phi)
+        return resting(self._objective.region, self._run.phi)
 
     @cached
     def unreliable(self) -> np.ndarray:
         """The entries of φ whose error no normal approximation describes."""
         bounds = self._objective.region.bounds
         marks = self.on_bound | self.is_distorted[:, None]
-        marks[:, : self._objective.count] |= self._details.pressed
+        marks[:, : self._objective.plan.count] |= self._details.pressed
         return marks if bounds is None else marks & (bounds[:, 0] < bounds[:, 1])
 
     @cached
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The LocalModel's basis and tangent, confined to the bounds and constraints that bind."""
-        local, phi, region = self._score, self._solution.phi, self._objective.region
-        tangent = holding(local, self.on_bound) if self.on_bound.any() else local.tangent
-        if not self._details.normals.any():
+        """The local model's basis and tangent, confined to the bounds and constraints that bind."""
+        local, phi, region = self._local, self._run.phi, self._objective.region
+        tangent = holding(local, self.on_bound) if small.some(self.on_bound) else local.tangent
+        if not np.count_nonzero(self._details.normals):
             return local.basis, tangent
         basis, tangent = local.basis.copy(), tangent.copy()
-        normals = np.pad(self._details.normals, [(0, 0), (0, 0), (0, self._objective.levels)])
+        normals = np.pad(self._details.normals, [(0, 0), (0, 0), (0, self._objective.plan.levels)])
         normals = np.concatenate([normals, small.embed(self.on_bound), region.normals(phi)], 1)
         for k in np.flatnonzero(self._details.normals.any((1, 2)))[:, None]:
             basis[k], tangent[k] = _constrained(batch.take(local, k[0]), normals[k[0]])
@@ -95,16 +96,16 @@ class Uncertainty:
     def observations(self) -> np.ndarray:
         """The independent rows, less the missing entries that they determine."""
         surplus = self._objective.problem.surplus
-        if self._score.deficient.any():
+        if np.count_nonzero(self._local.deficient):
             with np.errstate(all="ignore"):
-                return surplus + surplus_of_deficiency(self._objective, self._solution.phi)
+                return surplus + surplus_of_deficiency(self._objective, self._run.phi)
         return surplus
 
     @cached
     def unknowns(self) -> np.ndarray:
         """How many numbers the parameters were free to fit."""
         tangent, count = self.steps[1], self._objective.plan.count
-        if tangent is small.identities(*self._solution.phi.shape):
+        if tangent is small.identities(*self._run.phi.shape):
             return count - self._details.ties
         moving = tangent.trace(axis1=1, axis2=2) - (~self.on_bound[:, count:]).sum(-1)
         return np.nan_to_num(moving).round().astype(int) - self._details.ties
@@ -117,37 +118,38 @@ class Uncertainty:
     @cached
     def scale(self) -> np.ndarray:
         """The one variance that scales all errors, where it follows from the cost; or else one."""
-        if self._objective.levels or not self._objective.problem.noise.levels:
-            return np.ones(len(self._solution.phi))
+        if self._objective.plan.levels or not self._objective.problem.noise.levels:
+            return np.ones(len(self._run.phi))
         if self._kinked:
             errors = np.hstack([self._details.standardised[block] for block in self._kinked])
-            return np.square([robust_spread(own) for own in errors])
-        squares = self._score.cost - self._details.penalty
+            return np.square([robust_spread(member) for member in errors])
+        squares = self._local.cost - self._details.penalty
         return np.where(self.dof > 0, squares / self.dof, np.nan)
 
     @cached
     def variances(self) -> np.ndarray:
         """The estimate of each unknown variance."""
         objective = self._objective
-        if objective.levels:
-            return self._solution.phi[:, objective.count :]
+        if objective.plan.levels:
+            return self._run.phi[:, objective.plan.count :]
         return self.scale[:, None][:, : len(objective.problem.noise.levels)]
 
     @cached
     def variance_errors(self) -> np.ndarray:
-        if not self._objective.levels:
+        if not self._objective.plan.levels:
             shares = np.where(self.is_distorted, np.nan, np.sqrt(2 / self.dof))
             return self.variances * shares[:, None]
-        return self.errors[:, self._objective.count :]
+        return self.errors[:, self._objective.plan.count :]
 
     @cached
     def errors(self) -> np.ndarray:
         """The standard error of each entry of φ."""
         # In units of its own, since the variance of a tiny parameter would underflow.
-        norms = self._score.norms
+        norms = self._local.norms
         basis = self.steps[0] * norms[:, :, None]
         errors = np.sqrt(np.maximum(np.vecdot(basis @ self._sandwich, basis), 0.0)) / norms
-        return np.where(self.unreliable, np.nan, np.where(self.on_bound, 0.0, errors))
+        errors[self.on_bound], errors[self.unreliable] = 0.0, np.nan
+        return errors
 
     @cached
     def sandwich(self) -> np.ndarray:
@@ -160,15 +162,15 @@ class Uncertainty:
 
         It keeps the digits that ``sandwich`` loses when they are strongly correlated.
         """
-        basis = self.steps[0][0, : self._objective.count]
+        basis = self.steps[0][0, : self._objective.plan.count]
         if self.is_distorted[0] or not np.isfinite(self._sandwich[0]).all():
             return np.nan * basis
         return basis @ small.covariance_root(self._sandwich[0])
 
     @cached
     def _sandwich(self) -> np.ndarray:
-        objective, local = self._objective, self._score
-        is_information = objective.criterion.is_likelihood and not objective.problem.noise.losses
+        objective, local = self._objective, self._local
+        is_information = objective.plan.covariance is Covariance.INFORMATION
         curvature = local.curvature
         if local.second_order is not None and (is_information or objective.problem.kernel.cornered):
             # A sample on a rounded corner has a vast curvature, which says nothing of the scatter.
@@ -180,19 +182,23 @@ class Uncertainty:
             curvature = np.where(excess > (100 if is_information else 1), plain, whole)
         if is_information:
             return self._covariance(curvature)
-        return self._covariance(curvature, gradient_variance(objective, self._solution, self.dof))
+        if objective.plan.is_plain and objective.plan.covariance is Covariance.EXPECTED:
+            return self._covariance(curvature, local.metric)
+        return self._covariance(curvature, gradient_variance(objective, self._run, self.dof))
 
     @cached
     def linearized(self) -> np.ndarray:
         """(J'PJ)⁻¹, with the levels taken as known."""
-        metric, count = self._score.metric.copy(), self._objective.count
+        metric, count = self._local.metric.copy(), self._objective.plan.count
         metric[:, :count, count:] = metric[:, count:, :count] = 0.0
         return self._in_units(self._covariance(metric))
 
     def _covariance(self, curvature: np.ndarray, middle: np.ndarray | None = None) -> np.ndarray:
         """In the coordinates of the basis."""
-        tangent = self.steps[1]
-        reach = tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
+        if (tangent := self.steps[1]) is small.identities(*self._run.phi.shape):
+            reach = curvature if curvature is tangent else small.inverse(curvature)
+        else:
+            reach = tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
         return self.scale[:, None, None] * (reach if middle is None else reach @ middle @ reach.mT)
 
     def _in_units(self, covariance: np.ndarray) -> np.ndarray:

@@ -18,9 +18,9 @@ class Sums(NamedTuple):
     """The cost and half its derivatives, which add up over independent parts of the data.
 
     ``gradient``, ``metric`` (J'PJ) and ``curvature`` are in the basis that was asked for, and
-    ``curvature`` is None where it equals the metric. ``second_order`` is the part of the curvature that
-    comes from ∂²g/∂θ², in φ itself. ``leverage`` is for REML, and ``deficient`` counts dependent rows
-    and undetermined entries.
+    ``curvature`` is None where it equals the metric. ``second_order`` is the part of the
+    curvature that comes from ∂²g/∂θ², in φ itself. ``leverage`` is for REML, and ``deficient``
+    counts dependent rows and undetermined entries.
     """
 
     cost: np.ndarray
@@ -64,7 +64,7 @@ class Evaluator(ABC):
     def slope(self, phi: np.ndarray, warm: Warm, tolerance: float) -> tuple[np.ndarray, Warm]:
         """For each member, the cost and then half its gradient, which may take less work.
 
-        The true values need settle only to ``tolerance``.
+        The true values need converge only to ``tolerance``.
         """
         sums = self.at(phi, warm)(None)
         return np.column_stack([sums.cost, sums.gradient]), sums.warm

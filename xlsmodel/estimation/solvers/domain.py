@@ -27,6 +27,8 @@ _INSETS = (1e-12, 1e-9, 1e-6)
 _EXACT_STEPS, _MOST_STEPS = 5, 12
 # An edge has been reached if its radicand is below this share of the terms that cancel on it.
 _TOUCHING = 1e-7
+# Shares too small to matter: of a rise in the cost or an approach to an edge, and of a gain.
+_SLIGHT, _TIE = 1e-6, 1e-9
 # Where a root's slope is infinite, a run crawls along the edge until its steps are used up.
 _STUCK = (Status.STALLED, Status.OUT_OF_STEPS)
 
@@ -41,16 +43,16 @@ class Edge(NamedTuple):
 
 def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     """``estimate``, continued along any edge that stops it."""
-    solution = estimate(objective, solver, start)
-    if small.every(solution.status == int(Status.CONVERGED)):
-        return solution
+    run = estimate(objective, solver, start)
+    if small.every(run.status == int(Status.CONVERGED)):
+        return run
     if not any(binding.template.edges for binding in objective.problem.kernel.bindings):
-        return solution
-    for member in np.flatnonzero(np.isin(solution.status, _STUCK))[:, None]:
-        found = _along_edges(objective.take(member), solver, batch.take(solution, member))
+        return run
+    for member in np.flatnonzero(np.isin(run.status, _STUCK))[:, None]:
+        found = _along_edges(objective.take(member), solver, batch.take(run, member))
         if found is not None:
-            solution = batch.updated(solution, member, np.ones(1, bool), found)
-    return solution
+            run = batch.updated(run, member, np.ones(1, bool), found)
+    return run
 
 
 def _along_edges(objective: Objective, solver: Solver, run: Run) -> Run | None:
@@ -65,7 +67,7 @@ def _along_edges(objective: Objective, solver: Solver, run: Run) -> Run | None:
             on_edges = OnEdges(**given, edges=tuple(held), units=run.local.norms[0])
             edge = _passed(objective.problem, on_edges.nearest(run.phi), held)
         run, before = preceded(estimate(on_edges, solver, run.phi), run.history), run
-        if not run.local.value <= before.local.value + 1e-6 * before.local.cost:
+        if not run.local.value <= before.local.value + _SLIGHT * before.local.cost:
             return None
         if run.status == Status.CONVERGED:
             if (inside := on_edges.lower_inside(objective, run)) is None:
@@ -104,7 +106,7 @@ def _first_met(objective: Objective, run: Run, held: list[Edge]) -> Edge | None:
     change, shares = -(local.basis @ tangent)[0] @ local.gradient[0], {}
     for number, radicand, found in _radicands(objective.problem, run.phi):
         approach = -found[:, 1:] @ change
-        is_new = approach > 1e-6 * np.abs(found[:, 1:]) @ np.abs(change)
+        is_new = approach > _SLIGHT * np.abs(found[:, 1:]) @ np.abs(change)
         share = np.where(is_new & (run.status == Status.STALLED), found[:, 0] / approach, np.inf)
         share[found[:, 0] < _TOUCHING * np.abs(found[:, 1:]) @ np.abs(run.phi[0])] = 0.0
         share[[edge.row for edge in held if edge[:2] == (number, radicand)]] = np.inf
@@ -157,7 +159,7 @@ class OnEdges(Objective):
 
     def lower_inside(self, objective: Objective, run: Run) -> np.ndarray | None:
         """A point just inside an edge at which the objective is lower, if there is one."""
-        least = run.local.value - 1e-9 * run.local.cost
+        least = run.local.value - _TIE * run.local.cost
         for inset in _INSETS:
             for insets in inset * np.eye(len(self.edges)):
                 if objective(phi := self.nearest(run.phi, insets)).value < least:
@@ -165,7 +167,7 @@ class OnEdges(Objective):
         return None
 
     def reported(self, run: Run) -> Run:
-        """The solution, with the edges among its active constraints."""
+        """The run, with the edges among its active constraints."""
         count, layout = self.plan.count, self.problem.layout
         normals = np.zeros((1, count, count))
         normals[0, : len(self.edges)] = self._at(run.phi)[1][:count, :count]

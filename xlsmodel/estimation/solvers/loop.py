@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -35,7 +35,10 @@ class Status(IntEnum):
         )[self]
 
 
-class State(NamedTuple):
+Memory = TypeVar("Memory")
+
+
+class State(NamedTuple, Generic[Memory]):
     """An iterate.
 
     ``gap`` is the squared distance to a stationary point, as a share of the squared size of the
@@ -46,7 +49,7 @@ class State(NamedTuple):
     value: np.ndarray
     gap: np.ndarray
     stalled: np.ndarray
-    memory: Any
+    memory: Memory
 
 
 class Details(NamedTuple):
@@ -84,7 +87,7 @@ def boxed(item: object) -> np.ndarray:
 
 
 class Outcome(NamedTuple):
-    """The estimate, and the LocalModel within the tolerance of it."""
+    """The estimate, and the local model within the tolerance of it."""
 
     phi: np.ndarray
     local: LocalModel
@@ -148,7 +151,7 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     values: list[np.ndarray] = []
     ended: list[tuple[np.ndarray, np.ndarray, np.ndarray, Outcome]] = []
     for iteration in range(solver.max_iter + 1):
-        values.append(_spread(state.value, members, len(start)))
+        values.append(_in_place(state.value, members, len(start)))
         has_value, is_short = np.isfinite(state.value), state.gap <= goal
         is_last = iteration == solver.max_iter
         if (
@@ -176,7 +179,7 @@ def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     return Run(outcome.phi, outcome.local, outcome.details, status, start, history)
 
 
-def _spread(values: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
+def _in_place(values: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
     """The values of those that are left, in their places among all members."""
     if len(members) == count:
         return values
@@ -193,9 +196,9 @@ def _status(has_value: np.ndarray, is_short: np.ndarray, stalled: np.ndarray) ->
     return np.select([~has_value, is_short, stalled], ends, int(Status.OUT_OF_STEPS))
 
 
-def preceded(solution: Run, earlier: Iterable[np.ndarray]) -> Run:
-    """The solution, with each member's history after the values that led up to its start."""
-    history = solution.history.copy()
+def preceded(run: Run, earlier: Iterable[np.ndarray]) -> Run:
+    """The run, with each member's history after the values that led up to its start."""
+    history = run.history.copy()
     for member, values in enumerate(earlier):
         history[member] = np.concatenate([values, history[member]])
-    return solution._replace(history=history)
+    return run._replace(history=history)

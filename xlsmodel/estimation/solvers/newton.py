@@ -29,6 +29,15 @@ _WIDENING = 2.5
 _COLLAPSED = 1e-24
 # A step of less than a hundredth of a standard error changes no conclusion.
 _NEGLIGIBLE = 1e-4
+# Below the first gap Newton's method converges fast, so a step that leaves the second share of it
+# has met rounding.
+_QUADRATIC, _SLOW = 1e-8, 0.8
+# A rounding floor of this much a row shows in the equations for the levels.
+_ALL_ROUNDING = 1e-7
+# The shares of a value that a long sum loses to rounding, and below which a shortfall may be that.
+_SUMMATION, _BLUR = 1e-13, 1e-10
+# A step that promises less than this share of the cost is a crawl.
+_CRAWL = 0.3
 # Rows beyond which measuring the Jacobian twice costs more than checking the last basis.
 _COSTLY_ROWS = 1000
 
@@ -154,14 +163,14 @@ class Newton(Solver):
         value = local.value + np.vecdot(step, newton.gradient) if plan.has_value else local.value
         if plan.is_plain:
             value = np.maximum(value, 0.0)
-        local = LocalModel(value, value if plan.is_plain else local.cost, *local[2:-1], ())
+        local = local._replace(value=value, cost=value if plan.is_plain else local.cost, warm=())
         return Outcome(phi, local, unconstrained(len(phi), plan.count))
 
 
 def _tried(
     objective: Objective, memory: _Memory, phi: np.ndarray, promised: np.ndarray
 ) -> LocalModel:
-    """The LocalModel at φ, reusing what it can of the last one."""
+    """The local model at φ, reusing what it can of the last one."""
     local, warm = memory.local, memory.local.warm
     if warm and not (is_near := promised < NEAR * memory.newton.scale).all():
         # Distant true values may lie on the wrong branch of a curve.
@@ -180,13 +189,14 @@ def _has_met_rounding(
 ) -> np.ndarray:
     """Whether only rounding errors keep the step from vanishing."""
     negligible = _NEGLIGIBLE / objective.rows
-    is_futile = is_whole & (before.gap < min(1e-8, negligible)) & (after.gap > 0.8 * before.gap)
+    is_futile = (
+        is_whole & (before.gap < min(_QUADRATIC, negligible)) & (after.gap > _SLOW * before.gap)
+    )
     if not stalled.any():
         return is_futile
-    if (
-        objective.plan.levels
-    ):  # on data with no noise they shrink until rounding is all that is left
-        is_futile |= stalled & (local.rounding_floor > 1e-7 * objective.rows)
+    # On data with no noise, levels shrink until rounding is all that is left.
+    if objective.plan.levels:
+        is_futile |= stalled & (local.rounding_floor > _ALL_ROUNDING * objective.rows)
     return is_futile | (stalled & (after.gap < negligible))
 
 
@@ -197,13 +207,13 @@ def _agreement(
     local, newton = memory.local, memory.newton
     if objective.plan.has_value:
         rounding = 4 * np.sqrt(newton.scale * local.rounding_floor)
-        blur = rounding + 1e-13 * (np.abs(local.value) + newton.scale)
+        blur = rounding + _SUMMATION * (np.abs(local.value) + newton.scale)
         ratio = (local.value - trial.value + blur) / (promised + blur)
     else:
         change = small.apply(newton.curvature, step)
         back = (small.inverse(trial.basis) @ local.basis @ newton.tangent).mT
         miss = small.apply(back, trial.gradient) - newton.gradient - change
-        size = np.maximum(*(np.linalg.norm(own, axis=1) for own in (newton.gradient, change)))
+        size = np.maximum(*(np.linalg.norm(each, axis=1) for each in (newton.gradient, change)))
         ratio = 1 - np.linalg.norm(miss, axis=1) / size
     return np.where(np.isfinite(trial.value + trial.gradient.sum(-1)), ratio, -1.0)
 
@@ -239,8 +249,8 @@ def _straightened(
     correction must also be shorter than the step.
     """
     hoped = memory.local.value - _EXCELLENT * promised
-    shortfall = np.where(promised < 0.3 * memory.newton.scale, trial.value - hoped, -np.inf)
-    if not (shortfall > 1e-10 * trial.value).any():
+    shortfall = np.where(promised < _CRAWL * memory.newton.scale, trial.value - hoped, -np.inf)
+    if not (shortfall > _BLUR * trial.value).any():
         return phi, trial
     held = np.ones(phi.shape, bool)
     held[:, objective.problem.kernel.linear_parameters(objective.region.sphere)] = False

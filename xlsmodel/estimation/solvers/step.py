@@ -47,7 +47,7 @@ def newton_step(objective: Objective, phi: np.ndarray, local: LocalModel) -> New
         gradient = small.apply(tangent, gradient)
     steepness = np.vecdot(gradient, gradient)
     if local.second_order is not None:
-        # The bend matters near the end. On a corner it cancels a vast part of the rest.
+        # The second derivatives matter near the end. On a corner they cancel a vast part of the rest.
         is_near = steepness < NEAR * scale
         if small.every(is_near) or objective.problem.kernel.cornered:
             curvature = curvature + local.second_order
@@ -70,7 +70,7 @@ def newton_step(objective: Objective, phi: np.ndarray, local: LocalModel) -> New
 def resting(region: Region, phi: np.ndarray) -> np.ndarray:
     """Which entries of φ lie on a bound."""
     if region.bounds is None:
-        return np.zeros(phi.shape, bool)
+        return small.zeros(phi.shape, bool)
     return (phi <= region.bounds[:, 0]) | (phi >= region.bounds[:, 1])
 
 

@@ -8,14 +8,15 @@ follow the units and origins of the data, whatever the model.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.estimation.starts.projection import Excerpt
 from xlsmodel.linalg import small
 from xlsmodel.symbolic.calculus import Formulas
@@ -23,20 +24,24 @@ from xlsmodel.symbolic.graph.program import Program
 
 # Where a term stands: in a sum, or in the argument of a function, of exp, or of a periodic one.
 Place = Literal["sum", "function", "exponent", "wave"]
+# What a term will be multiplied by, where that is known: (members or 1, draws or 1, rows or 1).
+Carrier = np.ndarray | None
 
-_PLACES: dict[Any, Place] = {
+_PLACES: dict[type, Place] = {
     **dict.fromkeys([sympy.sin, sympy.cos, sympy.tan, sympy.cot, sympy.sec, sympy.csc], "wave"),
     **dict.fromkeys([sympy.Abs, sympy.conjugate, sympy.re, sympy.im, sympy.atan2], "sum"),
     **dict.fromkeys([sympy.log, sympy.sign, sympy.Heaviside], "sum"),
     log1p: "sum",
     **dict.fromkeys([sympy.exp, expm1], "exponent"),
 }
+# Waves are drawn evenly up to so many cycles, since the draws needed grow with them.
 _MOST_CYCLES = 1000
+# Enough sets of random numbers for most models, which then draw none anew.
 _KEPT_DRAWS = 64
 
 
 class Draws:
-    """``theta`` holds ``count`` draws for each member: (members, count, parameters).
+    """``theta`` holds ``count`` draws: (members or 1, count, parameters).
 
     ``periods`` is 2π, in its own units, for a parameter that is an angle, and otherwise zero.
     ``terms`` lists the parameters that each term of the equations was the first to use, and
@@ -45,11 +50,13 @@ class Draws:
 
     def __init__(self, excerpt: Excerpt, given: np.ndarray, count: int) -> None:
         self._uniforms, self._count, self._excerpt = _uniforms(count), count, excerpt
-        self.theta = np.tile(given, (excerpt.members, count, 1))
+        # Members share their draws until one depends on data in which they differ.
+        self.theta = given[None, None].repeat(count, 1)
         self.periods = np.zeros(len(given))
         self.terms: list[list[int]] = []
         self.cycles = 0.0
         self._unset = set(np.flatnonzero(np.isnan(given)).tolist())
+        self._linear = set(excerpt.linear)
         for rows in excerpt.equations:
             template, _, columns = rows.binding
             self._rows, self._root = rows, template.residual
@@ -57,12 +64,17 @@ class Draws:
             self._draw(template.residual, None, "sum")
         self.theta[..., sorted(self._unset)] = 1.0
 
-    def _open(self, node: Any) -> list[int]:
-        """The parameters in an expression that have no value yet."""
+    def _open(self, node: sympy.Expr) -> list[int]:
+        """The parameters in an expression that still need a value.
+
+        Those that enter linearly are solved for, and need one only to give others their size.
+        """
+        if self._unset <= self._linear:
+            return []
         columns = (self._columns.get(symbol) for symbol in _symbols(node))
         return [column for column in columns if column is not None and column in self._unset]
 
-    def _value(self, node: Any) -> np.ndarray:
+    def _value(self, node: sympy.Expr) -> np.ndarray:
         rows, theta = self._rows, self._excerpt.parameters(self.theta)
         arguments = rows.binding.arguments(rows.data, theta, rows.index)
         value = _function(rows.binding.template.arguments, node)(*arguments)[0]
@@ -73,11 +85,13 @@ class Draws:
         typical = np.where(is_finite, value, 0.0).sum(-1) / is_finite.sum(-1)
         return np.where(is_finite, value, typical[..., None])
 
-    def _set(self, symbol: Any, values: Any) -> None:
+    def _set(self, symbol: sympy.Expr, values: np.ndarray) -> None:
+        if values.ndim == 3 and len(values) > len(self.theta):
+            self.theta = self.theta.repeat(len(values), 0)
         self.theta[..., self._columns[symbol], None] = np.where(abs(values) < 1e305, values, 1.0)
         self._unset.discard(self._columns[symbol])
 
-    def _draw(self, node: Any, carrier: Any, place: Place) -> None:
+    def _draw(self, node: sympy.Expr, carrier: Carrier, place: Place) -> None:
         """Set the open parameters of a node, so that it is about one once times ``carrier``."""
         if not self._open(node):
             return
@@ -98,7 +112,7 @@ class Draws:
             for argument in node.args:
                 self._draw(argument, np.ones((1, 1, 1)), inside)
 
-    def _draw_product(self, node: Any, carrier: Any, place: Place) -> None:
+    def _draw_product(self, node: sympy.Expr, carrier: Carrier, place: Place) -> None:
         """Factors that have a size of their own come first, and the last makes up the rest."""
         *others, last = sorted(node.args, key=self._freedom)
         for factor in others:
@@ -108,7 +122,7 @@ class Draws:
                 carrier = carrier * self._value(factor)
         self._draw(last, carrier, place)
 
-    def _freedom(self, factor: Any) -> int:
+    def _freedom(self, factor: sympy.Expr) -> int:
         if not self._open(factor):
             return 0
         base = factor.base if factor.is_Pow and factor.exp.is_number else factor
@@ -116,7 +130,7 @@ class Draws:
             return 3 if all(map(self._open, base.args)) else 2
         return 4 if base.is_Symbol else 1
 
-    def _draw_power(self, base: Any, exponent: Any, carrier: Any) -> None:
+    def _draw_power(self, base: sympy.Expr, exponent: sympy.Expr, carrier: Carrier) -> None:
         if exponent.is_number:
             self._draw(base, None if carrier is None else _root(np.abs(carrier), exponent), "sum")
             return
@@ -130,32 +144,34 @@ class Draws:
                 value = np.abs(value) ** 0.1 * np.exp(
                     1j * self._factor(real, 1j * rate, "exponent")
                 )
-            for part, own in zip(parts, (value.real, value.imag), strict=False):
-                self._set(part, own)
+            for part, values in zip(parts, (value.real, value.imag), strict=False):
+                self._set(part, values)
             return
         self._draw(base, np.ones((1, 1, 1)), "sum")
         self._draw(exponent, np.log(np.abs(self._value(base))), "exponent")
 
-    def _draw_sum(self, node: Any, carrier: Any, place: Place) -> None:
+    def _draw_sum(self, node: sympy.Expr, carrier: Carrier, place: Place) -> None:
         """Terms that hold data come first, so that constants can be placed among their values."""
-        total: Any = None
+        total: Carrier = None
         for term in sorted(node.args, key=lambda t: (bool(self._open(t)), self._is_constant(t))):
             if columns := self._open(term):
                 if node is self._root:
                     self.terms.append(columns)
                 is_angle = self._is_constant(term) and _is_wave(carrier, place)
                 if total is None or is_angle or not self._locate(term, total):
-                    rivals = total is not None and (place == "sum" or carrier is None)
-                    self._draw(term, 1 / _typical(total) if rivals else carrier, place)
+                    if total is not None and (place == "sum" or carrier is None):
+                        self._draw(term, 1 / _typical(total), place)
+                    else:
+                        self._draw(term, carrier, place)
             if not self._open(node):
                 return
             total = self._value(term) if total is None else total + self._value(term)
 
-    def _is_constant(self, term: Any) -> bool:
+    def _is_constant(self, term: sympy.Expr) -> bool:
         return all(symbol in self._columns for symbol in _symbols(term))
 
-    def _locate(self, term: Any, rest: np.ndarray) -> bool:
-        """If the term is a power or the logarithm of a parameter, set it against the other terms."""
+    def _locate(self, term: sympy.Expr, rest: np.ndarray) -> bool:
+        """If the term is a power or the logarithm of a parameter, set it against the rest."""
         factors = sympy.Mul.make_args(term)
         power, *more = (factor for factor in factors if self._open(factor))
         symbol, exponent = power.args if power.is_Pow else (power, sympy.S.One)
@@ -168,7 +184,7 @@ class Draws:
             rest = rest if factor is power else rest / self._value(factor)
         zeros, kind = -(rest.real if rest.real.any() else rest.imag), self._uniform()
         low, high = zeros.min(-1, keepdims=True), zeros.max(-1, keepdims=True)
-        reach, inside = self._spread(0.01, 10), self._some(zeros)
+        reach, inside = self._log_uniform(0.01, 10), self._some(zeros)
         choices = (
             inside + (high - low) * (self._uniform() - 0.5) / zeros.shape[-1],
             low - (high - low) * reach,
@@ -178,11 +194,13 @@ class Draws:
         self._set(symbol, np.exp(chosen) if is_logarithm else _root(chosen, exponent))
         return True
 
-    def _factor(self, symbol: Any, carrier: Any, place: Place, is_plain: bool = False) -> Any:
+    def _factor(
+        self, symbol: sympy.Expr, carrier: Carrier, place: Place, is_plain: bool = False
+    ) -> np.ndarray:
         """Values whose product with the carrier suits its place."""
         sign = np.where(self._uniform() < 0.65, 1.0, -1.0)
         if carrier is None:
-            return sign * self._spread(0.1, 10)
+            return sign * self._log_uniform(0.1, 10)
         if _is_wave(carrier, place):
             span = np.ptp(carrier.imag if place == "exponent" else carrier.real, -1, keepdims=True)
             if not span.any():
@@ -194,20 +212,20 @@ class Draws:
             most = max(self._rows.size - 1, 1) / 2
             self.cycles = max(self.cycles, even := min(most, _MOST_CYCLES))
             is_even = self._uniform() < 0.75
-            cycles = np.where(is_even, even * self._uniform(), self._spread(0.1, most))
+            cycles = np.where(is_even, even * self._uniform(), self._log_uniform(0.1, most))
             backwards = (place == "exponent") & (self._uniform() < 0.5)
             return np.where(backwards, -2 * np.pi, 2 * np.pi) * cycles / span
         size = np.abs(self._some(carrier))
         if place != "sum":
             change = np.abs(self._some(carrier) - self._some(carrier))
             size = np.where((change > 0) & (self._uniform() < 0.7), change, size)
-        return sign * self._spread(0.1, 20) / np.where(size > 0, size, _typical(carrier))
+        return sign * self._log_uniform(0.1, 20) / np.where(size > 0, size, _typical(carrier))
 
     def _uniform(self) -> np.ndarray:
         """Numbers from 0 to 1, one in each of ``count`` equal intervals, in a random order."""
         return next(self._uniforms)
 
-    def _spread(self, low: float, high: float) -> np.ndarray:
+    def _log_uniform(self, low: float, high: float) -> np.ndarray:
         return low * (high / low) ** self._uniform()
 
     def _some(self, values: np.ndarray) -> np.ndarray:
@@ -230,7 +248,7 @@ def _first_uniforms(count: int) -> list[np.ndarray]:
     return [(random.permutation(count)[:, None] + 0.5) / count for _ in range(_KEPT_DRAWS)]
 
 
-def _is_wave(carrier: Any, place: Place) -> bool:
+def _is_wave(carrier: Carrier, place: Place) -> bool:
     if carrier is None:
         return False
     return place == "wave" or (place == "exponent" and not carrier.real.any())
@@ -240,19 +258,24 @@ def _typical(values: np.ndarray) -> np.ndarray:
     return np.abs(values).mean(-1, keepdims=True)
 
 
-def _root(values: np.ndarray, exponent: Any) -> np.ndarray:
+def _root(values: np.ndarray, exponent: sympy.Expr) -> np.ndarray:
     """The inverse of a power, and positive unless the power is odd."""
-    size = np.abs(values) ** (1 / abs(complex(exponent)) * (-1 if exponent.is_negative else 1))
+    size = np.abs(values) ** _reciprocal(exponent)
     return size * np.sign(values) if exponent.is_odd else size
 
 
+@lru_cache(maxsize=256)
+def _reciprocal(exponent: sympy.Expr) -> float:
+    return (-1 if exponent.is_negative else 1) / abs(complex(exponent))
+
+
 @lru_cache(maxsize=4096)
-def _symbols(node: Any) -> tuple[Any, ...]:
+def _symbols(node: sympy.Expr) -> tuple[sympy.Symbol, ...]:
     return tuple(sorted(node.free_symbols, key=str))
 
 
 @lru_cache(maxsize=4096)
-def _function(symbols: tuple[Any, ...], node: Any) -> Any:
+def _function(symbols: tuple[sympy.Symbol, ...], node: sympy.Expr) -> Callable[..., list[Numbers]]:
     if node.is_Symbol:
         position = symbols.index(node)
         return lambda *values: [values[position]]

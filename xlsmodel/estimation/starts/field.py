@@ -16,6 +16,10 @@ from xlsmodel.problem.problem import Problem
 _REFINER = Newton(max_iter=30, tol=0.02)
 # Residuals are worked out so many at a time, which keeps them in the processor's cache.
 CHUNK = 60_000
+# What rounding leaves of a perfect fit, as a share of the cost of a poor one.
+PERFECT = 1e-20
+# How odd a negative rate or width is, and a negative amplitude, beside a whole turn of an angle.
+_ODD_SHAPE, _ODD_AMPLITUDE = 8.0, 3.0
 
 
 class Field(NamedTuple):
@@ -26,14 +30,15 @@ class Field(NamedTuple):
 
     def best(self, count: int) -> Field:
         order = np.argsort(self.cost, axis=1, kind="stable")[:, :count]
-        return batch.take(self, (np.arange(len(order))[:, None], order))  # type: ignore[arg-type]
+        places = np.arange(len(order))[:, None], order
+        return Field(self.theta[places], self.cost[places])
 
     def beside(self, other: Field) -> Field:
         return batch.zipped(lambda *parts: np.concatenate(parts, axis=1), self, other)
 
 
 def inside(theta: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
-    """Draws that break a bound are spread between two bounds, or reflected in a single one."""
+    """Draws that break a bound are scattered between two bounds, or reflected in a single one."""
     if bounds is None:
         return theta
     low, high = bounds[:, None, 0], bounds[:, None, 1]
@@ -43,11 +48,11 @@ def inside(theta: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
 
 
 def scored(excerpt: Excerpt, theta: np.ndarray) -> Field:
-    parts, step = [], max(CHUNK // (len(theta) * excerpt.rows), 1)
+    parts, step = [], max(CHUNK // (excerpt.members * excerpt.rows), 1)
     for first in range(0, theta.shape[1], step):
         projected, residual = excerpt.project(theta[:, first : first + step])
         parts.append((projected, np.fmin(np.vecdot(residual, residual), np.inf)))
-    return Field(*(np.concatenate(own, axis=1) for own in zip(*parts, strict=True)))
+    return Field(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
 
 
 def refined(problem: Problem, excerpt: Excerpt, field: Field) -> Field:
@@ -66,8 +71,8 @@ def refined(problem: Problem, excerpt: Excerpt, field: Field) -> Field:
 
 def oddness(excerpt: Excerpt, theta: np.ndarray, periods: np.ndarray) -> np.ndarray:
     """How far θ is from what people expect: positive numbers above all, and then small angles."""
-    prices = np.where(periods > 0, 0.0, 8.0)
-    prices[excerpt.linear] = 3.0
+    prices = np.where(periods > 0, 0.0, _ODD_SHAPE)
+    prices[excerpt.linear] = _ODD_AMPLITUDE
     return (theta < 0) @ prices + np.abs(theta) @ np.where(periods > 0, 1 / periods, 0.0)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.field import inside, oddness, refined, scored, tidied
+from xlsmodel.estimation.starts.field import PERFECT, inside, oddness, refined, scored, tidied
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg import small
 
+# Beyond so many parameters to search for, a few draws miss.
 _MOST_SEARCHED = 3
 # Draws for each pair of the parameters that must be searched for.
 _DRAWS = 12
@@ -19,8 +20,6 @@ _DRAWS = 12
 _CLEAR = 0.3
 # Neighbouring residuals of noise are correlated by less than so many standard deviations.
 _WHITE = 2.5
-# What rounding leaves of a perfect fit, as a share of the same.
-_PERFECT = 1e-20
 # With fewer rows, that test has no power.
 _FEWEST_ROWS = 20
 
@@ -42,7 +41,7 @@ class Glance(NamedTuple):
             np.vecdot(residuals, residuals),
             np.vecdot(residuals[:, 1:], residuals[:, :-1]),
         )
-        is_white = pattern < _WHITE / np.sqrt(self.excerpt.rows) * cost + _PERFECT * self.typical
+        is_white = pattern < _WHITE / np.sqrt(self.excerpt.rows) * cost + PERFECT * self.typical
         return is_white & (cost < _CLEAR * self.typical)
 
     def tidied(self, theta: np.ndarray) -> np.ndarray | None:
@@ -50,7 +49,7 @@ class Glance(NamedTuple):
         before, after = (oddness(self.excerpt, each, self.periods) for each in (self.theta, theta))
         if not small.some(after > before):
             return None
-        field, floor = scored(self.excerpt, theta[:, None]), _PERFECT * self.typical[:, None]
+        field, floor = scored(self.excerpt, theta[:, None]), PERFECT * self.typical[:, None]
         return tidied(self.excerpt, field, self.periods, floor).theta[:, 0]
 
 
@@ -73,7 +72,7 @@ def glance(objective: Objective, given: np.ndarray) -> Glance | None:
     field = field.best(1)
     if not problem.kernel.linear_in_data:  # steps on the whole problem cost far more
         field = refined(problem, excerpt, field)
-    theta = tidied(excerpt, field, drawn.periods, _PERFECT * typical[:, None]).theta[:, 0]
+    theta = tidied(excerpt, field, drawn.periods, PERFECT * typical[:, None]).theta[:, 0]
     return Glance(
         theta, np.where(np.isfinite(typical), typical, 0.0), excerpt, drawn.periods, inputs
     )

@@ -1,8 +1,8 @@
 """Least squares on a few rows, with the data held exact, for many values of θ at once.
 
 Parameters that enter linearly are solved for, which is variable projection. θ has the shape
-(members, candidates, parameters). This only ranks and improves starts, so it ignores correlations
-and takes the normal equations as they come.
+(members or 1, candidates, parameters). This only ranks and improves starts, so it ignores
+correlations and takes the normal equations as they come.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Binding
 
+# An excerpt has so many rows of each equation, and so many more for each parameter.
+_ROWS, _ROWS_EACH = 200, 10
 # Added to scaled normal equations, so that dependent columns still have a solution.
 _RIDGE = 1e-14
 # Rounds of reweighting that stand for a robust loss. Each cuts the pull of outliers about tenfold.
@@ -63,17 +65,19 @@ class SomeRows:
     def scatter(self, theta: list[Numbers]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The standard deviation that the errors give g, and each slope times its variance."""
         slopes = self.binding.in_data(self.data, theta, self.index).data_jacobian
-        pulls = {slot: slopes[slot] * variance for slot, variance in self.variances.items()}
-        total = np.sum([pull * slopes[slot] + 0 * self.weights for slot, pull in pulls.items()], 0)
+        shifts = {slot: slopes[slot] * variance for slot, variance in self.variances.items()}
+        total = np.sum(
+            [shift * slopes[slot] + 0 * self.weights for slot, shift in shifts.items()], 0
+        )
         total = np.where(total > 0, total, np.mean(total, -1, keepdims=True))
-        return np.sqrt(np.where(np.isfinite(total), total, np.nan)), pulls
+        return np.sqrt(np.where(np.isfinite(total), total, np.nan)), shifts
 
     def standardise(self, theta: list[Numbers], stack: np.ndarray) -> None:
         """Turn g and its derivatives into Sampson's distance and its derivatives, in place."""
-        scatter, pulls = self.scatter(theta)
+        scatter, shifts = self.scatter(theta)
         mixed = self.binding.in_parameters(self.data, theta, self.index).mixed
         for (slot, k), change in mixed.items():
-            stack[1 + k] -= stack[0] * pulls[slot] * change / scatter**2
+            stack[1 + k] -= stack[0] * shifts[slot] * change / scatter**2
         stack /= scatter
 
 
@@ -115,7 +119,7 @@ class Excerpt(Evaluator):
         theta, linear = self._nearest(theta), self.linear
         theta[..., linear] = 0.0
         stack = self._evaluate(theta, linear)
-        residual = stack[0]
+        residual, theta = stack[0], theta.repeat(self.members // len(theta), 0)
         for reweighting in range(1 + _REWEIGHTINGS * self.is_robust if linear else 0):
             theta = self._solved(theta, _reweighted(stack, residual) if reweighting else stack)
             residual = _combined(stack, theta[..., linear])
@@ -161,7 +165,7 @@ class Excerpt(Evaluator):
 
     def _evaluate(self, theta: np.ndarray, columns: list[int]) -> np.ndarray:
         """Weighted g, then its derivatives in these parameters: (1 + columns, ..., rows)."""
-        stack = np.empty((1 + len(columns), *theta.shape[:-1], self.rows))
+        stack = np.empty((1 + len(columns), self.members, theta.shape[1], self.rows))
         parameters = self.parameters(theta)
         for rows, span in self.spans:
             arguments = rows.binding.arguments(rows.data, parameters, rows.index)
@@ -180,7 +184,7 @@ def _sums(stack: np.ndarray, cost: np.ndarray | None, basis: np.ndarray | None) 
 
 @dataclass(frozen=True, eq=False)
 class Projected(Objective):
-    """An excerpt as an objective for Newton's method. Each step lands on the floor of its valley."""
+    """An excerpt as an objective for Newton's method. Each step lands on its valley's floor."""
 
     excerpt: Excerpt = field(kw_only=True)
 
@@ -212,7 +216,7 @@ class Projected(Objective):
 def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndarray) -> Excerpt:
     """A few hundred rows, unevenly spaced so that a wave has no aliases among them."""
     variances = problem.noise.unit_root.columns_in(set(problem.noise.blocks)).row_squares()
-    most = 200 + 10 * len(given)
+    most = _ROWS + _ROWS_EACH * len(given)
     equations = [_rows(problem, number, entries, variances, most) for number in problem.equations]
     linear = problem.kernel.linear_parameters(region.sphere, np.flatnonzero(~np.isnan(given)))
     is_robust = bool(problem.noise.losses)
@@ -227,9 +231,9 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
         jitter = np.random.default_rng(0).random(most)
         chosen = ((np.arange(most) + jitter) * size / most).astype(int)
         # An edge of the domain is first met where an input is least or greatest.
-        for slot, read in zip(equation.slots, reads, strict=True) if binding.template.edges else ():
-            if slot != equation.output:
-                values = np.ravel(select(entries[slot.variable][0], read))
+        for each, read in zip(equation.slots, reads, strict=True) if binding.template.edges else ():
+            if each != equation.output:
+                values = np.ravel(select(entries[each.variable][0], read))
                 chosen = np.union1d(chosen, [values.argmin(), values.argmax()])
 
     def cut(values: Numbers, read: slice | np.ndarray = slice(None)) -> np.ndarray:
@@ -294,7 +298,8 @@ def _regressed(stack: np.ndarray) -> np.ndarray:
     """The multiples of the later entries of a stack that best cancel its first."""
     columns, count = stack[1:], len(stack) - 1
     products = np.vecdot(columns[:, None], stack)
-    lengths, units = np.sqrt(products[:, 1:].diagonal().transpose(2, 0, 1)), 1.0
+    lengths = np.sqrt(products[:, 1:].diagonal().transpose(2, 0, 1))
+    units: Numbers = 1.0
     if not small.every((lengths < _LONGEST) & (lengths > 1 / _LONGEST)):
         units = np.abs(columns).max(-1)
         units = np.where(units > 0, units, np.inf)

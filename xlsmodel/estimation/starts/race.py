@@ -16,14 +16,19 @@ from xlsmodel.estimation.solvers.newton import Newton
 _BATCH_ROWS = 200_000
 # Of several starts for a linear model, only the leader goes on after this many steps.
 HEAT = 20
+# Values are tied within this share of the cost, within so many rounding floors, and within what
+# differences leave of a criterion's terms.
+_TIE, ROUNDINGS, _TIE_OF_TERMS = 1e-9, 1e3, 1e-6
+# Two runs to the same moving average differ by far less than this in the product of θ.
+_SMALLER = 0.99
 
 
-def is_sound(solution: Run) -> np.ndarray:
-    return solution.status == int(Status.CONVERGED)
+def is_sound(run: Run) -> np.ndarray:
+    return run.status == int(Status.CONVERGED)
 
 
 def race(objective: Objective, solver: Newton, starts: np.ndarray, best: Run | None) -> Run:
-    """Run from every start, and keep for each member the first of its best solutions."""
+    """Run from every start, and keep for each member the first of its best runs."""
     count, members, size = starts.shape
     if count == 1 and best is None:
         return descend(objective, solver, starts[0])
@@ -62,10 +67,10 @@ def is_lower(objective: Objective, run: Run, best: Run) -> np.ndarray:
     """By more than the tolerance of a run, or rounding, would explain."""
     local, plan = best.local, objective.plan
     rounding = np.fmin(local.rounding_floor, run.local.rounding_floor)
-    margin = 1e-9 * local.cost + 1e3 * rounding + (0 if plan.is_plain else 1e-6)
+    margin = _TIE * local.cost + ROUNDINGS * rounding + (0 if plan.is_plain else _TIE_OF_TERMS)
     wins = run.local.value < local.value - margin
     if objective.problem.spec.latent:
         # A moving average and its inverse fit equally well. The invertible one is the smaller.
         size, before = (np.abs(each.phi[:, : plan.count]).prod(-1) for each in (run, best))
-        wins |= (run.local.value < local.value + margin) & (size < 0.99 * before)
+        wins |= (run.local.value < local.value + margin) & (size < _SMALLER * before)
     return wins & plan.has_value

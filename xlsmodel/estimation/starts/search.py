@@ -20,18 +20,18 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts, further_starts, with_levels
 from xlsmodel.estimation.starts.glance import glance
-from xlsmodel.estimation.starts.race import HEAT, is_sound, race
+from xlsmodel.estimation.starts.race import HEAT, ROUNDINGS, is_sound, race
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
 from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
 from xlsmodel.problem.costs import Huber
 
-# Tolerances for a solution that only serves as a start: on a sample, and of a guide.
+# Tolerances for a run that only serves as a start: on a sample, and of a guide.
 _COARSE, _ROUGH = 1e-2, 1e-3
 # Beyond so many rows, a cost is smooth enough for its minima to be few and far apart.
 _LONG, _MOST_BRANCHED = 300, 1000
-# How far the errors may bend the cost from the quadratic of least squares, on short and long data.
-_MOST_BEND = {False: 0.08, True: 0.25}
+# How far the errors may take the curvature from that of least squares, on short and long data.
+_MOST_EXCESS = {False: 0.08, True: 0.25}
 
 
 class Attempt(NamedTuple):
@@ -56,14 +56,14 @@ class Attempt(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The best solution so far, and the members for which no other start need be tried."""
+    """The best run so far, and the members for which no other start need be tried."""
 
-    solution: Run
+    run: Run
     is_answered: np.ndarray
 
 
 def search(objective: Objective, solver: Newton, given: np.ndarray) -> Run:
-    """The best solution found. ``given`` is the user's θ, with NaN where there is none."""
+    """The best run found. ``given`` is the user's θ, with NaN where there is none."""
     best, is_open = None, np.ones(objective.problem.members, bool)
     for name in objective.plan.starts:
         # Someone who allows only a few steps wants to see those steps.
@@ -72,13 +72,13 @@ def search(objective: Objective, solver: Newton, given: np.ndarray) -> Run:
         wanted = is_open if best is None else _WANTED.get(name, _open)(objective, best, is_open)
         if small.every(wanted):
             if found := STRATEGIES[name](Attempt(objective, solver, given, best)):
-                best, is_open = found.solution, ~found.is_answered
+                best, is_open = found.run, ~found.is_answered
         elif small.some(wanted):
             assert best is not None
             members = np.flatnonzero(wanted)
             attempt = Attempt(objective.take(members), solver, given, batch.take(best, members))
             if found := STRATEGIES[name](attempt):
-                best = batch.updated(best, members, wanted[members], found.solution)
+                best = batch.updated(best, members, wanted[members], found.run)
                 is_open[members] = ~found.is_answered
     assert best is not None
     return best
@@ -92,9 +92,9 @@ def _sample(attempt: Attempt) -> Found | None:
     coarse = attempt.loosely(objective.on(sample), _COARSE)
     if not is_sound(coarse).any():
         return None
-    solution = from_sample(objective, attempt.solver, sample, coarse)
-    is_same = is_typical(objective, solution, sample, coarse)
-    return Found(solution, is_sound(solution) & is_sound(coarse) & is_same)
+    run = from_sample(objective, attempt.solver, sample, coarse)
+    is_same = is_typical(objective, run, sample, coarse)
+    return Found(run, is_sound(run) & is_sound(coarse) & is_same)
 
 
 def _given(attempt: Attempt) -> Found | None:
@@ -102,10 +102,10 @@ def _given(attempt: Attempt) -> Found | None:
     if small.some(np.isnan(attempt.given)):
         return None
     theta = attempt.given[None, None].repeat(attempt.objective.problem.members, 1)
-    solution = attempt.race(with_levels(attempt.objective, theta))
+    run = attempt.race(with_levels(attempt.objective, theta))
     # On a plateau, where a parameter has lost its effect, it has found none.
-    is_blind = solution.local.is_blind(len(attempt.given))
-    return Found(solution, is_sound(solution) & ~is_blind)
+    is_blind = run.local.is_blind(len(attempt.given))
+    return Found(run, is_sound(run) & ~is_blind)
 
 
 def _nearby(attempt: Attempt) -> Found | None:
@@ -113,16 +113,16 @@ def _nearby(attempt: Attempt) -> Found | None:
     if small.some(np.isnan(attempt.given)):
         return None
     objective = attempt.objective
-    solution = attempt.race(with_levels(objective, improved(objective, attempt.given)[None]))
-    return Found(solution, np.zeros(len(solution.phi), bool))
+    run = attempt.race(with_levels(objective, improved(objective, attempt.given)[None]))
+    return Found(run, np.zeros(len(run.phi), bool))
 
 
 def _convex(attempt: Attempt) -> Found:
     """A loss that discounts far outliers wholly has many minima; Huber's has one near the best."""
     guide = attempt.objective.with_losses(lambda loss: loss if loss.is_convex else Huber())
     phi = attempt._replace(given=attempt.partial).loosely(guide, _COARSE).phi
-    solution = attempt.race(phi[None])
-    return Found(solution, is_sound(solution) & (not guide.plan.has_value))
+    run = attempt.race(phi[None])
+    return Found(run, is_sound(run) & (not guide.plan.has_value))
 
 
 def _guide(attempt: Attempt) -> Found:
@@ -130,34 +130,31 @@ def _guide(attempt: Attempt) -> Found:
     objective = attempt.objective
     plain = replace(objective, criterion=CRITERIA["xls"])
     guide = plain.frozen(first_starts(objective, attempt.partial)[0])
-    solution = attempt.race(
-        with_levels(
-            objective, attempt._replace(given=attempt.partial).loosely(guide, _ROUGH).phi[None]
-        )
-    )
-    return Found(solution, is_sound(solution))
+    theta = attempt._replace(given=attempt.partial).loosely(guide, _ROUGH).phi
+    run = attempt.race(with_levels(objective, theta[None]))
+    return Found(run, is_sound(run))
 
 
 def _glance(attempt: Attempt) -> Found | None:
     """A curve of one feature is often found among a few draws, and then leaves only noise."""
     if (seen := glance(attempt.objective, attempt.partial)) is None:
         return None
-    solution = attempt.race(seen.theta[None])
-    if (theta := seen.tidied(solution.phi)) is not None:
-        solution = attempt.race(theta[None])
-    return Found(solution, is_sound(solution) & seen.leaves_noise(solution.phi))
+    run = attempt.race(seen.theta[None])
+    if (theta := seen.tidied(run.phi)) is not None:
+        run = attempt.race(theta[None])
+    return Found(run, is_sound(run) & seen.leaves_noise(run.phi))
 
 
 def _first(attempt: Attempt) -> Found:
     """Regressions for a model that is linear in θ, and otherwise a survey of random draws."""
-    solution = attempt.race(first_starts(attempt.objective, attempt.partial))
-    return Found(solution, ~is_doubtful(attempt.objective, solution))
+    run = attempt.race(first_starts(attempt.objective, attempt.partial))
+    return Found(run, ~is_doubtful(attempt.objective, run))
 
 
 def _further(attempt: Attempt) -> Found:
     """Starts scattered in all directions."""
-    solution = attempt.race(further_starts(attempt.objective))
-    return Found(solution, is_sound(solution))
+    run = attempt.race(further_starts(attempt.objective))
+    return Found(run, is_sound(run))
 
 
 def _branches(attempt: Attempt) -> Found:
@@ -167,8 +164,8 @@ def _branches(attempt: Attempt) -> Found:
     steps = (
         local.basis.transpose(2, 0, 1) * 2 * np.sqrt(local.cost / attempt.objective.rows)[:, None]
     )
-    solution = attempt.race(phi + np.r_[steps, -steps])
-    return Found(solution, is_sound(solution))
+    run = attempt.race(phi + np.r_[steps, -steps])
+    return Found(run, is_sound(run))
 
 
 STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
@@ -197,17 +194,17 @@ def _forked(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
 _WANTED = {Start.BRANCHES: _forked}
 
 
-def is_doubtful(objective: Objective, solution: Run) -> np.ndarray:
+def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
     """Whether a lower minimum may lie at a start that has not been tried."""
-    problem, local, count = objective.problem, solution.local, objective.plan.count
+    problem, local, count = objective.problem, run.local, objective.plan.count
     if Start.FURTHER not in objective.plan.starts:
-        return small.zeros(len(solution.phi), bool)
-    doubts, spec, is_long = ~is_sound(solution), problem.spec, problem.rows > _LONG
+        return small.zeros(len(run.phi), bool)
+    doubts, spec, is_long = ~is_sound(run), problem.spec, problem.rows > _LONG
     if spec.latent:
-        return doubts | (local.cost > 1e3 * local.rounding_floor)
+        return doubts | (local.cost > ROUNDINGS * local.rounding_floor)
     if not (is_long and (spec.is_lagged or spec.is_free_form)):
-        bend = np.abs(local.curvature - local.metric)[:, :count, :count]
-        doubts |= np.maximum.reduce(bend, (1, 2)) > _MOST_BEND[is_long]
+        excess = np.abs(local.curvature - local.metric)[:, :count, :count]
+        doubts |= np.maximum.reduce(excess, (1, 2)) > _MOST_EXCESS[is_long]
     if not (problem.noise.levels or problem.noise.losses):  # five standard deviations of χ²
         doubts |= local.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
     return doubts

@@ -10,14 +10,32 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.field import CHUNK, Field, inside, oddness, refined, scored, tidied
+from xlsmodel.estimation.starts.field import (
+    CHUNK,
+    PERFECT,
+    Field,
+    inside,
+    oddness,
+    refined,
+    scored,
+    tidied,
+)
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
-_MOST_CANDIDATES = 6000
-_MOST_ROUNDS = 5
+# Draws for each pair of the parameters that are searched for, up to a limit; and for each cycle
+# that a wave may make, up to another.
+_DRAWS, _MOST_DRAWS, _DRAWS_A_CYCLE, _MOST_CANDIDATES = 48, 1000, 8, 6000
+# Candidates that are refined for each such parameter, and at most.
+_KEPT, _MOST_KEPT = 4, 16
+# Terms are drawn again for so many rounds, while the best cost falls below this share.
+_MOST_ROUNDS, _PROGRESS = 5, 0.98
+# Each start costs a run on the whole problem.
 _MOST_STARTS = 3
+# The excerpt cannot tell between costs within the first ratio, and those within the second are
+# tied. Fits are the same if their residuals differ by this share of the cost.
+_CLOSE, _TIED, _SAME = 1.5, 1.002, 0.03
 
 
 def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
@@ -32,13 +50,13 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
         return _anchored(objective, given, anchor)
     excerpt = excerpt_of(problem, objective.region, _entries(problem), given)
     searched = np.isnan(np.delete(given, excerpt.linear)).sum()
-    count = min(48 * searched**2, 1000) or 1
+    count = min(_DRAWS * searched**2, _MOST_DRAWS) or 1
     cycles = Draws(excerpt.take(np.arange(1)), given, 1).cycles
-    count = min(count + int(8 * cycles * searched), _MOST_CANDIDATES)
+    count = min(count + int(_DRAWS_A_CYCLE * cycles * searched), _MOST_CANDIDATES)
     together = max(20 * CHUNK // (count * excerpt.rows), 1)
     parts = np.array_split(np.arange(problem.members), -(-problem.members // together))
     found = [
-        _search(problem, excerpt.take(part), given, count, min(4 * searched, 16) or 1)
+        _search(problem, excerpt.take(part), given, count, min(_KEPT * searched, _MOST_KEPT) or 1)
         for part in parts
     ]
     starts, is_useful = batch.joined(found)
@@ -104,21 +122,21 @@ def _search(
     drawn = Draws(excerpt, given, count)
     pool = inside(drawn.theta, excerpt.region.bounds)
     field = scored(excerpt, pool)
-    # What rounding leaves of a perfect fit.
-    floor = 1e-20 * np.sort(field.cost, axis=1)[:, count // 10, None]
+    floor = PERFECT * np.sort(field.cost, axis=1)[:, count // 10, None]
     field = refined(problem, excerpt, field.best(kept))
+    searched = ([k for k in term if k not in excerpt.linear] for term in drawn.terms)
     # One draw seldom suits every term of a sum, so each is drawn again with the others in place.
-    terms = [own for term in drawn.terms if (own := [k for k in term if k not in excerpt.linear])]
+    terms = [term for term in searched if term]
     for _ in range(_MOST_ROUNDS if len(terms) > 1 else 0):
         before = field.cost[:, :1]
-        share = pool[:, : max(count // len(terms), int(8 * drawn.cycles))]
+        share = pool[:, : max(count // len(terms), int(_DRAWS_A_CYCLE * drawn.cycles))]
         redrawn = [np.isin(np.arange(len(given)), term) for term in terms]
-        mixed = [scored(excerpt, np.where(own, share, field.theta[:, :1])) for own in redrawn]
-        rivals = mixed[0].best(4)
+        mixed = [scored(excerpt, np.where(mask, share, field.theta[:, :1])) for mask in redrawn]
+        rivals = mixed[0].best(_KEPT)
         for other in mixed[1:]:
-            rivals = rivals.beside(other.best(4))
+            rivals = rivals.beside(other.best(_KEPT))
         field = field.beside(refined(problem, excerpt, rivals)).best(kept)
-        if not (field.cost[:, :1] < 0.98 * before - floor).any():
+        if not (field.cost[:, :1] < _PROGRESS * before - floor).any():
             break
     return _distinct(excerpt, tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
 
@@ -129,14 +147,13 @@ def _distinct(
     """The best few that fit in different ways, each in its least odd form."""
     residual, members = excerpt.project(field.theta)[1], np.arange(len(field.cost))
     oddities = np.round(oddness(excerpt, field.theta, periods), 1)
-    # The excerpt cannot tell between costs as close as this.
-    is_left = field.cost <= 1.5 * field.cost[:, :1] + floor
+    is_left = field.cost <= _CLOSE * field.cost[:, :1] + floor
     starts, is_useful = [], [np.ones(len(members), bool)]
     for _ in range(_MOST_STARTS):
         first = is_left.argmax(1)
         apart = residual - residual[members, first, None]
-        is_same = ~(np.vecdot(apart, apart) > 0.03 * field.cost[:, :1] + floor)
-        is_tied = is_same & (field.cost <= 1.002 * field.cost[members, first, None] + floor)
+        is_same = ~(np.vecdot(apart, apart) > _SAME * field.cost[:, :1] + floor)
+        is_tied = is_same & (field.cost <= _TIED * field.cost[members, first, None] + floor)
         starts.append(field.theta[members, np.where(is_tied, oddities, np.inf).argmin(1)])
         is_left &= ~is_same
         is_useful.append(is_left.any(1))
