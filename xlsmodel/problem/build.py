@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import cmath
+import math
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import lru_cache
+from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 
-from xlsmodel.blocks import error_key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.costs import Cost
 from xlsmodel.problem.gaps import filled, unrecoverable
-from xlsmodel.problem.input.tables import Table, as_numbers
+from xlsmodel.problem.input.numbers import as_numbers
+from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.layout import Layout
+from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.sample_noise import build_noise
@@ -29,6 +36,10 @@ from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe
 from xlsmodel.symbolic.complex_pairs import Pairing, pair_up
 from xlsmodel.symbolic.names import name_of, names_of, split_name
 from xlsmodel.symbolic.spec import Spec
+
+_EXAMPLE = '{"a": 1.0}'
+# As a share of the mean size: an entry that happens to be zero must not become exact for ever.
+_SMALLEST_MAGNITUDE = 1e-8
 
 
 class Built(NamedTuple):
@@ -48,73 +59,44 @@ def build_problem(
 ) -> Built:
     """``tables`` hold the columns that errors name. If no errors are given, equations get some."""
     fixed = parameter_values(spec, options.fixed, "fixed")
-    given = items_of(options.start, "start", '{"a": 1.0}')
-    guesses = {name_of(key): value for key, value in given if _is_variable(spec, key)}
-    start = parameter_values(spec, {k: v for k, v in given if not _is_variable(spec, k)}, "start")
+    start, guesses = _starts(spec, options.start)
     pairing = _pairing(spec, columns, options.real, fixed | start)
+    initial = read_initial(spec, options.initial)
+    if pairing.parts:
+        columns, initial = pairing.split(columns), pairing.split(initial)
+        fixed, start = pairing.split(fixed), pairing.split(start)
 
-    layout, values = arrange(
-        pairing.spec,
-        pairing.split(columns),
-        pairing.split(read_initial(spec, options.initial)),
-        tables[0].batched,
-    )
-    for name, own in values.items():
-        if own.dtype == complex:
+    layout, values = arrange(pairing.spec, columns, initial, tables[0].batched)
+    for name in values if initial else ():
+        if values[name].dtype.kind == "c":
             raise DataError(f"{name} is real in these data, but initial gives it a complex value.")
-    for number, rows in enumerate(layout.rows):
-        if rows.size == 0 or (rows.record is not None and rows.record.max() < 0):
-            text = pairing.spec.equations[number].text
-            raise DataError(f"there are too few rows: {text} holds at none of the samples.")
-    placed = {
-        name: place(layout, name, each, f"start[{name!r}]")
-        for name, each in pairing.split(_per_record(guesses, layout)).items()
-    }
+    if equation := layout.idle_equation:
+        raise DataError(f"there are too few rows: {equation.text} holds at none of the samples.")
+    placed = _placed(guesses, layout, pairing) if guesses else {}
     gaps = _fill_gaps(values, placed, pairing)
 
-    errors = _errors(spec, options, pairing)
-    noise = build_noise(errors, layout, tables, gaps)
-    in_use = noise.noisy & layout.errors.keys() if options.criterion == "ls" else noise.noisy
-    if needs_errors and not in_use and options.equation_sigma is None and options.weights is None:
-        errors = _errors(
-            spec,
-            options._replace(
-                equation_sigma=ESTIMATE, sigma=None, covariance=None, correlation=None
-            ),
-            pairing,
-        )
-        noise = build_noise(errors, layout, tables, gaps)
+    noise = _noise(spec, options, pairing, layout, tables, gaps, needs_errors)
     if noise.magnitudes:
         noise = replace(noise, magnitudes=magnitudes(values, noise.magnitudes, pairing))
-    arrays = (*values.values(), *(p.values for p in noise.root.pieces if np.ndim(p.values)))
-    members = {len(array) for array in arrays} - {1}
-    if len(members) > 1:
-        raise DataError(f"the arrays hold different numbers of fits: {sorted(members)}.")
-    problem = Problem(
-        layout,
-        values,
-        gaps,
-        noise.with_gaps(
-            {name: mask for name, mask in gaps.items() if name not in pairing.spec.known}
-        ),
-        _joins(layout),
-        _times(layout) if spec.counts_samples else {},
-        pairing.split(fixed),
-        placed,
-        max(members, default=1),
-    )
+    members = _members(values, noise) if tables[0].batched else 1
+    if gaps:
+        noise = noise.with_gaps({n: mask for n, mask in gaps.items() if n not in layout.spec.known})
+    times = _times(layout) if spec.counts_samples else {}
+    problem = Problem(layout, values, gaps, noise, layout.joins, times, fixed, placed, members)
     if gaps and (lost := unrecoverable(problem)):
         problem = problem.without_rows_of(lost)
     if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck
         for name in gaps.keys() - placed.keys():
             values[name] = np.where(gaps[name].all(-1, keepdims=True), 1.0, values[name])
     if names := problem.kernel.one_sided & problem.noise.noisy:
-        votes = {name: np.sign(values[name]).sum(-1, keepdims=True) for name in names}
-        problem = replace(problem, sides={name: np.copysign(1, own) for name, own in votes.items()})
-    return Built(problem, pairing, pairing.split(start))
+        sides: Vector = {
+            n: np.copysign(1, np.sign(values[n]).sum(-1, keepdims=True)) for n in names
+        }
+        problem = replace(problem, sides=sides)
+    return Built(problem, pairing, start)
 
 
-def magnitudes(values: Vector, names: Collection[str], pairing: Pairing) -> Vector:
+def magnitudes(values: Vector, names: Collection[Key], pairing: Pairing) -> Vector:
     """The size of each entry, to which a relative error is proportional."""
     partner = {
         a: b for pair in pairing.parts.values() if len(pair) == 2 for a, b in (pair, pair[::-1])
@@ -123,13 +105,13 @@ def magnitudes(values: Vector, names: Collection[str], pairing: Pairing) -> Vect
         n: np.hypot(values[n], values[partner[n]]) if n in partner else np.abs(values[n])
         for n in names
     }
-    # An entry that happens to be zero must not become exact for ever.
     return {
-        name: np.maximum(size, 1e-8 * size.mean(-1, keepdims=True)) for name, size in sizes.items()
+        name: np.maximum(size, _SMALLEST_MAGNITUDE * size.mean(-1, keepdims=True))
+        for name, size in sizes.items()
     }
 
 
-def parameter_names(spec: Spec, keys: Any, argument: str) -> tuple[str, ...]:
+def parameter_names(spec: Spec, keys: object, argument: str) -> tuple[str, ...]:
     """Parameters by name. The bare name of an indexed one stands for all its entries."""
     found: list[str] = []
     for name in names_of(keys):
@@ -143,83 +125,136 @@ def parameter_names(spec: Spec, keys: Any, argument: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def parameter_values(spec: Spec, mapping: Any, argument: str) -> dict[str, Any]:
-    """parameter → number. Several parameters under one key take one number, or one each."""
-    values: dict[str, Any] = {}
-    for key, given in items_of(mapping, argument, '{"a": 1.0}'):
-        names = parameter_names(spec, key, argument)
-        numbers = as_numbers(given, f"{argument}[{key!r}]").ravel()
-        if len(numbers) not in (1, len(names)) or np.isnan(numbers).any():
-            wanted = "one number" + f", or {len(names)}" * (len(names) > 1)
-            raise DataError(f"{argument}[{key!r}] must be {wanted}, and not missing.")
-        values.update(zip(names, np.broadcast_to(numbers, len(names)).tolist(), strict=True))
+def parameter_values(spec: Spec, mapping: object, argument: str) -> dict[str, float]:
+    """parameter → number. Several under one key take one number, or one each."""
+    values: dict[str, float] = {}
+    for key, given in items_of(mapping, argument, _EXAMPLE):
+        values.update(_numbers_for(spec, key, given, argument))
     return values
 
 
-def _is_variable(spec: Spec, key: Any) -> bool:
-    return not isinstance(key, tuple) and name_of(key) in spec.variable_set
+_names_in_key = lru_cache(maxsize=1024)(parameter_names)
 
 
-def _pairing(spec: Spec, columns: Columns, real: Any, values: Mapping[str, Any]) -> Pairing:
+def _numbers_for(
+    spec: Spec, key: Hashable, given: object, argument: str
+) -> Iterator[tuple[str, float]]:
+    names, what = _names_in_key(spec, key, argument), f"{argument}[{key!r}]"
+    numbers = as_numbers(given, what).ravel().tolist()
+    if len(numbers) not in (1, len(names)) or any(map(cmath.isnan, numbers)):
+        wanted = "one number" + f", or {len(names)}" * (len(names) > 1)
+        raise DataError(f"{what} must be {wanted}, and not missing.")
+    return zip(names, cycle(numbers))
+
+
+def _starts(spec: Spec, mapping: object) -> tuple[dict[str, float], dict[str, object]]:
+    """``start``, as the numbers for parameters and the guesses for variables."""
+    start: dict[str, float] = {}
+    guesses = {}
+    for key, given in items_of(mapping, "start", _EXAMPLE):
+        if name := _variable_in_key(spec, key):
+            guesses[name] = given
+        else:
+            start.update(_numbers_for(spec, key, given, "start"))
+    return start, guesses
+
+
+@lru_cache(maxsize=1024)
+def _variable_in_key(spec: Spec, key: Hashable) -> str | None:
+    return None if isinstance(key, tuple) or name_of(key) not in spec.variable_set else name_of(key)
+
+
+def _pairing(spec: Spec, columns: Columns, real: object, values: Mapping[str, complex]) -> Pairing:
     """Complex columns make the latent variables complex, and the parameters but for ``real``."""
-    names = {name for name, arrays in columns.items() if any(a.dtype == complex for a in arrays)}
-    kept = names_of(real) if real is not None else ()
-    kept = (
-        *spec.latent.intersection(kept),
-        *parameter_names(spec, [n for n in kept if n not in spec.latent], "real"),
-    )
+    names = {name for name, arrays in columns.items() for a in arrays if a.dtype.kind == "c"}
+    kept: tuple[str, ...] = ()
+    if real is not None:
+        kept = names_of(real)
+        kept += parameter_names(spec, [name for name in kept if name not in spec.latent], "real")
     if names:
         names |= {*spec.parameters, *spec.latent} - {*kept}
     for name, value in values.items():
-        if isinstance(value, complex) and value.imag and name not in names:
+        if value.imag and name not in names:
             raise DataError(f"{name} is real in this fit, but is given the value {value}.")
     return pair_up(spec, frozenset(names)) if names or spec.is_complex else Pairing(spec, {})
 
 
-def _per_record(arrays: Mapping[str, Any], layout: Layout) -> Columns:
-    return {
+def _placed(guesses: Mapping[str, object], layout: Layout, pairing: Pairing) -> Vector:
+    columns = {
         name: [as_numbers(each, f"start[{name!r}]") for each in per_record(given, layout.records)]
-        for name, given in arrays.items()
+        for name, given in guesses.items()
     }
+    parts = pairing.split(columns).items()
+    return {name: place(layout, name, arrays, f"start[{name!r}]") for name, arrays in parts}
 
 
 def _fill_gaps(values: Vector, guesses: Vector, pairing: Pairing) -> Vector:
-    """Replace the values by our own copies with no NaN in them, and return where NaN was."""
-    gaps = {name: np.isnan(own) for name, own in values.items()}
+    """Replace the values by copies with no NaN in them, and return where NaN was."""
+    gaps: Vector = {}
+    for name, measured in values.items():
+        values[name] = measured = measured.copy()
+        if measured.size and math.isnan(measured.item(measured.argmax())):  # NaN is the largest
+            gaps[name] = np.isnan(measured)
     for pair in pairing.parts.values():
-        if pair[0] in gaps:
-            gaps[pair[0]] = gaps[pair[1]] = gaps[pair[0]] | gaps[pair[1]]
-    gaps = {name: mask for name, mask in gaps.items() if mask.any()}
-    for name, own in values.items():
-        if name not in gaps:
-            values[name] = own.copy()
-            continue
-        values[name] = filled(own, gaps[name])
+        if masks := [gaps[part] for part in pair if part in gaps]:
+            gaps.update(dict.fromkeys(pair, masks[0] | masks[-1]))
+    for name, mask in gaps.items():
+        values[name] = filled(values[name], mask)
         if name in guesses:
-            values[name] = np.where(
-                gaps[name] & ~np.isnan(guesses[name]), guesses[name], values[name]
-            )
+            values[name] = np.where(mask & ~np.isnan(guesses[name]), guesses[name], values[name])
     for name, guess in guesses.items():
         guesses[name] = np.where(np.isnan(guess), values[name], guess)
     return gaps
 
 
-def _errors(spec: Spec, options: Options, pairing: Pairing) -> Uncertainties:
+def _noise(
+    spec: Spec,
+    options: Options,
+    pairing: Pairing,
+    layout: Layout,
+    tables: Sequence[Table],
+    gaps: Vector,
+    needs_errors: bool,
+) -> Noise:
+    """The errors that are described, or else an unknown level for each equation."""
     errors = describe(spec, options)
+    may_default = needs_errors and options.equation_sigma is None and options.weights is None
+    if errors.sigma or errors.covariance or errors.correlation or not may_default:
+        noise = build_noise(_on_parts(errors, pairing), layout, tables, gaps)
+        in_use = noise.noisy & layout.errors.keys() if options.criterion == "ls" else noise.noisy
+        if in_use or not may_default:
+            return noise
+    return _default_noise(spec, frozenset(pairing.parts.items()), layout, errors.losses)
+
+
+@lru_cache(maxsize=32)
+def _default_noise(
+    spec: Spec,
+    parts: frozenset[tuple[Key, tuple[Key, ...]]],
+    layout: Layout,
+    losses: tuple[Cost | None, Cost | None],
+) -> Noise:
+    errors = describe(spec, Options(equation_sigma=ESTIMATE))._replace(losses=losses)
+    errors = _on_parts(errors, Pairing(layout.spec, dict(parts)))
+    return build_noise(errors, layout, [read_table({})] * layout.records, {})
+
+
+def _on_parts(errors: Uncertainties, pairing: Pairing) -> Uncertainties:
     if not pairing.parts:
         return errors
-    equations = {
-        error_key(n): tuple(map(error_key, own))
-        for n, own in pairing.parts.items()
-        if type(n) is int
-    }
-    return errors.split({**pairing.parts, **equations})
+    parts = dict(pairing.parts)
+    for number in pairing.parts:
+        if type(number) is int:
+            parts[error_key(number)] = tuple(map(error_key, parts[number]))
+    return errors.split(parts)
 
 
-def _joins(layout: Layout) -> Vector:
-    """The rows that span two records."""
-    joins = {n: rows.record < 0 for n, rows in enumerate(layout.rows) if rows.record is not None}
-    return {number: mask[None] for number, mask in joins.items() if mask.any()}
+def _members(values: Vector, noise: Noise) -> int:
+    arrays = (*values.values(), *(p.values for p in noise.root.pieces if np.ndim(p.values)))
+    counts = {len(array) for array in arrays} - {1}
+    if len(counts) > 1:
+        raise DataError(f"the arrays hold different numbers of fits: {sorted(counts)}.")
+    return max(counts, default=1)
 
 
 def _times(layout: Layout) -> Vector:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import sympy
@@ -14,7 +14,11 @@ from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.expressions import Expression, Relation, read_expression, read_relations
 from xlsmodel.symbolic.spec import Spec
 
+# The user's function from cvxpy's variables, by name, to constraints or to a penalty.
 Function = Callable[[Mapping[str, Any]], Any]
+
+# Fixed values meet a constraint if they miss it by less than this share of its terms.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,21 @@ class Constraints:
         """The bounds of these parameters, with shape (1, 2, len(names))."""
         if not self.bounds:
             return None
-        return np.reshape([self.bounds.get(name, (-np.inf, np.inf)) for name in names], (-1, 2)).T[
-            None
-        ]
+        intervals = [self.bounds.get(name, (-np.inf, np.inf)) for name in names]
+        return np.reshape(intervals, (-1, 2)).T[None]
 
 
 def read_constraints(
-    spec: Spec, constraints: Any, penalty: Any, real: Sequence[str], fixed: Mapping[str, Any]
+    spec: Spec,
+    constraints: object,
+    penalty: object,
+    real: Sequence[str],
+    fixed: Mapping[str, float],
 ) -> Constraints:
     """``real`` names the free, real parameters, which are those that can have bounds."""
     bounds: dict[str, list[float]] = {}
     texts: dict[str, list[str]] = {}
-    general: list[Any] = []
+    general: list[Relation | Function] = []
     held = {sympy.Symbol(name): sympy.Float(value) for name, value in fixed.items()}
     for given in _each(constraints):
         if _is_function(given):
@@ -80,14 +87,13 @@ def read_constraints(
                 general.append(relation)
                 continue
             limit = float(-excess.xreplace({symbol: 0}) / slope)
-            own = bounds.setdefault(str(symbol), [-np.inf, np.inf])
+            interval = bounds.setdefault(str(symbol), [-np.inf, np.inf])
             sources = texts.setdefault(str(symbol), ["", ""])
             for side, sign in enumerate((1, -1)):
-                if (relation.operator == "==" or slope * sign < 0) and sign * limit > sign * own[
-                    side
-                ]:
-                    own[side], sources[side] = limit, relation.text
-            if own[0] > own[1]:
+                bounds_this_side = relation.operator == "==" or slope * sign < 0
+                if bounds_this_side and sign * limit > sign * interval[side]:
+                    interval[side], sources[side] = limit, relation.text
+            if interval[0] > interval[1]:
                 named = " and ".join(dict.fromkeys(sources))
                 raise InfeasibleError(f"no value of {symbol} satisfies {named}.")
     return Constraints(
@@ -100,18 +106,18 @@ def read_constraints(
     )
 
 
-def _require_met(relation: Relation, held: Mapping[sympy.Symbol, Any]) -> None:
+def _require_met(relation: Relation, held: Mapping[sympy.Symbol, sympy.Expr]) -> None:
     terms = sympy.Add.make_args(relation.left - relation.right)
     values = np.array([complex(term.xreplace(held)) for term in terms])
     excess = abs(values.sum()) if relation.operator == "==" else values.sum().real
-    if not excess <= 1e-12 * np.abs(values).sum():
+    if not excess <= _ROUNDING * np.abs(values).sum():
         cause = "the fixed values break" if held else "nothing satisfies"
         raise InfeasibleError(f"{cause} the constraint {relation.text}.")
 
 
-def _each(given: Any) -> list[Any]:
+def _each(given: object) -> list[object]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _is_function(given: Any) -> bool:
+def _is_function(given: object) -> TypeGuard[Function]:
     return callable(given) and not isinstance(given, sympy.Basic)

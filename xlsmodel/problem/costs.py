@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
     from cvxpy import Expression
 
+_SIGMA_PER_MEDIAN = 1.4826  # of the sizes of normal errors
+_ROUNDING = 1e-8  # the share of the largest error below which a convex solver means zero
+_OUTLIER = 3  # standard deviations
+
 
 class Cost(ABC):
     """An even function of each error. Newton's method can minimise one that ``is_smooth``."""
@@ -154,7 +158,7 @@ class L1(Cost):
 
     def discounts(self, errors: np.ndarray) -> np.ndarray:
         # The level may be unknown, so the yardstick is the errors' own median size.
-        return np.abs(errors) > 3 * robust_spread(errors)
+        return np.abs(errors) > _OUTLIER * robust_spread(errors)
 
     def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
         return unit * cvxpy.norm1(errors)
@@ -167,5 +171,5 @@ class L1(Cost):
 def robust_spread(errors: np.ndarray) -> float:
     """The standard deviation of normal errors of this median size, less those that L1 made zero."""
     size = np.abs(errors)
-    moved = size[size > 1e-8 * size.max(initial=0)]
-    return 1.4826 * float(np.median(moved)) if moved.size else 0.0
+    moved = size[size > _ROUNDING * size.max(initial=0)]
+    return _SIGMA_PER_MEDIAN * float(np.median(moved)) if moved.size else 0.0

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -24,8 +25,8 @@ def filled(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 def unrecoverable(problem: Problem) -> Vector:
     """The gaps of known variables, and of exact inputs that enter nonlinearly."""
     spec = problem.spec
-    lost = {}
-    for name in problem.gaps.keys() - problem.noise.noisy - spec.latent:
+    lost: Vector = {}
+    for name in (spec.variable_set & problem.gaps.keys()) - problem.noise.noisy - spec.latent:
         roles = Roles(frozenset([name]), frozenset(problem.fixed))
         if name in spec.known or not (
             name in spec.outputs or build_kernel(spec, roles).linear_in_data
@@ -42,14 +43,14 @@ def informative(problem: Problem, spared: frozenset[str] = frozenset()) -> Probl
     """
     if not problem.gaps:
         return problem
-    layout, uses = problem.layout, defaultdict(list)
+    layout, uses = problem.layout, defaultdict[Key, list[tuple[int, bool]]](list)
     for number, equation in enumerate(problem.spec.equations):
         for slot in equation.slots:
             uses[slot.variable].append((number, slot.fixed))
-    idle = {}
+    idle: Vector = {}
     for name, gaps in problem.gaps.items():
-        number, fixed = uses[name][0]
-        if set(uses[name]) != {(number, False)} or fixed or name not in {*layout.series} - spared:
+        number, _ = uses[name][0]
+        if set(uses[name]) != {(number, False)} or name not in {*layout.series} - spared:
             continue
         if len(uses[name]) == 1:
             idle[name] = gaps

@@ -8,18 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
-from xlsmodel.blocks import error_key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 # The length of a variable in each record, or None for a scalar, which is one entry a record.
 Lengths = tuple[int, ...] | None
+
+# The entries of a variable that one slot reads, row by row.
+Read = slice | np.ndarray
 
 
 class Rows(NamedTuple):
@@ -31,7 +36,7 @@ class Rows(NamedTuple):
     """
 
     size: int
-    reads: tuple[slice | np.ndarray, ...]
+    reads: tuple[Read, ...]
     times: range | np.ndarray
     record: np.ndarray | None
 
@@ -41,7 +46,7 @@ class Layout:
     """The storage of a model's variables, and the rows of its equations."""
 
     spec: Spec
-    lengths: Mapping[str, Lengths]
+    lengths: Mapping[Key, Lengths]
     records: int
     preceded: frozenset[str]
 
@@ -65,33 +70,66 @@ class Layout:
             raise DataError(f"the columns have unequal lengths{where}: {listed(counts)} rows.")
         return next(iter(lengths), None) or (1,) * self.records
 
-    def spans(self, name: str) -> list[slice]:
-        """The place of each record's own samples in a variable's array."""
-        padding = self.padding if name in self.spec.series and self.lengths[name] else 0
-        spans, stop = [], 0
-        for length in self.lengths[name] or (1,) * self.records:
-            stop += padding + length
-            spans.append(slice(stop - length, stop))
-        return spans
+    def spans(self, name: Key) -> tuple[slice, ...]:
+        """The place of each record's samples in a variable's array."""
+        return self._spans[name]
+
+    @cached
+    def _spans(self) -> dict[Key, tuple[slice, ...]]:
+        @cache  # most variables have the same lengths, and there may be thousands of records
+        def spans(lengths: tuple[int, ...], padding: int) -> tuple[slice, ...]:
+            stops = accumulate(padding + length for length in lengths)
+            return tuple(slice(stop - n, stop) for n, stop in zip(lengths, stops, strict=True))
+
+        return {
+            name: spans(lengths or (1,) * self.records, self.padding * (name in self.series))
+            for name, lengths in self.lengths.items()
+        }
 
     @cached
     def rows(self) -> tuple[Rows, ...]:
         return tuple(self._rows(equation) for equation in self.spec.equations)
 
     @cached
-    def sizes(self) -> dict[Any, int]:
+    def row_count(self) -> int:
+        return sum(rows.size for rows in self.rows)
+
+    @cached
+    def reads(self) -> tuple[tuple[tuple[str, Read], ...], ...]:
+        """For each equation, the variable and the entries that each slot reads."""
+        return tuple(
+            tuple(zip((slot.variable for slot in equation.slots), rows.reads, strict=True))
+            for equation, rows in zip(self.spec.equations, self.rows, strict=True)
+        )
+
+    @cached
+    def joins(self) -> Vector:
+        """For each equation that has any, the rows that span two records."""
+        spanning = {n: r.record < 0 for n, r in enumerate(self.rows) if r.record is not None}
+        return {number: mask[None] for number, mask in spanning.items() if mask.any()}
+
+    @cached
+    def idle_equation(self) -> Equation | None:
+        """The first equation that has no row inside a record."""
+        for equation, rows in zip(self.spec.equations, self.rows, strict=True):
+            if rows.size == 0 or (rows.record is not None and rows.record.max() < 0):
+                return equation
+        return None
+
+    @cached
+    def sizes(self) -> dict[Key, int]:
         """The length of each block: variables by name, equations by number, and their errors."""
-        sizes: dict[Any, int] = {n: self.spans(n)[-1].stop for n in self.spec.variables}
+        sizes: dict[Key, int] = {n: self.spans(n)[-1].stop for n in self.spec.variables}
         for number, rows in enumerate(self.rows):
             sizes[number] = sizes[error_key(number)] = rows.size
         return sizes
 
     @cached
-    def errors(self) -> dict[str, int]:
+    def errors(self) -> dict[Key, int]:
         """The number of the equation that each ``error_key`` stands for."""
         return {error_key(number): number for number in range(len(self.spec.equations))}
 
-    def measured(self, key: str) -> np.ndarray:
+    def measured(self, key: Key) -> np.ndarray:
         """Which places of a variable or of an equation's errors belong to a record."""
         if key in self.errors:
             record = self.rows[self.errors[key]].record
@@ -101,7 +139,7 @@ class Layout:
             inside[span] = True
         return inside
 
-    def row_name(self, key: str, place: int) -> str:
+    def row_name(self, key: Key, place: int) -> str:
         """A place in a variable or in an equation's errors, as the user counts it."""
         if key in self.errors:
             rows = self.rows[self.errors[key]]
@@ -140,7 +178,7 @@ class Layout:
         )
         return Rows(size, reads, index, record)
 
-    def _shared(self, slot: Slot, owner: np.ndarray | None) -> slice | np.ndarray:
+    def _shared(self, slot: Slot, owner: np.ndarray | None) -> Read:
         """The entry that a fixed sample or a scalar reads in each row's record."""
         spans = self.spans(slot.variable)
         sample = slot.offset if slot.fixed else 0
@@ -166,7 +204,7 @@ def build_layout(
 
     ``preceded`` names the variables whose samples before the record are given.
     """
-    lengths = dict(measured)
+    lengths: dict[Key, Lengths] = {**dict(measured)}
     samples = next((n for name, n in measured if n and name in spec.series), None)
     needed: dict[str, int] = {}
     for equation in spec.equations:

@@ -9,35 +9,38 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xlsmodel.blocks import Block, Kind, error_key
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Block, Key, Kind, error_key
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.roots import as_pieces, square_root
 from xlsmodel.linalg.stencil import Piece
 from xlsmodel.linalg.vectors import Vector
-from xlsmodel.problem.input.tables import as_numbers
+from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.samples import by_name
 from xlsmodel.problem.uncertainties import Uncertainties, Weights
 
+_BYTES_PER_ENTRY = 40.0  # a dense matrix is held about five times over while its root is taken
+
 
 def from_covariance(
-    group: Sequence[str],
+    group: Sequence[Key],
     errors: Uncertainties,
-    spreads: Vector,
-    correlations: Vector,
+    sigmas: Mapping[Key, Numbers],
+    correlations: Mapping[tuple[Key, Key], Numbers],
     layout: Layout,
-    sizes: dict[Any, int],
+    sizes: dict[Key, int],
 ) -> list[Piece]:
     """The root of the joint covariance of the keys. Its blocks are added to ``sizes``."""
     places = {key: np.flatnonzero(layout.measured(key)) for key in group}
 
-    def own(values: Any, key: str) -> np.ndarray:
-        if np.ndim(values) and len(values) > 1:
+    def measured(values: Numbers, key: Key) -> np.ndarray:
+        if len(np.atleast_2d(values)) > 1:
             raise ModelError("with a covariance, all the fits of one call must share their sigmas.")
         return np.broadcast_to(values, (1, layout.sizes[key]))[0, places[key]]
 
-    blocks = {(k, k): sparse.diags_array(own(spreads.get(k, 0.0), k) ** 2) for k in group}
+    blocks = {(k, k): sparse.diags_array(measured(sigmas.get(k, 0.0), k) ** 2) for k in group}
     for (a, b), given in errors.covariance.items():
         if a in places:
             what = f"the covariance of {listed(dict.fromkeys((a, b)))}"
@@ -48,7 +51,7 @@ def from_covariance(
             if (a, b) in blocks or (b, a) in blocks or len(places[a]) != len(places[b]):
                 raise ModelError(f"give the dependence of {a} and {b} as a covariance alone.")
             product = np.sqrt(np.abs(blocks[a, a].diagonal() * blocks[b, b].diagonal()))
-            blocks[a, b] = sparse.diags_array(own(values, a) * product)
+            blocks[a, b] = sparse.diags_array(measured(values, a) * product)
     blocks |= {(b, a): block.T for (a, b), block in blocks.items() if a != b}
     joint = sparse.block_array([[blocks.get((a, b)) for b in group] for a in group])
     root, _ = square_root(joint, f"the covariance of {listed(group)}")
@@ -56,23 +59,24 @@ def from_covariance(
 
 
 def from_weights(
-    weights: Weights, layout: Layout, sizes: dict[Any, int]
-) -> tuple[list[Piece], Vector]:
+    weights: Weights, layout: Layout, sizes: dict[Key, int]
+) -> tuple[list[Piece], dict[Block, np.ndarray]]:
     """The root of the inverse weights, and the directions that have no weight."""
     spec = layout.spec
-    equations = [error_key(number) for number in range(len(spec.equations))]
+    equations: list[Key] = [error_key(number) for number in range(len(spec.equations))]
     variables = [name for name in spec.variables if name not in spec.known]
+    groups: list[tuple[str, Sequence[Key], object]]
     if weights.joint is not None:
         if weights.g is not None or weights.x is not None:
             raise ModelError("give Weights either joint, or g and x.")
-        groups = [("joint", equations + variables, weights.joint)]
+        groups = [("joint", [*equations, *variables], weights.joint)]
     elif isinstance(weights.x, Mapping):
         each = by_name(weights.x, variables, "Weights.x", "variable")
         groups = [("g", equations, weights.g), *((f"x[{n!r}]", [n], w) for n, w in each.items())]
     else:
         groups = [("g", equations, weights.g), ("x", variables, weights.x)]
     pieces: list[Piece] = []
-    free: Vector = {}
+    free: dict[Block, np.ndarray] = {}
     for name, keys, given in groups:
         if given is None:
             continue
@@ -96,7 +100,7 @@ def from_weights(
     return pieces, free
 
 
-def _matrix(given: Any, shape: tuple[int, int], what: str) -> Any:
+def _matrix(given: Any, shape: tuple[int, int], what: str) -> sparse.csr_array:
     """A number, a diagonal, a matrix or a list of matrices, one a record, as a sparse matrix."""
     if isinstance(given, list | tuple) and given and all(np.ndim(each) == 2 for each in given):
         given = sparse.block_diag([_matrix(each, np.shape(each), what) for each in given])
@@ -104,7 +108,7 @@ def _matrix(given: Any, shape: tuple[int, int], what: str) -> Any:
         given = sparse.csr_array(given)
         values = as_numbers(given.data, what)
     else:
-        require_memory(40.0 * getattr(given, "size", 0), f"the root of {what}")
+        require_memory(_BYTES_PER_ENTRY * getattr(given, "size", 0), f"the root of {what}")
         given = values = as_numbers(given, what)
         if given.shape in ((), shape[:1]) and shape[0] == shape[1]:
             given = sparse.diags_array(np.broadcast_to(given, shape[:1]))
@@ -115,7 +119,9 @@ def _matrix(given: Any, shape: tuple[int, int], what: str) -> Any:
     return sparse.csr_array(given, dtype=float)
 
 
-def _split(matrix: Any, places: Vector, kind: Kind, sizes: dict[Any, int]) -> list[Piece]:
+def _split(
+    matrix: sparse.sparray, places: Vector, kind: Kind, sizes: dict[Key, int]
+) -> list[Piece]:
     """A matrix over several keys as pieces, with one new block of columns for each key."""
     keys = list(places)
     edges = np.cumsum([0, *map(len, places.values())])

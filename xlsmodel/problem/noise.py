@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
@@ -30,9 +30,9 @@ class Noise:
 
     root: Stencil
     free: dict[Block, np.ndarray] = field(default_factory=dict)
-    level_of: Mapping[Any, int] = field(default_factory=dict)
-    levels: tuple[tuple[str, ...], ...] = ()
-    losses: Mapping[Any, Cost] = field(default_factory=dict)
+    level_of: Mapping[Key, int] = field(default_factory=dict)
+    levels: tuple[tuple[Key, ...], ...] = ()
+    losses: Mapping[Key, Cost] = field(default_factory=dict)
     magnitudes: Vector = field(default_factory=dict)
 
     @cached
@@ -40,19 +40,19 @@ class Noise:
         return self.root.scaled(self.magnitudes, {}) if self.magnitudes else self.root
 
     @cached
-    def blocks(self) -> tuple[Any, ...]:
+    def blocks(self) -> tuple[Key, ...]:
         """The blocks of u that have a cost."""
         return tuple(dict.fromkeys(p.column for p in self.root.pieces if p.column not in self.free))
 
     @cached
-    def noisy(self) -> frozenset[str]:
+    def noisy(self) -> frozenset[Key]:
         """The variables and equations that have errors."""
-        return frozenset(p.row for p in self.root.pieces if p.column not in self.free)
+        return frozenset([p.row for p in self.root.pieces if p.column not in self.free])
 
     @cached
-    def uncertain(self) -> frozenset[str]:
+    def uncertain(self) -> frozenset[Key]:
         """Those that have errors or gaps."""
-        return frozenset(piece.row for piece in self.root.pieces)
+        return frozenset([piece.row for piece in self.root.pieces]) if self.free else self.noisy
 
     def cost_of(self, block: Key) -> Cost:
         return self.losses.get(block, GAUSSIAN)
@@ -79,7 +79,7 @@ class Noise:
         """The same, with its levels known to be these."""
         return Noise(self.at(variances), self.free, losses=self.losses)
 
-    def with_gaps(self, gaps: Vector) -> Noise:
+    def with_gaps(self, gaps: Mapping[Key, np.ndarray]) -> Noise:
         """The same, with these entries unmeasured in place of any that were."""
         masks = {Block(Kind.GAP, name): mask for name, mask in gaps.items() if mask.any()}
         if not masks and not self.free:
@@ -93,7 +93,7 @@ class Noise:
         kept = {block: mask for block, mask in self.free.items() if block not in old}
         return replace(self, root=Stencil(pieces, sizes), free=kept | masks)
 
-    def only(self, keep: Callable[[str], bool]) -> Noise:
+    def only(self, keep: Callable[[Key], bool]) -> Noise:
         """The same, with the variables and equations that are not kept made exact."""
         root = self.root.where(lambda piece: piece.column in self.free or keep(piece.row))
         blocks = {piece.column for piece in root.pieces}
@@ -107,14 +107,14 @@ class Noise:
             {name: values for name, values in self.magnitudes.items() if keep(name)},
         )
 
-    def with_equation_errors(self, spreads: Mapping[str, Any]) -> Noise:
+    def with_equation_errors(self, sigmas: Mapping[Key, Numbers]) -> Noise:
         """The same, with further independent errors of these sizes in the equations."""
         sizes = {
             **self.root.sizes,
-            **{Block(Kind.RELAXATION, key): self.root.sizes[key] for key in spreads},
+            **{Block(Kind.RELAXATION, key): self.root.sizes[key] for key in sigmas},
         }
         added = [
             Piece(key, Block(Kind.RELAXATION, key), 0, 0, sizes[key], s)
-            for key, s in spreads.items()
+            for key, s in sigmas.items()
         ]
         return replace(self, root=Stencil(self.root.pieces + added, sizes))

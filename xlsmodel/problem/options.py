@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
 class Options(NamedTuple):
-    """See ``Model.fit``."""
+    """See ``Model.fit``. Nothing here has been checked yet."""
 
     sigma: Any = None
     equation_sigma: Any = None
@@ -27,3 +28,11 @@ class Options(NamedTuple):
     equation_loss: Any = None
     penalty: Any = None
     prior: Any = None
+
+    def with_errors(self, convert: Callable[[object, str], object]) -> Options:
+        """With ``convert(value, name)`` for each argument that can describe errors row by row."""
+        return self._replace(
+            sigma=convert(self.sigma, "sigma"),
+            equation_sigma=convert(self.equation_sigma, "equation_sigma"),
+            correlation=convert(self.correlation, "correlation"),
+        )

@@ -5,28 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, select
-from xlsmodel.problem.layout import Layout, build_layout
+from xlsmodel.problem.layout import Layout, Read, build_layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.structure import Structure, form_of
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Spec
 
+# Samples whose arrays fit in the processor's cache.
 _CHUNK = 50_000
+# With more rows than this reading one entry, a dense Γ costs more than eliminating the entry apart.
+_MANY_ROWS = 50
+
+K = TypeVar("K", bound=Key)
 
 
 class Origins(NamedTuple):
     """``reads`` has, for each copy, the variable of ``problem`` and the entries that it copies."""
 
     problem: Problem
-    reads: Mapping[str, tuple[str, Any]]
+    reads: Mapping[str, tuple[str, Read]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class Problem:
     ``guesses`` are true values that the user gave to start from.
     ``tracked`` variables are differentiated even if exact. ``precision`` is the type in which the
     equations are evaluated. If the variables are copies, ``origins`` says of what.
-    ``diffuse_start`` marks the first rows and measurements of each record, where a likelihood needs them.
+    ``diffuse_start`` marks each record's first rows and measurements, if a likelihood needs them.
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
     """
 
@@ -57,7 +63,7 @@ class Problem:
     diffuse_start: Vector = field(default_factory=dict)
     sides: Vector = field(default_factory=dict)
 
-    @property
+    @cached
     def spec(self) -> Spec:
         return self.layout.spec
 
@@ -68,21 +74,22 @@ class Problem:
 
     @cached
     def kernel(self) -> Kernel:
-        uncertain = (self.noise.uncertain & self.spec.variable_set) | self.tracked
-        return build_kernel(self.spec, Roles(uncertain, frozenset(self.fixed)))
+        spec = self.layout.spec
+        uncertain = (spec.variable_set & self.noise.uncertain) | self.tracked
+        return build_kernel(spec, Roles(uncertain, frozenset(self.fixed)))
 
     @cached
     def structure(self) -> Structure:
-        noise, sizes = self.noise, self.sizes
-        pieces, errors = noise.unit_root.pieces, self.layout.errors
-        in_equations = (p.column for p in pieces if p.row in errors) if noise.losses else ()
+        noise, sizes, errors = self.noise, self.sizes, self.layout.errors
+        pieces, losses = noise.unit_root.pieces, noise.losses
+        in_equations = [p.column for p in pieces if p.row in errors] if losses else ()
         return Structure(
             self.kernel,
             self.layout.series,
             tuple([(p.row, p.column, form_of(p, sizes[p.row])) for p in pieces]),
             bool(noise.free),
-            frozenset(noise.losses.values()),
-            frozenset(noise.losses[block] for block in in_equations if block in noise.losses),
+            frozenset(losses.values()),
+            frozenset([losses[block] for block in in_equations if block in losses]),
             len(noise.levels),
         )
 
@@ -99,25 +106,24 @@ class Problem:
 
     def slots(self, number: int, entries: Vector | None = None) -> list[Numbers]:
         """What each slot of an equation reads of these entries, or of the measurements."""
-        entries, reads = entries or self.values, self.layout.rows[number].reads
-        pairs = zip(self.spec.equations[number].slots, reads, strict=True)
-        data = [entries[slot.variable][:, read] for slot, read in pairs]
+        entries = entries or self.values
+        data: list[Numbers] = [entries[name][:, read] for name, read in self.layout.reads[number]]
         return data if self.precision is np.float64 else [*map(self.precision, data)]
 
     @cached
     def first_guesses(self) -> Vector:
         """The user's, and one inside the domain for each noisy reading that has left it."""
-        found = {}
+        found: Vector = {}
         for name in self.sides.keys() & self.noise.noisy:
             values, side = self.values[name], self.sides[name]
             if (has_strayed := values * side <= 0).any():
-                spreads = np.sqrt(self.noise.unit_root.rows_in([name]).row_squares()[name])
-                inside = side * np.minimum(spreads, np.abs(values).mean(-1, keepdims=True))
-                found[name] = np.where(has_strayed & (spreads > 0), inside, values)
+                sigmas = np.sqrt(self.noise.unit_root.rows_in([name]).row_squares()[name])
+                inside = side * np.minimum(sigmas, np.abs(values).mean(-1, keepdims=True))
+                found[name] = np.where(has_strayed & (sigmas > 0), inside, values)
         return found | self.guesses
 
     @cached
-    def sizes(self) -> Mapping[Any, int]:
+    def sizes(self) -> Mapping[Key, int]:
         return self.noise.root.sizes
 
     @cached
@@ -126,13 +132,13 @@ class Problem:
 
     @cached
     def rows(self) -> int:
-        return sum(rows.size for rows in self.layout.rows)
+        return self.layout.row_count
 
     @cached
-    def surplus(self) -> Any:
+    def surplus(self) -> np.ndarray:
         """The rows that count, less the entries that they must determine, for each member."""
         masks = (*self.masked.values(), *self.noise.free.values())
-        return np.full(self.members, self.rows) - sum(mask.sum(-1) for mask in masks)
+        return np.full(self.members, self.rows) - sum([mask.sum(-1) for mask in masks])
 
     @cached
     def exact_equations(self) -> frozenset[int]:
@@ -140,13 +146,13 @@ class Problem:
         return frozenset(number for key, number in errors if key not in self.noise.uncertain)
 
     @cached
-    def shared(self) -> frozenset[Any]:
+    def shared(self) -> frozenset[Key]:
         """The blocks of u for entries that many rows read, which would make Γ dense."""
         names = {
             slot.variable
             for equation, rows in zip(self.spec.equations, self.layout.rows, strict=True)
             for slot in equation.slots
-            if rows.size > 50 and (slot.fixed or slot.variable not in self.layout.series)
+            if rows.size > _MANY_ROWS and (slot.fixed or slot.variable not in self.layout.series)
         }
         return frozenset(piece.column for piece in self.noise.root.pieces if piece.row in names)
 
@@ -201,7 +207,7 @@ class Problem:
         """Some samples of a separable problem."""
         return self._part(lambda _: samples, lambda _: len(samples))
 
-    def _part(self, index: Callable[[int], Any], count: Callable[[int], int]) -> Problem:
+    def _part(self, index: Callable[[int], Read], count: Callable[[int], int]) -> Problem:
         """``index`` says what to keep of an array of some length, and ``count`` how much."""
 
         def kept(size: int) -> int:
@@ -209,16 +215,19 @@ class Problem:
 
         layout = self.layout
         samples = (kept(self.length) - layout.padding,)
-        lengths = tuple((name, n and samples) for name, n in layout.lengths.items())
+        lengths = tuple((name, layout.lengths[name] and samples) for name in self.spec.variables)
         pieces = [Piece(*p[:4], kept(p.size), p.values) for p in self.noise.root.pieces]
         sizes = {block: kept(size) for block, size in self.sizes.items()}
         part = self._map(lambda values: select(values, index(values.shape[1])), pieces, sizes)
         return replace(part, layout=build_layout(self.spec, lengths, 1, layout.preceded))
 
     def _map(
-        self, function: Callable[[np.ndarray], np.ndarray], pieces: list[Piece], sizes: Any
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        pieces: list[Piece],
+        sizes: Mapping[Key, int],
     ) -> Problem:
-        def each(vector: Vector) -> Vector:
+        def each(vector: dict[K, np.ndarray]) -> dict[K, np.ndarray]:
             return {block: function(values) for block, values in vector.items()}
 
         noise = self.noise
@@ -241,30 +250,29 @@ class Problem:
 
     def entries_read(self) -> Vector:
         """For each variable, the entries that the rows which count read."""
-        found = {n: np.zeros((self.members, self.sizes[n]), bool) for n in self.spec.variables}
-        for number, equation in enumerate(self.spec.equations):
-            rows = self.layout.rows[number]
+        found: Vector = {
+            name: np.zeros((self.members, self.sizes[name]), bool) for name in self.spec.variables
+        }
+        for number, rows in enumerate(self.layout.rows):
             live = ~self.masked.get(number, np.zeros((1, rows.size), bool))
-            for slot, read in zip(equation.slots, rows.reads, strict=True):
-                own = found[slot.variable]
+            for name, read in self.layout.reads[number]:
                 if type(read) is slice and read.stop - read.start == rows.size:
-                    own[:, read] |= live
+                    found[name][:, read] |= live
                 else:
-                    places: Any = slice(None), np.broadcast_to(np.r_[read], rows.size)
-                    np.logical_or.at(own, places, live)
+                    places = np.broadcast_to(np.r_[read], rows.size)
+                    np.logical_or.at(found[name].T, places, live.T)
         return found
 
     def with_noise(self, noise: Noise) -> Problem:
         return replace(self, noise=noise)
 
-    def without_rows_of(self, entries: Vector) -> Problem:
+    def without_rows_of(self, entries: Mapping[Key, np.ndarray]) -> Problem:
         """The same, less the rows that read these missing entries, which stop being unknowns."""
         masked = dict(self.masked)
-        for number, equation in enumerate(self.spec.equations):
-            rows = self.layout.rows[number]
-            for slot, read in zip(equation.slots, rows.reads, strict=True):
-                if slot.variable in entries:
-                    reached = entries[slot.variable][:, read]
+        for number, rows in enumerate(self.layout.rows):
+            for name, read in self.layout.reads[number]:
+                if name in entries:
+                    reached = entries[name][:, read]
                     masked[number] = masked.get(number, np.zeros((1, rows.size), bool)) | reached
         remaining = {
             name: mask & ~entries[name] if name in entries else mask

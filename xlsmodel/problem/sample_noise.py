@@ -2,41 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import Any
+from math import inf
 
 import numpy as np
 
-from xlsmodel.blocks import Block, Kind
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.noise import LARGEST_ERROR, Noise
 from xlsmodel.problem.samples import per_record, place
 from xlsmodel.problem.uncertainties import Uncertainties
 
+# A pivot of a correlation matrix below this is zero, and then what it divides must be as well.
+_ZERO_PIVOT = 1e-8
+_ZERO_REMAINDER = 1e-7
+
+Sigmas = Mapping[Key, Numbers]
+Correlations = Mapping[tuple[Key, Key], Numbers]
+
 
 def build_noise(
-    errors: Uncertainties, layout: Layout, tables: Sequence[Any], gaps: Vector
+    errors: Uncertainties, layout: Layout, tables: Sequence[Table], gaps: Vector
 ) -> Noise:
     """The noise of the measured entries. ``gaps`` are those that may lack a sigma."""
-    sizes = dict(layout.sizes)
-    spreads = {}
+    sigmas: dict[Key, Numbers] = {}
     for key, given in errors.sigma.items():
         what = f"the sigma of {key}"
-        spread = _numbers(given, key, layout, tables, gaps.get(key), what, 0.0, np.inf)
-        if largest := spread.max():
+        sigma, largest = _numbers(given, key, layout, tables, gaps.get(key, False), what, 0, inf)
+        if largest:
             if not 1 / LARGEST_ERROR <= largest <= LARGEST_ERROR:
                 raise DataError(
                     f"{what} reaches {largest:.3g}, but must lie between {1 / LARGEST_ERROR:g} and "
                     f"{LARGEST_ERROR:g} to have a square. Change the units."
                 )
-            spreads[key] = spread * errors.gains.get(key, 1.0)  # which also makes our own copy
-    level_of_key = {key: level for level, keys in enumerate(errors.levels) for key in keys}
-    pieces: list[Piece] = []
-    free: Vector = {}
+            sigmas[key] = sigma * errors.gains.get(key, 1.0)  # which also makes a copy
     correlations = {}
     for (a, b), given in errors.correlation.items():
         what = f"the correlation of {a} and {b}"
@@ -44,85 +50,99 @@ def build_noise(
             if key not in errors.sigma and (key, key) not in errors.covariance:
                 raise ModelError(f"{what} is given, but {key} has no sigma.")
         either = gaps.get(a, False) | gaps.get(b, False)
-        longer = max(a, b, key=sizes.__getitem__)
-        correlations[a, b] = _numbers(given, longer, layout, tables, either, what, -1.0, 1.0)
+        longer = max(a, b, key=layout.sizes.__getitem__)
+        correlations[a, b], _ = _numbers(given, longer, layout, tables, either, what, -1, 1)
+    return _assembled(errors, sigmas, correlations, layout)
 
-    for group in _groups([*errors.sigma], [*correlations, *errors.covariance]):
-        if len({level_of_key.get(key) for key in group}) > 1:
-            shared = tuple(layout.errors.get(key, key) for key in group)
-            raise ModelError(
-                f"{listed(group)} are correlated, so they need one level between them: give all "
-                f"their sigmas, or share one with a key such as {shared!r}."
-            )
-        if any(key in pair for pair in errors.covariance for key in group):
+
+def _assembled(
+    errors: Uncertainties, sigmas: Sigmas, correlations: Correlations, layout: Layout
+) -> Noise:
+    """``sigmas`` leave out those that are zero throughout."""
+    sizes = layout.sizes.copy()
+    pieces: list[Piece] = []
+    free: dict[Block, np.ndarray] = {}
+    for group in _groups((*errors.sigma,), (*correlations, *errors.covariance)):
+        if len(group) > 1:
+            _require_one_level(group, errors, layout)
+        if errors.covariance and any(key in pair for pair in errors.covariance for key in group):
             from xlsmodel.problem.matrix_noise import from_covariance  # imports scipy.sparse
 
-            pieces += from_covariance(group, errors, spreads, correlations, layout, sizes)
+            pieces += from_covariance(group, errors, sigmas, correlations, layout, sizes)
         elif len(group) > 1:
-            pieces += _correlated(
-                [k for k in group if k in spreads], spreads, correlations, layout, sizes
-            )
-        elif group[0] in spreads:
-            pieces.append(_diagonal(group[0], group[0], spreads[group[0]], layout, sizes))
+            noisy = [key for key in group if key in sigmas]
+            pieces += _correlated(noisy, sigmas, correlations, layout, sizes)
+        elif group[0] in sigmas:
+            pieces.append(_diagonal(group[0], group[0], sigmas[group[0]], layout, sizes))
     if errors.weights is not None:
         from xlsmodel.problem.matrix_noise import from_weights
 
         pieces, free = from_weights(errors.weights, layout, sizes)
 
-    measured = [piece for piece in pieces if piece.column not in free]
+    measured = [piece for piece in pieces if piece.column not in free] if free else pieces
     levels = errors.levels
-    level_of = {p.column: level_of_key[p.row] for p in measured if p.row in level_of_key}
     if not errors.absolute and measured:
         levels = (tuple(dict.fromkeys(piece.row for piece in measured)),)
-        level_of = {piece.column: 0 for piece in measured}
-    losses = {p.column: errors.losses[p.row in layout.errors] for p in measured}
-    magnitudes = {name: np.ones((1, 1)) for name in errors.relative}
+    level_of_key = {key: level for level, keys in enumerate(levels) for key in keys}
+    level_of, losses = {}, {}
+    for piece in measured:
+        if piece.row in level_of_key:
+            level_of[piece.column] = level_of_key[piece.row]
+        losses[piece.column] = errors.losses[piece.row in layout.errors]
     robust = {block: loss for block, loss in losses.items() if loss is not None}
+    magnitudes = {name: np.ones((1, 1)) for name in errors.relative}
     return Noise(Stencil(pieces, sizes), free, level_of, levels, robust, magnitudes)
 
 
+def _require_one_level(group: Sequence[Key], errors: Uncertainties, layout: Layout) -> None:
+    level_of = {key: level for level, keys in enumerate(errors.levels) for key in keys}
+    if len({level_of.get(key) for key in group}) > 1:
+        shared = tuple(layout.errors.get(key, key) for key in group)
+        raise ModelError(
+            f"{listed(group)} are correlated, so they need one level between them: give all "
+            f"their sigmas, or share one with a key such as {shared!r}."
+        )
+
+
 def _numbers(
-    given: Any,
-    key: str,
+    given: object,
+    key: Key,
     layout: Layout,
-    tables: Sequence[Any],
-    gaps: Any,
+    tables: Sequence[Table],
+    gaps: np.ndarray | bool,
     what: str,
     low: float,
     high: float,
-) -> Any:
-    """A number, array or column for each entry of a variable or row of an equation."""
-    arrays = [
-        table.numbers(each, what)
-        for each, table in zip(per_record(given, layout.records), tables, strict=True)
-    ]
-    for array in arrays:
-        if array.dtype != float or array.ndim > 1 + tables[0].batched:
+) -> tuple[Numbers, float]:
+    """A number for each entry of a variable or row of an equation, and the largest of them."""
+    arrays, has_samples = [], False
+    for each, table in zip(per_record(given, layout.records), tables, strict=True):
+        array = table.numbers(each, what)
+        if array.dtype.kind != "f" or array.ndim > 1 + table.batched:
             raise DataError(f"{what} must be one real number, or one for each sample.")
-    if not any(array.ndim for array in arrays) and len({float(array) for array in arrays}) == 1:
-        stored = arrays[0][()]
+        arrays.append(array)
+        has_samples |= array.ndim > 0
+    if not has_samples and len({*map(float, arrays)}) == 1:
+        stored = arrays[0]
     elif key in layout.lengths:
         stored = place(layout, key, arrays, what)
     else:
         stored = _place_rows(layout, layout.errors[key], arrays, what)
-    if not (stored.min(initial=low) >= low and (high == np.inf or stored.max() <= high)):
-        stored = np.where(np.isnan(stored) & (False if gaps is None else gaps), 0.0, stored)
+    # On small arrays these take a fifth of the time of min and max, and they too find any NaN.
+    smallest, largest = stored.item(stored.argmin()), stored.item(stored.argmax())
+    if not low <= smallest <= largest <= high:
+        stored = np.where(np.isnan(stored) & gaps, 0.0, stored)
+        largest = stored.max()
         wrong = np.argwhere(np.atleast_2d(~((stored >= low) & (stored <= high))))
         if len(wrong):
             value = np.atleast_2d(stored)[*wrong[0]]
-            where = (
-                f" in {layout.row_name(key, wrong[0, 1])}" if any(a.ndim for a in arrays) else ""
+            where = f" in {layout.row_name(key, wrong[0, 1])}" if has_samples else ""
+            allowed = "at least 0" if high == inf else f"from {low:g} to {high:g}"
+            found = f"negative ({value:g})" if low == 0 else f"{value:g}"
+            raise DataError(
+                f"{what} is {'missing' if np.isnan(value) else found}{where}. It must be {allowed}."
             )
-            allowed = "at least 0" if high == np.inf else f"from {low:g} to {high:g}"
-            found = (
-                "missing"
-                if np.isnan(value)
-                else f"negative ({value:g})"
-                if low == 0
-                else f"{value:g}"
-            )
-            raise DataError(f"{what} is {found}{where}. It must be {allowed}.")
-    return stored if stored.ndim else stored[()]
+    return stored if stored.ndim else stored[()], largest
 
 
 def _place_rows(layout: Layout, number: int, arrays: list[np.ndarray], what: str) -> np.ndarray:
@@ -145,55 +165,62 @@ def _place_rows(layout: Layout, number: int, arrays: list[np.ndarray], what: str
     return place(layout, newest.variable, padded, what)[:, read]
 
 
-def _groups(keys: list[str], links: list[tuple[str, str]]) -> list[list[str]]:
+@lru_cache(maxsize=128)
+def _groups(
+    keys: tuple[Key, ...], links: tuple[tuple[Key, Key], ...]
+) -> tuple[tuple[Key, ...], ...]:
     """The keys that chains of links connect."""
     groups = {key: [key] for key in (*keys, *(key for link in links for key in link))}
     for a, b in links:
         if groups[a] is not groups[b]:
             groups.update(dict.fromkeys(groups[a] + groups[b], groups[a] + groups[b]))
-    return [
-        sorted(group, key=str) for group in {id(group): group for group in groups.values()}.values()
-    ]
+    return tuple(dict.fromkeys(tuple(sorted(group, key=str)) for group in groups.values()))
 
 
-def _diagonal(key: str, block: str, values: Any, layout: Layout, sizes: dict[Any, int]) -> Piece:
+def _diagonal(
+    key: Key, block: Key, values: Numbers, layout: Layout, sizes: dict[Key, int]
+) -> Piece:
     """The entries of a key against the last of a block. Initial samples are exact."""
     size, skipped = layout.sizes[key], layout.padding * (key in layout.series)
     if skipped and layout.records > 1:
         values, skipped = values * layout.measured(key)[None], 0
-    if np.ndim(values):
+    if isinstance(values, np.ndarray) and values.ndim:
         values = values[:, skipped - size :]
     return Piece(key, block, skipped, sizes[block] - size + skipped, size - skipped, values)
 
 
 def _correlated(
-    group: list[str], spreads: Vector, correlations: Vector, layout: Layout, sizes: dict[Any, int]
+    group: list[Key],
+    sigmas: Sigmas,
+    correlations: Correlations,
+    layout: Layout,
+    sizes: dict[Key, int],
 ) -> list[Piece]:
     """The Cholesky factor of each sample's covariance, which may be singular."""
     longest = max((sizes[key] for key in group), default=0)
     if any(sizes[key] < longest for key in group if key in layout.lengths):
         raise DataError(f"{listed(group)} are correlated sample by sample, but differ in length.")
-    blocks: dict[str, Any] = {
+    blocks: dict[Key, Key] = {
         k: k if sizes[k] == longest else Block(Kind.ALIGNED, k) for k in group
     }
     sizes.update(dict.fromkeys(blocks.values(), longest))
-    factor: dict[tuple[str, str], Any] = {}
+    factor: dict[tuple[Key, Key], Numbers] = {}
     pieces = []
     for b, a in combinations_with_replacement(group, 2):
         rest = _aligned(correlations.get((a, b), correlations.get((b, a), float(a == b))), longest)
         rest = rest - sum(factor[a, c] * factor[b, c] for c in group[: group.index(b)])
         pivot = np.sqrt(np.maximum(rest, 0.0)) if a == b else factor[b, b]
-        if np.any((pivot < 1e-8) & (np.abs(rest) > 1e-7)):
+        if np.any((pivot < _ZERO_PIVOT) & (np.abs(rest) > _ZERO_REMAINDER)):
             raise DataError(f"the correlations of {listed(group)} are not positive semi-definite.")
-        factor[a, b] = pivot if a == b else rest / np.where(pivot < 1e-8, np.inf, pivot)[()]
+        factor[a, b] = pivot if a == b else rest / np.where(pivot < _ZERO_PIVOT, np.inf, pivot)[()]
         if np.any(factor[a, b]):
-            values = _aligned(spreads[a], longest) * factor[a, b]
+            values = _aligned(sigmas[a], longest) * factor[a, b]
             pieces.append(_diagonal(a, blocks[b], values, layout, sizes))
     return pieces
 
 
-def _aligned(values: Any, size: int) -> Any:
+def _aligned(values: Numbers, size: int) -> Numbers:
     """Equations that lose more rows to their lags start later, but all end together."""
-    if np.ndim(values) and 1 < values.shape[1] < size:
+    if isinstance(values, np.ndarray) and values.ndim and 1 < values.shape[1] < size:
         return np.pad(values, [(0, 0), (size - values.shape[1], 0)])
     return values

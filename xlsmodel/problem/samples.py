@@ -5,33 +5,39 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError, ModelError, suggestion
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.order import require_consecutive
-from xlsmodel.problem.input.tables import Table, as_numbers, folded
+from xlsmodel.problem.input.tables import Table, folded
 from xlsmodel.problem.layout import Layout, Lengths, build_layout
 from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.spec import Spec
 
 # For each variable, its array in each record. A second axis, in front, holds independent fits.
 Columns = dict[str, list[np.ndarray]]
+Shape = tuple[int, ...]
 
 # A lag beyond both this and the record is a slip, and its padding alone could fill the memory.
 MOST_INITIAL_SAMPLES = 100_000
 
+_SHAPE = attrgetter("shape")
 _QUOTED = re.compile(r"`[^`]*`")
 _BARE_PI = re.compile(r"(?<![\w.])pi(?!\w)")
 
 
-class PerRecord(list[Any]):
+class PerRecord(list[object]):
     """A list that is known to have an entry for each record, and not for each row."""
 
 
 def require_names(
-    names: Any, choices: Collection[str], argument: str, kind: str
+    names: object, choices: Collection[str], argument: str, kind: str
 ) -> tuple[str, ...]:
     """The names in one key of an argument, each of which must be among the choices."""
     found = (names,) if isinstance(names, str) and names in choices else names_of(names)
@@ -44,7 +50,7 @@ def require_names(
     return found
 
 
-def items_of(mapping: Any, argument: str, example: str) -> list[tuple[Any, Any]]:
+def items_of(mapping: object, argument: str, example: str) -> list[tuple[Any, Any]]:
     """The items of an optional argument that must be a mapping."""
     if mapping is None:
         return []
@@ -55,7 +61,7 @@ def items_of(mapping: Any, argument: str, example: str) -> list[tuple[Any, Any]]
     return list(mapping.items())
 
 
-def by_name(mapping: Any, choices: Collection[str], argument: str, kind: str) -> dict[str, Any]:
+def by_name(mapping: object, choices: Collection[str], argument: str, kind: str) -> dict[str, Any]:
     """An optional mapping, keyed by single, valid names."""
     return {
         name: value
@@ -65,7 +71,7 @@ def by_name(mapping: Any, choices: Collection[str], argument: str, kind: str) ->
 
 
 def read_columns(
-    spec: Spec, tables: Sequence[Table], columns: Any = None, optional: Collection[str] = ()
+    spec: Spec, tables: Sequence[Table], columns: object = None, optional: Collection[str] = ()
 ) -> Columns:
     """The measured variables of a model. Those in ``optional`` may be absent."""
     headers = {} if columns is None else by_name(columns, spec.variables, "columns", "variable")
@@ -80,11 +86,13 @@ def read_columns(
                 f"{spec.index} is the model's index, which counts from 0, but the data also have "
                 f"a column {spec.index!r}. Rename the column, or use another letter as the index."
             )
-    found = {}
+    found: Columns = {}
     for name in spec.variables:
         header = headers.get(name, name)
         if name not in spec.latent and (name not in optional or header in tables[0]):
-            found[name] = [table.column(header) for table in tables]
+            found[name] = []
+            for table in tables:
+                found[name].append(table.column(header))
     if headers or _has_look_alikes(spec):
         _require_separate(
             spec, tables, {name: headers.get(name, name) for name in found}, found, optional
@@ -92,7 +100,7 @@ def read_columns(
     return found
 
 
-def headers_of(specs: Sequence[Spec], columns: Any) -> dict[str, str]:
+def headers_of(specs: Sequence[Spec], columns: object) -> dict[str, str]:
     """measured variable → the header that it is read from."""
     variables = [name for spec in specs for name in spec.variables]
     given = {} if columns is None else by_name(columns, variables, "columns", "variable")
@@ -116,7 +124,7 @@ def _has_look_alikes(spec: Spec) -> bool:
     return len(set(map(folded, spec.variables))) < len(spec.variables)
 
 
-def _require_pi_unused(spec: Spec, table: Table, headers: Mapping[str, Any]) -> None:
+def _require_pi_unused(spec: Spec, table: Table, headers: Mapping[str, object]) -> None:
     """Refuse a column that the constant would stand in for, unless the model reads it as well."""
     is_read = "pi" in map(folded, headers_of([spec], headers).values())
     if not is_read and not np.array_equal(table.raw("pi"), np.pi):
@@ -130,7 +138,7 @@ def _require_pi_unused(spec: Spec, table: Table, headers: Mapping[str, Any]) -> 
 def _require_separate(
     spec: Spec,
     tables: Sequence[Table],
-    headers: Mapping[str, Any],
+    headers: Mapping[str, object],
     found: Columns,
     optional: Collection[str],
 ) -> None:
@@ -149,7 +157,7 @@ def _require_separate(
                 found.pop(name, None)
 
 
-def read_initial(spec: Spec, initial: Any) -> dict[str, Any]:
+def read_initial(spec: Spec, initial: object) -> dict[str, object]:
     """variable → the samples before the record."""
     if initial is None:
         return {}
@@ -160,36 +168,49 @@ def read_initial(spec: Spec, initial: Any) -> dict[str, Any]:
 
 
 def arrange(
-    spec: Spec, columns: Columns, initial: Mapping[str, Any], batched: bool = False
-) -> tuple[Layout, dict[str, np.ndarray]]:
+    spec: Spec, columns: Columns, initial: Mapping[str, object], batched: bool = False
+) -> tuple[Layout, Vector]:
     """Lay the columns end to end, each record after its initial samples."""
-    measured = tuple((name, _lengths(name, arrays, batched)) for name, arrays in columns.items())
-    records = len(next(iter(columns.values()), [None]))
-    layout = build_layout(spec, measured, records, frozenset(initial))
-    if initial and layout.padding > max(MOST_INITIAL_SAMPLES // records, *layout.samples):
-        raise DataError(
-            f"initial would put {layout.padding:,} samples before a record of "
-            f"{max(layout.samples):,}. The limit is {MOST_INITIAL_SAMPLES:,} in all, or the "
-            "length of the record. Check the longest lag."
-        )
-    values = {}
+    shapes = tuple([(name, *map(_SHAPE, arrays)) for name, arrays in columns.items()])
+    layout = _layout_for(spec, shapes, batched, frozenset(initial))
+    values: Vector = {}
     for name in spec.variables:
-        arrays = columns.get(name) or [np.array(np.nan)] * records
+        arrays = columns.get(name) or [np.array(np.nan)] * layout.records
         values[name] = place(layout, name, arrays, f"the column for {name}")
         if name in initial and name in layout.series:
             values[name] = _with_initial(layout, name, values[name], initial[name])
     return layout, values
 
 
-def place(layout: Layout, name: str, arrays: Sequence[np.ndarray], what: str) -> np.ndarray:
+@lru_cache(maxsize=32)
+def _layout_for(
+    spec: Spec,
+    shapes: tuple[tuple[str, *tuple[Shape, ...]], ...],
+    batched: bool,
+    preceded: frozenset[str],
+) -> Layout:
+    """``shapes`` has the name of each measured variable, and then its shape in each record."""
+    measured = tuple((name, _lengths(name, each, batched)) for name, *each in shapes)
+    records = len(shapes[0]) - 1 if shapes else 1
+    layout = build_layout(spec, measured, records, preceded)
+    if preceded and layout.padding > max(MOST_INITIAL_SAMPLES // records, *layout.samples):
+        raise DataError(
+            f"initial would put {layout.padding:,} samples before a record of "
+            f"{max(layout.samples):,}. The limit is {MOST_INITIAL_SAMPLES:,} in all, or the "
+            "length of the record. Check the longest lag."
+        )
+    return layout
+
+
+def place(layout: Layout, name: Key, arrays: Sequence[np.ndarray], what: str) -> np.ndarray:
     """One number or array for each record, stored as the variable is. Padding is zero."""
-    spans = layout.spans(name)
+    spans, first = layout.spans(name), arrays[0]
+    if layout.records == 1 and not spans[0].start and first.shape[-1:] == (spans[0].stop,):
+        return first if first.ndim == 2 else first[None]
     for span, array in zip(spans, arrays, strict=True):
         length = span.stop - span.start
         if array.ndim and array.shape[-1] != length and array.shape[1:] != (1,):
             raise DataError(f"{what} has {array.shape[-1]} values, but needs {length}.")
-    if len(spans) == 1 and arrays[0].shape[-1:] == (spans[0].stop,):
-        return arrays[0] if arrays[0].ndim == 2 else arrays[0][None]
     members = max(len(array) if array.ndim == 2 else 1 for array in arrays)
     stored = np.zeros((members, spans[-1].stop), np.result_type(*{a.dtype for a in arrays}))
     for span, array in zip(spans, arrays, strict=True):
@@ -197,37 +218,37 @@ def place(layout: Layout, name: str, arrays: Sequence[np.ndarray], what: str) ->
     return stored
 
 
-def per_record(value: Any, records: int) -> list[Any]:
+def per_record(value: object, records: int) -> Sequence[object]:
     """An array argument for each record: it is a list of them where there are several."""
-    if isinstance(value, PerRecord) and len(value) == records:
+    if (
+        isinstance(value, (list, tuple))
+        and len(value) == records
+        and (records > 1 or isinstance(value, PerRecord) or not np.isscalar(value[0]))
+    ):
         return value
-    is_listed = isinstance(value, list | tuple) and len(value) == records
-    return (
-        list(value)
-        if is_listed and (records > 1 or not np.isscalar(value[0]))
-        else [value] * records
-    )
+    return [value] * records
 
 
-def is_nested(initial: Any) -> bool:
+def is_nested(initial: object) -> bool:
     """Whether a variable's initial samples are given record by record."""
-    is_listed = isinstance(initial, list | tuple)
-    return isinstance(initial, PerRecord) or (is_listed and any(map(np.ndim, initial)))
+    if not isinstance(initial, list | tuple):
+        return False
+    return isinstance(initial, PerRecord) or any(map(np.ndim, initial))
 
 
-def _lengths(name: str, arrays: list[np.ndarray], batched: bool) -> Lengths:
-    for array in arrays:
-        if array.ndim > 1 + batched:
+def _lengths(name: str, shapes: Sequence[Shape], batched: bool) -> Lengths:
+    for shape in shapes:
+        if len(shape) > 1 + batched:
             raise DataError(
-                f"the column for {name} has shape {array.shape}, but a variable is one number or "
+                f"the column for {name} has shape {shape}, but a variable is one number or "
                 "one series. Give each series its own name; for independent fits use fit_many."
             )
-    if all(array.shape in ((), (*array.shape[:1], 1)) for array in arrays):
+    if all(shape in ((), (*shape[:1], 1)) for shape in shapes):
         return None
-    return tuple(array.shape[-1] if array.ndim else 1 for array in arrays)
+    return tuple(shape[-1] if shape else 1 for shape in shapes)
 
 
-def _with_initial(layout: Layout, name: str, stored: np.ndarray, given: Any) -> np.ndarray:
+def _with_initial(layout: Layout, name: str, stored: np.ndarray, given: object) -> np.ndarray:
     depth = layout.spec.depths[name]
     each_record = (
         per_record(given, layout.records) if is_nested(given) else [given] * layout.records

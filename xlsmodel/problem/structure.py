@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.linalg.stencil import Piece
 from xlsmodel.problem.costs import Cost
 from xlsmodel.symbolic.kernel import Kernel
@@ -31,7 +31,7 @@ class Structure(NamedTuple):
 
     kernel: Kernel
     series: tuple[str, ...]
-    sparsity: tuple[tuple[Hashable, Hashable, Form], ...]
+    sparsity: tuple[tuple[Key, Key, Form], ...]
     has_free_blocks: bool
     losses: frozenset[Cost]
     equation_losses: frozenset[Cost]
@@ -41,6 +41,9 @@ class Structure(NamedTuple):
 def form_of(piece: Piece, length: int) -> Form:
     if not (piece.is_diagonal and piece.size == length):
         return Form.GENERAL
-    if np.count_nonzero(piece.values) < np.size(piece.values):
+    values = piece.values
+    if not isinstance(values, np.ndarray):
+        return Form.CONSTANT if values else Form.WITH_ZEROS
+    if np.count_nonzero(values) < values.size:
         return Form.WITH_ZEROS
     return Form.CONSTANT if piece.is_constant else Form.VARYING

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlsmodel.blocks import error_key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import ModelError
 from xlsmodel.problem.costs import Cost
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of, require_names
 from xlsmodel.symbolic.spec import Spec
+
+# What the user gave for each pair of variables or equations.
+Links = Mapping[tuple[Key, Key], object]
 
 
 class _Estimate(Enum):
@@ -58,41 +62,39 @@ class Weights:
     joint: Any = None
 
 
-@dataclass(frozen=True)
-class Uncertainties:
+class Uncertainties(NamedTuple):
     """The error model, keyed by variable or by ``error_key``.
 
     Each entry of ``levels`` lists the keys that one unknown variance scales. ``gains`` multiply
     the standard deviations.
     """
 
-    sigma: Mapping[str, Any]
-    levels: tuple[tuple[str, ...], ...] = ()
-    relative: frozenset[str] = frozenset()
-    correlation: Mapping[tuple[str, str], Any] = field(default_factory=dict)
-    covariance: Mapping[tuple[str, str], Any] = field(default_factory=dict)
-    weights: Weights | None = None
-    losses: tuple[Cost | None, Cost | None] = (None, None)
-    absolute: bool = True
-    gains: Mapping[str, float] = field(default_factory=dict)
+    sigma: Mapping[Key, object]
+    levels: tuple[tuple[Key, ...], ...]
+    relative: frozenset[Key]
+    correlation: Links
+    covariance: Links
+    weights: Weights | None
+    losses: tuple[Cost | None, Cost | None]
+    absolute: bool
+    gains: Mapping[Key, float]
 
-    def split(self, parts: Mapping[str, tuple[str, ...]]) -> Uncertainties:
+    def split(self, parts: Mapping[Key, tuple[Key, ...]]) -> Uncertainties:
         """The same errors, circular, on the real and imaginary parts of complex quantities."""
         if self.weights is not None:
             raise ModelError("weights are for real data. Describe complex errors with sigma.")
 
-        def each(keys: Any) -> tuple[str, ...]:
+        def each(keys: Iterable[Key]) -> tuple[Key, ...]:
             return tuple(part for key in keys for part in parts.get(key, (key,)))
 
-        def paired(links: Mapping[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
+        def paired(links: Links) -> Links:
             return {
                 pair: value
                 for (a, b), value in links.items()
                 for pair in zip(each([a]), each([b]), strict=False)
             }
 
-        return replace(
-            self,
+        return self._replace(
             sigma={part: value for key, value in self.sigma.items() for part in each([key])},
             levels=tuple(map(each, self.levels)),
             relative=frozenset(each(self.relative)),
@@ -111,7 +113,7 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
             raise ModelError(
                 f"{argument} must be a loss such as xm.Huber(k) or xm.L1(), not {given!r}."
             )
-    if not isinstance(absolute_sigma, Integral | np.bool_):
+    if not isinstance(absolute_sigma, (int, Integral, np.bool_)):
         raise ModelError(f"absolute_sigma must be True or False, not {absolute_sigma!r}.")
     if weights is not None:
         if not isinstance(weights, Weights):
@@ -125,13 +127,16 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
         (_variables(spec, key, "sigma"), value)
         for key, value in items_of(sigma, "sigma", '{"y": 0.1}')
     ]
-    if isinstance(equation_sigma, Mapping):
-        groups += [(_equations(spec, k, "equation_sigma"), v) for k, v in equation_sigma.items()]
-    elif equation_sigma is not None:
-        groups += [(keys, equation_sigma) for keys in own_levels(spec)]
+    if equation_sigma is not None:
+        groups += (
+            [(_equations(spec, key, "equation_sigma"), v) for key, v in equation_sigma.items()]
+            if isinstance(equation_sigma, Mapping)
+            else [(keys, equation_sigma) for keys in equation_levels(spec)]
+        )
 
-    spreads, levels = {}, []
-    relative: set[str] = set()
+    sigmas: dict[Key, object] = {}
+    levels = []
+    relative: set[Key] = set()
     for keys, value in groups:
         if isinstance(value, Relative):
             if not set(keys) <= set(spec.variables):
@@ -141,20 +146,20 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
         if value is ESTIMATE:
             levels.append(keys)
         for key in keys:
-            if key in spreads:
+            if key in sigmas:
                 raise ModelError(f"the standard deviation of {key} is given twice.")
-            spreads[key] = 1.0 if value is ESTIMATE else value
-    if levels and not absolute_sigma and len(spreads) > sum(map(len, levels)):
+            sigmas[key] = 1.0 if value is ESTIMATE else value
+    if levels and not absolute_sigma and len(sigmas) > sum(map(len, levels)):
         raise ModelError(
             "absolute_sigma=False already estimates one common factor, so it cannot be combined "
             "with xm.ESTIMATE. Drop one of the two."
         )
     covariances = _links(spec, covariance, "covariance")
     for a, b in covariances:
-        if a == b and a in spreads:
+        if a == b and a in sigmas:
             raise ModelError(f"{a} has both a sigma and a covariance. Give only one of them.")
     return Uncertainties(
-        spreads,
+        sigmas,
         tuple(levels),
         frozenset(relative),
         _links(spec, correlation, "correlation"),
@@ -162,17 +167,21 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
         weights,
         (loss, equation_loss),
         bool(absolute_sigma or levels),
+        {},
     )
 
 
-def own_levels(spec: Spec) -> list[tuple[str, ...]]:
+@lru_cache(maxsize=128)
+def equation_levels(spec: Spec) -> tuple[tuple[Key, ...], ...]:
     """Each equation by itself, except that those of a single row are too short, and share."""
     keys = {error_key(i): bool(equation.shifts) for i, equation in enumerate(spec.equations)}
     single_rows = tuple(key for key, runs in keys.items() if not runs)
-    return [(key,) for key, runs in keys.items() if runs] + [single_rows] * bool(single_rows)
+    separate = tuple((key,) for key, runs in keys.items() if runs)
+    return (*separate, single_rows) if single_rows else separate
 
 
-def _variables(spec: Spec, key: Any, argument: str) -> tuple[str, ...]:
+@lru_cache(maxsize=1024)
+def _variables(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
     names = require_names(key, spec.variable_set, argument, "variable")
     for name in names:
         if name in spec.known or name in spec.latent:
@@ -181,7 +190,7 @@ def _variables(spec: Spec, key: Any, argument: str) -> tuple[str, ...]:
     return names
 
 
-def _equations(spec: Spec, key: Any, argument: str) -> tuple[str, ...]:
+def _equations(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
     numbers = key if isinstance(key, tuple) else (key,)
     for number in numbers:
         if not isinstance(number, Integral) or not 0 <= int(number) < len(spec.equations):
@@ -192,8 +201,8 @@ def _equations(spec: Spec, key: Any, argument: str) -> tuple[str, ...]:
     return tuple(map(error_key, numbers))
 
 
-def _links(spec: Spec, mapping: Any, argument: str) -> dict[tuple[str, str], Any]:
-    links = {}
+def _links(spec: Spec, mapping: object, argument: str) -> Links:
+    links: dict[tuple[Key, Key], object] = {}
     for key, value in items_of(mapping, argument, '{("x", "y"): value}'):
         keys = [
             name

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError
 from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import build_layout
 from xlsmodel.problem.problem import Origins, Problem
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
+
+T = TypeVar("T")
 
 
 def unstructured(problem: Problem) -> Problem:
@@ -32,39 +37,35 @@ def unstructured(problem: Problem) -> Problem:
             'Use criterion="stls", which keeps the structure.'
         )
     copied, sources = _copy_slots(spec, tuple(rows.size for rows in layout.rows))
-    origins = {}
-    for name, (number, slot) in sources.items():
-        origins[name] = spec.equations[number].slots[slot].variable, layout.rows[number].reads[slot]
-    values = {name: problem.values[source][:, read] for name, (source, read) in origins.items()}
-    lengths = tuple(
-        (name, (own.shape[1],) if own.shape[1] > 1 else None) for name, own in values.items()
-    )
+    origins = {name: layout.reads[number][slot] for name, (number, slot) in sources.items()}
+    values: Vector = {
+        name: problem.values[source][:, read] for name, (source, read) in origins.items()
+    }
+    counts = {name: values[name].shape[1] for name in origins}
+    lengths = tuple((name, (count,) if count > 1 else None) for name, count in counts.items())
     new = build_layout(copied, lengths)
     sizes = [rows.size for rows in layout.rows]
     if len({*sizes} - {1}) > 1 or [rows.size for rows in new.rows] != sizes:
         raise ModelError(
             'criterion="tls" needs the same lags in every equation. Use criterion="stls".'
         )
-    spreads = noise.root.columns_in(noise.blocks).row_sums()
+    sigmas = noise.root.columns_in(noise.blocks).row_sums()
 
-    def copies(vector: Any) -> dict[str, Any]:
+    def copies(vector: Vector) -> Vector:
+        whole = {key: np.broadcast_to(v, (len(v), layout.sizes[key])) for key, v in vector.items()}
         return {
-            name: np.broadcast_to(vector[source], (len(vector[source]), layout.sizes[source]))[
-                :, read
-            ]
-            for name, (source, read) in origins.items()
-            if source in vector
+            n: whole[source][:, read] for n, (source, read) in origins.items() if source in whole
         }
 
-    def inherited(by_block: Any) -> dict[str, Any]:
+    def inherited(by_block: Mapping[Key, T]) -> dict[Key, T]:
         return {
             name: by_block[source] for name, (source, _) in origins.items() if source in by_block
         }
 
     pieces = [
-        Piece(name, name, 0, 0, new.sizes[name], own) for name, own in copies(spreads).items()
+        Piece(name, name, 0, 0, new.sizes[name], sigma) for name, sigma in copies(sigmas).items()
     ]
-    own_noise = replace(
+    copied_noise = replace(
         noise,
         root=Stencil(pieces, new.sizes),
         free={},
@@ -77,7 +78,7 @@ def unstructured(problem: Problem) -> Problem:
         layout=new,
         values=values,
         gaps=copies(problem.gaps),
-        noise=own_noise,
+        noise=copied_noise,
         guesses={},
         origins=Origins(problem, origins),
     )

@@ -45,11 +45,7 @@ class Follower:
                 else self._values(value, f"start[{key!r}]", is_bridged=False)
                 for key, value in start.items()
             }
-        errors = {
-            name: self._keyed(getattr(options, name), name)
-            for name in ("sigma", "equation_sigma", "correlation")
-        }
-        return options._replace(start=start, **errors)
+        return options.with_errors(self._keyed)._replace(start=start)
 
     def across_rows(self, options: Options) -> Options:
         """The options that hold matrices over all the rows."""
@@ -70,7 +66,7 @@ class Follower:
             weights = replace(weights, g=self._matrix(weights.g, "Weights.g"), x=x)
         return options._replace(covariance=covariance, weights=weights)
 
-    def _keyed(self, given: Any, argument: str) -> Any:
+    def _keyed(self, given: Any, argument: str) -> object:
         is_keyed = isinstance(given, Mapping) and (
             argument != "equation_sigma" or all(isinstance(k, Integral | tuple) for k in given)
         )
@@ -78,17 +74,19 @@ class Follower:
             return self._values(given, argument) if argument == "equation_sigma" else given
         return {key: self._values(value, f"{argument}[{key!r}]") for key, value in given.items()}
 
-    def _values(self, given: Any, what: str, is_bridged: bool = True) -> Any:
+    def _values(self, given: object, what: str, is_bridged: bool = True) -> object:
         if given is None or given is ESTIMATE or isinstance(given, str | float | int):
             return given
         if isinstance(given, Relative):
             return Relative(self._values(given.cv, what))
         found = PerRecord()
         for record, values in zip(self._records, self._shares(given, what), strict=True):
-            found.append(record.bridged(values) if is_bridged and np.ndim(values) else values)
+            found.append(
+                record.bridged(values) if is_bridged and not isinstance(values, str) else values
+            )
         return found
 
-    def _shares(self, given: Any, what: str) -> list[Any]:
+    def _shares(self, given: Any, what: str) -> list[np.ndarray | str]:
         records = self._records
         if isinstance(given, Mapping):
             given = in_order_of(given, self._labels, what)
@@ -96,15 +94,16 @@ class Follower:
             return self._cut(per_record(given, len(self._sources)), what)
         shares = []
         for record, each in zip(records, given, strict=True):
-            values: Any = each if isinstance(each, str) else as_numbers(each, what)
-            if np.shape(values) == record.present.shape:  # in the order that its rows had
-                values = record.spread(values[np.argsort(np.argsort(record.present))])
+            values = each if isinstance(each, str) else as_numbers(each, what)
+            # An array for one record is in the order that its rows had.
+            if not isinstance(values, str) and values.shape == record.present.shape:
+                values = record.with_holes(values[np.argsort(np.argsort(record.present))])
             shares.append(values)
         return shares
 
-    def _cut(self, wholes: list[Any], what: str) -> list[Any]:
+    def _cut(self, wholes: Sequence[object], what: str) -> list[np.ndarray | str]:
         """Each record's rows of the argument that goes with its source."""
-        read: dict[int, Any] = {}
+        read: dict[int, np.ndarray | str] = {}
         shares = []
         for record in self._records:
             number = self._sources[id(record.source)]
@@ -113,12 +112,15 @@ class Follower:
                 read[number] = (
                     whole if isinstance(whole, str) else record.source.numbers(whole, what)
                 )
+            values = read[number]
             # An equation's errors may be given for its own rows, which are fewer.
-            is_kept = isinstance(read[number], str) or (self._is_unmoved and self._labels is None)
-            shares.append(read[number] if is_kept else record.pick(read[number], what))
+            is_kept = self._is_unmoved and self._labels is None
+            shares.append(
+                values if isinstance(values, str) or is_kept else record.pick(values, what)
+            )
         return shares
 
-    def _matrix(self, given: Any, what: str) -> Any:
+    def _matrix(self, given: Any, what: str) -> object:
         """A diagonal or a matrix over the table's rows. A hole is independent of all else."""
         from scipy import sparse
 
@@ -143,7 +145,7 @@ class Follower:
 
 
 def in_order_of(
-    given: Mapping[Any, Any], labels: Sequence[Hashable] | None, what: str
+    given: Mapping[Hashable, object], labels: Sequence[Hashable] | None, what: str
 ) -> PerRecord:
     """The values of a mapping from labels, one for each record."""
     if labels is None:
@@ -153,7 +155,7 @@ def in_order_of(
     return PerRecord(given[label] for label in labels)
 
 
-def initial_by_record(initial: Any, labels: Sequence[Hashable] | None) -> Any:
+def initial_by_record(initial: object, labels: Sequence[Hashable] | None) -> object:
     """``initial``, with each mapping from labels as a list."""
     if not isinstance(initial, Mapping):
         return initial

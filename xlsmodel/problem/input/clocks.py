@@ -7,13 +7,16 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlsmodel.errors import DataError, listed
 from xlsmodel.problem.input.dates import as_ticks, from_digits, from_plain_iso, parse
 from xlsmodel.problem.input.foreign import as_array, as_objects, is_instance
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # What a header may call each field of a calendar, or a whole clock.
 _NAMES = {
@@ -42,12 +45,12 @@ class Clock:
     ``rivals`` are the ticks of other ways to read the same text. ``frequency`` is pandas' own.
     """
 
-    name: Any
+    name: str | list[str]
     ticks: np.ndarray
     entries: np.ndarray
     offsets: np.ndarray | None = None
     rivals: tuple[np.ndarray, ...] = ()
-    frequency: Any = None
+    frequency: pd.DateOffset | None = None
     is_index: bool = False
 
     @property
@@ -102,7 +105,7 @@ def field_of(header: str) -> str | None:
     return _FIELDS.get(name.casefold() if len(name) > 1 else name)
 
 
-def read_clock(name: Any, column: Any) -> Clock | None:
+def read_clock(name: str, column: Any) -> Clock | None:
     """A column or a pandas index as a clock; None if most of its entries are not times."""
     if is_instance(column, "xarray", "DataArray") and column.ndim == 1:
         column = column.to_index()  # which keeps any zone
@@ -112,14 +115,14 @@ def read_clock(name: Any, column: Any) -> Clock | None:
     clock = _zoned(name, column) or _from_entries(name, as_array(column))
     if clock is None or 2 * clock.known.sum() < len(clock.ticks):
         return None
-    field = field_of(str(name))
+    field = field_of(name)
     may_spell_dates = not clock.is_dated and name != "t"
     if may_spell_dates and (dates := from_digits(clock.ticks, field == "date")) is not None:
         return replace(clock, ticks=dates)
     return replace(clock, frequency=frequency)
 
 
-def _zoned(name: Any, column: Any) -> Clock | None:
+def _zoned(name: str, column: Any) -> Clock | None:
     kind = getattr(column, "dtype", None) or getattr(column, "type", None)
     kind = getattr(kind, "pyarrow_dtype", kind)
     if not (getattr(kind, "tz", None) or getattr(kind, "time_zone", None)):
@@ -140,7 +143,7 @@ def _zoned(name: Any, column: Any) -> Clock | None:
     return Clock(name, utc, wall, wall - utc)
 
 
-def _from_entries(name: Any, entries: np.ndarray) -> Clock | None:
+def _from_entries(name: str, entries: np.ndarray) -> Clock | None:
     kind = entries.dtype.kind
     if entries.ndim != 1 or kind in "bcV":
         return None
@@ -159,7 +162,7 @@ def _from_entries(name: Any, entries: np.ndarray) -> Clock | None:
     return Clock(name, ticks, shown, offsets, tuple(other for other, _ in others))
 
 
-def calendar_clock(columns: Mapping[str, Any]) -> Clock:
+def calendar_clock(columns: Mapping[str, object]) -> Clock:
     """One clock from columns such as year and month, or date and time."""
     fields = {field_of(header): header for header in columns}
     if None in fields or len(fields) < len(columns):
@@ -183,7 +186,7 @@ def calendar_clock(columns: Mapping[str, Any]) -> Clock:
     return Clock([*columns], times, times, rivals=tuple(sum(elapsed, each) for each in rivals))
 
 
-def _field(header: str, column: Any) -> Clock:
+def _field(header: str, column: object) -> Clock:
     clock = read_clock(header, column)
     if clock is None and field_of(header) in ("month", "quarter"):
         names = _MONTHS if field_of(header) == "month" else {f"q{k}": k for k in range(1, 5)}

@@ -31,10 +31,10 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _NOT_A_TIME = np.iinfo(np.int64).min
 
-Parser = Callable[[str], Any]
+Parser = Callable[[str], object]
 
 
-def parse(entries: Sequence[Any]) -> list[list[Any]]:
+def parse(entries: Sequence[object]) -> list[list[object]]:
     """Each way to read these entries that leaves the fewest unread, which become None.
 
     There is none if most of them are not times, and more than one if the text is ambiguous.
@@ -45,7 +45,7 @@ def parse(entries: Sequence[Any]) -> list[list[Any]]:
     if not distinct or 2 * others > len(entries):
         return [[e if t is None else None for e, t in zip(entries, texts, strict=True)]]
     sample = distinct[:: max(len(distinct) // _SAMPLE, 1)]
-    best: list[dict[str, Any]] = []
+    best: list[dict[str, object]] = []
     for parser in _PARSERS:
         if 2 * len(_parsed(parser, sample)) > len(sample):
             found = _parsed(parser, distinct)
@@ -115,7 +115,7 @@ def from_digits(numbers: np.ndarray, is_date: bool) -> np.ndarray | None:
     return None
 
 
-def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, Any]:
+def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, object]:
     found = {}
     for text in texts:
         try:
@@ -125,7 +125,7 @@ def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def _years(found: dict[str, Any]) -> int:
+def _years(found: dict[str, object]) -> int:
     return len({getattr(time, "year", None) for time in found.values()})
 
 
@@ -162,11 +162,11 @@ def _day(text: str, pattern: str) -> datetime.datetime:
     return datetime.datetime.strptime(_SEPARATORS.sub(" ", text), pattern)
 
 
-def _as_python(time: np.generic) -> Any:
+def _as_python(time: np.generic) -> object:
     return time.astype(f"{time.dtype.kind}8[us]").item() if time.dtype.kind in "mM" else time.item()
 
 
-def _wall_and_offset(time: Any) -> tuple[int, int]:
+def _wall_and_offset(time: object) -> tuple[int, int]:
     """Both in microseconds."""
     if isinstance(time, datetime.datetime):
         offset = time.utcoffset()
@@ -177,7 +177,7 @@ def _wall_and_offset(time: Any) -> tuple[int, int]:
     return _NOT_A_TIME, 0
 
 
-def _duration(time: Any) -> datetime.timedelta | None:
+def _duration(time: object) -> datetime.timedelta | None:
     if isinstance(time, datetime.time):
         return datetime.datetime.combine(_EPOCH, time, tzinfo=None) - _EPOCH
     return time if isinstance(time, datetime.timedelta) else None

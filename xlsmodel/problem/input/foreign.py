@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlsmodel.errors import DataError
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def is_instance(value: Any, package: str, *kinds: str) -> bool:
+
+def is_instance(value: object, package: str, *kinds: str) -> bool:
     """Whether ``value`` is of one of these classes. It cannot be if the package is not loaded."""
-    module = sys.modules.get(package)
-    return module is not None and isinstance(value, tuple(getattr(module, k, ()) for k in kinds))
+    given: type = type(value)
+    return package in sys.modules and _is_subclass(given, package, kinds)
 
 
-def is_quantity(value: Any) -> bool:
+@lru_cache(maxsize=512)
+def _is_subclass(given: type, package: str, kinds: tuple[str, ...]) -> bool:
+    return issubclass(given, tuple(getattr(sys.modules[package], kind, ()) for kind in kinds))
+
+
+def is_quantity(value: object) -> bool:
     return is_instance(value, "pint", "Quantity")
 
 
@@ -25,7 +35,10 @@ def unwrapped(value: Any) -> Any:
     if is_instance(value, "xarray", "DataArray", "Variable"):
         return value.data
     if is_instance(value, "pandas", "Series", "Index"):
-        if not is_instance(value.dtype, "pandas", "ArrowDtype"):
+        dtype = value.dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "biufc":
+            return value.values
+        if not is_instance(dtype, "pandas", "ArrowDtype"):
             return getattr(value.array, "quantity", value)
         value = value.array.__arrow_array__()
     if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
@@ -42,7 +55,7 @@ def unwrapped(value: Any) -> Any:
     return value
 
 
-def as_array(value: Any) -> np.ndarray:
+def as_array(value: object) -> np.ndarray:
     """The entries as they are, be they numbers, text or dates, and without any unit."""
     value = unwrapped(value)
     if is_quantity(value):
@@ -56,7 +69,7 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def as_objects(entries: np.ndarray) -> list[Any]:
+def as_objects(entries: np.ndarray) -> list[Hashable]:
     """Python's own objects, with None for each kind of missing entry."""
     if entries.dtype.kind in "mM":  # nanoseconds would come out as integers
         entries = entries.astype(f"{entries.dtype.kind}8[us]")
@@ -78,7 +91,7 @@ def length_of(value: Any) -> int | None:
     return shape[0] if isinstance(shape, tuple) and len(shape) == 1 else None
 
 
-def index_of(value: Any) -> Any:
+def index_of(value: Any) -> pd.Index | None:
     """The pandas index that labels a column's rows, if it has one."""
     if is_instance(value, "pandas", "Series"):
         return value.index

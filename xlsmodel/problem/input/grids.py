@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -41,8 +41,7 @@ class Grid:
         ticks, distances = clock.ticks[rows], counts * self.step
         if self.scale == "plain":
             if clock.is_dated:
-                unit = np.timedelta64(1, np.datetime_data(ticks.dtype)[0]) / np.timedelta64(1, "ns")  # type: ignore[call-overload]
-                return ticks + np.rint(distances / unit).astype(np.int64)
+                return ticks + np.rint(distances / _nanoseconds(ticks)).astype(np.int64)
             return ticks + (
                 distances if ticks.dtype.kind == "f" else np.rint(distances).astype(int)
             )
@@ -76,7 +75,7 @@ def off_grid(counts: np.ndarray) -> np.ndarray:
     return (whole < 1) | (abs(counts - whole) > UNEVENNESS)
 
 
-def following(grid: Grid, clock: Clock, steps: int) -> Any:
+def following(grid: Grid, clock: Clock, steps: int) -> np.ndarray:
     """The times of the samples after a clock's last."""
     counts = np.arange(1, steps + 1)
     if clock.frequency is None or clock.ticks.dtype.kind != "M":
@@ -91,13 +90,16 @@ def following(grid: Grid, clock: Clock, steps: int) -> Any:
 def _distances(clock: Clock, scale: Scale) -> np.ndarray:
     if scale == "plain":
         steps = np.diff(clock.ticks)  # before any rounding to floats
-        if clock.is_dated:
-            return steps.astype(float) * (np.ones(1, steps.dtype)[0] / np.timedelta64(1, "ns"))
-        return steps.astype(float)
+        return steps.astype(float) * (_nanoseconds(steps) if clock.is_dated else 1.0)
     if scale == "working days":
         days = clock.wall.astype("M8[D]")
         return np.busday_count(days[:-1], days[1:]).astype(float)
     return np.diff(clock.wall.astype("M8[M]")).astype(float)
+
+
+def _nanoseconds(times: np.ndarray) -> float:
+    """How many there are in one tick of these dates or durations."""
+    return np.ones(1, times.dtype.str.replace("M8", "m8"))[0] / np.timedelta64(1, "ns")
 
 
 def _scale(clocks: Sequence[Clock]) -> Scale:

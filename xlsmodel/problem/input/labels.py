@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from xlsmodel.errors import DataError
 from xlsmodel.problem.input.foreign import as_array, as_objects
 
 
-def read_labels(columns: Sequence[Any]) -> list[Hashable]:
+def read_labels(columns: Sequence[object]) -> list[Hashable]:
     """Each row's label, which for several columns is a tuple; None where any part is missing."""
     parts = [as_objects(as_array(column)) for column in columns]
     if len(parts) == 1:

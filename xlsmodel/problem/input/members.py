@@ -26,8 +26,6 @@ from xlsmodel.problem.samples import PerRecord, headers_of
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.symbolic.spec import Spec
 
-_ERRORS = ("sigma", "equation_sigma", "correlation")
-
 
 class Members(NamedTuple):
     """``tables`` is a mapping of 2-D arrays, or a list in which an error stands for a bad table.
@@ -42,7 +40,7 @@ class Members(NamedTuple):
     readings: Mapping[int, Reading]
 
 
-def read_members(spec: Spec, data: Any, options: Options, time: Any, by: Any) -> Members:
+def read_members(spec: Spec, data: Any, options: Options, time: object, by: object) -> Members:
     """Arrays and plain tables pass through untouched, since there may be millions."""
     labels, holds_tables = None, _holds_tables(data, headers_of([spec], options.columns).values())
     if by is not None and is_table(data) and not holds_tables:
@@ -76,7 +74,7 @@ def read_members(spec: Spec, data: Any, options: Options, time: Any, by: Any) ->
     return _arranged(spec, Members(tables, options, labels, reading, {}), time, by)
 
 
-def _arranged(spec: Spec, given: Members, time: Any, by: Any) -> Members:
+def _arranged(spec: Spec, given: Members, time: object, by: object) -> Members:
     """Each member on a grid of its own, as ``fit`` would put it alone."""
     arranger, options = Arranger([spec], given.options.columns, time, by), given.options
     pieces: list[RecordRows | XLSError] = []
@@ -87,16 +85,20 @@ def _arranged(spec: Spec, given: Members, time: Any, by: Any) -> Members:
             if by is not None:
                 raise
             pieces.append(error.with_traceback(None))
-    tables: list[Any] = list(pieces)
+    tables: list[Selection | XLSError] = []
     readings = {}
     for member, piece in enumerate(pieces):
-        if isinstance(piece, RecordRows):
-            try:
-                (tables[member],), clocks, grid = arranger.arranged([piece])
-                name = clocks[0].name if clocks else given.reading.time
-                readings[member] = Reading(name, None, None, clocks, grid, given.reading.units)
-            except XLSError as error:
-                tables[member] = error.with_traceback(None)
+        if isinstance(piece, XLSError):
+            tables.append(piece)
+            continue
+        try:
+            records, clocks, grid = arranger.arranged([piece])
+        except XLSError as error:
+            tables.append(error.with_traceback(None))
+            continue
+        tables += records
+        name = clocks[0].name if clocks else given.reading.time
+        readings[member] = Reading(name, None, None, clocks, grid, given.reading.units)
     labels = given.labels
     if by is not None:
         labels = tuple(piece.label for piece in pieces if isinstance(piece, RecordRows))
@@ -106,11 +108,15 @@ def _arranged(spec: Spec, given: Members, time: Any, by: Any) -> Members:
 
 
 def _followed(
-    options: Options, spec: Spec, tables: list[Any], labels: Sequence[Any] | None, is_cut: bool
+    options: Options,
+    spec: Spec,
+    tables: Sequence[Selection | XLSError],
+    labels: Sequence[Hashable] | None,
+    is_cut: bool,
 ) -> Options:
     """Each sound member's share of the errors, and a stand-in for the others."""
     sound = [member for member, table in enumerate(tables) if isinstance(table, Selection)]
-    records = [tables[member] for member in sound]
+    records = [table for table in tables if isinstance(table, Selection)]
     guesses = options.start.items() if isinstance(options.start, Mapping) else ()
     has_shared_rows = (
         options.covariance is not None
@@ -123,7 +129,7 @@ def _followed(
             "cannot follow rows that time= moves. Sort the tables first, or use fit."
         )
 
-    def narrowed(given: Any) -> Any:
+    def narrowed(given: Any) -> object:
         if isinstance(given, PerRecord) and is_cut:  # for the one table that was cut
             return given
         if differs(given) and len(given) == len(tables):
@@ -132,7 +138,7 @@ def _followed(
             return np.asarray(given)
         return [given[member] for member in sound] if isinstance(given, list | tuple) else given
 
-    def widened(given: Any) -> Any:
+    def widened(given: object) -> object:
         if not isinstance(given, PerRecord):
             return given
         shares = dict(zip(sound, given, strict=True))
@@ -143,16 +149,16 @@ def _followed(
     return _mapped(widened, followed)._replace(start=options.start)
 
 
-def _mapped(function: Callable[[Any], Any], options: Options) -> Options:
-    def each(given: Any) -> Any:
+def _mapped(function: Callable[[object], object], options: Options) -> Options:
+    def each(given: object) -> object:
         if isinstance(given, Mapping):
             return {key: v if isinstance(v, Mapping) else each(v) for key, v in given.items()}
         return Relative(each(given.cv)) if isinstance(given, Relative) else function(given)
 
-    return options._replace(**{name: each(getattr(options, name)) for name in _ERRORS})
+    return options.with_errors(lambda given, _: each(given))
 
 
-def _holds_tables(data: Any, headers: Iterable[str]) -> bool:
+def _holds_tables(data: object, headers: Iterable[str]) -> bool:
     """Whether this maps labels to tables, as opposed to headers to columns and other things."""
     if not isinstance(data, Mapping) or not any(map(is_table, data.values())):
         return False
@@ -160,7 +166,7 @@ def _holds_tables(data: Any, headers: Iterable[str]) -> bool:
     return all(is_table(table.raw(header)) for header in headers if header in table)
 
 
-def _attempt(given: Any, member: int, is_ordered: bool) -> Table | XLSError:
+def _attempt(given: object, member: int, is_ordered: bool) -> Table | XLSError:
     try:
         table = read_table(given, f"Table {member}")
     except XLSError as error:
@@ -169,7 +175,7 @@ def _attempt(given: Any, member: int, is_ordered: bool) -> Table | XLSError:
     return table
 
 
-def _split_if_needed(spec: Spec, table: Table, time: Any) -> list[dict[str, Any]] | None:
+def _split_if_needed(spec: Spec, table: Table, time: object) -> list[dict[str, object]] | None:
     """A table for each row of the 2-D arrays, where they cannot be read as one batch."""
     columns = table.raw_columns()
     rows = {name: column for name, column in columns.items() if differs(column)}

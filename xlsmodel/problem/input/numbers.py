@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 import reprlib
-from typing import Any
+import sys
 
 import numpy as np
 
@@ -13,22 +13,26 @@ from xlsmodel.errors import DataError
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.problem.input.foreign import is_instance, is_quantity, unwrapped
 
+_DOUBLE = np.dtype(float)
+_LARGEST = sys.float_info.max
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 _COMMA_NUMBER = re.compile(r"\s*[-+]?[\d. ]*,\d+([eE][-+]?\d+)?\s*")
 _AS_ELAPSED = "Convert it to a number in the unit that you want, such as seconds since the start."
 
 
-def as_numbers(value: Any, what: str, rows: np.ndarray | None = None) -> np.ndarray:
+def as_numbers(value: object, what: str, rows: np.ndarray | None = None) -> np.ndarray:
     """``value`` as float64 or complex128, of the same shape; ``what`` names it in errors.
 
     An array that is already of that type comes back as it is, so the result must not be
     written to. Text, times, infinities and ragged lists are a `DataError`, which counts
     rows as ``rows`` does if ``value`` is a part of a column. Units and uncertainties are dropped.
     """
+    if isinstance(value, (float, int)) and -_LARGEST <= value <= _LARGEST:
+        return np.array(value, float)
     if isinstance(value, np.ndarray):  # a broadcast view may stand for more than memory holds
         require_memory(8.0 * value.size, f"a copy of {what}")
-    if type(value) is not np.ndarray or value.dtype != np.float64:
+    if type(value) is not np.ndarray or value.dtype is not _DOUBLE:
         value = _convert(value, what, rows)  # which makes a plain view of a memmap
     infinite = np.isinf(value)
     if np.count_nonzero(infinite):
@@ -37,15 +41,15 @@ def as_numbers(value: Any, what: str, rows: np.ndarray | None = None) -> np.ndar
     return value
 
 
-def is_uncertain(entry: Any) -> bool:
+def is_uncertain(entry: object) -> bool:
     """Whether this is a number of the package ``uncertainties``."""
     return is_instance(entry, "uncertainties", "UFloat")
 
 
-def _convert(value: Any, what: str, rows: np.ndarray | None = None) -> np.ndarray:
-    if isinstance(value, float):
-        return np.array(value)
+def _convert(value: object, what: str, rows: np.ndarray | None = None) -> np.ndarray:
     value = unwrapped(value)
+    if type(value) is np.ndarray and value.dtype == _DOUBLE:
+        return value
     if is_quantity(value):
         value = value.magnitude
     if isinstance(value, np.ma.MaskedArray):
@@ -108,7 +112,7 @@ def _text(texts: dict[int, str], shape: tuple[int, ...], what: str, rows: np.nda
     return f"{what} holds the text {reprlib.repr(text)}{_place(culprit, shape, rows)}. {advice}"
 
 
-def _ragged(value: Any, what: str) -> str:
+def _ragged(value: object, what: str) -> str:
     if isinstance(value, list | tuple):
         sizes = [len(row) if isinstance(row, list | tuple) else np.shape(row) for row in value]
         sizes = [(size,) if isinstance(size, int) else size for size in sizes]

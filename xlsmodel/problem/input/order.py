@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from xlsmodel.errors import DataError
 from xlsmodel.problem.input.clocks import Clock, field_of
 from xlsmodel.problem.input.grids import find_grid, off_grid
 from xlsmodel.problem.input.selections import Selection
-from xlsmodel.problem.input.survey import is_steady, label_column, survey
+from xlsmodel.problem.input.survey import Survey, is_steady, label_column, survey
 from xlsmodel.problem.input.tables import Table, folded
 
 # The lengths of the cycles after which a field of the calendar starts again.
@@ -27,6 +28,8 @@ _CYCLES = {
     "second": (60,),
 }
 _HALF_DAY = np.timedelta64(12, "h")
+# All the records that are cut from one table share its survey.
+_SURVEYS: WeakKeyDictionary[Table, dict[tuple[str, ...], Survey]] = WeakKeyDictionary()
 
 
 class Fault(NamedTuple):
@@ -51,10 +54,10 @@ def require_consecutive(
     columns that are clocks; else an index of numbers, which shows where a filter or sort has been.
     """
     source = table.source if isinstance(table, Selection) else table
-    key = "survey", tuple(measured)
-    if key not in source.memo:
-        source.memo[key] = survey(source, measured)
-    clocks = source.memo[key]
+    surveys, key = _SURVEYS.setdefault(source, {}), tuple(measured)
+    if key not in surveys:
+        surveys[key] = survey(source, measured)
+    clocks = surveys[key]
     if not (clocks.dated_indexes or clocks.columns or clocks.numbered_indexes):
         return
     rows = table.rows if isinstance(table, Selection) else np.arange(clocks.size)

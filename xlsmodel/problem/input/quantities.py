@@ -45,18 +45,17 @@ def read_quantities(
         if unit := units.variables.get(name) or next(filter(None, found), None):
             units.variables[name] = unit
     converter = _Converter(specs[0], tables, headers, units)
-    changed = {
-        "sigma": converter.keyed(options.sigma, "sigma", is_difference=True),
-        "equation_sigma": converter.equation_sigma(options.equation_sigma),
-        "correlation": converter.correlation(options.correlation),
-        "covariance": converter.covariance(options.covariance),
-        "initial": converter.keyed(options.initial, "initial"),
-        "start": converter.keyed(options.start, "start"),
-    }
+    options = options._replace(
+        sigma=converter.keyed(options.sigma, "sigma", is_difference=True),
+        equation_sigma=converter.equation_sigma(options.equation_sigma),
+        correlation=converter.correlation(options.correlation),
+        covariance=converter.covariance(options.covariance),
+        initial=converter.keyed(options.initial, "initial"),
+        start=converter.keyed(options.start, "start"),
+    )
     by_header = {headers[name]: unit for name, unit in units.variables.items()}
     for table in tables:
         table.units = units.sigma_columns | by_header
-    options = options._replace(**changed)
     known = frozenset().union(*(spec.known for spec in specs))
     measured = {name: header for name, header in headers.items() if name not in known}
     return _with_stated_sigmas(options, tables, measured), units if any(units) else None
@@ -90,7 +89,7 @@ class _Converter:
     ) -> None:
         self._spec, self._tables, self._headers, self._units = spec, tables, headers, units
 
-    def keyed(self, given: Any, argument: str, is_difference: bool = False) -> Any:
+    def keyed(self, given: object, argument: str, is_difference: bool = False) -> object:
         if not isinstance(given, Mapping):
             return given
         converted = dict(given)
@@ -102,17 +101,17 @@ class _Converter:
                 converted[key] = self._value(value, Unit(units.pop(), is_difference), what)
         return converted
 
-    def equation_sigma(self, given: Any) -> Any:
+    def equation_sigma(self, given: object) -> object:
         if isinstance(given, Mapping) or not self._has_unit(given):
             return self.keyed(given, "equation_sigma", is_difference=True)
         each = dict.fromkeys(range(len(self._spec.equations)), given)
         return self.keyed(each, "equation_sigma", is_difference=True)
 
-    def correlation(self, given: Any) -> Any:
+    def correlation(self, given: object) -> object:
         is_convertible = isinstance(given, Mapping) and self._has_unit(given)
         return self._value(given, _PLAIN, "A correlation") if is_convertible else given
 
-    def covariance(self, given: Any) -> Any:
+    def covariance(self, given: object) -> object:
         if not isinstance(given, Mapping):
             return given
         converted = dict(given)
@@ -123,7 +122,7 @@ class _Converter:
                 converted[key] = Unit(product).magnitude(value, f"covariance[{key!r}]")
         return converted
 
-    def _units_of(self, key: Any) -> set[str]:
+    def _units_of(self, key: object) -> set[str]:
         """Those of the variables in a key; an equation has that of the variable on its left."""
         found = set()
         for part in key if isinstance(key, tuple) else (key,):
@@ -136,7 +135,7 @@ class _Converter:
                 found |= {self._units.variables.get(name, _PLAIN).name for name in names}
         return found
 
-    def _has_unit(self, value: Any) -> bool:
+    def _has_unit(self, value: object) -> bool:
         if isinstance(value, Relative):
             return self._has_unit(value.cv)
         if isinstance(value, str):
@@ -146,7 +145,7 @@ class _Converter:
             return any(self._has_unit(e) for e in entries if not isinstance(e, float | int))
         return is_quantity(unwrapped(value))
 
-    def _value(self, value: Any, unit: Unit, what: str) -> Any:
+    def _value(self, value: object, unit: Unit, what: str) -> object:
         if isinstance(value, Relative):
             return Relative(self._value(value.cv, _PLAIN, what))
         if isinstance(value, Mapping):
@@ -179,7 +178,7 @@ def _with_stated_sigmas(
     return options._replace(sigma={**stated, **arguments[0]} or None)
 
 
-def holds_uncertainties(column: Any) -> bool:
+def holds_uncertainties(column: object) -> bool:
     if getattr(getattr(column, "dtype", None), "kind", "O") != "O":
         return False
     entries = as_array(column)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import sympy
@@ -29,6 +29,12 @@ from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import differenced, headers_of
 from xlsmodel.symbolic.spec import Spec
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The header or headers that an argument names; None if it names none.
+Headers = str | list[str] | None
+
 _NAMES = (str, sympy.Symbol, sympy.IndexedBase)
 
 
@@ -40,8 +46,8 @@ class Reading:
     each record. There is a ``grid`` if the holes became gaps.
     """
 
-    time: Any = None
-    by: Any = None
+    time: Headers | Literal[False] = None
+    by: Headers = None
     labels: tuple[Hashable, ...] | None = None
     clocks: tuple[Clock, ...] | None = None
     grid: Grid | None = None
@@ -75,10 +81,10 @@ class RecordRows(NamedTuple):
 
 def read_records(
     specs: Sequence[Spec],
-    data: Any,
+    data: object,
     options: Options,
-    time: Any = None,
-    by: Any = None,
+    time: object = None,
+    by: object = None,
     fitted: Reading = AS_GIVEN,
 ) -> Records:
     """The records that these models are to see, on the grid and in the units of any earlier fit."""
@@ -105,8 +111,8 @@ def read_records(
     follower = Follower(records, labels)
     options = follower.across_rows(follower.by_row(options, arranger.variables))
     options = options._replace(initial=initial_by_record(options.initial, labels))
-    time = reading.time if time is None else _named(time)
-    reading = Reading(time, _named(by), labels, clocks, grid, reading.units)
+    clock_name = reading.time if time is None else _named(time)
+    reading = Reading(clock_name, _named(by), labels, clocks, grid, reading.units)
     return Records(records, options, is_list or by is not None, reading)
 
 
@@ -118,7 +124,7 @@ def in_long_form(data: Any) -> Any:
 class Arranger:
     """Cuts tables into records by their labels, and puts each in the order of its clock."""
 
-    def __init__(self, specs: Sequence[Spec], columns: Any, time: Any, by: Any) -> None:
+    def __init__(self, specs: Sequence[Spec], columns: object, time: object, by: object) -> None:
         time = str(time) if isinstance(time, _NAMES) else time
         self._time, self._by = time, by
         self.variables = frozenset().union(*(spec.variable_set for spec in specs))
@@ -196,14 +202,14 @@ def _kind(clock: Clock) -> str:
     return clock.ticks.dtype.kind if clock.is_dated else "number"
 
 
-def _named(given: Any) -> Any:
+def _named(given: object) -> Headers:
     """The header or headers in ``time=`` or ``by=``; None if it gives values of its own."""
     if isinstance(given, list | tuple) and given and all(isinstance(n, _NAMES) for n in given):
         return list(map(str, given))
     return str(given) if isinstance(given, _NAMES) else None
 
 
-def _columns(table: Table, given: Any, argument: str) -> dict[str, Any]:
+def _columns(table: Table, given: object, argument: str) -> dict[str, object]:
     """The columns that an argument names, or else the argument as a column."""
     names = _named(given)
     if isinstance(names, list) and not any(name in table for name in names):
@@ -219,7 +225,7 @@ def _columns(table: Table, given: Any, argument: str) -> dict[str, Any]:
         if name in table:
             column = columns[name] = table.entries(name)
             index = index_of(column)
-            if getattr(index, "freq", None) and np.array_equal(index, column):
+            if index is not None and getattr(index, "freq", None) and np.array_equal(index, column):
                 columns[name] = index  # which declares its frequency
         elif name == "index" and (index := plain_index(table)) is not None:
             columns[name] = index
@@ -233,13 +239,13 @@ def _columns(table: Table, given: Any, argument: str) -> dict[str, Any]:
     return columns
 
 
-def plain_index(table: Table) -> Any:
+def plain_index(table: Table) -> pd.Index | None:
     """The pandas index of one level that ``time="index"`` means, if there is one."""
     indexes = map(index_of, table.raw_columns().values())
     return next((index for index in indexes if index is not None and index.nlevels == 1), None)
 
 
-def _clock(table: Table, time: Any) -> Clock:
+def _clock(table: Table, time: object) -> Clock:
     columns = _columns(table, time, "time")
     name, column = next(iter(columns.items()))
     clock = calendar_clock(columns) if len(columns) > 1 else read_clock(name, column)

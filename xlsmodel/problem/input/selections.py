@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.errors import DataError
@@ -22,22 +20,26 @@ class Selection(Table):
     """
 
     def __init__(
-        self, source: Table, rows: np.ndarray, size: int, filled: dict[str, Any] | None = None
+        self,
+        source: Table,
+        rows: np.ndarray,
+        size: int,
+        filled: dict[str, np.ndarray] | None = None,
     ) -> None:
-        self.__dict__.update(source.__dict__)  # its headers, units and memo, without a copy
+        self.__dict__.update(source.__dict__)  # its headers, units and caches, without a copy
         self.source, self.rows, self.size, self._filled = source, rows, size, filled or {}
         self.present = rows[rows != HOLE]
 
     def column(self, name: object) -> np.ndarray:
         if self._filled and self.header(name) in self._filled:
             return as_numbers(self._filled[self.header(name)], f"Column {str(name)!r}")
-        if ("length", name) not in self.memo:
-            self.memo["length", name] = length_of(self.source.raw(name))
-        if self.memo["length", name] is None:
+        if name not in self.lengths:
+            self.lengths[name] = length_of(self.source.raw(name))
+        if self.lengths[name] is None:
             return self.pick(self.source.column(name), f"Column {str(name)!r}")
         return self.pick(self.source.array(name), f"Column {str(name)!r}")
 
-    def numbers(self, given: Any, what: str) -> np.ndarray:
+    def numbers(self, given: object, what: str) -> np.ndarray:
         """An argument's own values are those of these rows already."""
         return (
             self.bridged(self.column(given)) if isinstance(given, str) else as_numbers(given, what)
@@ -52,9 +54,9 @@ class Selection(Table):
                 f"{what} has shape {entries.shape}, but with time= or by= it needs one value for "
                 f"each of the table's {self.size} rows."
             )
-        return self.spread(as_numbers(entries[self.present], what, self.present))
+        return self.with_holes(as_numbers(entries[self.present], what, self.present))
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
+    def with_holes(self, values: np.ndarray) -> np.ndarray:
         """The values of the rows that are present, with NaN in the holes between them."""
         if len(values) == len(self.rows):
             return values

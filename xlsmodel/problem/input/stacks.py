@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
-from xlsmodel.problem.input.tables import Table, as_numbers, read_table
+from xlsmodel.problem.input.numbers import as_numbers
+from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import PerRecord, by_name, read_columns, uses_pi
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.symbolic.spec import Spec
 
-_FORM = attrgetter("shape", "dtype")
+_SHAPE, _TYPE = attrgetter("shape"), attrgetter("dtype")
 MANY = "a list of tables, a mapping of them, or a mapping of 2-D arrays with a row for each fit"
 
 
@@ -60,14 +62,11 @@ class Stacks:
     In ``options``, each array that differs between members has become the name of a column.
     """
 
-    def __init__(self, spec: Spec, tables: Any, options: Options) -> None:
+    def __init__(self, spec: Spec, tables: object, options: Options) -> None:
         self._spec, self.failures = spec, dict[int, XLSError]()
         self._error_columns: list[str] = []
         self._arguments: dict[str, Any] = {}
-        described = ("sigma", "equation_sigma", "correlation")
-        self.options = options._replace(
-            **{n: self._lift(getattr(options, n), n) for n in described}
-        )
+        self.options = options.with_errors(self._lift)
         for name, guess in options.start.items() if isinstance(options.start, Mapping) else ():
             if str(name) in spec.variable_set and differs(guess):
                 raise ModelError(f"start[{name!r}] is shared by all fits, so it must be 1-D.")
@@ -77,7 +76,7 @@ class Stacks:
         shaped = self._from_list(tables) if isinstance(tables, list) else self._from_arrays(tables)
         self.stacks = [stack for each in shaped for stack in self._by_kind(each)]
 
-    def _lift(self, given: Any, what: str) -> Any:
+    def _lift(self, given: object, what: str) -> object:
         if isinstance(given, Mapping):
             return {key: self._lift(value, f"{what}[{key!r}]") for key, value in given.items()}
         if isinstance(given, Relative):
@@ -91,7 +90,7 @@ class Stacks:
             return what
         return given
 
-    def _count(self, columns: Mapping[str, Any]) -> None:
+    def _count(self, columns: Mapping[str, Sized]) -> None:
         counts = {name: len(rows) for name, rows in {**columns, **self._arguments}.items()}
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{count} in {name}" for name, count in counts.items())
@@ -100,7 +99,7 @@ class Stacks:
         if not self.count:
             raise DataError(f"there is nothing to fit. Give {MANY}.")
 
-    def _from_arrays(self, data: Any) -> list[Stack]:
+    def _from_arrays(self, data: object) -> list[Stack]:
         if not (isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names)):
             raise DataError(f"fit_many takes {MANY}, not a {type(data).__name__}.")
         table = read_table(data)
@@ -121,18 +120,18 @@ class Stacks:
         tables = [{name: rows[k] for name, rows in separate.items()} for k in range(self.count)]
         return self._from_list([shared | table for table in tables])
 
-    def _from_list(self, tables: list[Any]) -> list[Stack]:
+    def _from_list(self, tables: Sequence[object]) -> list[Stack]:
         self._count({"the list": tables})
         columns = self._plain_columns(tables)
         if columns is None:
             read = [self._read(table, member) for member, table in enumerate(tables)]
             columns = list(zip(*read, strict=True))
         # A column of one shape and type throughout needs no look at each member.
-        varied = [each for each in (list(map(_FORM, c)) for c in columns) if len(set(each)) > 1]
+        varied = [[*map(f, c)] for c in columns for f in (_SHAPE, _TYPE) if len({*map(f, c)}) > 1]
         groups = defaultdict(list)
-        for member, *forms in zip(range(self.count), *varied, strict=True):
+        for member, form in enumerate(zip(repeat(None, self.count), *varied, strict=True)):
             if member not in self.failures:
-                groups[tuple(forms)].append(member)
+                groups[form].append(member)
         stacks = []
         for members in groups.values():
             arrays = (np.array([column[member] for member in members]) for column in columns)
@@ -141,7 +140,7 @@ class Stacks:
             stacks.append(Stack(np.array(members), dict(zip(names, separate, strict=True)), {}))
         return stacks
 
-    def _plain_columns(self, tables: list[Any]) -> Sequence[Sequence[np.ndarray]] | None:
+    def _plain_columns(self, tables: Sequence[Any]) -> Sequence[Sequence[np.ndarray]] | None:
         """Each column of each table, if all are plain arrays: a plan checks those by the stack."""
         spec = self._spec
         if spec.is_lagged or spec.counts_samples or uses_pi(spec) or {*map(type, tables)} != {dict}:
@@ -153,7 +152,7 @@ class Stacks:
                 return None
         return columns
 
-    def _read(self, given: Any, member: int) -> list[np.ndarray]:
+    def _read(self, given: object, member: int) -> list[np.ndarray]:
         try:
             if isinstance(given, XLSError):
                 raise given
@@ -177,8 +176,9 @@ class Stacks:
         marks = []
         for name, rows in stack.separate.items():
             rows = rows.reshape(len(rows), -1)
-            marks += [np.isnan(rows).any(1), np.isinf(rows).any(1)]
-            if name in self._error_columns or name in self._arguments:
+            if not np.isfinite(rows).all():  # far quicker than a look at each row
+                marks += [np.isnan(rows).any(1), np.isinf(rows).any(1)]
+            if (name in self._error_columns or name in self._arguments) and not (rows > 0).all():
                 marks += [(rows > 0).any(1), (rows == 0).any(1)]
         kinds = np.zeros(len(stack.members), int)
         for mark in marks:
@@ -187,7 +187,7 @@ class Stacks:
         return [stack.take(np.flatnonzero(kinds == kind)) for kind in range(kinds.max() + 1)]
 
 
-def differs(given: Any) -> bool:
+def differs(given: object) -> bool:
     """Whether this holds an array for each member."""
     if isinstance(given, PerRecord):
         return True
@@ -197,4 +197,4 @@ def differs(given: Any) -> bool:
 
 
 def _are_numbers(arrays: Iterable[np.ndarray]) -> bool:
-    return all(dtype.kind in "biufc" for dtype in {array.dtype for array in arrays})
+    return all(dtype.kind in "biufc" for dtype in set(map(_TYPE, arrays)))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, leng
 from xlsmodel.problem.input.grids import UNEVENNESS
 from xlsmodel.problem.input.labels import read_labels, rows_by_label
 from xlsmodel.problem.input.tables import Table, folded
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Rows that show whether a column holds times, so that long columns of text are not read.
 _GLANCE = 12
@@ -57,7 +60,7 @@ def survey(table: Table, measured: Collection[str]) -> Survey:
     def is_plain(clock: Clock) -> bool:
         if clock.is_dated:
             return True
-        if field_of(clock.name):
+        if field_of(str(clock.name)):
             return clock.name not in variables or _behaves_as_clock(clock)
         is_single = not clock.has_repeats or label_column(clock, table, measured) is not None
         return is_single and (is_steady(clock) or is_steady(_sorted(clock)))
@@ -109,7 +112,7 @@ def _behaves_as_clock(clock: Clock) -> bool:
     return bool(one_way >= _STEADY_SHARE * len(steps)) or is_steady(_sorted(clock))
 
 
-def _calendar(fields: Mapping[str, Any], clocks: Mapping[str, Clock]) -> Clock | None:
+def _calendar(fields: Mapping[str, object], clocks: Mapping[str, Clock]) -> Clock | None:
     """The coarsest field with the finer ones that it takes to tell the rows apart, if any does."""
     headers = {field_of(name): name for name in reversed([*fields])}
     order = ("date", *_WITHIN_A_DAY) if "date" in headers else _COARSE_TO_FINE
@@ -128,18 +131,19 @@ def _nested_pair(clocks: Mapping[str, Clock], table: Table, measured: Collection
 
     That is a day and a time in some unit that is not known, so only their order can be checked.
     """
-    complete = [clock for clock in clocks.values() if clock.known.all()]
-    for coarse, fine in permutations(complete, 2):
+    complete = [name for name, clock in clocks.items() if clock.known.all()]
+    for first, second in permutations(complete, 2):
+        coarse, fine = clocks[first], clocks[second]
         stays, rises = coarse.steps == 0, fine.steps > 0
         is_nested = 0 < stays.mean() < 1 and (coarse.steps >= 0).all() and (stays == rises).all()
         # The date of each run, with the time since it began, is a panel.
-        is_calendar = field_of(coarse.name) and fine.name != "t"
+        is_calendar = field_of(first) and second != "t"
         if is_nested and is_calendar and label_column(fine, table, measured) is None:
-            return [coarse.name, fine.name]
+            return [first, second]
     return []
 
 
-def _may_be_clock(name: str, column: Any) -> bool:
+def _may_be_clock(name: str, column: object) -> bool:
     return bool(field_of(name) or _HINT.search(name.strip())) or _holds_times(column)
 
 
@@ -154,14 +158,16 @@ def _holds_times(column: Any) -> bool:
     return False
 
 
-def _index_clock(index: Any) -> Clock | None:
+def _index_clock(index: pd.Index) -> Clock | None:
     """The level of dates, else the last."""
     clocks = []
     for level, name in enumerate(index.names):
         values = index.get_level_values(level)
         is_numbered = values.dtype.kind in "iuf" or values.inferred_type == "mixed-integer"
         clock = (
-            read_clock(name, values) if is_numbered or _may_be_clock(str(name), values) else None
+            read_clock(str(name), values)
+            if is_numbered or _may_be_clock(str(name), values)
+            else None
         )
         header = "index" if name is None else str(name)
         clocks.append(clock and replace(clock, name=header, is_index=True))

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,8 +18,16 @@ from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, leng
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.units import Unit
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 __all__ = ["Table", "as_numbers", "folded", "is_table", "read_table", "read_tables"]
 
+Place = TypeVar("Place")
+
+# pandas takes as long to hand out one Series as to copy a frame with this many entries.
+_SMALL_FRAME = 20_000
+_DOUBLES = {np.dtype(float)}
 _TABLES = "a mapping such as {'x': x, 'y': y}, a pandas or polars frame, or a structured array"
 
 
@@ -36,17 +47,24 @@ class Table:
 
     is_ordered = False
     units: Mapping[str, Unit] = {}
+    _repeats: Mapping[str, int] = {}
 
     def __init__(
-        self, headers: Iterable[tuple[str, Any]], fetch: Callable[[Any], Any], batched: bool = False
+        self,
+        headers: Sequence[tuple[str, Place]],
+        fetch: Callable[[Place], object],
+        batched: bool = False,
     ) -> None:
         self.batched = batched
-        self._keys: dict[str, list[Any]] = {}
-        for name, key in headers:
-            self._keys.setdefault(name, []).append(key)
+        self._keys = dict(headers)
+        if len(self._keys) < len(headers):
+            self._keys.update(reversed(headers))
+            self._repeats = {n: k for n, k in Counter(n for n, _ in headers).items() if k > 1}
         self._fetch = fetch
-        self._first_series: dict[int, tuple[str, Any]] = {}  # length -> name and index
-        self.memo: dict[Any, Any] = {}  # what the records that are cut from this table share
+        self._first_series: dict[int, tuple[str, pd.Index]] = {}  # length -> name and index
+        # What the records that are cut from this table share.
+        self.arrays: dict[object, np.ndarray] = {}
+        self.lengths: dict[object, int | None] = {}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -72,20 +90,24 @@ class Table:
 
     def raw(self, name: object) -> Any:
         """The column as the user's container holds it."""
-        keys = self._keys[self.header(name)]
-        if len(keys) > 1:
+        return self._fetch(self._key(name))
+
+    def _key(self, name: object) -> Any:
+        header = name if type(name) is str and name in self._keys else self.header(name)
+        if header in self._repeats:
             raise DataError(
-                f"The data have {len(keys)} columns named {str(name)!r}. Keep or rename one."
+                f"The data have {self._repeats[header]} columns named {str(name)!r}. Keep or "
+                "rename one."
             )
-        return self._fetch(keys[0])
+        return self._keys[header]
 
     def raw_columns(self) -> dict[str, Any]:
         """Every column; of those that share a header, the first."""
-        return {name: self._fetch(keys[0]) for name, keys in self._keys.items()}
+        return {name: self._fetch(key) for name, key in self._keys.items()}
 
     def entries(self, name: object) -> Any:
         """The raw column in its unit, once its rows are known to pair with the others'."""
-        column = self.raw(name)
+        column = self._fetch(self._key(name))
         if type(column) is np.ndarray:
             return column
         self.require_aligned(str(name), column)
@@ -96,21 +118,22 @@ class Table:
         """The column as `as_numbers` gives it."""
         return as_numbers(self.entries(name), f"Column {str(name)!r}")
 
-    def numbers(self, given: Any, what: str) -> np.ndarray:
+    def numbers(self, given: object, what: str) -> np.ndarray:
         """The column that ``given`` names, or else its own values, which go with these rows."""
         if isinstance(given, str):
             return self.column(given)
-        if not isinstance(given, float | np.ndarray):
+        if not isinstance(given, (float, np.ndarray)):
             self.require_aligned(what, given)
         return as_numbers(given, what)
 
-    def require_aligned(self, name: str, column: Any) -> None:
+    def require_aligned(self, name: str, column: object) -> None:
         """Refuse a column whose index is not that of the others of its length."""
-        index = index_of(column)
-        if index is None:
-            return
+        if (index := index_of(column)) is not None:
+            self._require_index(name, index)
+
+    def _require_index(self, name: str, index: pd.Index) -> None:
         first, labels = self._first_series.setdefault(len(index), (name, index))
-        if not index.equals(labels):
+        if index is not labels and not index.equals(labels):
             row = next((i for i in range(len(index)) if not index[[i]].equals(labels[[i]])), 0)
             raise DataError(
                 f"The Series {first!r} and {name!r} have different indexes: row {row} is labelled "
@@ -128,9 +151,9 @@ class Table:
 
     def array(self, name: object) -> np.ndarray:
         """The column's entries as `as_array` gives them, kept for the next record."""
-        if ("array", name) not in self.memo:
-            self.memo["array", name] = as_array(self.entries(name))
-        return self.memo["array", name]
+        if name not in self.arrays:
+            self.arrays[name] = as_array(self.entries(name))
+        return self.arrays[name]
 
     @cached
     def _spellings(self) -> dict[str, list[str]]:
@@ -156,16 +179,16 @@ class Table:
         )
 
 
-def read_tables(data: Any) -> tuple[list[Table], bool]:
+def read_tables(data: object) -> tuple[list[Table], bool]:
     """The records in ``data``, and whether they came as a list."""
-    if not isinstance(data, list | tuple):
+    if not isinstance(data, (list, tuple)):
         return [read_table(data)], False
     if not data:
         raise DataError(f"The list of records is empty. Each record is {_TABLES}.")
     return [read_table(record, f"Record {k}") for k, record in enumerate(data)], True
 
 
-def is_table(data: Any) -> bool:
+def is_table(data: object) -> bool:
     """Whether this holds named columns, as opposed to being one."""
     is_structured = isinstance(data, np.ndarray) and bool(data.dtype.names)
     return is_structured or isinstance(data, Mapping) or hasattr(type(data), "columns")
@@ -173,7 +196,7 @@ def is_table(data: Any) -> bool:
 
 def read_table(data: Any, what: str = "The data") -> Table:
     """A mapping, a data frame, a data set or a structured array as a `Table`."""
-    if isinstance(data, Mapping):
+    if isinstance(data, (dict, Mapping)):  # dict first, as abstract classes are slow to test
         if type(data) is not dict and is_instance(data, "xarray", "Dataset"):
             keys = data.variables  # type: ignore[attr-defined]  # with the coordinates
             return Table([(str(key), key) for key in keys], data.__getitem__)
@@ -183,7 +206,7 @@ def read_table(data: Any, what: str = "The data") -> Table:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return Table([(name, name) for name in data.dtype.names], data.__getitem__)
     if is_instance(data, "pandas", "DataFrame"):
-        return _read_pandas(data)
+        return _PandasTable(data)
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return Table([(name, k) for k, name in enumerate(data.column_names)], data.column)
     if isinstance(data, str | bytes | os.PathLike):
@@ -201,18 +224,37 @@ def read_table(data: Any, what: str = "The data") -> Table:
     raise DataError(f"{what} must be {_TABLES}, not {type(data).__name__}. {advice}".strip())
 
 
-def _read_pandas(frame: Any) -> Table:
+class _PandasTable(Table):
     """By position, since pandas alone allows repeated headers; index levels count as columns."""
-    names = [str(header) for header in frame.columns]
-    levels = [
-        (str(name), ~level)
-        for level, name in enumerate(frame.index.names)
-        if name is not None and str(name) not in names
-    ]
 
-    def fetch(key: int) -> Any:
-        if key < 0:
-            return frame.index.get_level_values(~key).to_series(index=frame.index)
-        return frame.iloc[:, key]
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._index = frame.index
+        names = [*map(str, frame.columns.tolist())]
+        levels = [
+            (str(name), ~level)
+            for level, name in enumerate(frame.index.names)
+            if name is not None and str(name) not in names
+        ]
+        super().__init__([*zip(names, count()), *levels], partial(_series, frame))
+        is_matrix = (
+            0 < len(frame) * len(names) <= _SMALL_FRAME and {*frame.dtypes.values} == _DOUBLES
+        )
+        self._matrix = frame.to_numpy() if is_matrix else None
 
-    return Table([*zip(names, range(len(names)), strict=True), *levels], fetch)
+    def entries(self, name: object) -> Any:
+        position = self._key(name)
+        if self._matrix is None or position < 0:
+            return super().entries(name)
+        self._require_index(str(name), self._index)
+        return self._matrix[:, position]
+
+
+def _series(frame: pd.DataFrame, position: int) -> pd.Series:
+    if position < 0:
+        return frame.index.get_level_values(~position).to_series(index=frame.index)
+    header = frame.columns[position]  # by which pandas finds a column twice as fast
+    return (
+        frame[header]
+        if type(header) is str and frame.columns.is_unique
+        else frame.iloc[:, position]
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xlsmodel.errors import DataError
 from xlsmodel.problem.input.foreign import is_quantity, unwrapped
@@ -17,7 +17,7 @@ class Unit(NamedTuple):
     name: str
     is_difference: bool = False
 
-    def magnitude(self, value: Any, what: str) -> Any:
+    def magnitude(self, value: object, what: str) -> object:
         """A quantity as plain numbers in this unit. Plain numbers are taken to be in it already."""
         quantity = unwrapped(value)
         if not is_quantity(quantity):
@@ -43,6 +43,6 @@ class Units(NamedTuple):
     sigma_columns: dict[str, Unit]
 
 
-def unit_of(value: Any) -> Unit | None:
+def unit_of(value: object) -> Unit | None:
     quantity = unwrapped(value)
     return Unit(f"{quantity.units:D}") if is_quantity(quantity) else None
