@@ -17,6 +17,7 @@ LAYERS = [
     {"errors", "arrays", "blocks", "caching"},
     {"symbolic", "linalg"},
     {"problem"},
+    {"arguments"},
     {"estimation"},
     {"simulation"},
     {"results"},

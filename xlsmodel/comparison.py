@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlsmodel.errors import DataError, ModelError, XLSError, listed, suggestion
+from xlsmodel.errors import DataError, ModelError, XLSError, listed
 from xlsmodel.estimation.inner.recursion import diffuse_samples
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.task import Task
@@ -21,10 +20,14 @@ from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.results.estimates import quietly
-from xlsmodel.results.fit import Fit, fitted
-from xlsmodel.results.named import Named
+from xlsmodel.results.fit import Fit, fitted, read_options
+from xlsmodel.results.named import Named, Value
+from xlsmodel.results.reports.report import aligned, captioned
 from xlsmodel.symbolic.names import names_of, split_name
 from xlsmodel.symbolic.spec import Spec
+
+if TYPE_CHECKING:
+    from xlsmodel.arguments import Data, Headers, Sigma, Sigmas, Time
 
 __all__ = ["Comparison", "compare"]
 
@@ -59,52 +62,48 @@ class Comparison:
         The number of independent rows that all the models explain.
     """
 
-    fits: Named
-    aic: Named
-    bic: Named
-    unknowns: Named
+    fits: Named[Fit]
+    aic: Named[float]
+    bic: Named[float]
+    unknowns: Named[int]
     by: str
     measure: str
     rows: int
 
     @property
-    def best(self) -> Any:
+    def best(self) -> Hashable:
         """The name or position of the first model."""
         return next(iter(self.fits))
 
-    def _cells(self) -> tuple[str, list[tuple[str, ...]]]:
+    @property
+    def _title(self) -> str:
+        return f"Ranked by {self.by.upper()}, from {self.measure} on {self.rows} shared rows"
+
+    def _table(self) -> list[tuple[str, ...]]:
         scores = getattr(self, self.by)
         cells: list[tuple[str, ...]] = [("model", "unknowns", "AIC", "BIC", f"d{self.by.upper()}")]
         for name in self.fits:
             numbers = self.aic[name], self.bic[name], scores[name] - scores[self.best]
             cells.append((str(name), str(self.unknowns[name]), *(f"{n:.2f}" for n in numbers)))
-        return f"Ranked by {self.by.upper()}, from {self.measure} on {self.rows} shared rows", cells
+        return cells
 
     def __repr__(self) -> str:
-        title, cells = self._cells()
-        first, *widths = (max(map(len, column)) + 2 for column in zip(*cells, strict=True))
-        lines = (n.ljust(first - 2) + "".join(map(str.rjust, rest, widths)) for n, *rest in cells)
-        return "\n".join([title, *lines])
+        return "\n".join([self._title, *aligned(self._table())])
 
     def _repr_html_(self) -> str:
-        title, cells = self._cells()
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for row, tag in zip(cells, ["th", *["td"] * len(self.fits)], strict=True)
-        )
-        return f"<table><caption>{title}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+        return captioned(self._title, self._table())
 
 
 @quietly
 def compare(
     models: Sequence[Model] | Mapping[Any, Model],
-    data: Any,
-    sigma: Any = None,
-    equation_sigma: Any = None,
+    data: Data,
+    sigma: Sigmas | None = None,
+    equation_sigma: Sigma | Sigmas | None = None,
     *,
     rank: str | None = None,
-    time: Any = None,
-    by: Any = None,
+    time: Time | None = None,
+    by: Headers | None = None,
     **options: Any,
 ) -> Comparison:
     """Fit several models to the rows that all of them can use, and rank them.
@@ -141,15 +140,14 @@ def compare(
     rank = "bic" if rank is None else rank
     if str(rank) not in _RANKINGS:
         raise ModelError(f'rank is "aic" or "bic", not {rank!r}.')
-    strict = options.pop("strict", True)
-    if wrong := min(options.keys() - Options._fields, default=None):
-        raise ModelError(f"fit has no argument {wrong!r}. {suggestion(wrong, Options._fields)}")
-    given, specs = Options(sigma, equation_sigma, **options), [m.spec for m in named.values()]
+    given, strict = read_options(options | {"sigma": sigma, "equation_sigma": equation_sigma})
+    specs = [model.spec for model in named.values()]
     tables, given, is_list, reading = read_records(specs, data, given, time, by)
-    tasks, fits = {}, {}
+    tasks: dict[Hashable, Task] = {}
+    fits: dict[Hashable, Fit] = {}
     try:
         for name, model in named.items():
-            tasks[name] = prepare(model.spec, tables, _own(given, model.spec, specs))
+            tasks[name] = prepare(model.spec, tables, _applicable(given, model.spec, specs))
         unshared = _unshared([task.problem for task in tasks.values()])
         for name, task in tasks.items():
             fits[name] = fitted(_without(task, unshared), is_list, strict, reading)
@@ -164,20 +162,23 @@ def compare(
     }
     aic, bic = ({n: misfits[n] + price * unknowns[n] for n in fits} for price in (2, np.log(rows)))
     order = sorted(fits, key=(aic if rank == "aic" else bic).__getitem__)
-    ranked = (Named({name: own[name] for name in order}) for own in (fits, aic, bic, unknowns))
-    return Comparison(*ranked, rank, measure, rows)  # type: ignore[call-arg, arg-type]
+
+    def ranked(values: Mapping[Hashable, Value]) -> Named[Value]:
+        return Named({name: values[name] for name in order})
+
+    return Comparison(ranked(fits), ranked(aic), ranked(bic), ranked(unknowns), rank, measure, rows)
 
 
-def _own(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
+def _applicable(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
     """The options, less what belongs to other models. Names that none knows stay, to be refused."""
 
-    def vocabulary(own: Spec) -> set[Any]:
-        bare = (split_name(name)[0] for name in own.parameters)
-        return {*own.variables, *own.parameters, *bare, *range(len(own.equations))}
+    def vocabulary(model: Spec) -> set[str | int]:
+        bare = (split_name(name)[0] for name in model.parameters)
+        return {*model.variables, *model.parameters, *bare, *range(len(model.equations))}
 
     foreign = set().union(*map(vocabulary, specs)) - vocabulary(spec)
 
-    def kept(key: Any) -> tuple[tuple[Any, ...], bool]:
+    def kept(key: object) -> tuple[tuple[object, ...], bool]:
         parts = key if isinstance(key, tuple) else (key,)
         names = [
             n for part in parts for n in ([part] if isinstance(part, Integral) else names_of(part))
@@ -187,12 +188,12 @@ def _own(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
     changed: dict[str, Any] = {}
     for argument in _KEYED:
         if isinstance(mapping := getattr(options, argument), Mapping):
-            own = {}
+            entries = {}
             for key, value in mapping.items():
                 names, is_whole = kept(key)
                 if is_whole or (names and argument in ("sigma", "equation_sigma")):
-                    own[key if is_whole else names] = value
-            changed[argument] = own or None
+                    entries[key if is_whole else names] = value
+            changed[argument] = entries or None
     for argument in ("normalize", "real"):
         changed[argument] = kept(getattr(options, argument))[0] or None
     return options._replace(**changed)
@@ -216,7 +217,7 @@ def _row_samples(problem: Problem) -> dict[int, np.ndarray]:
 
 
 def _spent_on_states(problem: Problem) -> int:
-    """The first samples of a record, which have rows but only settle the latent variables."""
+    """The first samples of a record, which have rows but only determine the latent variables."""
     spec, layout = problem.spec, problem.layout
     states = spec.latent & spec.outputs & {*layout.series}
     if spec.doubt or not states:
@@ -236,8 +237,9 @@ def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
     gaps, lost = np.zeros(sum(lengths), bool), 0
     for problem in problems:
         layout = problem.layout
-        for name in (problem.gaps.keys() & layout.series) - problem.spec.latent:
-            gaps |= problem.gaps[name][0, layout.measured(name)]
+        for name in layout.series:
+            if name in problem.gaps and name not in problem.spec.latent:
+                gaps |= problem.gaps[name][0, layout.measured(name)]
         sizes = [layout.rows[number].size + layout.padding for number in _row_samples(problem)]
         if sizes:
             lost = max(lost, problem.length - min(sizes) + _spent_on_states(problem))
@@ -274,7 +276,7 @@ def _without(task: Task, unshared: np.ndarray | None) -> Task:
     return task.on(problem)
 
 
-def _require_comparable(fits: Mapping[Any, Fit]) -> int:
+def _require_comparable(fits: Mapping[Hashable, Fit]) -> int:
     """The number of rows, which must be the same for all."""
     specs = {name: fit.task.spec for name, fit in fits.items() if not fit.task.spec.doubt}
     outputs = {name: listed(sorted(spec.sensors)) for name, spec in specs.items()}
@@ -288,17 +290,17 @@ def _require_comparable(fits: Mapping[Any, Fit]) -> int:
         ),
     ):
         if len({*found.values()}) > 1:
-            each = "; ".join(f"{name!r}: {own}" for name, own in found.items())
+            each = "; ".join(f"{name!r}: {value}" for name, value in found.items())
             raise ModelError(f"the models cannot be compared, as they explain {fault.format(each)}")
     return rows[next(iter(rows))]
 
 
-def _misfits(fits: Mapping[Any, Fit], rows: int) -> tuple[str, dict[Any, float]]:
+def _misfits(fits: Mapping[Hashable, Fit], rows: int) -> tuple[str, dict[Hashable, float]]:
     if all(fit.loglike is not None for fit in fits.values()):
         return "-2 log-likelihood", {name: _deviance(fit) for name, fit in fits.items()}
     objectives = [fit.task.objective for fit in fits.values()]
     # The cost is a fair measure only where every fit minimises it, with the same weights.
-    if all(own.is_plain and not own.constraints.need_cvxpy for own in objectives):
+    if all(each.plan.is_plain and not each.constraints.need_cvxpy for each in objectives):
         noises = [objective.problem.noise for objective in objectives]
         if not any(noise.levels for noise in noises):
             return "cost", {name: fit.cost for name, fit in fits.items()}

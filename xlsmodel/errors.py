@@ -42,9 +42,13 @@ class InfeasibleError(XLSError):
 class ConvergenceError(XLSError):
     """The solver reached no stationary point. ``fit`` is its last iterate, if it has one."""
 
-    def __init__(self, message: str, fit: Any = None) -> None:
+    def __init__(self, message: str, fit: object = None) -> None:
         super().__init__(message)
-        self.fit = fit
+        self.fit: Any = fit  # a Fit, which this lowest layer cannot import
+
+
+class MissingPackageError(XLSError, ImportError):
+    """A feature needs an optional package that is not installed."""
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import sympy
 from scipy import sparse
 
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.memory import require_memory
@@ -24,7 +26,17 @@ from xlsmodel.symbolic.linearity import declared_kernel, require_pseudo_linear
 from xlsmodel.symbolic.names import entry_name
 from xlsmodel.symbolic.spec import INDEX, Spec
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+    from xlsmodel.arguments import Data, Initial, Parameters, TableLike
+
 MAX_SAMPLES = 10**8
+_BYTES_PER_NON_ZERO = 32.0  # its matrix, row, column and value
+# The most that a picture shows, and the most whose cells have room for text.
+_MOST_ROWS = 40
+_MOST_LABELLED_ROWS, _MOST_LABELLED_COLUMNS = 20, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,14 +52,20 @@ class Matrices(Sequence[sparse.csr_array]):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, n: Any) -> Any:
+    @overload
+    def __getitem__(self, n: int) -> sparse.csr_array: ...
+
+    @overload
+    def __getitem__(self, n: slice) -> list[sparse.csr_array]: ...
+
+    def __getitem__(self, n: int | slice) -> sparse.csr_array | list[sparse.csr_array]:
         if isinstance(n, slice):
             return [self[each] for each in range(len(self))[n]]
         if not -len(self) <= operator.index(n) < len(self):
             raise IndexError(f"there is no A[{n}]: the matrices are A[0] to A[{len(self) - 1}].")
-        own = slice(*np.searchsorted(self.matrix, [n % len(self), n % len(self) + 1]))
-        places = self.row[own], self.column[own]
-        return sparse.csr_array((self.value[own], places), shape=self.shape[1:])
+        span = slice(*np.searchsorted(self.matrix, [n % len(self), n % len(self) + 1]))
+        places = self.row[span], self.column[span]
+        return sparse.csr_array((self.value[span], places), shape=self.shape[1:])
 
     def __repr__(self) -> str:
         return f"<A[0] to A[{len(self) - 1}], each {self.shape[1]} x {self.shape[2]}>"
@@ -91,7 +109,7 @@ class PseudoLinearForm:
             for sample in range(length or 1)
         ]
 
-    def matrix(self, x: Any) -> sparse.csr_array:
+    def matrix(self, x: ArrayLike | TableLike) -> sparse.csr_array:
         """A(x̃), from the N entries or from a table of the variables."""
         is_structured = isinstance(x, np.ndarray) and x.dtype.names
         if isinstance(x, Mapping) or hasattr(x, "columns") or is_structured:
@@ -102,24 +120,26 @@ class PseudoLinearForm:
         weights = np.r_[1.0, _vector(x, len(A) - 1, "x")]
         return sparse.csr_array((A.value * weights[A.matrix], (A.row, A.column)), shape=A.shape[1:])
 
-    def T(self, theta: Any) -> sparse.csr_array:
+    def T(self, theta: Parameters) -> sparse.csr_array:
         """[A1 v, ..., AN v], so that g = t0 + T x̃. ``theta`` is a vector or a mapping."""
         A = self.A
-        own = slice(np.searchsorted(A.matrix, 1), None)
-        values = A.value[own] * self._v(theta)[A.column[own]]
-        return sparse.csr_array((values, (A.row[own], A.matrix[own] - 1)), (A.shape[1], len(A) - 1))
+        span = slice(np.searchsorted(A.matrix, 1), None)
+        values = A.value[span] * self._v(theta)[A.column[span]]
+        return sparse.csr_array(
+            (values, (A.row[span], A.matrix[span] - 1)), (A.shape[1], len(A) - 1)
+        )
 
-    def t0(self, theta: Any) -> np.ndarray:
+    def t0(self, theta: Parameters) -> np.ndarray:
         """A0 v, the part of g that holds no uncertain data."""
         return self.A[0] @ self._v(theta)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw where each matrix has its non-zeros: colour n for An, and a cross for A0.
 
         Up to 40 rows are shown. Returns the matplotlib axes.
         """
         ax = ax or pyplot().subplots(layout="constrained")[1]
-        A, shown = self.A, min(self.A.shape[1], 40)
+        A, shown = self.A, min(self.A.shape[1], _MOST_ROWS)
         data, constant = (A.row < shown) & (A.matrix > 0), (A.row < shown) & (A.matrix == 0)
         cells: dict[tuple[int, int], list[int]] = {}
         for n, row, column in zip(A.matrix[data], A.row[data], A.column[data], strict=True):
@@ -127,18 +147,19 @@ class PseudoLinearForm:
         picture = np.full((shown, A.shape[2]), np.nan)
         for (row, column), numbers in cells.items():
             picture[row, column] = numbers[0]
-            if shown <= 20 and A.shape[2] <= 10:
+            if shown <= _MOST_LABELLED_ROWS and A.shape[2] <= _MOST_LABELLED_COLUMNS:
                 label = ", ".join(f"A{n}" for n in numbers[:2]) + ", ..." * (len(numbers) > 2)
                 ax.text(column, row, label, ha="center", va="center", fontsize="small")
         image = ax.imshow(picture, aspect="auto", cmap="turbo", alpha=0.55)
         ax.scatter(A.column[constant] - 0.35, A.row[constant], marker="x", color="black")
         ax.figure.colorbar(image, ax=ax, label="n of the matrix An (× marks A0)")
-        ax.set_xticks(range(len(self.v)), map(str, self.v), rotation=90 * (len(self.v) > 10))
+        is_crowded = len(self.v) > _MOST_LABELLED_COLUMNS
+        ax.set_xticks(range(len(self.v)), map(str, self.v), rotation=90 * is_crowded)
         ax.locator_params(axis="y", integer=True)
         ax.set(xlabel="entry of v", ylabel="row", title=f"A(x̃), {shown} of {A.shape[1]} rows")
         return ax
 
-    def _v(self, theta: Any) -> np.ndarray:
+    def _v(self, theta: Parameters) -> np.ndarray:
         if hasattr(theta, "items"):
             given = by_name(theta, self.parameters, "theta", "parameter")
             if missing := [name for name in self.parameters if name not in given]:
@@ -156,7 +177,7 @@ class PseudoLinearForm:
 
 
 def compile_form(
-    spec: Spec, n_or_data: Any, initial: Any = None, strict: bool = True
+    spec: Spec, n_or_data: int | Data, initial: Initial | None = None, strict: bool = True
 ) -> PseudoLinearForm:
     """The matrices of a model for a number of samples, or for a table."""
     kernel = declared_kernel(spec)
@@ -188,13 +209,13 @@ def compile_form(
     return PseudoLinearForm(A, sympy.ImmutableMatrix(separation.v), spec.parameters, lengths)
 
 
-def _columns(spec: Spec, n_or_data: Any) -> dict[str, list[np.ndarray]]:
+def _columns(spec: Spec, n_or_data: object) -> dict[str, list[np.ndarray]]:
     if not np.isscalar(n_or_data) or isinstance(n_or_data, str):
         # Only known variables need values; any one series gives the others their length.
         tables, _ = read_tables(n_or_data)
         columns = read_columns(spec, tables, optional=set(spec.variables) - spec.known)
         return columns if spec.series.intersection(columns) else read_columns(spec, tables)
-    n: Any = n_or_data
+    n = n_or_data
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 0 < n <= MAX_SAMPLES:
         raise DataError(f"n must be a whole number from 1 to {MAX_SAMPLES:,}, not {n!r}.")
     if spec.known:
@@ -203,16 +224,16 @@ def _columns(spec: Spec, n_or_data: Any) -> dict[str, list[np.ndarray]]:
             "Pass a table with them in place of the number of samples."
         )
     terms = sum(len(equation.slots) for equation in spec.equations)
-    require_memory(32.0 * n * terms, f"the list of non-zeros for {n:,} samples")
+    require_memory(_BYTES_PER_NON_ZERO * int(n) * terms, f"the list of non-zeros for {n:,} samples")
     sized = spec.variables if len(spec.variables) == 1 else sorted(spec.series)
-    return {name: [np.zeros(n)] for name in sized}
+    return {name: [np.zeros(int(n))] for name in sized}
 
 
 def _non_zeros(
     layout: Layout,
     number: int,
     entries: Sequence[Entry],
-    values: Mapping[str, np.ndarray],
+    values: Mapping[Key, np.ndarray],
     numbers: Mapping[str, np.ndarray],
 ) -> tuple[int, list[tuple[np.ndarray, ...]]]:
     """How many rows an equation has, and (matrix, row, column, value) for each of its entries."""
@@ -224,7 +245,7 @@ def _non_zeros(
             "shifts. Give more, or give the samples before the record with initial=."
         )
 
-    def each_row(array: Any) -> np.ndarray:
+    def each_row(array: ArrayLike) -> np.ndarray:
         return np.broadcast_to(array, rows.size)[counted]
 
     reads = dict(zip(equation.slots, rows.reads, strict=True))
@@ -248,7 +269,9 @@ def _non_zeros(
     return len(counted), found
 
 
-def _evaluate(expressions: list[sympy.Expr], values: Mapping[sympy.Symbol, Any]) -> list[Any]:
+def _evaluate(
+    expressions: list[sympy.Expr], values: Mapping[sympy.Symbol, Numbers]
+) -> list[Numbers]:
     if all(expression.is_Number for expression in expressions):
         return [float(expression) for expression in expressions]  # spares generating a function
     function = numeric(list(values), expressions)
@@ -256,7 +279,7 @@ def _evaluate(expressions: list[sympy.Expr], values: Mapping[sympy.Symbol, Any])
         return function(*values.values())
 
 
-def _vector(given: Any, length: int, what: str) -> np.ndarray:
+def _vector(given: object, length: int, what: str) -> np.ndarray:
     vector = np.atleast_1d(as_numbers(given, what))
     if vector.shape != (length,):
         raise DataError(f"{what} has shape {vector.shape}, but needs {length} values.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -13,10 +13,19 @@ from xlsmodel.caching import cached
 from xlsmodel.errors import DataError
 from xlsmodel.problem.input.tables import as_numbers
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from xlsmodel.arguments import Matrix
+
 __all__ = ["Solution", "Subspace", "Subspaces", "solve", "subspaces"]
 
 _EPSILON = np.finfo(float).eps
-_MOST_ENTRIES = 10**9
+# A departure from symmetry, or from an axis, that is below this is put down to rounding.
+_NEGLIGIBLE = _EPSILON**0.5
+# Only an unknown with nearly all its length in the row space is tested for lying wholly in it.
+_NEARLY_FIXED = 0.99
+_MOST_ENTRIES = 10**9  # 8 GB
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +72,9 @@ class Solution:
         return _product(self._gain, self._seen)
 
 
-def solve(A: Any, y: Any, cov: Any = None, norm: Any = None) -> Solution:
+def solve(
+    A: Matrix, y: ArrayLike, cov: Matrix | None = None, norm: Matrix | None = None
+) -> Solution:
     """Of all x that minimise ``(y - A x)' inv(cov) (y - A x)``, the one of least ``x' norm x``.
 
     Parameters
@@ -154,7 +165,7 @@ class Subspaces:
     """The changes in x that leave A x as it is."""
 
 
-def subspaces(A: Any) -> Subspaces:
+def subspaces(A: Matrix) -> Subspaces:
     """The four fundamental subspaces of ``A``, each with its ``basis`` and ``projector``.
 
     Examples
@@ -202,12 +213,12 @@ def _tidy_row_space(parts: _Parts) -> np.ndarray:
     Rounding would tie such an unknown to the null space, and unlike units magnify that tie.
     """
     right = parts.right
-    near = np.flatnonzero(np.linalg.norm(right, axis=1) > 0.99)
+    near = np.flatnonzero(np.linalg.norm(right, axis=1) > _NEARLY_FIXED)
     if not near.size:
         return right
     axes = (np.arange(len(right))[:, None] == near).astype(float)
     outside = np.linalg.norm(axes - right @ right[near].conj().T, axis=0)
-    fixed = outside < min(parts.rounding / parts.singular[-1], _EPSILON**0.5)
+    fixed = outside < min(parts.rounding / parts.singular[-1], _NEGLIGIBLE)
     loose = ~axes[:, fixed].any(axis=1)
     others = np.zeros_like(right[:, fixed.sum() :])
     others[loose] = np.linalg.svd(right[loose], full_matrices=False).U[:, : others.shape[1]]
@@ -221,7 +232,7 @@ def _graded_qr(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return q[np.argsort(order)], r, pivots
 
 
-def _root(value: Any, what: str, used: np.ndarray) -> np.ndarray:
+def _root(value: Matrix | None, what: str, used: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor of the rows in use, as a vector if it is diagonal."""
     size = len(used)
     weight = _dense(1.0 if value is None else value, what)
@@ -231,20 +242,20 @@ def _root(value: Any, what: str, used: np.ndarray) -> np.ndarray:
             f"not of shape {weight.shape}."
         )
     diagonal = np.diag(weight) if weight.ndim == 2 else np.broadcast_to(weight, size)
-    wrong = used & ~(diagonal.real > np.abs(diagonal.imag) / _EPSILON**0.5)
+    wrong = used & ~(diagonal.real > np.abs(diagonal.imag) / _NEGLIGIBLE)
     if wrong.any():
         row = wrong.argmax()
         raise DataError(
             f"{what} must be positive, but its diagonal is {diagonal[row]} in row {row}."
         )
-    spread = np.sqrt(diagonal[used].real)
+    scale = np.sqrt(diagonal[used].real)
     if weight.ndim < 2:
-        return spread
-    unitless = _matrix(weight[np.ix_(used, used)], what) / spread / spread[:, None]
-    if np.abs(unitless - unitless.conj().T).max() > _EPSILON**0.5:
+        return scale
+    unitless = _matrix(weight[np.ix_(used, used)], what) / scale / scale[:, None]
+    if np.abs(unitless - unitless.conj().T).max() > _NEGLIGIBLE:
         raise DataError(f"{what} must be symmetric (Hermitian, if complex).")
     try:
-        return spread[:, None] * np.linalg.cholesky(unitless)
+        return scale[:, None] * np.linalg.cholesky(unitless)
     except np.linalg.LinAlgError:
         raise DataError(
             f"{what} must be positive definite. If it is singular, add a little to its diagonal."
@@ -257,7 +268,7 @@ def _divide(root: np.ndarray, values: np.ndarray, adjoint: bool = False) -> np.n
     return scipy.linalg.solve_triangular(root, values, lower=True, trans="C" if adjoint else "N")
 
 
-def _matrix(value: Any, what: str) -> np.ndarray:
+def _matrix(value: Matrix, what: str) -> np.ndarray:
     matrix = _dense(value, what)
     if matrix.ndim != 2 or not matrix.size:
         raise DataError(f"{what} must be a matrix with rows and columns, not shape {matrix.shape}.")

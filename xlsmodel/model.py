@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from xlsmodel.estimation.prepare import prepare
@@ -15,10 +17,36 @@ from xlsmodel.symbolic.linearity import declared_kernel, explain
 from xlsmodel.symbolic.printing import as_latex, as_text
 
 if TYPE_CHECKING:
+    import sympy
+    from numpy.typing import ArrayLike
+
+    from xlsmodel.arguments import (
+        Covariances,
+        Data,
+        Formulae,
+        Headers,
+        Initial,
+        Matrix,
+        Names,
+        Parameters,
+        Penalty,
+        Relations,
+        Seed,
+        Sigma,
+        Sigmas,
+        TableLike,
+        Time,
+        Values,
+    )
+    from xlsmodel.estimation.solvers.loop import Solver
     from xlsmodel.form import PseudoLinearForm
+    from xlsmodel.problem.costs import Cost
+    from xlsmodel.problem.uncertainties import Weights
     from xlsmodel.results.many import Fits
     from xlsmodel.simulation.simulate import Simulation
     from xlsmodel.symbolic.formulas.derive import Derivation
+
+_pick_options = itemgetter(*Options._fields)
 
 
 class Model:
@@ -48,17 +76,17 @@ class Model:
 
     def __init__(
         self,
-        equations: Any,
-        parameters: Any = (),
+        equations: Formulae,
+        parameters: Names = (),
         *,
-        known: Any = (),
-        latent: Any = (),
-        outputs: Any = None,
+        known: Names = (),
+        latent: Names = (),
+        outputs: Names | None = None,
     ) -> None:
         self.spec = declare(equations, parameters, known, latent, outputs)
 
     @classmethod
-    def from_matrices(cls, matrices: Any) -> Model:
+    def from_matrices(cls, matrices: Iterable[Matrix]) -> Model:
         """The model (A0 + Σ x[n]·An) [1, θ]' = 0, with variable ``x`` and parameters ``theta``."""
         from xlsmodel.symbolic.matrices import spec_from_matrices
 
@@ -86,7 +114,7 @@ class Model:
         return explain(self.spec)
 
     def compile(
-        self, n_or_data: Any, *, initial: Any = None, strict: bool = True
+        self, n_or_data: int | Data, *, initial: Initial | None = None, strict: bool = True
     ) -> PseudoLinearForm:
         """The matrices A0..AN and the vector v(θ), for a number of samples or for a table.
 
@@ -97,7 +125,14 @@ class Model:
         return compile_form(self.spec, n_or_data, initial, strict)
 
     def derive(
-        self, sigma: Any = None, equation_sigma: Any = None, n: int | None = None
+        self,
+        sigma: Mapping[Any, float | sympy.Expr | str] | None = None,
+        equation_sigma: Mapping[int, float | sympy.Expr | str]
+        | float
+        | sympy.Expr
+        | str
+        | None = None,
+        n: int | None = None,
     ) -> Derivation:
         """The XLS estimator of this model as formulas. The sigmas may be symbols.
 
@@ -110,29 +145,29 @@ class Model:
     @quietly
     def fit(
         self,
-        data: Any,
-        sigma: Any = None,
-        equation_sigma: Any = None,
+        data: Data,
+        sigma: Sigmas | None = None,
+        equation_sigma: Sigma | Sigmas | None = None,
         *,
-        time: Any = None,
-        by: Any = None,
-        columns: Any = None,
-        correlation: Any = None,
-        covariance: Any = None,
+        time: Time | None = None,
+        by: Headers | None = None,
+        columns: Mapping[Any, str] | None = None,
+        correlation: Values | None = None,
+        covariance: Covariances | None = None,
         absolute_sigma: bool = True,
-        weights: Any = None,
-        initial: Any = None,
+        weights: Weights | None = None,
+        initial: Initial | None = None,
         criterion: str = "auto",
-        solver: Any = "auto",
-        start: Any = None,
-        fixed: Any = None,
-        normalize: Any = None,
-        real: Any = None,
-        constraints: Any = None,
-        loss: Any = None,
-        equation_loss: Any = None,
-        penalty: Any = None,
-        prior: Any = None,
+        solver: str | Solver = "auto",
+        start: Values | None = None,
+        fixed: Values | None = None,
+        normalize: Names | None = None,
+        real: Names | None = None,
+        constraints: Relations | None = None,
+        loss: Cost | None = None,
+        equation_loss: Cost | None = None,
+        penalty: Penalty | None = None,
+        prior: Mapping[Any, tuple[ArrayLike, ArrayLike]] | None = None,
         strict: bool = True,
     ) -> Fit:
         """Estimate the parameters, and the true values of the variables.
@@ -198,20 +233,19 @@ class Model:
         ------
         ModelError, DataError, IdentifiabilityError, InfeasibleError, ConvergenceError
         """
-        given = locals()
-        options = Options._make(given[name] for name in Options._fields)
+        options = Options._make(_pick_options(locals()))
         tables, options, listed, reading = read_records([self.spec], data, options, time, by)
         return fitted(prepare(self.spec, tables, options), listed, strict, reading)
 
     @quietly
     def fit_many(
         self,
-        tables: Any,
-        sigma: Any = None,
-        equation_sigma: Any = None,
+        tables: Data | Mapping[Any, TableLike],
+        sigma: Sigmas | None = None,
+        equation_sigma: Sigma | Sigmas | None = None,
         *,
-        time: Any = None,
-        by: Any = None,
+        time: Time | None = None,
+        by: Headers | None = None,
         n_jobs: int | None = None,
         progress: bool = True,
         **options: Any,
@@ -240,18 +274,18 @@ class Model:
     @quietly
     def simulate(
         self,
-        params: Any,
-        n_or_inputs: Any,
-        sigma: Any = None,
-        equation_sigma: Any = None,
+        params: Parameters,
+        n_or_inputs: int | Sequence[int] | Data,
+        sigma: Sigmas | None = None,
+        equation_sigma: Sigma | Sigmas | None = None,
         *,
-        time: Any = None,
-        by: Any = None,
-        correlation: Any = None,
-        covariance: Any = None,
-        initial: Any = None,
-        truth: Any = None,
-        rng: Any = None,
+        time: Time | None = None,
+        by: Headers | None = None,
+        correlation: Values | None = None,
+        covariance: Covariances | None = None,
+        initial: Initial | None = None,
+        truth: Values | None = None,
+        rng: Seed | None = None,
     ) -> Simulation:
         """Draw a record from the model: ``data`` as measured, and its ``truth``.
 
@@ -271,8 +305,8 @@ class Model:
         from xlsmodel.simulation.simulate import simulate
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-        is_list = isinstance(n_or_inputs, list | tuple)
-        if not any(map(is_table, n_or_inputs if is_list else [n_or_inputs])):
+        records = n_or_inputs if isinstance(n_or_inputs, list | tuple) else [n_or_inputs]
+        if not any(map(is_table, records)):
             return simulate(self.spec, params, n_or_inputs, options, truth, rng)
         tables, options, listed, reading = read_records([self.spec], n_or_inputs, options, time, by)
         drawn = simulate(self.spec, params, tables if listed else tables[0], options, truth, rng)

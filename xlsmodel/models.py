@@ -6,14 +6,18 @@ right side of the equation, and ``b[0]``, ``b[1]``... multiply the input ``u``.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING
 
 from xlsmodel.errors import ModelError
 from xlsmodel.model import Model
 from xlsmodel.symbolic.text.reader import MAX_TERMS
 from xlsmodel.symbolic.text.tracing import function_text
 from xlsmodel.symbolic.text.transcribe import sum_text
+
+if TYPE_CHECKING:
+    import sympy
 
 __all__ = ["ar", "arx", "hyperplane", "line", "local_level", "moving_average", "polynomial"]
 
@@ -53,7 +57,7 @@ def arx(na: int, nb: int, delay: int = 1) -> Model:
     return Model(f"y[t] = {_past(na)} + {inputs}", parameters="a b")
 
 
-def moving_average(m: int, f: Any = "u") -> Model:
+def moving_average(m: int, f: str | sympy.Expr | Callable[..., object] = "u") -> Model:
     """``y[t] = b[0]*f(u[t]) + ... + b[m-1]*f(u[t-m+1])``, with a known input ``u``.
 
     Parameters
@@ -78,7 +82,7 @@ def _past(order: int) -> str:
     return f"sum(a[k]*y[t-k] for k in range(1, {order + 1}))"
 
 
-def _require_count(name: str, value: Any, least: int = 1) -> None:
+def _require_count(name: str, value: object, least: int = 1) -> None:
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,23 @@ from xlsmodel.errors import DataError, ModelError, XLSError
 from xlsmodel.model import Model
 from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.options import Options
-from xlsmodel.results.canvas import pyplot
+from xlsmodel.results.canvas import handed_back, pyplot
 from xlsmodel.results.named import Named
+from xlsmodel.results.reports.report import aligned, captioned
 
 if TYPE_CHECKING:
+    from xlsmodel.arguments import (
+        AxesLike,
+        Covariances,
+        Initial,
+        Parameters,
+        Seed,
+        Sigma,
+        Sigmas,
+        TableLike,
+        Values,
+    )
+    from xlsmodel.simulation.simulate import Simulation
     from xlsmodel.symbolic.spec import Spec
 
 _ERRORS = ("sigma", "equation_sigma", "correlation", "covariance")
@@ -39,30 +52,30 @@ class Study:
         estimator → the number of runs in which it failed.
     """
 
-    params: Named
-    estimates: Named
-    failures: Named
+    params: Named[Any]
+    estimates: Named[Named[np.ndarray]]
+    failures: Named[int]
     runs: int
     level: float
-    _half_widths: Mapping[Any, Mapping[str, np.ndarray]]
+    _half_widths: Mapping[Hashable, Mapping[str, np.ndarray]]
 
     @cached
-    def bias(self) -> Named:
+    def bias(self) -> Named[Named[Any]]:
         """The mean of the estimates, less the true value."""
         return self._mean(lambda errors, _: errors)
 
     @cached
-    def variance(self) -> Named:
+    def variance(self) -> Named[Named[float]]:
         """The mean squared distance of the estimates from their mean."""
         return self._mean(lambda errors, _: np.abs(errors - errors.mean()) ** 2)
 
     @cached
-    def mse(self) -> Named:
+    def mse(self) -> Named[Named[float]]:
         """The mean squared error, which is the variance plus the squared bias."""
         return self._mean(lambda errors, _: np.abs(errors) ** 2)
 
     @cached
-    def coverage(self) -> Named:
+    def coverage(self) -> Named[Named[float]]:
         """The share of Wald intervals that hold the true value. A run with none is a miss.
 
         The real and the imaginary part of a complex parameter count as one interval each.
@@ -75,8 +88,8 @@ class Study:
 
         return self._mean(covered)
 
-    def _mean(self, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Named:
-        def of(estimator: Any, name: str) -> Any:
+    def _mean(self, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Named[Named[float]]:
+        def of(estimator: Hashable, name: str) -> float:
             errors = self.estimates[estimator][name] - self.params[name]
             kept = ~np.isnan(errors)
             reach = self._half_widths[estimator][name]
@@ -106,21 +119,13 @@ class Study:
         return f"{self.runs:,} runs; coverage of {100 * self.level:g}% intervals"
 
     def __repr__(self) -> str:
-        table = self._table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        line = "  ".join(f"{{:{'<' if k < 2 else '>'}{width}}}" for k, width in enumerate(widths))
-        return "\n".join([self._title, *(line.format(*row) for row in table)])
+        return "\n".join([self._title, *aligned(self._table(), left=2)])
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for number, row in enumerate(self._table())
-            for tag in ["td" if number else "th"]
-        )
-        return f"<table><caption>{escape(self._title)}</caption>{rows}</table>"
+        return captioned(self._title, self._table())
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the spread of each estimator around the truth, and return the matplotlib axes.
+    def plot(self, ax: AxesLike | None = None) -> Any:
+        """Draw the scatter of each estimator around the truth, and return the matplotlib axes.
 
         ``ax`` has one axes for each parameter. Whiskers span 95% of the estimates, and a diamond
         marks their mean. Of a complex parameter, the size of the error is drawn.
@@ -131,20 +136,24 @@ class Study:
             down = -(-count // across)
             size = (1.5 + 3.5 * across, down * (1.2 + 0.45 * len(labels)))
             figure = pyplot().figure(figsize=size, layout="constrained")
-            ax = np.array([figure.add_subplot(down, across, k + 1) for k in range(count)])
-            ax = ax[0] if count == 1 else ax
-        if np.size(ax) != count:
+            ax = handed_back([figure.add_subplot(down, across, k + 1) for k in range(count)])
+        panels = np.ravel(np.array(ax, object))
+        if len(panels) != count:
             raise ModelError(f"ax must hold {count} axes, one for each parameter.")
-        for axes, (name, true) in zip(np.ravel(ax), self.params.items(), strict=True):
-            found = [own[name][~np.isnan(own[name])] for own in self.estimates.values()]
+        for axes, (name, true) in zip(panels, self.params.items(), strict=True):
+            found = [runs[name][~np.isnan(runs[name])] for runs in self.estimates.values()]
             if any(map(np.iscomplexobj, found)):
-                found, true, name = [np.abs(own - true) for own in found], 0.0, f"error of {name}"
+                found, true, name = (
+                    [np.abs(values - true) for values in found],
+                    0.0,
+                    f"error of {name}",
+                )
             axes.axvline(true, color="0.4", linestyle="--", linewidth=1)
-            for place, own in enumerate(found):
-                if len(own):
-                    ends = np.quantile(own, [0.025, 0.975, 0.25, 0.75]).reshape(2, 2)
+            for place, values in enumerate(found):
+                if len(values):
+                    ends = np.quantile(values, [0.025, 0.975, 0.25, 0.75]).reshape(2, 2)
                     axes.hlines([place] * 2, *ends.T, color=f"C{place}", linewidth=[1.5, 9])
-                    axes.plot(own.mean(), place, "D", color="white", markeredgecolor="black")
+                    axes.plot(values.mean(), place, "D", color="white", markeredgecolor="black")
             axes.set_yticks(range(len(labels)), labels)
             axes.set(xlabel=name, ylim=(len(labels) - 0.5, -0.5))
         return ax
@@ -152,19 +161,19 @@ class Study:
 
 def monte_carlo(
     model: Model,
-    params: Any,
-    n_or_inputs: Any,
+    params: Parameters,
+    n_or_inputs: int | TableLike,
     *,
-    sigma: Any = None,
-    equation_sigma: Any = None,
-    correlation: Any = None,
-    covariance: Any = None,
-    initial: Any = None,
-    truth: Any = None,
-    estimators: Mapping[Any, Mapping[str, Any]] | None = None,
+    sigma: Sigmas | None = None,
+    equation_sigma: Sigma | Sigmas | None = None,
+    correlation: Values | None = None,
+    covariance: Covariances | None = None,
+    initial: Initial | None = None,
+    truth: Values | None = None,
+    estimators: Mapping[Any, Mapping[str, object]] | None = None,
     runs: int = 1000,
     level: float = 0.95,
-    rng: Any = None,
+    rng: Seed | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> Study:
@@ -195,7 +204,7 @@ def monte_carlo(
     True
     """
     from xlsmodel.simulation.parallel import distribute, seeded_batches
-    from xlsmodel.simulation.simulate import simulate
+    from xlsmodel.simulation.simulate import simulate, simulate_many
 
     if not (isinstance(model, Model) and model.parameters):
         raise ModelError("monte_carlo takes an xm.Model that has parameters.")
@@ -205,59 +214,68 @@ def monte_carlo(
     example = simulate(spec, params, n_or_inputs, options, truth, 0).data
     if isinstance(example, list):
         raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
-    draw = (spec, params, n_or_inputs, options, truth)
+    draw = partial(simulate_many, spec, params, n_or_inputs, options, truth)
     batches = seeded_batches(runs, max(map(np.size, example.values())), rng)
-    parts = distribute(
-        _run, [(draw, arguments, level, *batch) for batch in batches], n_jobs, progress
-    )
+    jobs = [(spec, draw, arguments, level, *batch) for batch in batches]
+    parts = distribute(_fit_draws, jobs, n_jobs, progress)
+    trials = {estimator: [part[estimator] for part in parts] for estimator in arguments}
 
-    def joined(estimator: Any, field: int) -> Named:
-        own = [part[estimator][field] for part in parts]
-        return Named({n: np.concatenate([each[n] for each in own]) for n in spec.parameters})
+    def joined(pieces: Sequence[Named[np.ndarray]]) -> Named[np.ndarray]:
+        return Named({n: np.concatenate([piece[n] for piece in pieces]) for n in spec.parameters})
 
     given = params if hasattr(params, "items") else {spec.parameters: params}
     true = parameter_values(spec, given, "params")
     return Study(
         Named({name: true[name] for name in spec.parameters}),
-        Named({estimator: joined(estimator, 0) for estimator in arguments}),
-        Named({estimator: sum(part[estimator][2] for part in parts) for estimator in arguments}),
+        Named({name: joined([t.estimates for t in found]) for name, found in trials.items()}),
+        Named({name: sum(t.failures for t in found) for name, found in trials.items()}),
         runs,
         level,
-        {estimator: joined(estimator, 1) for estimator in arguments},
+        {name: joined([t.half_widths for t in found]) for name, found in trials.items()},
     )
 
 
-def _arguments(estimators: Any, simulated: Options) -> dict[Any, dict[str, Any]]:
+def _arguments(estimators: object, simulated: Options) -> dict[Hashable, dict[str, object]]:
     """Each estimator's arguments, with those of the simulation as defaults."""
-    is_mapping = isinstance(estimators, Mapping) and len(estimators) > 0
-    if not (is_mapping and all(isinstance(own, Mapping) for own in estimators.values())):
+    if not (
+        isinstance(estimators, Mapping)
+        and estimators
+        and all(isinstance(given, Mapping) for given in estimators.values())
+    ):
         raise ModelError(
             'estimators must map names to arguments of fit, such as {"ml": {"criterion": "ml"}}.'
         )
     found = {}
-    for name, own in estimators.items():
-        inherited = ("initial", *(_ERRORS if own.get("weights") is None else ()))
-        found[name] = {key: getattr(simulated, key) for key in inherited} | dict(own)
+    for name, given in estimators.items():
+        inherited = ("initial", *(_ERRORS if given.get("weights") is None else ()))
+        found[name] = {key: getattr(simulated, key) for key in inherited} | dict(given)
     return found
 
 
-def _run(
-    draw: tuple[Spec, Any, Any, Options, Any],
-    arguments: Mapping[Any, Mapping[str, Any]],
+class _Trials(NamedTuple):
+    """What one estimator made of one batch of draws."""
+
+    estimates: Named[np.ndarray]
+    half_widths: Named[np.ndarray]
+    failures: int
+
+
+def _fit_draws(
+    spec: Spec,
+    draw: Callable[[np.random.Generator, int], Simulation],
+    arguments: Mapping[Hashable, Mapping[str, object]],
     level: float,
     runs: int,
     rng: np.random.Generator,
-) -> dict[Any, tuple[Any, ...]]:
-    """For one batch of draws: each estimator's estimates, intervals and number of failures."""
+) -> dict[Hashable, _Trials]:
     from xlsmodel.results.many import fit_many
-    from xlsmodel.simulation.simulate import simulate_many
 
-    data, found = simulate_many(*draw, rng, runs).data, {}
-    for estimator, own in arguments.items():
+    data, found = draw(rng, runs).data, {}
+    for estimator, options in arguments.items():
         try:
-            fits = fit_many(draw[0], data, own, n_jobs=1, progress=False)
+            fits = fit_many(spec, data, options, n_jobs=1, progress=False)
         except XLSError as error:
             error.args = (f"estimator {estimator!r}: {error}",)
             raise
-        found[estimator] = fits.params, fits.half_widths(level), len(fits.failures)
+        found[estimator] = _Trials(fits.params, fits.half_widths(level), len(fits.failures))
     return found

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlsmodel.errors import ModelError, XLSError
+from xlsmodel.errors import MissingPackageError, ModelError
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from xlsmodel.arguments import AxesLike
+
+# More points than these add nothing that the eye can see.
 MOST_POINTS = 6000
+# More labels than these, or more letters side by side, would overlap on one axis.
+MOST_LABELS, _MOST_LETTERS = 40, 60
+BAND_LEVEL = 0.95
 MEASURED, FITTED, FLAGGED = "0.25", "C0", "C3"
 BAND: dict[str, Any] = {"color": FITTED, "alpha": 0.25, "linewidth": 0, "label": "95% band"}
-
-
-class MissingPackageError(XLSError, ImportError):
-    """A feature needs an optional package that is not installed."""
 
 
 def pyplot() -> ModuleType:
@@ -30,7 +35,7 @@ def pyplot() -> ModuleType:
     return matplotlib.pyplot
 
 
-def panels(ax: Any, heights: Sequence[float], stacked: bool = True) -> list[Any]:
+def panels(ax: AxesLike | None, heights: Sequence[float], stacked: bool = True) -> list[Axes]:
     """The axes that the user gave, or else a new figure with panels of these relative heights.
 
     A picture fills as many of its panels, in order, as there are axes.
@@ -46,26 +51,33 @@ def panels(ax: Any, heights: Sequence[float], stacked: bool = True) -> list[Any]
         grid = {"nrows": len(heights), "sharex": True, "height_ratios": heights}
     else:
         columns = min(len(heights), 3)
-        grid = {"nrows": -(-len(heights) // columns), "ncols": columns}
-        size = (max(3.4 * columns, 5.0), 3.1 * grid["nrows"])  # type: ignore[operator]
+        rows = -(-len(heights) // columns)
+        grid = {"nrows": rows, "ncols": columns}
+        size = (max(3.4 * columns, 5.0), 3.1 * rows)
     _, axes = plt.subplots(figsize=size, layout="constrained", squeeze=False, **grid)
     for spare in axes.flat[len(heights) :]:
         spare.remove()
     return list(axes.flat[: len(heights)])
 
 
-def handed_back(axes: list[Any]) -> Any:
+def handed_back(axes: list[Axes]) -> Any:
     """One axes as itself and several as an array, as ``subplots`` gives them."""
     return axes[0] if len(axes) == 1 else np.array(axes, object)
 
 
-def label(axes: Any, x: str = "", y: str = "") -> None:
+def label(axes: Axes, x: str = "", y: str = "") -> None:
     """Name the axes. A user's name is never read as mathtext."""
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
 
 
-def legend(axes: Any) -> None:
+def name_ticks(axes: Axes, places: np.ndarray, names: Sequence[str]) -> None:
+    """Mark places along the x axis, with the names upright where they would overlap."""
+    is_crowded = len("".join(names)) > _MOST_LETTERS
+    axes.set_xticks(places, names, parse_math=False, rotation=90 * is_crowded)
+
+
+def legend(axes: Axes) -> None:
     """A legend above the axes, where it hides no data."""
     box = axes.legend(
         loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, columnspacing=1
@@ -86,13 +98,15 @@ def thinned(values: np.ndarray) -> np.ndarray:
     return np.unique([starts, starts + lowest, starts + highest])
 
 
-def dots(axes: Any, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
+def dots(
+    axes: Axes, x: np.ndarray, y: np.ndarray, color: str = MEASURED, label: str | None = None
+) -> None:
     """Points, which are smaller where there are many."""
     size = float(np.clip(45 / np.sqrt(len(y) or 1), 1.2, 4.0))
-    axes.plot(x, y, "o", **{"markersize": size, "color": MEASURED, "markeredgewidth": 0} | style)
+    axes.plot(x, y, "o", markersize=size, markeredgewidth=0, color=color, label=label)
 
 
-def guide_lines(axes: Any, reach: float = 2.0) -> None:
+def guide_lines(axes: Axes, reach: float = 2.0) -> None:
     """Zero, and the band in which standardised values mostly lie."""
     axes.axhspan(-reach, reach, color="0.92", zorder=0)
     axes.axhline(0, color="0.5", linewidth=0.8, zorder=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
@@ -21,9 +21,18 @@ from xlsmodel.symbolic.graph.derivatives import derivative
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.spec import INDEX
 
-# The step of a difference, in standard errors, and the shares of it to try where a function bends.
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+# The step of a difference, in standard errors, and the shares of it to try where a function curves.
 _STEP = 2.0**-5
 _SHARES = (1.0, 2.0**-7, 2.0**-14)
+# Where the errors are near rounding, a share of them would not move the parameters at all.
+_LEAST_RELATIVE_STEP = 1e-7
+# Two differences that agree to this share need no smaller step.
+_AGREEMENT = 1e-3
+# A relative and an absolute move, enough to show whether a function reads a parameter.
+_NUDGE, _LEAST_NUDGE = 1e-3, 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,8 +48,8 @@ class Estimate:
     dof: int | None
 
     def __post_init__(self) -> None:
-        for name, own in vars(self).items():
-            object.__setattr__(self, name, frozen(own))
+        for name, field in vars(self).items():
+            object.__setattr__(self, name, frozen(field))
 
     @property
     def stderr(self) -> Any:
@@ -51,23 +60,23 @@ class Estimate:
         """(low, high), by Student's t if a level was estimated. Complex parts go separately."""
         return self._interval(level, self.spread)
 
-    def _interval(self, level: float, spread: Any) -> tuple[Any, Any]:
+    def _interval(self, level: float, errors: np.ndarray | list[np.ndarray]) -> tuple[Any, Any]:
         reach = quantile_at(self.dof, level)
-        low = each(lambda value, own: value - reach * own, self.value, spread)
-        return low, each(lambda value, own: value + reach * own, self.value, spread)
+        low = each(lambda value, error: value - reach * error, self.value, errors)
+        return low, each(lambda value, error: value + reach * error, self.value, errors)
 
     def __repr__(self) -> str:
         name = type(self).__name__
         if isinstance(self.value, list):
             return f"<{name} for {len(self.value)} records>"
         value, stderr = (
-            np.array2string(np.asarray(own), threshold=8, formatter={"all": form.format})
-            for own, form in ((self.value, "{:.6g}"), (self.stderr, "{:.2g}"))
+            np.array2string(np.asarray(numbers), threshold=8, formatter={"all": form.format})
+            for numbers, form in ((self.value, "{:.6g}"), (self.stderr, "{:.2g}"))
         )
         return f"<{name} {value} +/- {stderr}>"
 
 
-def each(function: Callable[..., Any], *values: Any) -> Any:
+def each(function: Callable[..., object], *values: Any) -> Any:
     """A function of arrays, applied record by record where they are lists."""
     if isinstance(values[0], list):
         return frozen(list(map(function, *values)))
@@ -94,9 +103,9 @@ def quantile_at(dof: int | None, level: float) -> float:
     return -float(ndtri(tail) if dof is None else stdtrit(dof, tail))
 
 
-def derived(fit: Estimates, quantity: Any) -> Estimate:
+def derived(fit: Estimates, quantity: object) -> Estimate:
     """Propagate the covariance to first order, along its root so that no digits cancel."""
-    count = fit.task.objective.count
+    count = fit.task.objective.plan.count
     theta, root = fit.solution.phi[0, :count], fit.uncertainty.root
     # A parameter on a bound has no standard error, and nor has anything that depends on it.
     resting = np.eye(count)[fit.uncertainty.unreliable[0, :count]]
@@ -104,20 +113,20 @@ def derived(fit: Estimates, quantity: Any) -> Estimate:
         function = _of_free(fit, quantity)
         value = function(theta)
         effects = _differences(function, theta, root)
-        nudges = resting * (1e-3 * np.abs(theta) + 1e-9)
+        nudges = resting * (_NUDGE * np.abs(theta) + _LEAST_NUDGE)
         is_lost = sum(function(theta + nudge) != value for nudge in nudges)
     else:
-        value, slopes = _with_slopes(fit, quantity)
-        effects, is_lost = slopes @ root, (resting @ slopes).any()
+        value, gradient = _with_gradient(fit, quantity)
+        effects, is_lost = gradient @ root, (resting @ gradient).any()
     if not np.isfinite(value).any():
         raise ModelError(f"the quantity has no finite value at the estimate, {dict(fit.params)}.")
-    spread = small.norm(effects.real, 0)
+    errors = small.norm(effects.real, 0)
     if np.iscomplexobj(value):
-        spread = spread + 1j * small.norm(effects.imag, 0)
-    return Estimate(value, np.where(is_lost, np.nan, spread), degrees(fit))
+        errors = errors + 1j * small.norm(effects.imag, 0)
+    return Estimate(value, np.where(is_lost, np.nan, errors), degrees(fit))
 
 
-def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]:
+def _with_gradient(fit: Estimates, quantity: object) -> tuple[np.ndarray, np.ndarray]:
     """The value of text or sympy, and its derivatives in the free parameters."""
     task = fit.task
     written = read_expression(task.spec, quantity)
@@ -137,18 +146,20 @@ def _with_slopes(fit: Estimates, quantity: Any) -> tuple[np.ndarray, np.ndarray]
     node = formulas.node(substituted(written.expression, whole))
     free = [formulas.arguments[symbols[name]] for name in task.objective.problem.kernel.free]
     try:
-        slopes = [derivative(node, argument) for argument in free]
+        gradient = [derivative(node, argument) for argument in free]
     except ModelError:
         raise written.error(
             "the quantity has no derivative in closed form.",
             None,
             "Give it as a function of params.",
         ) from None
-    value, *row = Program([node, *slopes])(*map(np.float64, values.values()))
+    value, *row = Program([node, *gradient])(*map(np.float64, values.values()))
     return np.asarray(value) * 1.0, np.array(row) * 1.0
 
 
-def _of_free(fit: Estimates, quantity: Any) -> Callable[[np.ndarray], np.ndarray]:
+def _of_free(
+    fit: Estimates, quantity: Callable[[Named[complex]], ArrayLike]
+) -> Callable[[np.ndarray], np.ndarray]:
     def function(theta: np.ndarray) -> np.ndarray:
         found = quantity(Named(by_parameter(fit.task, theta, fit.task.problem.fixed)))
         try:
@@ -172,13 +183,16 @@ def _differences(
     """
     value = function(theta)
     best, doubt = np.full((root.shape[1], *value.shape), np.nan), np.full(value.shape, np.inf)
-    # Where the errors are near rounding, a share of them would not move the parameters at all.
-    least = 1e-7 / np.max(np.abs(root.T / theta), 1, where=root.T != 0, initial=1e-30)
+    least = _LEAST_RELATIVE_STEP / np.max(
+        np.abs(root.T / theta), 1, where=root.T != 0, initial=1e-30
+    )
 
     def central(steps: np.ndarray) -> np.ndarray:
         moves = zip(steps, (steps * root).T, strict=True)
-        slopes = [(function(theta + move) - function(theta - move)) / (2 * h) for h, move in moves]
-        return np.reshape(slopes, best.shape)
+        quotients = [
+            (function(theta + move) - function(theta - move)) / (2 * h) for h, move in moves
+        ]
+        return np.reshape(quotients, best.shape)
 
     for share in _SHARES if np.isfinite(root).all() else ():
         steps = share * np.maximum(_STEP, least)
@@ -189,6 +203,6 @@ def _differences(
         gap = np.linalg.norm(far - near, axis=0) / (np.linalg.norm(near, axis=0) + 1e-300)
         is_better = (gap < doubt) & (near.any(0) | np.isinf(doubt))
         best = np.where(is_better, near + (near - far) / 3, best)
-        if ((doubt := np.where(is_better, gap, doubt)) < 1e-3).all():
+        if ((doubt := np.where(is_better, gap, doubt)) < _AGREEMENT).all():
             break
     return best

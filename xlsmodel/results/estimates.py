@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError
+from xlsmodel.estimation.failure import faults
+from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
@@ -20,19 +22,22 @@ from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_equation, by_parameter, by_variable, given_parameters
 
+if TYPE_CHECKING:
+    from xlsmodel.arguments import Parameters
+
 quietly = np.errstate(all="ignore")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
-    """A task and its solution, for a single member. ``listed`` says that records came as a list."""
+    """A task of one member, and its run. ``listed`` says that the records came as a list."""
 
     task: Task
     solution: Run
     listed: bool = False
     reading: Reading = AS_GIVEN
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @cached
@@ -69,13 +74,13 @@ class Estimates:
         return frozen(self.solution.history[0])
 
     @cached
-    def params(self) -> Named:
+    def params(self) -> Named[Any]:
         """parameter → estimate."""
         return Named(by_parameter(self.task, self.solution.phi[0], self.task.problem.fixed))
 
     @cached
     @quietly
-    def stderr(self) -> Named:
+    def stderr(self) -> Named[float]:
         """parameter → standard error. NaN on a bound, where none is meaningful; 0 if fixed."""
         fixed = dict.fromkeys(self.task.problem.fixed, 0.0)
         return Named(by_parameter(self.task, self.uncertainty.errors[0], fixed, spread=True))
@@ -99,7 +104,7 @@ class Estimates:
         """
         if str(kind) not in ("sandwich", "linearized"):
             raise ModelError(f'the covariance is "sandwich" or "linearized", not {kind!r}.')
-        names, count = self.task.problem.spec.parameters, self.task.objective.count
+        names, count = self.task.problem.spec.parameters, self.task.objective.plan.count
         free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
         unreliable = np.array(free, int)[self.uncertainty.unreliable[0, :count]]
         covariance = np.zeros((len(names), len(names)))
@@ -108,13 +113,13 @@ class Estimates:
         return frozen(covariance)
 
     @cached
-    def presumed(self) -> Named:
+    def presumed(self) -> Named[Any]:
         """variable → estimated true values, with gaps filled; NaN where nothing determines one."""
         return Named(by_variable(self.task, self.truth.values, self.listed))
 
     @cached
     @quietly
-    def presumed_stderr(self) -> Named:
+    def presumed_stderr(self) -> Named[Any]:
         """variable → the standard error of ``presumed``, the parameters' uncertainty included."""
         uncertainty = self.uncertainty
         errors = self.truth.errors(uncertainty.scale[0], uncertainty.root)
@@ -123,26 +128,25 @@ class Estimates:
         return Named(by_variable(self.task, errors, self.listed, spread=True))
 
     @cached
-    def adjustments(self) -> Named:
+    def adjustments(self) -> Named[Any]:
         """variable → presumed less measured values; NaN where there is no measurement."""
         return Named(by_variable(self.task, self.truth.adjustments, self.listed))
 
     @cached
-    def equation_errors(self) -> Named:
+    def equation_errors(self) -> Named[Any]:
         """equation number → left less right side at the presumed values, for each row."""
         return Named(by_equation(self.task, self.truth.values, self.listed))
 
     @cached
     @quietly
-    def _spreads(self) -> tuple[Vector, Vector]:
+    def _deviations(self) -> tuple[Vector, Vector]:
         """Each error's standard deviation, and the standard error of those that are estimated."""
         problem, uncertainty = self.task.problem, self.uncertainty
         noise = replace(problem.noise, magnitudes={})
-        sizes: dict[Any, Any] = dict.fromkeys(
-            (*problem.spec.variables, *problem.layout.errors), 0.0
-        )
+        keys = (*problem.spec.variables, *problem.layout.errors)
+        sizes: Vector = dict.fromkeys(keys, np.zeros(()))
         root = noise.at(uncertainty.variances).columns_in(set(noise.blocks))
-        sizes |= {key: np.sqrt(own) for key, own in root.row_squares().items()}
+        sizes |= {key: np.sqrt(squares) for key, squares in root.row_squares().items()}
         shares = uncertainty.variance_errors[0] / uncertainty.variances[0] / 2
         errors = {
             key: sizes[key] * shares[noise.level_of[piece.column]]
@@ -152,30 +156,36 @@ class Estimates:
         return sizes, errors
 
     @cached
-    def sigma(self) -> Named:
+    def sigma(self) -> Named[Any]:
         """variable → standard deviation, as given or as estimated."""
         spec, pairing = self.task.spec, self.task.pairing
-        found = by_variable(self.task, self._spreads[0], self.listed, spread=True, brief=True)
+        found = by_variable(self.task, self._deviations[0], self.listed, spread=True, brief=True)
         relative = self.task.problem.original.noise.magnitudes
         for name in found:
             if pairing.of(name)[0] in relative:
                 found[name] = Relative(frozen(found[name]))
-        return Named({n: own for n, own in found.items() if n not in spec.known | spec.latent})
+        return Named({n: size for n, size in found.items() if n not in spec.known | spec.latent})
 
     @cached
-    def sigma_stderr(self) -> Named:
+    def sigma_stderr(self) -> Named[Any]:
         """variable → the standard error of an estimated sigma; NaN if that is at zero."""
-        return Named(by_variable(self.task, self._spreads[1], self.listed, spread=True, brief=True))
+        return Named(
+            by_variable(self.task, self._deviations[1], self.listed, spread=True, brief=True)
+        )
 
     @cached
-    def equation_sigma(self) -> Named:
+    def equation_sigma(self) -> Named[Any]:
         """equation number → the standard deviation of its errors, as given or as estimated."""
-        return Named(by_equation(self.task, self._spreads[0], self.listed, spread=True, brief=True))
+        return Named(
+            by_equation(self.task, self._deviations[0], self.listed, spread=True, brief=True)
+        )
 
     @cached
-    def equation_sigma_stderr(self) -> Named:
+    def equation_sigma_stderr(self) -> Named[Any]:
         """equation number → the standard error of an estimated equation sigma."""
-        return Named(by_equation(self.task, self._spreads[1], self.listed, spread=True, brief=True))
+        return Named(
+            by_equation(self.task, self._deviations[1], self.listed, spread=True, brief=True)
+        )
 
     @cached
     @quietly
@@ -231,7 +241,7 @@ class Estimates:
         return None if self.loglike is None else float(price * unknowns - 2 * self.loglike)
 
     @quietly
-    def objective(self, params: Any) -> float:
+    def objective(self, params: Parameters) -> float:
         """What the criterion minimises, at other parameters and the same noise levels.
 
         ``params`` is a mapping, in which those left out keep their estimates, or an array like
@@ -242,8 +252,16 @@ class Estimates:
             params = {task.spec.parameters: params}
         values = task.pairing.split(self.params) | given_parameters(task, params)
         objective, phi = task.objective, self.solution.phi.copy()
-        phi[0, : objective.count] = [values[name] for name in objective.problem.kernel.free]
+        phi[0, : objective.plan.count] = [values[name] for name in objective.problem.kernel.free]
         problem = replace(
             objective.problem, fixed={name: values[name] for name in task.problem.fixed}
         )
         return task.solver.value(objective.on(problem), phi)
+
+
+def solved(task: Task, listed: bool = False) -> Estimates:
+    """The estimates of an auxiliary fit, which raises whatever is wrong with it."""
+    task, run = solve(task)
+    if fault := faults(task, run).get(0):
+        raise fault
+    return Estimates(task, run, listed)

@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlsmodel.errors import ConvergenceError
+from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
+from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named, frozen
 
 if TYPE_CHECKING:
+    import pandas
+    from numpy.typing import ArrayLike
+
+    from xlsmodel.arguments import (
+        AxesLike,
+        Data,
+        Formula,
+        Headers,
+        Names,
+        Seed,
+        Sigmas,
+        Time,
+        Values,
+    )
     from xlsmodel.results.checks.diagnostics import Diagnosis
     from xlsmodel.results.derived import Estimate
     from xlsmodel.results.half_steps import HalfStep
+    from xlsmodel.results.new_data.prediction import Prediction
     from xlsmodel.results.new_data.validation import Validation
     from xlsmodel.results.reports.summary import Summary
 
@@ -58,14 +74,14 @@ class Fit(Estimates):
 
         return summarise(self)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pandas.DataFrame:
         """The estimates, their standard errors and 95% intervals, as a pandas frame."""
         from xlsmodel.results.reports.summary import to_frame
 
         return to_frame(self)
 
     @quietly
-    def plot(self, kind: str = "auto", ax: Any = None) -> Any:
+    def plot(self, kind: str = "auto", ax: AxesLike | None = None) -> Any:
         """Draw the fit with its residuals, and return the matplotlib axes.
 
         ``kind`` is ``"auto"``, ``"curve"``, ``"series"``, ``"residuals"``, ``"convergence"`` or
@@ -89,20 +105,20 @@ class Fit(Estimates):
         method: str = "wald",
         *,
         runs: int = 1000,
-        rng: Any = 0,
+        rng: Seed | None = 0,
         n_jobs: int | None = None,
-    ) -> Named:
+    ) -> Named[tuple[Any, Any]]:
         """parameter → (low, high).
 
         ``"wald"`` uses the standard errors. ``"profile"`` follows the criterion itself, and
-        ``"bootstrap"`` refits ``runs`` simulated records, spread over ``n_jobs`` workers.
+        ``"bootstrap"`` refits ``runs`` simulated records, shared among ``n_jobs`` workers.
         """
         from xlsmodel.results.confidence.intervals import conf_int
 
         return conf_int(self, level, method, runs, rng, n_jobs)
 
     @quietly
-    def derived(self, quantity: Any) -> Estimate:
+    def derived(self, quantity: Formula | Callable[[Named[Any]], ArrayLike]) -> Estimate:
         """A quantity such as ``"a/b"``, or a function of ``params``, with its standard error."""
         from xlsmodel.results.derived import derived
 
@@ -111,14 +127,14 @@ class Fit(Estimates):
     @quietly
     def predict(
         self,
-        data: Any,
-        target: Any = None,
+        data: Data,
+        target: Names | None = None,
         horizon: int | None = 1,
         *,
-        sigma: Any = None,
-        time: Any = None,
-        by: Any = None,
-    ) -> Named:
+        sigma: Sigmas | None = None,
+        time: Time | None = None,
+        by: Headers | None = None,
+    ) -> Named[Prediction]:
         """variable → its predicted true values, with ``value``, ``stderr`` and ``conf_int()``.
 
         ``target`` is by default the outputs; an input as target is inverse prediction. A lagged
@@ -131,7 +147,9 @@ class Fit(Estimates):
         return predict(self, data, target, horizon, sigma, time, by)
 
     @quietly
-    def forecast(self, steps: int, inputs: Any = None, *, record: Any = None) -> Named:
+    def forecast(
+        self, steps: int, inputs: Data | None = None, *, record: Hashable | None = None
+    ) -> Named[Prediction]:
         """variable → its true values for ``steps`` samples after the record, given any inputs.
 
         ``record`` is the label or number of the record to continue, by default the last. After
@@ -143,20 +161,25 @@ class Fit(Estimates):
 
     @quietly
     def score(
-        self, data: Any, *, sigma: Any = None, time: Any = None, by: Any = None
+        self,
+        data: Data,
+        *,
+        sigma: Sigmas | None = None,
+        time: Time | None = None,
+        by: Headers | None = None,
     ) -> Validation:
         """How well the fitted model, unchanged, explains a new record."""
         from xlsmodel.results.new_data.tables import score
 
         return score(self, data, sigma, time, by)
 
-    def theta_step(self, presumed: Any = None) -> HalfStep:
+    def theta_step(self, presumed: Values | None = None) -> HalfStep:
         """ACM's step in the parameters as a cvxpy problem, at these true values or the fit's."""
         from xlsmodel.results.half_steps import theta_step
 
         return theta_step(self, presumed)
 
-    def x_step(self, params: Any = None) -> HalfStep:
+    def x_step(self, params: Values | None = None) -> HalfStep:
         """ACM's step in the true values as a cvxpy problem, at these parameters or the fit's."""
         from xlsmodel.results.half_steps import x_step
 
@@ -171,14 +194,16 @@ class Fit(Estimates):
         return self.summary()._repr_html_()
 
 
-@quietly
 def fitted(
     task: Task, listed: bool = False, strict: bool = True, reading: Reading = AS_GIVEN
 ) -> Fit:
-    """Solve a task of one member, and raise whatever is wrong with the result."""
-    task, solution = solve(task)
-    fit = Fit(task, solution, listed, reading)
-    fault = faults(task, solution).get(0)
+    """Solve a task of one member, and raise whatever is wrong with the result.
+
+    As for ``solve``, numpy's warnings must be off.
+    """
+    task, run = solve(task)
+    fit = Fit(task, run, listed, reading)
+    fault = faults(task, run).get(0)
     if isinstance(fault, ConvergenceError):
         fault.fit = fit
         if not strict:
@@ -186,3 +211,13 @@ def fitted(
     if fault is not None:
         raise fault
     return fit
+
+
+def read_options(arguments: Mapping[str, Any]) -> tuple[Options, bool]:
+    """The keyword arguments of ``Model.fit`` as its options, and ``strict``."""
+    known = (*Options._fields, "strict")
+    for name in arguments:
+        if name not in known:
+            raise ModelError(f"fit has no option {name!r}. {suggestion(name, known)}")
+    options = {name: value for name, value in arguments.items() if name != "strict"}
+    return Options(**options), bool(arguments.get("strict", True))

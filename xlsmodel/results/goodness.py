@@ -14,19 +14,19 @@ from xlsmodel.estimation.terms.base import total
 from xlsmodel.estimation.terms.diffuse import with_diffuse_start
 
 
-def costs(task: Task, solution: Run) -> np.ndarray:
+def costs(task: Task, run: Run) -> np.ndarray:
     """``Fit.cost`` for each member."""
-    objective, phi = task.objective, solution.phi
+    objective, phi = task.objective, run.phi
     problem, noise = objective.problem, objective.problem.noise
     if noise.losses or objective.constraints.need_cvxpy:
-        return solution.local.cost
+        return run.local.cost
     is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma
     is_ordinary &= noise.level_of.keys() >= {*noise.blocks}
     if is_ordinary and (len(noise.levels) > 1 or bool(task.pairing.parts)):
         errors = eliminate(problem, phi).shifts(noise.noisy)
-        return np.sum([np.square(own).sum(-1) for own in errors.values()], axis=0)
-    if objective.is_plain:
-        return solution.local.cost
+        return np.sum([np.square(values).sum(-1) for values in errors.values()], axis=0)
+    if objective.plan.is_plain:
+        return run.local.cost
     cost = eliminate(problem, phi).cost + objective.evidence_sums(phi).cost
     return cost * (phi[:, -1] if noise.has_one_scale else 1)
 
@@ -43,7 +43,9 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
         problem if objective.criterion.is_likelihood else with_diffuse_start(problem), phi
     )
     cost = inner.cost[0]
-    if noise.levels and not objective.levels:  # at the scale that makes the likelihood greatest
+    if (
+        noise.levels and not objective.plan.levels
+    ):  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
     determinants = total(CRITERIA["ml"].terms, inner)[0, 0]
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ from xlsmodel.results.unpack import given_parameters
 from xlsmodel.symbolic.linearity import require_pseudo_linear
 from xlsmodel.symbolic.names import name_of
 
+if TYPE_CHECKING:
+    import cvxpy
+
+    from xlsmodel.arguments import Values
+
 
 class HalfStep(NamedTuple):
     """A half-step, with the fit's own constraints, losses and penalty.
@@ -33,39 +38,39 @@ class HalfStep(NamedTuple):
         The objective is ``weight`` times the cost.
     """
 
-    problem: Any
-    symbols: dict[str, Any]
+    problem: cvxpy.Problem
+    symbols: dict[str, cvxpy.Expression | list[cvxpy.Expression]]
     weight: float
 
 
 @quietly
-def theta_step(fit: Estimates, presumed: Any = None) -> HalfStep:
+def theta_step(fit: Estimates, presumed: Values | None = None) -> HalfStep:
     """Minimise the cost over the parameters, with the true values held.
 
     ``presumed`` maps variables to true values; those left out keep the fit's. Exact equations
     are given errors as large as their measurements', since otherwise nothing could move.
     """
     require_pseudo_linear(fit.task.problem.kernel, "Only then is theta_step a convex problem.")
-    if not fit.task.objective.count:
+    if not fit.task.objective.plan.count:
         raise ModelError("there is no theta_step, as no parameter is free. Use x_step.")
     task, layout = fit.task, fit.task.problem.layout
-    route, here = _point(fit, {}, soft=True)
+    route, here = _iterate(fit, {}, relaxed=True)
     given = {}
     for key, values in items_of(presumed, "presumed", '{"y": values}'):
         if (name := name_of(key)) not in task.spec.variables:
             advice = suggestion(name, task.spec.variables)
             raise ModelError(f"presumed names {name!r}, which is not a variable. {advice}")
         records = [
-            as_numbers(own, f"presumed[{name!r}]") for own in per_record(values, layout.records)
+            as_numbers(each, f"presumed[{name!r}]") for each in per_record(values, layout.records)
         ]
-        for part, own in task.pairing.split({name: records}).items():
+        for part, arrays in task.pairing.split({name: records}).items():
             if part in route.roots:
-                given[part] = place(layout, part, own, f"presumed[{name!r}]")
+                given[part] = place(layout, part, arrays, f"presumed[{name!r}]")
     return _half_step(route, route.with_true_values(here, given), "theta")
 
 
 @quietly
-def x_step(fit: Estimates, params: Any = None) -> HalfStep:
+def x_step(fit: Estimates, params: Values | None = None) -> HalfStep:
     """Minimise the cost over the true values, with the parameters held.
 
     ``params`` maps parameters to values; those left out keep their estimates. Equations that are
@@ -74,21 +79,21 @@ def x_step(fit: Estimates, params: Any = None) -> HalfStep:
     given = given_parameters(fit.task, params)
     if any(given.get(name, value) != value for name, value in fit.task.problem.fixed.items()):
         raise ModelError("params changes a parameter that is fixed. Fit again with its new value.")
-    return _half_step(*_point(fit, given, soft=False), "x")
+    return _half_step(*_iterate(fit, given, relaxed=False), "x")
 
 
-def _point(fit: Estimates, params: dict[str, Any], soft: bool) -> tuple[Joint, Iterate]:
+def _iterate(fit: Estimates, params: dict[str, float], relaxed: bool) -> tuple[Joint, Iterate]:
     """The fit's own errors, at its noise levels and these parameters."""
-    solution = fit.solution
-    objective = fit.task.objective.frozen(solution.phi)
+    run = fit.solution
+    objective = fit.task.objective.frozen(run.phi)
     objective = objective.on(replace(objective.problem, precision=np.float64))  # as cvxpy needs
-    estimate = solution.phi[0, : objective.count]
+    estimate = run.phi[0, : objective.plan.count]
     route = Joint(objective, "")
-    u = solution.details.standardised or route.standardised(route.start(estimate))
-    if soft:
+    u = run.details.standardised or route.standardised(route.start(estimate))
+    if relaxed:
         route = relaxed_route(objective, estimate, "")
     free = objective.problem.kernel.free
-    theta = np.array([params.get(name, own) for name, own in zip(free, estimate, strict=True)])
+    theta = np.array([params.get(name, value) for name, value in zip(free, estimate, strict=True)])
     return route, route.at(route.joined(theta, u))
 
 
@@ -96,9 +101,9 @@ def _half_step(route: Joint, here: Iterate, moving: Literal["theta", "x"]) -> Ha
     here = here._replace(state=here.state._replace(pull=0 * here.state.pull))
     subproblem = route.linearised(here, FLOORS[0], moving=moving).subproblem
     symbols = {
-        name: [*map(subproblem.rescaling, own)]
-        if isinstance(own, list)
-        else subproblem.rescaling(own)
-        for name, own in route.terms.symbols().items()
+        name: [*map(subproblem.rescaling, symbol)]
+        if isinstance(symbol, list)
+        else subproblem.rescaling(symbol)
+        for name, symbol in route.terms.symbols().items()
     }
     return HalfStep(subproblem.problem, symbols, subproblem.weight)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from operator import index
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,14 +18,20 @@ from xlsmodel.problem.input.members import Members, read_members
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.problem.input.stacks import Stack, Stacks
 from xlsmodel.problem.options import Options
-from xlsmodel.results.canvas import MissingPackageError
 from xlsmodel.results.derived import quantile_at
 from xlsmodel.results.estimates import quietly
-from xlsmodel.results.fit import Fit, fitted
+from xlsmodel.results.fit import Fit, fitted, read_options
+from xlsmodel.results.frames import import_pandas
 from xlsmodel.results.members import Part, fit_stack
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.simulation.parallel import batches, distribute
 from xlsmodel.symbolic.spec import Spec
+
+if TYPE_CHECKING:
+    import pandas
+    from numpy.typing import ArrayLike
+
+    from xlsmodel.arguments import Headers, Time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,14 +58,14 @@ class Fits:
         Each fit's label, from ``by=`` or from a mapping of tables; otherwise None.
     """
 
-    params: Named
-    stderr: Named
-    sigma: Named
-    equation_sigma: Named
+    params: Named[np.ndarray]
+    stderr: Named[np.ndarray]
+    sigma: Named[np.ndarray]
+    equation_sigma: Named[np.ndarray]
     cost: np.ndarray
     dof: np.ndarray
     criterion: np.ndarray
-    failures: Named
+    failures: Named[XLSError]
     labels: tuple[Hashable, ...] | None
     _levels: np.ndarray
     _spec: Spec
@@ -99,23 +105,23 @@ class Fits:
                 return fitted(task, False, self._strict, self._readings.get(member, self._reading))
         raise self.failures[self.labels[member] if self.labels else member]
 
-    def half_widths(self, level: float = 0.95) -> Named:
+    def half_widths(self, level: float = 0.95) -> Named[np.ndarray]:
         """parameter → half the width of each fit's Wald interval."""
         degrees, which = np.unique(np.where(self._levels, self.dof, -1), return_inverse=True)
         heights = np.array([quantile_at(None if dof < 0 else dof, level) for dof in degrees])
-        return Named({name: heights[which] * own for name, own in self.stderr.items()})
+        return Named({name: heights[which] * errors for name, errors in self.stderr.items()})
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with a row for each fit, indexed by any labels."""
-        try:
-            import pandas
-        except ImportError as error:
-            raise MissingPackageError("to_frame() needs pandas: pip install pandas.") from error
+        pandas = import_pandas()
         columns = {
             **self.params,
-            **{f"stderr({name})": own for name, own in self.stderr.items()},
-            **{f"sigma({name})": own for name, own in self.sigma.items()},
-            **{f"equation_sigma({number})": own for number, own in self.equation_sigma.items()},
+            **{f"stderr({name})": values for name, values in self.stderr.items()},
+            **{f"sigma({name})": values for name, values in self.sigma.items()},
+            **{
+                f"equation_sigma({number})": values
+                for number, values in self.equation_sigma.items()
+            },
         }
         errors = [str(self.failures.get(key, "")) for key in self.labels or range(len(self))]
         about = {"cost": self.cost, "dof": self.dof, "converged": self.converged, "error": errors}
@@ -126,8 +132,10 @@ class Fits:
         sound = self.converged
         criteria = " or ".join(sorted(set(self.criterion[sound]))) or "no criterion"
         lines = [f"{len(self):,} fits by {criteria}: {sound.sum():,} converged"]
-        for name, own in self.params.items() if sound.any() else ():
-            lines.append(f"  {name}: mean {own[sound].mean():.6g}, spread {own[sound].std():.3g}")
+        for name, values in self.params.items() if sound.any() else ():
+            lines.append(
+                f"  {name}: mean {values[sound].mean():.6g}, spread {values[sound].std():.3g}"
+            )
         counts = Counter(map(type, self.failures.values()))
         for kind, count in counts.items():
             member, error = next(item for item in self.failures.items() if type(item[1]) is kind)
@@ -137,12 +145,12 @@ class Fits:
 
 def fit_many(
     spec: Spec,
-    tables: Any,
-    options: Mapping[str, Any],
-    n_jobs: Any = None,
+    tables: object,
+    options: Mapping[str, object],
+    n_jobs: int | None = None,
     progress: bool = True,
-    time: Any = None,
-    by: Any = None,
+    time: Time | None = None,
+    by: Headers | None = None,
 ) -> Fits:
     """See ``Model.fit_many``."""
     given, strict = read_options(options)
@@ -155,19 +163,9 @@ def fit_many(
     ]
     parts = [part for found in distribute(fit_stack, jobs, n_jobs, progress) for part in found]
     fits = _gathered(spec, read, parts, strict, members)
-    if not any(part.numbers for part in parts):
+    if not any(part.figures for part in parts):
         _raise_if_common(list(fits.failures.values()))
     return fits
-
-
-def read_options(options: Mapping[str, Any]) -> tuple[Options, bool]:
-    """The arguments of ``fit``, and ``strict``."""
-    known = (*Options._fields, "strict")
-    for name in options:
-        if name not in known:
-            raise ModelError(f"fit has no option {name!r}. {suggestion(name, known)}")
-    own = {name: value for name, value in options.items() if name != "strict"}
-    return Options(**own), bool(options.get("strict", True))
 
 
 def _raise_if_common(errors: list[XLSError]) -> None:
@@ -179,32 +177,37 @@ def _raise_if_common(errors: list[XLSError]) -> None:
 def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: Members) -> Fits:
     failures = read.failures | {m: error for part in parts for m, error in part.failures.items()}
     lost = [m for m, error in failures.items() if strict or not isinstance(error, ConvergenceError)]
-    pieces: dict[str, Any] = defaultdict(lambda: defaultdict(list))
-    for part in parts:
-        for field, numbers in part.numbers.items():
-            for name, values in numbers.items():
-                pieces[field][name].append((part.members, values))
+    found = [(part.members, part.figures) for part in parts if part.figures]
 
-    def whole(field: str, name: Any, blank: Any = np.nan) -> np.ndarray:
-        own = pieces[field][name]
-        kinds = {np.asarray(values).dtype for _, values in own}
+    def whole(pieces: list[tuple[np.ndarray, ArrayLike]], blank: float | str) -> np.ndarray:
+        kinds = {np.asarray(values).dtype for _, values in pieces}
         array = np.full(read.count, blank, np.result_type(np.array(blank), *kinds))
-        for members, values in own:
+        for members, values in pieces:
             array[members] = values
         array[lost] = blank
         return frozen(array)
 
+    def column(field: str, blank: float | str) -> np.ndarray:
+        return whole([(members, getattr(figures, field)) for members, figures in found], blank)
+
+    def named(field: str, names: tuple[str, ...] = ()) -> Named[np.ndarray]:
+        pieces: dict[str | int, list[tuple[np.ndarray, ArrayLike]]] = {name: [] for name in names}
+        for members, figures in found:
+            for name, values in getattr(figures, field).items():
+                pieces.setdefault(name, []).append((members, values))
+        return Named({name: whole(each, np.nan) for name, each in pieces.items()})
+
     return Fits(
-        Named({name: whole("params", name) for name in spec.parameters}),
-        Named({name: whole("stderr", name) for name in spec.parameters}),
-        Named({name: whole("sigma", name) for name in pieces["sigma"]}),
-        Named({name: whole("equation_sigma", name) for name in pieces["equation_sigma"]}),
-        whole("fit", "cost"),
-        whole("fit", "dof", 0),
-        whole("fit", "criterion", ""),
+        named("params", spec.parameters),
+        named("stderr", spec.parameters),
+        named("sigma"),
+        named("equation_sigma"),
+        column("cost", np.nan),
+        column("dof", 0),
+        column("criterion", ""),
         Named({given.labels[m] if given.labels else m: failures[m] for m in sorted(failures)}),
         given.labels,
-        whole("fit", "levels", 0),
+        column("levels", 0),
         spec,
         read.options,
         read.stacks,

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError, ModelError, XLSError
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
 from xlsmodel.results.goodness import costs
@@ -21,14 +23,24 @@ from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.spec import Spec
 
 
-class Part(NamedTuple):
-    """What was found for some members: each of ``numbers`` maps names to a value for each.
+class Figures(NamedTuple):
+    """The numbers of a batch. Each array has an entry for each member."""
 
-    ``numbers`` is empty where the members were refused before any fit.
-    """
+    params: dict[str, np.ndarray]
+    stderr: dict[str, np.ndarray]
+    sigma: dict[str, np.ndarray]
+    equation_sigma: dict[int, np.ndarray]
+    cost: np.ndarray
+    dof: np.ndarray
+    levels: int
+    criterion: str
+
+
+class Part(NamedTuple):
+    """What was found for some members. It has no figures if they were refused before any fit."""
 
     members: np.ndarray
-    numbers: dict[str, dict[Any, Any]]
+    figures: Figures | None
     failures: dict[int, XLSError]
 
 
@@ -36,54 +48,57 @@ def fit_stack(spec: Spec, options: Options, stack: Stack) -> list[Part]:
     """Fit a stack as one batch; if it is refused, by halves, down to the members at fault."""
     members = stack.members
     try:
-        task, solution = solve(prepare(spec, [stack.table()], options))
-        found = faults(task, solution)
+        task, run = solve(prepare(spec, [stack.table()], options))
+        found = faults(task, run)
     except XLSError as error:
         # The members of a stack are of one kind, so what the options cannot do holds for all.
         if len(members) == 1 or isinstance(error, ModelError):
-            return [Part(members, {}, dict.fromkeys(members.tolist(), error.with_traceback(None)))]
+            return [
+                Part(members, None, dict.fromkeys(members.tolist(), error.with_traceback(None)))
+            ]
         halves = np.array_split(np.arange(len(members)), 2)
         return [part for half in halves for part in fit_stack(spec, options, stack.take(half))]
     problem = task.objective.problem
-    if problem.masked and len(members) > 1:  # a plan counts the usable rows of its best member only
-        for place in np.flatnonzero(problem.surplus <= solution.phi.shape[1]).tolist():
+    if (
+        problem.masked and len(members) > 1
+    ):  # prepare counts the usable rows of its best member only
+        for place in np.flatnonzero(problem.surplus <= run.phi.shape[1]).tolist():
             try:
                 prepare(spec, [stack.take(np.array([place])).table()], options)
             except DataError as error:
                 found[place] = error.with_traceback(None)
     failures = {int(members[place]): fault for place, fault in found.items()}
-    return [Part(members, _numbers(task, solution), failures)]
+    return [Part(members, _figures(task, run), failures)]
 
 
-def _numbers(task: Task, solution: Run) -> dict[str, dict[Any, Any]]:
-    problem, spec, uncertainty = task.problem, task.spec, Uncertainty(task, solution)
+def _figures(task: Task, run: Run) -> Figures:
+    problem, spec, uncertainty = task.problem, task.spec, Uncertainty(task, run)
     exact = dict.fromkeys(problem.fixed, 0.0)
     sizes = _estimated_sigmas(task, uncertainty.variances)
     numbered = {number: sizes[key] for key, number in problem.layout.errors.items() if key in sizes}
-    return {
-        "params": by_parameter(task, solution.phi.T, problem.fixed),
-        "stderr": by_parameter(task, uncertainty.errors.T, exact, spread=True),
-        "sigma": task.pairing.join(sizes, spec.variables, spread=True),
-        "equation_sigma": task.pairing.join(numbered, range(len(spec.equations)), spread=True),
-        "fit": {
-            "cost": costs(task, solution),
-            "dof": uncertainty.dof,
-            "levels": len(problem.noise.levels),
-            "criterion": task.objective.criterion.name,
-        },
-    }
+    return Figures(
+        params=by_parameter(task, run.phi.T, problem.fixed),
+        stderr=by_parameter(task, uncertainty.errors.T, exact, spread=True),
+        sigma=task.pairing.join(sizes, spec.variables, spread=True),
+        equation_sigma=task.pairing.join(numbered, range(len(spec.equations)), spread=True),
+        cost=costs(task, run),
+        dof=uncertainty.dof,
+        levels=len(problem.noise.levels),
+        criterion=task.objective.criterion.name,
+    )
 
 
-def _estimated_sigmas(task: Task, variances: np.ndarray) -> dict[str, np.ndarray]:
+def _estimated_sigmas(task: Task, variances: np.ndarray) -> Vector:
     """Each estimated standard deviation, or share of the true value, that is a single number."""
     problem = task.problem
     noise = replace(problem.noise, magnitudes={})
     root = noise.at(variances).columns_in(noise.level_of.keys())
-    sources = {n: read[0] for n, read in problem.origins.reads.items()} if problem.origins else {}
-    sizes = {key: np.sqrt(own) for key, own in root.row_squares().items()}
+    reads = problem.origins.reads if problem.origins else {}
+    sources: dict[Key, Key] = {name: source for name, (source, _) in reads.items()}
+    sizes = {key: np.sqrt(squares) for key, squares in root.row_squares().items()}
     # Initial samples are exact, and so do not count.
     return {
-        sources.get(key, key): own.max(-1)
-        for key, own in sizes.items()
-        if not ((own > 0) & (own < own.max(-1, keepdims=True))).any()
+        sources.get(key, key): size.max(-1)
+        for key, size in sizes.items()
+        if not ((size > 0) & (size < size.max(-1, keepdims=True))).any()
     }

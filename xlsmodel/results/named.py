@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import sympy
@@ -11,39 +11,47 @@ import sympy
 from xlsmodel.errors import suggestion
 from xlsmodel.symbolic.names import name_of
 
+Value = TypeVar("Value")
 
-class Named(dict[Any, Any]):
-    """A dict that cannot be changed, and that also takes sympy symbols as keys."""
 
-    def __init__(self, values: Mapping[Any, Any]) -> None:
-        super().__init__({name: frozen(value) for name, value in values.items()})
+class Named(dict[Any, Value]):
+    """A dict that cannot be changed, and that also takes sympy symbols as keys.
 
-    def __missing__(self, key: Any) -> Any:
+    Its values are typed ``Any`` where the data decide their form: real or complex, a number or an
+    array, one record or a list. A union would make every caller test for what it already knows.
+    """
+
+    def __init__(self, values: Mapping[Any, Value]) -> None:
+        dict.__init__(self, zip(values, map(frozen, values.values()), strict=True))
+
+    def __missing__(self, key: object) -> Value:
         name = name_of(key) if isinstance(key, str | sympy.Basic) else key
         if name not in self:
             raise KeyError(f"there is no {name!r} here. {suggestion(name, self)}")
         return self[name]
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return super().__contains__(name_of(key) if isinstance(key, sympy.Basic) else key)
 
-    def get(self, key: Any, default: Any = None) -> Any:
+    def get(self, key: object, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Named, (dict(self),)
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("results cannot be changed. Make a copy with dict(...).")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
 
-def frozen(value: Any) -> Any:
+def frozen(value: object) -> Any:
     """A Python number for a single one, and a read-only view of an array."""
+    if isinstance(value, float):  # numpy's too, and far faster than item()
+        return float(value)
     if isinstance(value, list):
         return list(map(frozen, value))
-    if not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, (np.ndarray, np.generic)):
         return value
     if not value.ndim:
         return value.item()

@@ -14,6 +14,8 @@ from xlsmodel.problem.problem import Problem
 
 # Newton's method may begin by throwing a gap far out, from where it only halves the distance.
 _MOST_STEPS = 40
+# The gaps have converged when no step is above this share of their variable's size.
+_TOLERANCE = 1e-10
 
 
 def _completed(problem: Problem, phi: np.ndarray, shifts: Vector) -> Vector:
@@ -24,7 +26,7 @@ def _completed(problem: Problem, phi: np.ndarray, shifts: Vector) -> Vector:
         steps = InnerSolution(linearisation, errors).shifts(problem.gaps)
         shifts = combine(shifts, steps)
         if not any(
-            abs(steps[n]).max() > 1e-10 * abs(linearisation.entries[n]).max() for n in steps
+            abs(steps[n]).max() > _TOLERANCE * abs(linearisation.entries[n]).max() for n in steps
         ):
             break
     return shifts
@@ -49,7 +51,7 @@ class Presumed:
         self._given = None
         if determined and any(map(np.any, determined.values())):
             free = problem.noise.gaps
-            gaps = {name: own & ~determined.get(name, np.False_) for name, own in free.items()}
+            gaps = {name: mask & ~determined.get(name, np.False_) for name, mask in free.items()}
             rest = problem.with_noise(problem.noise.with_gaps(gaps))
         if standardised:
             shifts = problem.noise.at(phi[:, len(problem.kernel.free) :])(standardised)
@@ -70,19 +72,25 @@ class Presumed:
     def undetermined(self) -> Vector:
         """The missing entries that the equations leave open, and the rows that do not count."""
         problem, factor = self.problem, self._open.system.factor
-        free, marks = problem.noise.free, {}
+        free = problem.noise.free
+        marks: Vector = {}
         for name, gaps in problem.gaps.items():
             marks[name] = gaps & ~free.get(Block(Kind.GAP, name), np.False_)
         if factor.deficient.keys() & free.keys():
-            null = {
+            null: Vector = {
                 block: 1.0 * mask for block, mask in factor.undetermined().items() if block in free
             }
             for name, reach in self._open.linearisation.root.map(abs)(null).items():
                 marks[name] = marks.get(name, False) | (reach > 0)
         for name, mask in self.inner.unsolved.items():
             marks[name] = marks.get(name, False) | mask
-        keys = list(problem.layout.errors)
-        return marks | {keys[row]: masked for row, masked in problem.masked.items()}
+        return marks | self.masked
+
+    @cached
+    def masked(self) -> Vector:
+        """The rows that do not count, under the keys of their equations' errors."""
+        errors, masked = self.problem.layout.errors, self.problem.masked
+        return {key: masked[number] for key, number in errors.items() if number in masked}
 
     def _blanked(self, vector: Vector) -> Vector:
         return {
@@ -101,24 +109,27 @@ class Presumed:
             n: np.where(gaps.get(n, False), np.nan, self.shifts[n]) for n in self.problem.values
         }
 
-    def effects(self, spread: np.ndarray) -> Vector:
+    def effects(self, covariance_root: np.ndarray) -> Vector:
         """The variance that the parameters give each true value, from their covariance's root."""
         inner, problem = self.inner, self.problem
-        if not len(spread):
+        if not len(covariance_root):
             return {}
         jacobian = inner.jacobian()
-        moves = {row: np.tensordot(spread.T, own, 1).astype(float) for row, own in jacobian.items()}
+        moves: Vector = {
+            row: np.tensordot(covariance_root.T, columns, 1).astype(float)
+            for row, columns in jacobian.items()
+        }
         root = inner.linearisation.root.rows_in(problem.spec.variable_set)
         return {n: np.square(e).sum(0) for n, e in root(inner.system.solve(moves).steps).items()}
 
-    def errors(self, scale: float, spread: np.ndarray) -> Vector:
+    def errors(self, scale: float, covariance_root: np.ndarray) -> Vector:
         """The standard error of each true value, its ``effects`` included.
 
         ``scale`` multiplies the variances of the problem's noise.
         """
         inner, problem = self.inner, self.problem
         root = inner.linearisation.root.rows_in(problem.spec.variable_set)
-        variances = combine(self.effects(spread), inner.system.variances(root), scale)
+        variances = combine(self.effects(covariance_root), inner.system.variances(root), scale)
         return self._blanked(
             {
                 n: np.sqrt(variances.get(n, 0.0)) + np.zeros((1, problem.sizes[n]))

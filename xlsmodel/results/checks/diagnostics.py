@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError, listed
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.results.checks.innovations import Innovations
@@ -17,7 +18,18 @@ from xlsmodel.results.checks.snooping import Finding, Snooping
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.reports.report import Report, chance, counted
-from xlsmodel.results.samples import by_source, discounted, pooled, rows_of, source_name
+from xlsmodel.results.samples import (
+    BySource,
+    Source,
+    by_source,
+    discounted,
+    pooled,
+    rows_of,
+    source_name,
+)
+
+if TYPE_CHECKING:
+    from xlsmodel.arguments import AxesLike
 
 LEVEL = 0.05
 _MOST_SUSPECTS = 20
@@ -31,13 +43,13 @@ class Suspect(NamedTuple):
     tests. ``alike`` has the (source, row) of entries whose error would look exactly the same.
     """
 
-    source: Any
+    source: Source
     row: int
     record: int
     z: float
     size: complex
     pvalue: float
-    alike: tuple[tuple[Any, int], ...]
+    alike: tuple[tuple[Source, int], ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,15 +79,15 @@ class Diagnosis:
 
     whiteness: Check | None
     normality: Check | None
-    residuals: Named
+    residuals: Named[Any]
     correlations: np.ndarray
-    z: Named
-    redundancy: Named
+    z: Named[Any]
+    redundancy: Named[Any]
     suspects: tuple[Suspect, ...]
-    discounted: Named
+    discounted: Named[Any]
     _reading: Reading
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> Any:
         """Draw ``z``, the autocorrelations and a normal quantile plot, and return the axes."""
         from xlsmodel.results.pictures.checkups import plot_diagnosis
 
@@ -128,10 +140,10 @@ class Diagnosis:
             )
             yield f"An error in {self._name(*first[:3])} cannot be told from one in {others}.{more}"
 
-    def _name(self, source: Any, row: int, record: int) -> str:
-        own, name = self.z[source], source_name(source)
-        is_listed = isinstance(own, list)
-        is_series = np.size(own[record] if is_listed else own) > 1
+    def _name(self, source: Source, row: int, record: int) -> str:
+        tests, name = self.z[source], source_name(source)
+        is_listed = isinstance(tests, list)
+        is_series = np.size(tests[record] if is_listed else tests) > 1
         if is_series and self._reading.clocks:
             name = f"{name} at {self._reading.clocks[record].shown(row)}"
         elif is_series:
@@ -147,8 +159,8 @@ def diagnose(fit: Estimates) -> Diagnosis:
             'residuals to test. Fit with criterion="stls".'
         )
 
-    def shaped(sources: dict[Any, list[Any]]) -> Named:
-        return Named({key: own if fit.listed else own[0] for key, own in sources.items()})
+    def shaped(sources: BySource) -> Named[Any]:
+        return Named({key: each if fit.listed else each[0] for key, each in sources.items()})
 
     white, found, is_white = {}, np.zeros((0, 0)), None
     if fit.task.problem.layout.series:
@@ -168,21 +180,21 @@ def diagnose(fit: Estimates) -> Diagnosis:
         frozen(found),
         shaped(by_source(fit, snooping.z)),
         shaped(shares),
-        tuple(_suspect(fit, own) for own in islice(snooping.findings(LEVEL), _MOST_SUSPECTS)),
-        shaped({s: [own > 0 for own in records] for s, records in discounted(fit).items()}),
+        tuple(_suspect(fit, each) for each in islice(snooping.findings(LEVEL), _MOST_SUSPECTS)),
+        shaped({s: [sizes > 0 for sizes in records] for s, records in discounted(fit).items()}),
         fit.reading,
     )
 
 
 def _suspect(fit: Estimates, finding: Finding) -> Suspect:
-    def located(key: str, position: int) -> tuple[Any, int, int, complex]:
+    def located(key: Key, position: int) -> tuple[Source, int, int, complex]:
         """The source, the row, the record, and 1 or 1j for the part of a complex entry."""
         problem = fit.task.problem
-        own = problem.layout.errors.get(key, key)
-        source = next((s for s, parts in fit.task.pairing.parts.items() if own in parts), own)
+        half = problem.layout.errors.get(key, key)
+        source = next((s for s, parts in fit.task.pairing.parts.items() if half in parts), half)
         marks = by_source(fit, {key: np.arange(problem.sizes[key]) == position})[source]
         record = next(number for number, mark in enumerate(marks) if mark.any())
-        part = 1j if own in fit.task.pairing.parts.get(source, ())[1:] else 1
+        part = 1j if half in fit.task.pairing.parts.get(source, ())[1:] else 1
         return source, int(rows_of(fit, source)[record][marks[record].argmax()]), record, part
 
     source, row, record, part = located(*finding.places[0])

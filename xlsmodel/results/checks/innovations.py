@@ -20,6 +20,9 @@ from xlsmodel.results.samples import yardstick
 _VAGUE = 1e8
 # Enough to keep a Γ that is definite only beyond double precision from breaking down.
 _ROUNDING = 1e-15
+# Four times the stand-in variances double the pivots that rest on them, and leave the others as they
+# are. The line between the two kinds is drawn halfway, in ratio.
+_BOOST, _GROWTH = 4.0, 1.4
 
 
 class Innovations:
@@ -32,10 +35,10 @@ class Innovations:
     def __init__(self, fit: Estimates) -> None:
         self._problem = problem = fit.truth.problem
         self._scale = np.sqrt(yardstick(fit))
-        shifts = {name: fit.truth.shifts[name] for name in problem.kernel.roles.uncertain}
+        shifts: Vector = {name: fit.truth.shifts[name] for name in problem.kernel.roles.uncertain}
         self._entries = combine(problem.values, shifts)
         shared = {p.row for p in problem.noise.root.pieces if p.column in problem.shared}
-        self._adjustments = {
+        self._adjustments: Vector = {
             name: np.where(problem.gaps.get(name, False), 0.0, shift)
             for name, shift in shifts.items()
             if name not in shared
@@ -46,23 +49,23 @@ class Innovations:
         self._order = np.argsort(np.concatenate(times), kind="stable")
         self._rank = np.argsort(self._order)
         system = fit.truth.inner.system
-        self._idle = {
+        self._masked = {
             row: system.factor.deficient.get(row, False) | problem.masked.get(row, False)
             for row in problem.equations
         }
         linearisation = Linearisation(problem, fit.solution.phi, self._entries)
         # The rows without an innovation are those whose pivots depend on the stand-in variances.
         factor = self._cholesky(linearisation)
-        self._absent = ~(self._cholesky(linearisation, 4.0)[0] < 1.4 * factor[0])
+        self._absent = ~(self._cholesky(linearisation, _BOOST)[0] < _GROWTH * factor[0])
         residual = self._residual(linearisation)
         self.at_estimate = self._whitened(residual, factor)
         # Γ squares the condition of T. Where that has cost too many digits, the squares of the
         # innovations miss the cost, and they would seem correlated when they are not.
         cost = dot(residual, system.solve(residual).multipliers)[0] / self._scale**2
-        squares = sum(np.nansum(np.square(own)) for own in self.at_estimate.values())
+        squares = sum(np.nansum(np.square(white)) for white in self.at_estimate.values())
         allowed = np.sqrt(problem.rows) / 4 * max(cost / problem.rows, 1.0)
         if not shared and abs(squares - cost) > allowed:
-            self.at_estimate = {key: np.nan * own for key, own in self.at_estimate.items()}
+            self.at_estimate = {key: np.nan * white for key, white in self.at_estimate.items()}
 
     def __call__(self, phi: np.ndarray) -> Vector:
         linearisation = Linearisation(self._problem, phi, self._entries)
@@ -77,20 +80,22 @@ class Innovations:
         white, _ = lapack.dtbtrs(factor, ordered.astype(float), uplo="L")
         white = np.where(self._absent, np.nan, white / self._scale)[self._rank]
         parts = np.split(white, list(self._starts.values())[1:])
-        return {key: own[None] for key, own in zip(problem.layout.errors, parts, strict=True)}
+        return {key: part[None] for key, part in zip(problem.layout.errors, parts, strict=True)}
 
     def _cholesky(self, linearisation: Linearisation, boost: float = 1.0) -> np.ndarray:
         """The band factor of Γ, with a vast variance for gaps and for rows that do not count."""
         problem, variances = self._problem, linearisation.row_variances()
-        slopes = linearisation.whitened.where(lambda piece: piece.column not in problem.shared)
-        free = slopes.columns_in(problem.noise.free)
+        jacobian = linearisation.whitened.where(lambda piece: piece.column not in problem.shared)
+        free = jacobian.columns_in(problem.noise.free)
         reach = free.map(np.square).T(
             {r: np.ones((1, problem.sizes[r])) / v for r, v in variances.items()}
         )
-        vague = {b: np.sqrt(boost * _VAGUE / (own.max() or 1.0)) for b, own in reach.items()}
-        slopes = slopes.scaled({}, vague)
-        idle = {row: boost * _VAGUE * variances[row] * mask for row, mask in self._idle.items()}
-        matrix = slopes.outer(slopes) + Stencil.diagonal(idle, problem.sizes)
+        vague = {b: np.sqrt(boost * _VAGUE / (sums.max() or 1.0)) for b, sums in reach.items()}
+        jacobian = jacobian.scaled({}, vague)
+        masked: Vector = {
+            row: boost * _VAGUE * variances[row] * mask for row, mask in self._masked.items()
+        }
+        matrix = jacobian.outer(jacobian) + Stencil.diagonal(masked, problem.sizes)
         i, j, values = matrix.triplets(self._starts, self._starts, 1)
         i, j = self._rank[i], self._rank[j]
         lower, n = i >= j, problem.rows

@@ -12,9 +12,15 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.checks.innovations import Innovations
 from xlsmodel.results.estimates import Estimates
 
+# Fewer residuals than these say nothing of their law.
 _FEWEST = 10
 _MOST_FOR_SHAPIRO = 5000
+# The usual number of lags, and the residuals that each needs for the χ² law to hold.
+_LAGS, _RESIDUALS_PER_LAG = 20, 5
+# The step of a difference, in standard errors.
 _STEP = 1e-2
+# Standardised residuals with a smaller range than this are one value.
+_LEAST_RANGE = 1e-9
 
 
 class Check(NamedTuple):
@@ -32,10 +38,10 @@ def correlations(fit: Estimates, white: Vector) -> np.ndarray:
     Only pairs within one record count. Their sum of squares is the statistic of Ljung and Box.
     """
     layout, found = fit.truth.problem.layout, []
-    counts = {key: np.count_nonzero(np.isfinite(own)) for key, own in white.items()}
+    counts = {key: np.count_nonzero(np.isfinite(residuals)) for key, residuals in white.items()}
     enough = {key: n for key, n in counts.items() if n >= _FEWEST}
-    most = max(20, 2 * fit.task.objective.count * layout.spec.is_lagged)
-    lags = min(min(enough.values(), default=0) // 5, most)
+    most = max(_LAGS, 2 * fit.task.objective.plan.count * layout.spec.is_lagged)
+    lags = min(min(enough.values(), default=0) // _RESIDUALS_PER_LAG, most)
     for key, n in enough.items():
         present, record = np.isfinite(white[key][0]), layout.rows[layout.errors[key]].record
         values = np.where(present, white[key][0] - np.nanmean(white[key]), 0.0)
@@ -52,7 +58,7 @@ def correlations(fit: Estimates, white: Vector) -> np.ndarray:
 def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Check | None:
     """The Ljung-Box test, given the correlations at the estimate.
 
-    A fit pulls the correlations towards zero. The degrees of freedom that this takes are measured,
+    A fit draws the correlations towards zero. The degrees of freedom that this takes are measured,
     by how far the correlations move with one standard error of the estimates: all p for an
     autoregression, none for a regression, and a part when the measurements are noisy.
     """
@@ -61,9 +67,9 @@ def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Ch
     if dof and fit.task.spec.is_lagged and fit.solution.phi.size:
         steps = _STEP * small.covariance_root(np.nan_to_num(fit.uncertainty.sandwich[0])).T
         moved = [correlations(fit, innovations(fit.solution.phi + step)) for step in steps]
-        slopes = [(own - found)[in_use] / _STEP for own in moved if own.shape == found.shape]
-        if slopes:
-            dof -= np.minimum(np.linalg.svdvals(np.nan_to_num(slopes)) ** 2, 1.0).sum()
+        jacobian = [(each - found)[in_use] / _STEP for each in moved if each.shape == found.shape]
+        if jacobian:
+            dof -= np.minimum(np.linalg.svdvals(np.nan_to_num(jacobian)) ** 2, 1.0).sum()
     if dof < 1:
         return None
     statistic = float(np.square(found[in_use]).sum())
@@ -74,7 +80,7 @@ def normality(values: np.ndarray) -> Check | None:
     """Shapiro and Wilk's test, or beyond the sizes that it is tabulated for, Jarque and Bera's."""
     from scipy import stats
 
-    if len(values) < _FEWEST or np.ptp(values) < 1e-9:
+    if len(values) < _FEWEST or np.ptp(values) < _LEAST_RANGE:
         return None
     if len(values) <= _MOST_FOR_SHAPIRO:
         return Check("Shapiro-Wilk", *map(float, stats.shapiro(values)))

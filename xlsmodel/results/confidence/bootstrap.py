@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,15 +17,20 @@ from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.simulation.parallel import distribute, seeded_batches
 from xlsmodel.simulation.simulate import resample
 
+if TYPE_CHECKING:
+    from xlsmodel.arguments import Seed
+
 # Refits that fail are likely to be the extreme ones, so an interval cannot do without many.
 _MOST_FAILURES = 0.1
 
 
-def bootstrap(fit: Estimates, level: float, runs: int, rng: Any, n_jobs: Any) -> np.ndarray:
+def bootstrap(
+    fit: Estimates, level: float, runs: int, rng: Seed | None, n_jobs: int | None
+) -> np.ndarray:
     """The lower and the upper limit of each free parameter.
 
     Each refit's error is measured in its own standard errors. That matters with noisy inputs:
-    the presumed ones are more spread than the true ones, so the refits scatter too little, and
+    the presumed ones range more widely than the true ones, so the refits scatter too little, and
     their standard errors shrink to match. Where a constraint, a penalty or a kink in the loss
     leaves no standard error to trust, the limits are percentiles of the refits.
     """
@@ -46,19 +51,27 @@ def bootstrap(fit: Estimates, level: float, runs: int, rng: Any, n_jobs: Any) ->
     percentiles = np.quantile(estimates, tails, axis=0, method="weibull")
     if objective.constraints or objective.smoothed is not objective:
         return percentiles
-    centre, error = phi[0, : objective.count], fit.uncertainty.errors[0, : objective.count]
+    centre, error = (
+        phi[0, : objective.plan.count],
+        fit.uncertainty.errors[0, : objective.plan.count],
+    )
     pivots = np.nanquantile((centre - estimates) / errors, tails, axis=0, method="weibull")
     return np.where(error > 0, centre + error * pivots, percentiles)
 
 
 def _refit(
-    task: Task, phi: np.ndarray, variances: np.ndarray, entries: Vector, runs: int, rng: Any
+    task: Task,
+    phi: np.ndarray,
+    variances: np.ndarray,
+    entries: Vector,
+    runs: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """The estimates and the standard errors of those refits that converge."""
     drawn = resample(task.problem, phi, variances, entries, rng, runs)
     theta = phi[0, : task.objective.plan.count]
     evidence = tuple(each.redrawn(theta, rng, runs) for each in task.objective.evidence)
     task = replace(task, objective=replace(task.objective, evidence=evidence))
-    task, solution = solve(task.on(drawn), phi.repeat(runs, 0))
-    found = np.stack([solution.phi, Uncertainty(task, solution).errors])
-    return found[:, is_sound(solution), : task.objective.count]
+    task, run = solve(task.on(drawn), phi.repeat(runs, 0))
+    found = np.stack([run.phi, Uncertainty(task, run).errors])
+    return found[:, is_sound(run), : task.objective.plan.count]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,13 @@ from xlsmodel.results.named import Named
 from xlsmodel.simulation.parallel import batches, distribute
 from xlsmodel.symbolic.names import name_of
 
+if TYPE_CHECKING:
+    import sympy
+
+    from xlsmodel.arguments import Seed
+
 _METHODS = ("wald", "profile", "bootstrap")
+_MOST_POINTS = 10_000
 
 
 @quietly
@@ -24,9 +30,9 @@ def conf_int(
     level: float = 0.95,
     method: str = "wald",
     runs: int = 1000,
-    rng: Any = 0,
+    rng: Seed | None = 0,
     n_jobs: int | None = None,
-) -> Named:
+) -> Named[tuple[Any, Any]]:
     """parameter → (low, high).
 
     For a complex parameter these are the corners of a rectangle, whose sides are the intervals
@@ -35,7 +41,7 @@ def conf_int(
     if not isinstance(method, str) or method not in _METHODS:
         raise ModelError(f"there is no method {method!r}. {suggestion(method, _METHODS)}")
     task, height = fit.task, quantile(fit, level)
-    count = task.objective.count
+    count = task.objective.plan.count
     if method == "wald" or not count:
         reach = height * fit.uncertainty.errors[0, :count]
         limits = _within_bounds(fit, fit.solution.phi[0, :count] + [-reach, reach])
@@ -51,13 +57,14 @@ def conf_int(
     found = {}
     for name in task.spec.parameters:
         parts = [ends[part] for part in task.pairing.of(name)]
-        found[name] = tuple(map(complex if len(parts) == 2 else float, *parts))
+        low, high = map(complex if len(parts) == 2 else float, *parts)
+        found[name] = low, high
     return Named(found)
 
 
 @quietly
 def profile(
-    fit: Estimates, name: Any, points: int = 21, level: float = 0.997
+    fit: Estimates, name: str | sympy.Basic, points: int = 21, level: float = 0.997
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rising values of a parameter that span its interval, and the profile there in units of χ².
 
@@ -68,8 +75,10 @@ def profile(
     name = name if name in free else name_of(name)
     if name not in free:
         raise ModelError(f"{name!r} is not a free, real parameter. {suggestion(name, free)}")
-    if not isinstance(points, Integral) or not 3 <= int(points) <= 10_000:
-        raise ModelError(f"points must be a whole number from 3 to 10,000, not {points!r}.")
+    if not isinstance(points, Integral) or not 3 <= int(points) <= _MOST_POINTS:
+        raise ModelError(
+            f"points must be a whole number from 3 to {_MOST_POINTS:,}, not {points!r}."
+        )
     entry, height = free.index(name), quantile(fit, level)
     centre, error = fit.solution.phi[0, entry], fit.uncertainty.errors[0, entry]
     reach = _crossings(fit, np.array([entry]), height, None)[:, 0] - centre
@@ -80,7 +89,9 @@ def profile(
     return values, rises.ravel()[first]
 
 
-def _crossings(fit: Estimates, entries: np.ndarray, height: float, n_jobs: Any) -> np.ndarray:
+def _crossings(
+    fit: Estimates, entries: np.ndarray, height: float, n_jobs: int | None
+) -> np.ndarray:
     """The lower and the upper end of the profile interval of these entries of φ."""
     _require_convergence(fit)
     moved, sides = np.tile(entries, 2), np.repeat([-1, 1], len(entries))

@@ -21,6 +21,12 @@ from xlsmodel.results.uncertainty import Uncertainty
 _MOST_ROUNDS = 60
 # A profile that is still low this many standard errors out is taken never to rise.
 _FARTHEST = 1e6
+# A crossing is found to this share of its height or distance, or next to the estimate, to the
+# second share of a standard error.
+_TOLERANCE, _LEAST_BRACKET = 1e-6, 1e-9
+# Until a crossing is bracketed, each trial is at most so many times as far out as the last.
+_GROWTH = 3
+_REFIT = Newton(100)
 _UNBOUNDED = np.array([[[-np.inf], [np.inf]]])
 
 
@@ -48,45 +54,45 @@ class Profiles:
                 'with fixed= instead, or use method="bootstrap".'
             )
         # Outside a likelihood the levels have no objective to follow, so they stay as estimated.
-        is_calibrated = objective.has_value and not objective.problem.noise.losses
-        own = objective if is_calibrated else objective.frozen(fit.solution.phi)
-        self._task, self._objective, self.moved = fit.task, own, moved
-        self._centre = fit.solution.phi[0, : own.count + own.levels]
+        is_calibrated = objective.plan.has_value and not objective.problem.noise.losses
+        profiled = objective if is_calibrated else objective.frozen(fit.solution.phi)
+        self._task, self._objective, self.moved = fit.task, profiled, moved
+        self._centre = fit.solution.phi[0, : profiled.plan.count + profiled.plan.levels]
         self._held = np.arange(len(self._centre)) == moved[:, None]
-        self._bounds = _bounds(own)
+        self._bounds = _bounds(profiled)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
-        basis = fit.solution.local.basis[0, : len(self._centre), : own.count]
+        basis = fit.solution.local.basis[0, : len(self._centre), : profiled.plan.count]
         sizes = small.norm(basis[moved])[:, None]
         self._errors = np.sqrt(fit.uncertainty.scale[0]) * sizes[:, 0]
-        self._slopes = basis[moved] / sizes @ basis.T / sizes
+        self._directions = basis[moved] / sizes @ basis.T / sizes
 
         # Levels, and what an edge of the domain holds, start each step where they are.
-        self._is_kept = np.r_[fit.solution.details.pressed[0], np.ones(own.levels, bool)]
+        self._is_kept = np.r_[fit.solution.details.pressed[0], np.ones(profiled.plan.levels, bool)]
         everyone = np.arange(len(moved))
         least = self._refit(everyone, np.tile(self._centre, (len(moved), 1)))
         self._least, self._unit = self._statistic(everyone, least), fit.uncertainty.scale[0]
         if not is_calibrated:
             # Scale the rise so that, near the estimate, it agrees with the standard error.
             whole = self._released(objective, everyone, batch.take(fit.solution, 0 * everyone))
-            held = self._released(own, everyone, least)
-            self._unit = whole.variance / (held.reach if own.has_value else held.variance)
+            held = self._released(profiled, everyone, least)
+            self._unit = whole.variance / (held.reach if profiled.plan.has_value else held.variance)
         self._unit = self._unit * np.ones(len(moved))
 
     def rise(self, members: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Run]:
         """The rise in units of χ², with each member's own entry held where it starts."""
-        solution = self._refit(members, start)
-        rise = (self._statistic(members, solution) - self._least[members]) / self._unit[members]
-        return np.maximum(rise, 0.0), solution
+        run = self._refit(members, start)
+        rise = (self._statistic(members, run) - self._least[members]) / self._unit[members]
+        return np.maximum(rise, 0.0), run
 
     def walk(self, values: np.ndarray) -> np.ndarray:
         """The rise at values (members, steps) that lead away from the estimate; NaN on failure."""
         everyone, rises = np.arange(len(values)), np.empty(values.shape)
         phi = np.tile(self._centre, (len(values), 1))
-        for step, own in enumerate(values.T):
-            rise, solution = self.rise(everyone, self._start(everyone, phi, own))
-            sound = solution.status == Status.CONVERGED
+        for step, targets in enumerate(values.T):
+            rise, run = self.rise(everyone, self._start(everyone, phi, targets))
+            sound = run.status == Status.CONVERGED
             rises[:, step] = np.where(sound, rise, np.nan)
-            phi[sound] = solution.phi[sound]
+            phi[sound] = run.phi[sound]
         return rises
 
     def crossings(self, sides: np.ndarray, height: float) -> np.ndarray:
@@ -108,28 +114,27 @@ class Profiles:
             if not len(members):
                 break
             values = np.where(distance < room, centre + sides * distance, walls)
-            rise, solution = self.rise(members, self._start(members, phi[members], values[members]))
-            sound = solution.status == Status.CONVERGED
+            rise, run = self.rise(members, self._start(members, phi[members], values[members]))
+            sound = run.status == Status.CONVERGED
             # A fit that stopped early bounds the rise from above, if there is a value to lower.
-            in_use = sound | (self._objective.has_value & (rise < height**2))
+            in_use = sound | (self._objective.plan.has_value & (rise < height**2))
             root[members] = np.where(in_use, np.sqrt(rise), np.nan)
             below = root[members] < height
-            phi[members[below]] = solution.phi[below]
-            trusted[members[~below]] = (sound | (solution.status == Status.NO_VALUE))[~below]
+            phi[members[below]] = run.phi[below]
+            trusted[members[~below]] = (sound | (run.status == Status.NO_VALUE))[~below]
 
             inside = root < height
             inner, outer = np.where(inside, distance, inner), np.where(inside, outer, distance)
-            met = (np.abs(root - height) < 1e-6 * height) | (inside & (distance >= room))
-            closed = inner >= (1 - 1e-6) * outer - 1e-9 * self._errors
+            met = (np.abs(root - height) < _TOLERANCE * height) | (inside & (distance >= room))
+            closed = inner >= (1 - _TOLERANCE) * outer - _LEAST_BRACKET * self._errors
             endless = inside & (distance > _FARTHEST * self._errors) & np.isinf(outer)
             ended = active & (met | closed | endless)
-            found[ended] = np.select([met, endless, trusted], [values, walls, values], np.nan)[
-                ended
-            ]
+            ends = np.select([met, endless, trusted], [values, walls, values], np.nan)
+            found[ended] = ends[ended]
             active = active & ~ended
 
             secant = distance + (height - root) * (distance - last) / (root - last_root)
-            ceiling = np.minimum(outer, np.where(inner > 0, 3 * inner, np.inf))
+            ceiling = np.minimum(outer, np.where(inner > 0, _GROWTH * inner, np.inf))
             guarded = np.where(np.isinf(outer), ceiling, (inner + outer) / 2)
             last, last_root = np.where(np.isnan(root), [last, last_root], [distance, root])
             distance = np.where((inner < secant) & (secant < ceiling), secant, guarded)
@@ -140,26 +145,26 @@ class Profiles:
         """φ moved to these values, with the rest going on as they have come from the estimate."""
         held = self._held[members]
         gone = (phi - self._centre)[held][:, None]
-        slopes = np.where(gone != 0, (phi - self._centre) / gone, self._slopes[members])
-        slopes[:, self._is_kept] = 0.0
-        return np.where(held, values[:, None], phi + slopes * (values - phi[held])[:, None])
+        directions = np.where(gone != 0, (phi - self._centre) / gone, self._directions[members])
+        directions[:, self._is_kept] = 0.0
+        return np.where(held, values[:, None], phi + directions * (values - phi[held])[:, None])
 
     def _refit(self, members: np.ndarray, start: np.ndarray) -> Run:
         region = self._objective.region.holding(self._held[members], start)
-        return descend(replace(self._objective, region=region), Newton(100), start)
+        return descend(replace(self._objective, region=region), _REFIT, start)
 
-    def _statistic(self, members: np.ndarray, solution: Run) -> np.ndarray:
+    def _statistic(self, members: np.ndarray, run: Run) -> np.ndarray:
         """The objective; or for a set of equations, the score statistic of the held entry."""
-        if self._objective.has_value:
-            return solution.local.value
-        released = self._released(self._objective, members, solution)
+        if self._objective.plan.has_value:
+            return run.local.value
+        released = self._released(self._objective, members, run)
         return released.step**2 / released.variance
 
-    def _released(self, objective: Objective, members: np.ndarray, solution: Run) -> _Released:
-        local, held = solution.local, np.arange(solution.phi.shape[1]) == self.moved[members, None]
+    def _released(self, objective: Objective, members: np.ndarray, run: Run) -> _Released:
+        local, held = run.local, np.arange(run.phi.shape[1]) == self.moved[members, None]
         bounds = np.where(held[:, None], _UNBOUNDED, _bounds(objective))
         objective = replace(objective, region=replace(objective.region, bounds=bounds))
-        uncertainty = Uncertainty(replace(self._task, objective=objective), solution)
+        uncertainty = Uncertainty(replace(self._task, objective=objective), run)
         tangent = holding(local, uncertainty.on_bound)
         inverse = small.inverse(small.confined(local.curvature, tangent))
         reach = local.basis @ tangent @ inverse @ tangent
@@ -172,4 +177,8 @@ class Profiles:
 
 def _bounds(objective: Objective) -> np.ndarray:
     bounds = objective.region.bounds
-    return _UNBOUNDED.repeat(objective.count + objective.levels, -1) if bounds is None else bounds
+    return (
+        _UNBOUNDED.repeat(objective.plan.count + objective.plan.levels, -1)
+        if bounds is None
+        else bounds
+    )

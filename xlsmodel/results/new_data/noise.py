@@ -1,76 +1,84 @@
-"""What a fit knows of its errors, carried over to new data."""
+"""The errors of new data, from what a fit knows of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from xlsmodel.blocks import error_key
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import DataError, ModelError
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import by_name, items_of, per_record
 from xlsmodel.problem.uncertainties import Relative, describe
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.samples import Source, as_records
 
 # variable or equation number → its sigma, as ``fit`` takes it, or None if it is not known.
-Sigmas = dict[Any, Any]
+NewSigmas: TypeAlias = dict[Source, Numbers | list[np.ndarray] | Relative | None]
+
+# Sigmas that agree to this share are one value, apart from rounding.
+_SAME = 1e-12
 
 
-def carried(
-    fit: Estimates, tables: Sequence[Table], sigma: Any, exact: Collection[str] = ()
-) -> Sigmas:
+def new_sigmas(
+    fit: Estimates, tables: Sequence[Table], sigma: object, exact: Collection[str] = ()
+) -> NewSigmas:
     """``sigma``, else the column that the fit named, else the fit's own value if it has just one.
 
     Variables in ``exact`` do not take the fit's value.
     """
     spec, options = fit.task.spec, fit.task.options
     given = items_of(sigma, "sigma", '{"y": 0.1}')
-    equations = {key: own for key, own in given if isinstance(key, Integral)}
+    equations = {key: value for key, value in given if isinstance(key, Integral)}
     new = describe(spec, Options({k: v for k, v in given if k not in equations}, equations))
     if new.levels:
         raise ModelError("the sigma of new data must be known: xm.ESTIMATE is for fitting.")
     old = describe(spec, options)
     factor = 1.0 if old.absolute else np.sqrt(fit.uncertainty.variances[0, 0])
-    sigmas: Sigmas = {}
+    sigmas: NewSigmas = {}
     for name, fitted in (fit.sigma | fit.equation_sigma).items():
         key = name if isinstance(name, str) else error_key(name)
         is_relative = key in new.relative if key in new.sigma else isinstance(fitted, Relative)
-        values = np.hstack([np.ravel(own) for own in records_of(fitted)])
+        values = np.hstack([np.ravel(record) for record in records_of(fitted)])
         header, largest = old.sigma.get(key), np.fmax.reduce(values)
-        own: Any = None
+        size: float | list[np.ndarray] | None = None
         if key in new.sigma or (largest and isinstance(header, str) and header in tables[0]):
-            own = [
+            size = [
                 np.asarray(factor * table.numbers(each, f"the sigma of {key}"))
                 for each, table in zip(
                     per_record(new.sigma.get(key, header), len(tables)), tables, strict=True
                 )
             ]
         elif name in exact:
-            own = 0.0
-        elif np.fmin.reduce(values) >= (1 - 1e-12) * largest:
-            own = float(largest)
-        sigmas[name] = Relative(own) if is_relative and own is not None else own
+            size = 0.0
+        elif np.fmin.reduce(values) >= (1 - _SAME) * largest:
+            size = float(largest)
+        sigmas[name] = Relative(size) if is_relative and size is not None else size
     return sigmas
 
 
-def headers_for(fit: Estimates, table: Table) -> dict[str, Any]:
+def headers_for(fit: Estimates, table: Table) -> dict[str, str]:
     """The fit's ``columns``, less those that the new table has under the variable's own name."""
     headers = by_name(fit.task.options.columns, fit.task.spec.variables, "columns", "variable")
     taken = set(map(str, headers.values()))
-    return {n: own for n, own in headers.items() if own in table or n not in table or n in taken}
+    return {
+        n: header
+        for n, header in headers.items()
+        if header in table or n not in table or n in taken
+    }
 
 
-def records_of(fitted: Any) -> list[Any]:
-    """A value of ``fit.sigma`` or ``fit.presumed``, as a list of its records."""
-    own = fitted.cv if isinstance(fitted, Relative) else fitted
-    return own if isinstance(own, list) else [own]
+def records_of(sigma: np.ndarray | list[np.ndarray] | Relative) -> list[np.ndarray]:
+    """A value of ``fit.sigma``, as a list of its records."""
+    return as_records(sigma.cv if isinstance(sigma, Relative) else sigma)
 
 
-def require_known(sigmas: Sigmas, needed: Collection[Any]) -> None:
+def require_known(sigmas: NewSigmas, needed: Collection[Source]) -> None:
     for name in needed:
         if sigmas.get(name, 0.0) is None:
             what = name if isinstance(name, str) else f"equation {name}"
@@ -80,21 +88,21 @@ def require_known(sigmas: Sigmas, needed: Collection[Any]) -> None:
             )
 
 
-def options_for(fit: Estimates, tables: Sequence[Table], sigmas: Sigmas) -> Options:
+def options_for(fit: Estimates, tables: Sequence[Table], sigmas: NewSigmas) -> Options:
     """The fit's options for other tables, with these errors and any lasting correlations."""
     task, options = fit.task, fit.task.options
-    known = {name: own for name, own in sigmas.items() if own is not None}
-    numbers = {error_key(number): number for number in range(len(task.spec.equations))}
+    known = {name: sigma for name, sigma in sigmas.items() if sigma is not None}
+    numbers: dict[Key, int] = {error_key(k): k for k in range(len(task.spec.equations))}
     correlation = {}
     for keys, given in describe(task.spec, options).correlation.items():
         pair = tuple(numbers.get(key, key) for key in keys)
-        carries = given in tables[0] if isinstance(given, str) else np.isscalar(given)
-        if carries and known.keys() >= {*pair}:
+        lasts = given in tables[0] if isinstance(given, str) else np.isscalar(given)
+        if lasts and known.keys() >= {*pair}:
             correlation[pair] = given
     parts = task.pairing.parts
     return Options(
-        {name: own for name, own in known.items() if isinstance(name, str)},
-        {name: own for name, own in known.items() if not isinstance(name, str)},
+        {name: sigma for name, sigma in known.items() if isinstance(name, str)},
+        {name: sigma for name, sigma in known.items() if not isinstance(name, str)},
         headers_for(fit, tables[0]),
         correlation,
         initial=options.initial,

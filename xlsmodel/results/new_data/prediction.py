@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,14 +23,15 @@ from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.noise import (
-    Sigmas,
-    carried,
+    NewSigmas,
     headers_for,
+    new_sigmas,
     options_for,
     records_of,
     require_known,
 )
 from xlsmodel.results.presumed import Presumed
+from xlsmodel.results.samples import as_records, with_gaps
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
 from xlsmodel.simulation.transition import has_outputs
@@ -64,7 +65,17 @@ class Prediction(Estimate):
         return self._interval(level, self.observation_spread if observation else self.spread)
 
 
-def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: Any) -> Named:
+class _Moments(NamedTuple):
+    """Predicted values, the variances of the true values, and those of their measurements."""
+
+    values: Vector
+    true_variances: Vector
+    measured_variances: Vector
+
+
+def predict(
+    fit: Estimates, data: object, target: object, horizon: int | None, sigma: object
+) -> Named[Prediction]:
     """See ``Fit.predict``."""
     spec = fit.task.spec
     if horizon is not None:
@@ -76,11 +87,12 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
     # Only an output or a target may be absent; reading again names any other that is.
     columns = read_columns(spec, tables, headers, {*targets, *spec.outputs})
     if spec.is_lagged and spec.outputs.issuperset(targets):
-        sigmas = carried(fit, tables, sigma)
+        sigmas = new_sigmas(fit, tables, sigma)
         require_known(sigmas, [*columns, *range(len(spec.equations))])
         built = _build(fit, spec, columns, tables, options_for(fit, tables, sigmas))
         found = _filtered(fit, built, horizon)
-        if spec.outputs.isdisjoint(columns) and all(np.isnan(v).all() for v in found[0].values()):
+        is_blank = all(np.isnan(values).all() for values in found.values.values())
+        if is_blank and spec.outputs.isdisjoint(columns):
             raise DataError(
                 f"the recursion has nothing to start from. Give the first samples of "
                 f"{listed(targets)} and NaN for the rest, or fit with initial=."
@@ -90,7 +102,7 @@ def predict(fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: 
     return _solved(fit, columns, tables, targets, sigma, is_list)
 
 
-def forecast(fit: Estimates, steps: int, inputs: Any, record: int = -1) -> Named:
+def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Named[Prediction]:
     """See ``Fit.forecast``. It is ``predict`` on one record with empty rows added."""
     task, spec = fit.task, fit.task.spec
     require_count("steps", steps)
@@ -99,8 +111,7 @@ def forecast(fit: Estimates, steps: int, inputs: Any, record: int = -1) -> Named
         raise ModelError("this model has no lags, so nothing to continue. Use predict(new_data).")
     targets = _targets(spec, None, frozenset())
     problem = task.problem.original
-    gapped = {n: np.where(problem.gaps.get(n, False), np.nan, v) for n, v in problem.values.items()}
-    past = by_variable(replace(task, problem=problem), gapped, listed=True)
+    past = by_variable(replace(task, problem=problem), with_gaps(problem), listed=True)
     past = {name: [records[record]] for name, records in past.items()}
     series = {name for name in spec.series if np.ndim(past[name][-1])}
     table = read_table({} if inputs is None else inputs, "The inputs")
@@ -114,35 +125,35 @@ def forecast(fit: Estimates, steps: int, inputs: Any, record: int = -1) -> Named
             raise DataError(f"the input {name} has {added.size} values, but needs {steps}.")
         columns[name] = [np.r_[past[name][-1], np.broadcast_to(added, steps)]]
 
-    sigmas: Sigmas = {}
+    sigmas: NewSigmas = {}
     for name, fitted in (fit.sigma | fit.equation_sigma).items():
-        own = records_of(fitted)[record if len(records_of(fitted)) > 1 else 0]
-        if name in series or np.ndim(own):
-            typical = np.nanmedian(np.extract(own > 0, own)) if np.any(own) else 0.0
-            before = np.nan_to_num(own) if np.ndim(own) else np.full(len(past[name][-1]), own)
-            own = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
-        sigmas[name] = Relative(own) if isinstance(fitted, Relative) else own
+        sigma = records_of(fitted)[record if len(records_of(fitted)) > 1 else 0]
+        if name in series or np.ndim(sigma):
+            typical = np.nanmedian(np.extract(sigma > 0, sigma)) if np.any(sigma) else 0.0
+            before = np.nan_to_num(sigma) if np.ndim(sigma) else np.full(len(past[name][-1]), sigma)
+            sigma = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
+        sigmas[name] = Relative(sigma) if isinstance(fitted, Relative) else sigma
     initial = {
-        name: own[record] if is_nested(own) else own
-        for name, own in read_initial(spec, task.options.initial).items()
+        name: given[record] if is_nested(given) else given
+        for name, given in read_initial(spec, task.options.initial).items()
     }
     options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)
     built = _build(fit, spec, columns, [table], options)
     whole = _wrapped(fit, built, _filtered(fit, built, 1), targets, [], False)
-    if needed and inputs is None and any(np.isnan(own.value[-1]) for own in whole.values()):
+    if needed and inputs is None and any(np.isnan(found.value[-1]) for found in whole.values()):
         example = ", ".join(f"{name!r}: values" for name in sorted(needed))
         raise DataError(f"this forecast needs the future inputs. Give inputs={{{example}}}.")
     return Named(
         {
             name: Prediction(
-                own.value[-steps:], own.spread[-steps:], own.dof, own.observation_spread[-steps:]
+                p.value[-steps:], p.spread[-steps:], p.dof, p.observation_spread[-steps:]
             )
-            for name, own in whole.items()
+            for name, p in whole.items()
         }
     )
 
 
-def _targets(spec: Spec, target: Any, absent: frozenset[str]) -> Sequence[str]:
+def _targets(spec: Spec, target: object, absent: frozenset[str]) -> Sequence[str]:
     if target is not None and (
         names := require_names(target, spec.variables, "target", "variable")
     ):
@@ -164,41 +175,45 @@ def _build(
     if not columns:
         raise DataError(f"the data have none of the model's columns, {spec.variables}.")
     lengths = [
-        max((own[r].shape for own in columns.values()), default=()) for r in range(len(tables))
+        max((records[r].shape for records in columns.values()), default=())
+        for r in range(len(tables))
     ]
     whole = {}
     for name in spec.variables:
         if name not in spec.latent:
-            shape = np.shape(records_of(fit.presumed[name])[0]) if spec.is_free_form else None
+            shape = np.shape(as_records(fit.presumed[name])[0]) if spec.is_free_form else None
             shapes = lengths if name in spec.series or shape is None else [shape] * len(tables)
-            own = columns.get(name) or [np.full(each, np.nan) for each in shapes]
-            if name not in fit.task.pairing.parts and any(map(np.iscomplexobj, own)):
+            arrays = columns.get(name) or [np.full(each, np.nan) for each in shapes]
+            is_complex = name in fit.task.pairing.parts
+            if not is_complex and any(map(np.iscomplexobj, arrays)):
                 raise DataError(f"{name} was real in the fit, but is complex in the new data.")
-            whole[name] = [array + 0j for array in own] if name in fit.task.pairing.parts else own
+            whole[name] = [array + 0j for array in arrays] if is_complex else arrays
     return build_problem(spec, whole, tables, options, needs_errors=False)
 
 
-def _filtered(fit: Estimates, built: Built, horizon: int | None) -> tuple[Vector, Vector, Vector]:
-    """The values, and the variances of the true values and of their measurements."""
+def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
+    """Run the recursion as a filter, and add the variance that the parameters give."""
     from xlsmodel.simulation.filtering import look_ahead  # numba is slow to import
 
     problem, root = built.problem, fit.uncertainty.root
     theta = fit.solution.phi[:, : len(root)]
     moves = _STEP * np.nan_to_num(root.T)
     ahead = look_ahead(problem, np.vstack([theta, theta + moves, theta - moves]), horizon)
-    values, true, measured = {}, {}, {}
-    for name, own in ahead.values.items():
-        up, down = np.split(own[1:], 2)
+    values: Vector = {}
+    true: Vector = {}
+    measured: Vector = {}
+    for name, paths in ahead.values.items():
+        up, down = np.split(paths[1:], 2)
         added = np.square((up - down) / (2 * _STEP)).sum(0) + 0 * root.sum()
-        values[name], true[name] = own[:1], ahead.true_variances[name] + added
+        values[name], true[name] = paths[:1], ahead.true_variances[name] + added
         measured[name] = ahead.measured_variances[name] + added
     # A relative error is a share of what is predicted, which the filter did not yet know.
     relative = problem.noise.magnitudes.keys() & values.keys()
     shares = problem.noise.root.columns_in(problem.noise.blocks).row_squares()
     for name in relative & shares.keys():
-        parts = next((own for own in built.pairing.parts.values() if name in own), (name,))
+        parts = next((pair for pair in built.pairing.parts.values() if name in pair), (name,))
         measured[name] = true[name] + shares[name] * sum(values[part] ** 2 for part in parts)
-    return values, true, measured
+    return _Moments(values, true, measured)
 
 
 def _solved(
@@ -206,9 +221,9 @@ def _solved(
     columns: Columns,
     tables: Sequence[Table],
     targets: Sequence[str],
-    sigma: Any,
+    sigma: object,
     is_list: bool,
-) -> Named:
+) -> Named[Prediction]:
     """The targets as gaps, for the equations to fill from all the other columns."""
     spec, equations = fit.task.spec, range(len(fit.task.spec.equations))
     readings = columns.keys() - {*targets}
@@ -220,7 +235,7 @@ def _solved(
         others = sorted((spec.outputs or spec.variable_set) - spec.latent - {*targets})
         advice = f"Give readings of {listed(others)}." if others else "Name fewer targets."
         raise DataError(f"there is nothing to predict {listed(targets)} from. {advice}")
-    sigmas = carried(fit, tables, sigma, exact=readings if is_forward else ())
+    sigmas = new_sigmas(fit, tables, sigma, exact=readings if is_forward else ())
     require_known(sigmas, [*readings, *(() if is_forward else equations)])
     is_unknown = any(sigmas[number] is None for number in equations)
     unknown = [name for name in targets if is_unknown or sigmas.get(name, 0.0) is None]
@@ -230,10 +245,12 @@ def _solved(
     options = options_for(fit, tables, sigmas | dict.fromkeys(bare, 1.0))
     if spec.known.intersection(targets):
         spec = replace(spec, known=spec.known.difference(targets))
-    blanked = {n: [a * np.nan for a in own] if n in targets else own for n, own in columns.items()}
+    blanked = {
+        n: [a * np.nan for a in arrays] if n in targets else arrays for n, arrays in columns.items()
+    }
     built = _build(fit, spec, blanked, tables, options)
     problem, pairing, _ = built
-    theta = fit.solution.phi[:, : fit.task.objective.count]
+    theta = fit.solution.phi[:, : fit.task.objective.plan.count]
     parts = pairing.split(dict.fromkeys(targets, 0.0))
     unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
     if not problem.kernel.linear_in_data and problem.is_separable:
@@ -252,7 +269,7 @@ def _solved(
     gaps = seen.root.rows_in(parts).columns_in(noise.free)
     measured = KKTSystem(seen.problem, seen.whitened).variances(gaps)
     true = truth.inner.system.variances(truth.inner.linearisation.root.rows_in(parts))
-    found = values, combine(true, effects), combine(measured, effects)
+    found = _Moments(values, combine(true, effects), combine(measured, effects))
     return _wrapped(fit, built, found, targets, unknown, is_list)
 
 
@@ -299,17 +316,17 @@ def _started(fit: Estimates, built: Built) -> Vector:
 def _wrapped(
     fit: Estimates,
     built: Built,
-    found: tuple[Vector, Vector, Vector],
+    found: _Moments,
     targets: Sequence[str],
     unknown: Sequence[str],
     is_list: bool,
-) -> Named:
+) -> Named[Prediction]:
     task = replace(fit.task, problem=built.problem, pairing=built.pairing)
     values, *variances = found
     value = by_variable(task, values, is_list)
     true, measured = (
-        by_variable(task, {n: np.sqrt(own[n] + 0 * values[n]) for n in own}, is_list)
-        for own in variances
+        by_variable(task, {n: np.sqrt(variance[n] + 0 * values[n]) for n in variance}, is_list)
+        for variance in variances
     )
-    measured |= {name: each(lambda own: own * np.nan, true[name]) for name in unknown}
+    measured |= {name: each(lambda errors: errors * np.nan, true[name]) for name in unknown}
     return Named({n: Prediction(value[n], true[n], degrees(fit), measured[n]) for n in targets})

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,12 +19,22 @@ from xlsmodel.problem.samples import PerRecord, is_nested
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.new_data import prediction, validation
-from xlsmodel.results.new_data.noise import headers_for, records_of
+from xlsmodel.results.new_data.noise import headers_for
+from xlsmodel.results.samples import as_records
+
+if TYPE_CHECKING:
+    from xlsmodel.arguments import Headers, Time
 
 
 def predict(
-    fit: Estimates, data: Any, target: Any, horizon: int | None, sigma: Any, time: Any, by: Any
-) -> Named:
+    fit: Estimates,
+    data: object,
+    target: object,
+    horizon: int | None,
+    sigma: object,
+    time: Time | None,
+    by: Headers | None,
+) -> Named[prediction.Prediction]:
     """See ``Fit.predict``."""
     fit, records, given = _read(fit, data, sigma, time, by)
     found = prediction.predict(fit, given, target, horizon, records.options.sigma)
@@ -33,8 +43,8 @@ def predict(
     selections = [table for table in records.tables if isinstance(table, Selection)]
     is_list = isinstance(data, list | tuple)
 
-    def restored(values: Any) -> Any:
-        return _in_rows(selections, records_of(values), is_list)
+    def restored(values: np.ndarray | list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+        return _in_rows(selections, as_records(values), is_list)
 
     clocks = records.reading.clocks
     times = clocks and restored([clock.ticks for clock in clocks])
@@ -52,24 +62,27 @@ def predict(
     )
 
 
-def score(fit: Estimates, data: Any, sigma: Any, time: Any, by: Any) -> validation.Validation:
+def score(
+    fit: Estimates, data: object, sigma: object, time: Time | None, by: Headers | None
+) -> validation.Validation:
     """See ``Fit.score``."""
     fit, records, given = _read(fit, data, sigma, time, by)
     return validation.score(fit, given, records.options.sigma)
 
 
-def forecast(fit: Estimates, steps: int, inputs: Any, record: Any) -> Named:
+def forecast(
+    fit: Estimates, steps: int, inputs: object, record: Hashable
+) -> Named[prediction.Prediction]:
     """See ``Fit.forecast``."""
     reading, number = fit.reading, _record_number(fit, record)
     future = None
     if inputs is not None:
-        _, future, given = _read(fit, inputs, None, None, None)
-        inputs = given
+        _, future, inputs = _read(fit, inputs, None, None, None)
         if future.reading.labels is not None and reading.labels is not None:
             label = reading.labels[number]
             if label not in future.reading.labels:
                 raise DataError(f"The inputs have no rows for {label!r}, which is to be continued.")
-            inputs = given[future.reading.labels.index(label)]
+            inputs = future.tables[future.reading.labels.index(label)]
     found = prediction.forecast(fit, steps, inputs, number)
     if reading.clocks is None or reading.grid is None:
         return found
@@ -89,8 +102,8 @@ def forecast(fit: Estimates, steps: int, inputs: Any, record: Any) -> Named:
 
 
 def _read(
-    fit: Estimates, data: Any, sigma: Any, time: Any, by: Any
-) -> tuple[Estimates, Records, Any]:
+    fit: Estimates, data: object, sigma: object, time: Time | None, by: Headers | None
+) -> tuple[Estimates, Records, Table | list[Table]]:
     """The fit as it applies to these records, the records, and their tables as a fit takes them."""
     spec, reading = fit.task.spec, fit.reading
     first = read_tables(data)[0][0]
@@ -112,16 +125,16 @@ def _read(
     return _relabelled(fit, records.reading.labels), records, given
 
 
-def _has(table: Table, names: Any) -> bool:
+def _has(table: Table, names: str | Sequence[str] | None) -> bool:
     if names == "index" and "index" not in table:
         index = plain_index(table)  # which, if it merely counts the rows, is no clock
         return index is not None and type(index).__name__ != "RangeIndex"
-    return bool(names) and all(
-        name in table for name in ([names] if isinstance(names, str) else names)
-    )
+    if not names:
+        return False
+    return all(name in table for name in ([names] if isinstance(names, str) else names))
 
 
-def _relabelled(fit: Estimates, labels: Sequence[Any] | None) -> Estimates:
+def _relabelled(fit: Estimates, labels: Sequence[Hashable] | None) -> Estimates:
     """The fit with the initial samples of these records, if it had some for each of its own."""
     options, fitted = fit.task.options, fit.reading.labels
     if (
@@ -140,7 +153,7 @@ def _relabelled(fit: Estimates, labels: Sequence[Any] | None) -> Estimates:
     return replace(fit, task=replace(fit.task, options=options._replace(initial=initial)))
 
 
-def _record_number(fit: Estimates, record: Any) -> int:
+def _record_number(fit: Estimates, record: Hashable) -> int:
     labels, count = fit.reading.labels, fit.task.problem.original.layout.records
     if record is None:
         return count - 1
@@ -153,7 +166,9 @@ def _record_number(fit: Estimates, record: Any) -> int:
     return int(record) % count
 
 
-def _in_rows(records: Sequence[Selection], values: list[Any], is_list: bool) -> Any:
+def _in_rows(
+    records: Sequence[Selection], values: list[np.ndarray], is_list: bool
+) -> np.ndarray | list[np.ndarray]:
     """An array for each source table, with an entry for each of its rows."""
     if any(np.shape(each) != r.rows.shape for each, r in zip(values, records, strict=True)):
         return values if len(values) > 1 or is_list else values[0]  # a scalar of each record

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.estimation.solve import solve
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.samples import read_columns
-from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.estimates import Estimates, solved
 from xlsmodel.results.named import Named
-from xlsmodel.results.new_data.noise import carried, options_for, records_of, require_known
-from xlsmodel.results.new_data.prediction import predict
+from xlsmodel.results.new_data.noise import NewSigmas, new_sigmas, options_for, require_known
+from xlsmodel.results.new_data.prediction import Prediction, predict
+from xlsmodel.results.samples import as_records
 from xlsmodel.simulation.transition import has_outputs
 
 
@@ -43,8 +41,8 @@ class Validation:
     mswd: float
     pvalue: float | None
     loglike: float | None
-    rmse: Named
-    explained: Named
+    rmse: Named[float]
+    explained: Named[float]
 
     def __repr__(self) -> str:
         lines = [f"Cost {self.cost:.6g} on {self.dof} degrees of freedom: MSWD {self.mswd:.3g}"]
@@ -58,18 +56,15 @@ class Validation:
         return "\n".join(lines)
 
 
-def score(fit: Estimates, data: Any, sigma: Any) -> Validation:
+def score(fit: Estimates, data: object, sigma: object) -> Validation:
     """See ``Fit.score``. The cost is that of a fit with nothing left to estimate."""
     from scipy.special import fdtrc
 
     spec, (tables, listed) = fit.task.spec, read_tables(data)
-    sigmas = carried(fit, tables, sigma)
+    sigmas = new_sigmas(fit, tables, sigma)
     require_known(sigmas, sigmas)
     options = options_for(fit, tables, sigmas)._replace(fixed=dict(fit.params), criterion="xls")
-    task, solution = solve(prepare(spec, tables, options))
-    if fault := faults(task, solution).get(0):
-        raise fault
-    held = Estimates(task, solution, listed)
+    held = solved(prepare(spec, tables, options), listed)
     pvalue = held.pvalue
     if pvalue is not None and fit.task.objective.problem.noise.has_one_scale:
         pvalue = float(fdtrc(held.dof, fit.dof, held.mswd))
@@ -79,7 +74,7 @@ def score(fit: Estimates, data: Any, sigma: Any) -> Validation:
     for name, prediction in _one_step(held, data, sigmas).items():
         if name in columns:
             measured = np.hstack(columns[name])
-            misses = measured - np.hstack(records_of(prediction.value))
+            misses = measured - np.hstack(as_records(prediction.value))
             if (used := np.isfinite(misses)).any():
                 rmse[name] = np.sqrt(np.mean(np.abs(misses[used]) ** 2))
                 explained[name] = 1 - rmse[name] ** 2 / (measured[used].var() or np.nan)
@@ -87,7 +82,7 @@ def score(fit: Estimates, data: Any, sigma: Any) -> Validation:
     return Validation(*numbers, Named(rmse), Named(explained))
 
 
-def _one_step(held: Estimates, data: Any, sigmas: Any) -> Named:
+def _one_step(held: Estimates, data: object, sigmas: NewSigmas) -> Named[Prediction]:
     spec = held.task.spec
     if spec.doubt or not has_outputs(spec):
         return Named({})

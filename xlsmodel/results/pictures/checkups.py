@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from xlsmodel.errors import ModelError
 from xlsmodel.results.canvas import (
+    BAND_LEVEL,
     FITTED,
     FLAGGED,
     MEASURED,
+    MOST_LABELS,
     dots,
     guide_lines,
     handed_back,
     label,
     legend,
+    name_ticks,
     panels,
     thinned,
 )
@@ -25,23 +28,39 @@ from xlsmodel.results.confidence.intervals import profile
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
-from xlsmodel.results.samples import by_source, measured, pooled, rows_of, source_name, time_axis
+from xlsmodel.results.samples import (
+    BySource,
+    as_records,
+    by_source,
+    measured,
+    pooled,
+    rows_of,
+    source_name,
+    time_axis,
+)
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from xlsmodel.arguments import AxesLike
+
+# Beyond these, a figure's panels, legend or labels would be too crowded to read.
 _MOST_PROFILES = 12
 _MOST_SOURCES = 6
-# More labels than these, or more letters side by side, would overlap on one axis.
-_MOST_LABELS, _MOST_LETTERS = 40, 60
+_MOST_SINGLE_VALUES = 30
 
 
-def residuals(fit: Estimates) -> dict[int, list[np.ndarray]]:
+def residuals(fit: Estimates) -> BySource:
     """equation → its innovations in each record."""
     return by_source(fit, Innovations(fit).at_estimate)
 
 
-def draw_residuals(axes: Any, fit: Estimates, x: np.ndarray | None = None) -> None:
+def draw_residuals(axes: Axes, fit: Estimates, x: np.ndarray | None = None) -> None:
     """The innovations of every equation, against ``x`` or else the time or the sample."""
     guide_lines(axes)
-    lengths = np.max([[np.size(record) for record in own] for own in measured(fit).values()], 0)
+    lengths = np.max(
+        [[np.size(record) for record in series] for series in measured(fit).values()], 0
+    )
     found, (times, _) = residuals(fit), time_axis(fit)
     for number, records in found.items():
         values = np.hstack(records)
@@ -57,14 +76,14 @@ def draw_residuals(axes: Any, fit: Estimates, x: np.ndarray | None = None) -> No
     label(axes, y="residual / σ")
 
 
-def plot_residuals(fit: Estimates, ax: Any) -> list[Any]:
+def plot_residuals(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     axes = panels(ax, [2.0])
     draw_residuals(axes[0], fit)
     label_samples(axes[0], fit)
     return axes
 
 
-def label_samples(axes: Any, fit: Estimates) -> None:
+def label_samples(axes: Axes, fit: Estimates) -> None:
     """Name the axis along the samples, and mark it with their dates or their records' labels."""
     (times, name), labels = time_axis(fit), fit.reading.labels
     axes.set_xlabel(name, parse_math=False)
@@ -72,15 +91,12 @@ def label_samples(axes: Any, fit: Estimates) -> None:
         from matplotlib.dates import ConciseDateFormatter
 
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    elif labels and 1 < len(labels) <= _MOST_LABELS:
+    elif labels and 1 < len(labels) <= MOST_LABELS:
         lengths = np.array(fit.task.problem.original.layout.samples)
-        names = list(map(str, labels))
-        is_crowded = len("".join(names)) > _MOST_LETTERS
-        middles = np.cumsum(lengths) - (lengths + 1) / 2
-        axes.set_xticks(middles, names, parse_math=False, rotation=90 * is_crowded)
+        name_ticks(axes, np.cumsum(lengths) - (lengths + 1) / 2, list(map(str, labels)))
 
 
-def plot_convergence(fit: Estimates, ax: Any) -> list[Any]:
+def plot_convergence(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """How far the objective is from its last value, on a logarithmic scale."""
     axes, history = panels(ax, [2.5]), fit.history
     distance = np.abs(history - history[-1])
@@ -97,36 +113,39 @@ def plot_convergence(fit: Estimates, ax: Any) -> list[Any]:
     return axes
 
 
-def plot_profiles(fit: Estimates, ax: Any) -> list[Any]:
+def plot_profiles(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """Each parameter's profile, beside the parabola that its standard error implies."""
     names = fit.task.objective.problem.kernel.free[:_MOST_PROFILES]
     if not names:
         raise ModelError("there is no free parameter to profile.")
-    profiles = [profile(fit, name) for name in names[: len(names) if ax is None else np.size(ax)]]
+    count = len(names) if ax is None else np.array(ax, object).size
+    profiles = [profile(fit, name) for name in names[:count]]
     axes = panels(ax, [1.0] * len(names), stacked=False)
     for k, (panel, (values, rise)) in enumerate(zip(axes, profiles, strict=True)):
         fine = np.linspace(values[0], values[-1], 100)
         parabola = ((fine - fit.solution.phi[0, k]) / fit.uncertainty.errors[0, k]) ** 2
         panel.plot(values, rise, ".-", color=FITTED, label="profile")
         panel.plot(fine, parabola, "--", color="0.5", linewidth=1, label="std. error", scaley=False)
-        panel.axhline(quantile(fit, 0.95) ** 2, color=FLAGGED, linewidth=0.8, label="95%")
+        panel.axhline(quantile(fit, BAND_LEVEL) ** 2, color=FLAGGED, linewidth=0.8, label="95%")
         panel.locator_params(axis="x", nbins=4)
         label(panel, names[k], "rise in χ²")
     axes[0].legend(loc="upper center", frameon=False)
     return axes
 
 
-def plot_diagnosis(z: Named, white: Named, correlations: np.ndarray, ax: Any) -> Any:
+def plot_diagnosis(
+    z: Named[np.ndarray], white: Named[np.ndarray], correlations: np.ndarray, ax: AxesLike | None
+) -> Any:
     """z; then, if there are residuals, their correlations and quantiles."""
     values = np.sort(pooled(white))
     axes = panels(ax, [1.0] * (3 if correlations.size else 1), stacked=False)
     _draw_tests(axes[0], z)
     if len(axes) > 1:
         guide_lines(axes[1])
-        for own in correlations:
-            lags = np.arange(1, len(own) + 1)
-            axes[1].vlines(lags, 0, own, color=MEASURED, linewidth=0.8)
-            dots(axes[1], lags, own)
+        for row in correlations:
+            lags = np.arange(1, len(row) + 1)
+            axes[1].vlines(lags, 0, row, color=MEASURED, linewidth=0.8)
+            dots(axes[1], lags, row)
         axes[1].locator_params(axis="x", integer=True)
         label(axes[1], "lag", "autocorrelation / σ")
     if len(axes) > 2:
@@ -137,19 +156,19 @@ def plot_diagnosis(z: Named, white: Named, correlations: np.ndarray, ax: Any) ->
     return handed_back(axes)
 
 
-def _draw_tests(axes: Any, z: Named) -> None:
+def _draw_tests(axes: Axes, z: Named[np.ndarray]) -> None:
     guide_lines(axes)
-    sources = {s: own if isinstance(own, list) else [own] for s, own in z.items()}
-    are_single = all(sum(map(np.size, own)) == 1 for own in sources.values())
+    sources = {s: as_records(tests) for s, tests in z.items()}
+    are_single = all(sum(map(np.size, tests)) == 1 for tests in sources.values())
     if are_single:
-        sources = {"": [np.hstack([own[0] for own in sources.values()])]}
+        sources = {"": [np.hstack([tests[0] for tests in sources.values()])]}
     for number, (source, records) in enumerate(sources.items()):
         values = np.hstack(records)
         if np.iscomplexobj(values):
             values = np.where(abs(values.real) > abs(values.imag), values.real, values.imag)
         at = thinned(values)
         dots(axes, at, values[at], color=f"C{number}", label=source_name(source))
-    if are_single and len(z) <= 5 * _MOST_SOURCES:
+    if are_single and len(z) <= _MOST_SINGLE_VALUES:
         names = list(map(source_name, z))
         axes.set_xticks(range(len(names)), names, parse_math=False, rotation=90)
     elif 1 < len(sources) <= _MOST_SOURCES:

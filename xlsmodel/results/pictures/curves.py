@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.results.canvas import BAND, FITTED, dots, label, legend, panels, thinned
+from xlsmodel.results.canvas import (
+    BAND,
+    BAND_LEVEL,
+    FITTED,
+    dots,
+    label,
+    legend,
+    panels,
+    thinned,
+)
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.pictures.checkups import draw_residuals, residuals
-from xlsmodel.results.samples import by_source, measured, spreads
+from xlsmodel.results.samples import by_source, measured, standard_deviations
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from xlsmodel.arguments import AxesLike
+
+# More error bars than these would hide the data.
 _MOST_BARS = 500
 _GRID = 300
+# Two variables whose ranges are within this factor probably share a unit.
+_LIKE_RANGES = 5
 
 
 def is_curve(fit: Estimates) -> bool:
@@ -36,7 +53,7 @@ def has_row_by_row_output(fit: Estimates) -> bool:
     return {*outputs, *problem.gaps} <= set(problem.layout.series)
 
 
-def plot_curve(fit: Estimates, ax: Any) -> list[Any]:
+def plot_curve(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """An explicit curve has its residuals below it. An implicit one is a contour."""
     if not is_curve(fit):
         raise ModelError(
@@ -60,7 +77,9 @@ def plot_curve(fit: Estimates, ax: Any) -> list[Any]:
     return axes
 
 
-def _draw_data(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any) -> None:
+def _draw_data(
+    axes: Axes, fit: Estimates, names: tuple[str, str], x: np.ndarray, y: np.ndarray
+) -> None:
     """Error bars of one sigma, or where the errors are correlated, ellipses of one sigma."""
     if len(x) > _MOST_BARS:
         at = thinned(np.hstack(residuals(fit)[0]))
@@ -72,15 +91,19 @@ def _draw_data(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any
         )
         return
     scale, noise = fit.uncertainty.scale[0], fit.task.problem.noise
-    sigmas = by_source(fit, spreads(fit))
+    sigmas = by_source(fit, standard_deviations(fit))
     sx, sy = (np.sqrt(scale) * np.hstack(sigmas[n]) if n in sigmas else None for n in names)
     root = fit.truth.inner.linearisation.root.columns_in(noise.blocks)
     cross = root.rows_in(names[:1]) @ root.rows_in(names[1:]).T
-    own = Stencil([p._replace(column=p.row) for p in cross.pieces], cross.sizes).diagonal_of(names)
-    if sx is None or sy is None or not own:
+    covariances = Stencil(
+        [p._replace(column=p.row) for p in cross.pieces], cross.sizes
+    ).diagonal_of(names)
+    if sx is None or sy is None or not covariances:
         axes.errorbar(x, y, sy, sx, fmt="none", ecolor="0.6", elinewidth=0.8)
     else:
-        rho = np.nan_to_num(scale * np.hstack(by_source(fit, own)[names[0]]) / sx / sy).clip(-1, 1)
+        rho = np.nan_to_num(
+            scale * np.hstack(by_source(fit, covariances)[names[0]]) / sx / sy
+        ).clip(-1, 1)
         angle = np.linspace(0, 2 * np.pi, 41)[:, None]
         ring = x + sx * np.cos(angle), y + sy * np.cos(angle - np.arccos(rho))
         broken = (np.vstack([side, np.full_like(x, np.nan)]).T.ravel() for side in ring)
@@ -90,19 +113,19 @@ def _draw_data(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any
 
 def _misfit(fit: Estimates, points: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """g at exact points, and the half-width of the 95% interval that the parameters give it."""
-    template, parameters, columns = fit.task.problem.kernel.bindings[0]
-    data = np.broadcast_arrays(
-        *(points[slot.variable] for slot in fit.task.spec.equations[0].slots)
-    )
-    arguments, root = (*data, *fit.theta[list(parameters)], None), fit.uncertainty.root
+    (binding,), root = fit.task.problem.kernel.bindings, fit.uncertainty.root
+    slots, theta = fit.task.spec.equations[0].slots, list(fit.theta)
+    data = np.broadcast_arrays(*(points[slot.variable] for slot in slots))
     effects = np.zeros((*data[0].shape, root.shape[1]))
-    for k, slope in zip(template.jacobian, template.in_parameters(*arguments), strict=False):
-        effects += np.multiply.outer(slope, root[columns[k]])
-    value = np.broadcast_to(template.in_data(*arguments)[0], data[0].shape)
-    return value, quantile(fit, 0.95) * np.linalg.norm(effects, axis=-1)
+    for column, derivative in binding.in_parameters(data, theta, None).jacobian.items():
+        effects += np.multiply.outer(derivative, root[column])
+    value = np.broadcast_to(binding.in_data(data, theta, None).value, data[0].shape)
+    return value, quantile(fit, BAND_LEVEL) * np.linalg.norm(effects, axis=-1)
 
 
-def _draw_curve(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any) -> None:
+def _draw_curve(
+    axes: Axes, fit: Estimates, names: tuple[str, str], x: np.ndarray, y: np.ndarray
+) -> None:
     grid = np.linspace(np.nanmin(x), np.nanmax(x), _GRID)
     value, reach = _misfit(fit, {names[0]: grid, names[1]: np.zeros(1)})  # g is y − f(x)
     axes.plot(grid, -value, color=FITTED, label="fit")
@@ -110,9 +133,11 @@ def _draw_curve(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: An
         axes.fill_between(grid, -value - reach, reach - value, **BAND)
 
 
-def _draw_contour(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: Any) -> None:
+def _draw_contour(
+    axes: Axes, fit: Estimates, names: tuple[str, str], x: np.ndarray, y: np.ndarray
+) -> None:
     """The curve g = 0, and the band in which zero lies within the interval of g."""
-    spans = [(np.nanmin(own), np.nanmax(own)) for own in (x, y)]
+    spans = [(np.nanmin(values), np.nanmax(values)) for values in (x, y)]
     grid = np.meshgrid(*(np.linspace(a - (b - a) / 7, b + (b - a) / 7, _GRID) for a, b in spans))
     value, reach = _misfit(fit, dict(zip(names, grid, strict=True)))
     axes.contour(*grid, value, [0.0], colors=FITTED)
@@ -120,5 +145,5 @@ def _draw_contour(axes: Any, fit: Estimates, names: tuple[str, str], x: Any, y: 
     if (reach > 0).any():
         axes.contourf(*grid, value / reach, [-1, 1], colors=FITTED, alpha=BAND["alpha"])
         axes.fill([], [], **BAND)
-    if 0.2 < np.ptp(spans[0]) / np.ptp(spans[1]) < 5:  # the two probably share a unit
+    if 1 / _LIKE_RANGES < np.ptp(spans[0]) / np.ptp(spans[1]) < _LIKE_RANGES:
         axes.set_aspect("equal", adjustable="box")

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.canvas import (
     BAND,
+    BAND_LEVEL,
     FITTED,
     MEASURED,
+    MOST_LABELS,
     dots,
     guide_lines,
     handed_back,
     label,
     legend,
+    name_ticks,
     panels,
     thinned,
 )
@@ -31,22 +35,34 @@ from xlsmodel.results.pictures.checkups import (
     plot_residuals,
 )
 from xlsmodel.results.pictures.curves import has_row_by_row_output, is_curve, plot_curve
-from xlsmodel.results.samples import by_source, measured, spreads, time_axis
+from xlsmodel.results.samples import (
+    as_records,
+    by_source,
+    measured,
+    standard_deviations,
+    time_axis,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from xlsmodel.arguments import AxesLike
 
 _MOST_PANELS = 4
-_MOST_NAMES = 40
+
+Picture: TypeAlias = "Callable[[Estimates, AxesLike | None], list[Axes]]"
 
 
-def plot(fit: Estimates, kind: str = "auto", ax: Any = None) -> Any:
+def plot(fit: Estimates, kind: str = "auto", ax: AxesLike | None = None) -> Any:
     """Draw one kind of picture on the given axes, or on a new figure, and return the axes."""
     if not isinstance(kind, str) or kind not in ("auto", *_KINDS):
         raise ModelError(f"there is no plot {kind!r}. {suggestion(kind, ['auto', *_KINDS])}")
     return handed_back((_suited(fit) if kind == "auto" else _KINDS[kind])(fit, ax))
 
 
-def _suited(fit: Estimates) -> Callable[[Estimates, Any], list[Any]]:
+def _suited(fit: Estimates) -> Picture:
     spec = fit.task.spec
-    if all(np.size(own[0]) == 1 for own in measured(fit).values()) and not fit.listed:
+    if all(np.size(records[0]) == 1 for records in measured(fit).values()) and not fit.listed:
         return _plot_values
     if is_curve(fit):
         return plot_curve
@@ -57,19 +73,15 @@ def _suited(fit: Estimates) -> Callable[[Estimates, Any], list[Any]]:
     return _plot_parity if is_regression and has_row_by_row_output(fit) else _plot_series
 
 
-def _parts(values: np.ndarray) -> list[tuple[str, Callable[[Any], Any]]]:
+def _parts(values: np.ndarray) -> list[tuple[str, Callable[[np.ndarray], np.ndarray]]]:
     if np.iscomplexobj(values):
         return [(" (real)", np.real), (" (imaginary)", np.imag)]
     return [("", np.asarray)]
 
 
-def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
+def _plot_series(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """Measured and presumed values along the samples, outputs first, with records end to end."""
     spec, given = fit.task.spec, measured(fit)
-    presumed, errors = (
-        {n: v if fit.listed else [v] for n, v in own.items()}
-        for own in (fit.presumed, fit.presumed_stderr)
-    )
     names = [n for n in spec.variables if np.size(given[n][0]) > 1] or list(spec.variables)
     names.sort(key=lambda name: (name not in spec.outputs, name in spec.known, name in spec.latent))
     shown = [(name, *part) for name in names for part in _parts(given[name][0])][:_MOST_PANELS]
@@ -77,8 +89,9 @@ def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
     has_residuals = bool(fit.task.problem.layout.series)
     axes = panels(ax, [3.0 if len(shown) == 1 else 2.0] * len(shown) + [1.0] * has_residuals)
     for panel, (name, suffix, take) in zip(axes, shown, strict=False):
-        data, line = (take(np.hstack(own[name])) for own in (given, presumed))
-        reach = quantile(fit, 0.95) * np.hstack(errors[name]) / np.sqrt(1 + bool(suffix))
+        data, line = take(np.hstack(given[name])), take(np.hstack(as_records(fit.presumed[name])))
+        errors = np.hstack(as_records(fit.presumed_stderr[name]))
+        reach = quantile(fit, BAND_LEVEL) * errors / np.sqrt(1 + bool(suffix))
         across = np.arange(len(data)) if times is None else times[: len(data)]
         at = thinned(data)
         if np.isfinite(data).any():
@@ -91,7 +104,7 @@ def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
         panel.plot(x, y, color=FITTED, linewidth=1.2, label="presumed")
         if (reach > 0).any():
             panel.fill_between(x, y - half, y + half, **BAND)
-        if len(joins) < _MOST_NAMES:
+        if len(joins) < MOST_LABELS:
             for join in joins:
                 panel.axvline(join - 0.5, color="0.6", linewidth=0.8, linestyle=":")
         label(panel, y=name + suffix)
@@ -102,12 +115,12 @@ def _plot_series(fit: Estimates, ax: Any) -> list[Any]:
     return axes
 
 
-def _plot_parity(fit: Estimates, ax: Any) -> list[Any]:
+def _plot_parity(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """The output of a regression against what the model makes of the measured inputs."""
     (name,), problem = fit.task.spec.outputs, fit.task.problem
     residual = Linearisation(problem, fit.solution.phi).residual
     is_blind = np.any([*problem.gaps.values()], axis=0) if problem.gaps else False
-    misfit = {
+    misfit: Vector = {
         key: np.where(is_blind, np.nan, residual[n]) for key, n in problem.layout.errors.items()
     }
     data = np.hstack(measured(fit)[name])
@@ -127,9 +140,9 @@ def _plot_parity(fit: Estimates, ax: Any) -> list[Any]:
     return axes
 
 
-def _plot_values(fit: Estimates, ax: Any) -> list[Any]:
+def _plot_values(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """Single values side by side, as measured and as reconciled, and how far each one moved."""
-    given, sigmas = measured(fit), by_source(fit, spreads(fit), spread=True)
+    given, sigmas = measured(fit), by_source(fit, standard_deviations(fit), spread=True)
     scale, names, rows = np.sqrt(fit.uncertainty.scale[0]), [], []
     for name in fit.task.spec.variables:
         for suffix, take in _parts(given[name][0]):
@@ -149,12 +162,12 @@ def _plot_values(fit: Estimates, ax: Any) -> list[Any]:
         guide_lines(axes[1])
         dots(axes[1], at, np.where(sigma > 0, (presumed - data) / sigma, np.nan))
         label(axes[1], y="adjustment / σ")
-    if len(names) <= _MOST_NAMES:
-        axes[-1].set_xticks(at, names, parse_math=False, rotation=90 * (len("".join(names)) > 60))
+    if len(names) <= MOST_LABELS:
+        name_ticks(axes[-1], at, names)
     return axes
 
 
-_KINDS: dict[str, Callable[[Estimates, Any], list[Any]]] = {
+_KINDS: dict[str, Picture] = {
     "curve": plot_curve,
     "series": _plot_series,
     "residuals": plot_residuals,

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import XLSError, listed
 from xlsmodel.estimation.auto import SOLVERS, consistent_criterion
 from xlsmodel.estimation.criteria import CRITERIA
-from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.uncertainties import describe
-from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.estimates import Estimates, solved
 from xlsmodel.results.reports.report import rounded
 from xlsmodel.results.samples import measured
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -26,7 +24,7 @@ from xlsmodel.symbolic.kernel import Roles, build_kernel
 def biases(fit: Estimates) -> Iterator[str]:
     """A note for each reason why the estimates may not tend to the true parameters."""
     task, problem = fit.task, fit.task.objective.problem
-    if task.options.weights is not None or not task.objective.count:
+    if task.options.weights is not None or not task.objective.plan.count:
         return
     if cause := _ignored_errors(task):
         yield _sized(fit, cause, _as_declared)
@@ -61,7 +59,7 @@ def biases(fit: Estimates) -> Iterator[str]:
         )
 
 
-def _names(task: Task, parts: Any) -> str:
+def _names(task: Task, parts: Collection[Key]) -> str:
     """The user's names for variables that may be the parts of complex ones."""
     return listed(n for n in task.spec.variables if task.pairing.of(n)[0] in parts)
 
@@ -100,9 +98,7 @@ def _as_declared(fit: Estimates) -> Task:
     """The default fit of the same measurements. It raises if the errors were in other columns."""
     spec, values = fit.task.spec, measured(fit)
     names = [name for name in values if name not in spec.latent]
-    records = [
-        dict(zip(names, own, strict=True)) for own in zip(*map(values.get, names), strict=True)
-    ]  # type: ignore[arg-type]
+    records = [{name: values[name][k] for name in names} for k in range(len(values[names[0]]))]
     options = fit.task.options._replace(criterion="auto", solver="auto", columns=None)
     return prepare(spec, read_tables(records if fit.listed else records[0])[0], options)
 
@@ -113,7 +109,7 @@ def _made_consistent(fit: Estimates) -> Task:
     better = replace(
         objective,
         criterion=CRITERIA[consistent_criterion(objective.problem)],
-        region=objective.region.resized(objective.count, levels),
+        region=objective.region.resized(objective.plan.count, levels),
         has_levels=bool(levels),
     )
     is_smooth = objective.smoothed is objective and not objective.constraints.need_cvxpy
@@ -121,15 +117,12 @@ def _made_consistent(fit: Estimates) -> Task:
     return replace(task, objective=better, solver=solver).on(task.problem)
 
 
-def _sized(fit: Estimates, cause: str, planner: Callable[[Estimates], Task]) -> str:
+def _sized(fit: Estimates, cause: str, alternative: Callable[[Estimates], Task]) -> str:
     lead = f"Biased: {cause}."
     try:
-        task, solution = solve(planner(fit))
-        if fault := faults(task, solution).get(0):
-            raise fault
+        better = solved(alternative(fit))
     except XLSError:
         return f'{lead} The size of the bias could not be estimated; try criterion="auto".'
-    better = Estimates(task, solution)
     shifts = {n: v - better.params[n] for n, v in fit.params.items() if fit.stderr[n] > 0}
     worst = sorted(shifts, key=lambda name: -abs(shifts[name]) / fit.stderr[name])[:3]
     sizes = [

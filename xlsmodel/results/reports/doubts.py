@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,27 @@ from xlsmodel.estimation.solvers.loop import Status
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.bias import biases
 from xlsmodel.results.reports.report import chance, counted
-from xlsmodel.results.samples import discounted, place_name, rows_of, source_key, source_name
+from xlsmodel.results.samples import (
+    as_records,
+    discounted,
+    place_name,
+    rows_of,
+    source_key,
+    source_name,
+)
 
-_MISFIT = 0.01
-_CLOSE_FIT = 0.999
+# The p-values of the cost beyond which the scatter is too large, or too small, to pass in silence.
+_MISFIT, _CLOSE_FIT = 0.01, 0.999
 _STRONG_CORRELATION = 0.99
+_MOST_PLACES = 5
+
+
+class LevelEstimate(NamedTuple):
+    """An unknown noise level, as a standard deviation."""
+
+    name: str
+    value: float
+    stderr: float
 
 
 def doubts(fit: Estimates) -> list[str]:
@@ -67,14 +84,13 @@ def _levels(fit: Estimates) -> Iterator[str]:
             )
 
 
-def levels(fit: Estimates) -> list[tuple[str, float, float]]:
-    """The name, the estimate and the standard error of each unknown noise level."""
+def levels(fit: Estimates) -> list[LevelEstimate]:
     task, uncertainty = fit.task, fit.uncertainty
     if not task.problem.noise.levels:
         return []
     found = []
     values = np.sqrt(uncertainty.variances[0])
-    values[uncertainty.on_bound[0, task.objective.count :].nonzero()] = 0.0
+    values[uncertainty.on_bound[0, task.objective.plan.count :].nonzero()] = 0.0
     errors = uncertainty.variance_errors[0] / values / 2
     is_common = not task.options.absolute_sigma and task.problem.noise.has_one_scale
     for keys, value, error in zip(task.problem.noise.levels, values, errors, strict=True):
@@ -85,7 +101,7 @@ def levels(fit: Estimates) -> list[tuple[str, float, float]]:
         ]
         kind = "cv" if task.problem.noise.magnitudes.keys() & {*keys} else "sigma"
         name = "sigma factor" if is_common else f"{kind}({listed(map(source_name, sources), 3)})"
-        found.append((name, float(value), float(error)))
+        found.append(LevelEstimate(name, float(value), float(error)))
     return found
 
 
@@ -107,21 +123,21 @@ def _robustness(fit: Estimates) -> Iterator[str]:
         sizes, rows = np.hstack(records), rows_of(fit, source)
         if count := np.count_nonzero(sizes):
             owners, numbers = np.repeat(range(len(rows)), list(map(len, rows))), np.hstack(rows)
-            worst = np.argsort(-sizes)[: min(count, 5)]
+            worst = np.argsort(-sizes)[: min(count, _MOST_PLACES)]
             places = listed(place_name(fit, owners[at], numbers[at]) for at in worst)
             yield (
                 f"The loss discounted {count:,} of the {len(sizes):,} errors of "
-                f"{source_name(source)}{', most of all' if count > 5 else ':'} {places}."
+                f"{source_name(source)}{', most of all' if count > _MOST_PLACES else ':'} {places}."
             )
 
 
 def _omissions(fit: Estimates) -> Iterator[str]:
     task, problem = fit.task, fit.task.objective.problem
-    own = {task.pairing.of(n)[0] for n in range(len(task.spec.equations))}
+    first_parts = {task.pairing.of(n)[0] for n in range(len(task.spec.equations))}
     dropped = sum(
         int((masked & problem.layout.measured(key)).sum())
         for key, number in problem.layout.errors.items()
-        if number in own and (masked := problem.masked.get(number)) is not None
+        if number in first_parts and (masked := problem.masked.get(number)) is not None
     )
     if dropped:
         yield f"Missing values leave {counted(dropped, 'row')} of the equations out of the fit."
@@ -129,8 +145,8 @@ def _omissions(fit: Estimates) -> Iterator[str]:
         yield "Some exact equations repeat what others say. They add no degrees of freedom."
     if task.problem.gaps:
         lost = {
-            name: int(np.isnan(np.hstack([*own] if fit.listed else [own])).sum())
-            for name, own in fit.presumed.items()
+            name: int(np.isnan(np.hstack(as_records(values))).sum())
+            for name, values in fit.presumed.items()
         }
         if where := [f"{counted(n, 'value')} of {name}" for name, n in lost.items() if n]:
             yield f"Nothing determines {listed(where, 6)}: presumed holds NaN there."

@@ -6,9 +6,11 @@ import math
 import textwrap
 from collections.abc import Sequence
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _WIDTH = 88
+# An error at the level of rounding must not ask for more digits than a float has.
+_FINEST = 1e-13
 
 
 class Report(NamedTuple):
@@ -22,19 +24,14 @@ class Report(NamedTuple):
 
     def text(self) -> str:
         indent = 2 + max((len(label) for label, _ in (*self.facts, *self.figures)), default=0)
-        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
 
         def labelled(pairs: Sequence[tuple[str, str]]) -> list[str]:
             return [_wrapped(label.ljust(indent), text) for label, text in pairs]
 
-        def row(cells: Sequence[str]) -> str:
-            others = map(str.rjust, cells[1:], widths[1:])
-            return "   ".join([cells[0].ljust(widths[0]), *others]).rstrip()
-
         blocks = (
             [self.verdict],
             labelled(self.facts),
-            list(map(row, self.table)),
+            aligned(self.table, gap=3),
             labelled(self.figures),
             [_wrapped("* ", note) for note in self.notes],
         )
@@ -72,7 +69,7 @@ class Summary(str):
         summary.report = report
         return summary
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Summary], tuple[Report]]:
         return Summary, (self.report,)
 
     def __repr__(self) -> str:
@@ -80,6 +77,28 @@ class Summary(str):
 
     def _repr_html_(self) -> str:
         return self.report.html()
+
+
+def aligned(table: Sequence[Sequence[str]], left: int = 1, gap: int = 2) -> list[str]:
+    """A line for each row, with the first ``left`` columns flush left and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        names = map(str.ljust, cells[:left], widths)
+        numbers = map(str.rjust, cells[left:], widths[left:])
+        return (" " * gap).join([*names, *numbers]).rstrip()
+
+    return list(map(line, table))
+
+
+def captioned(caption: str, table: Sequence[Sequence[str]]) -> str:
+    """An HTML table, whose first row is its header."""
+    rows = "".join(
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+        for number, cells in enumerate(table)
+        for tag in ["td" if number else "th"]
+    )
+    return f"<table><caption>{escape(caption)}</caption>{rows}</table>"
 
 
 def _wrapped(lead: str, text: str) -> str:
@@ -96,8 +115,7 @@ def rounded(value: complex, error: float) -> str:
     if not (math.isfinite(value) and 0 < error < math.inf):
         return f"{value:z.6g}"
     size = max(abs(value), error)
-    # An error at the level of rounding must not ask for more digits than a float has.
-    last = _exponent(max(error, 1e-13 * size)) - 1
+    last = _exponent(max(error, _FINEST * size)) - 1
     if size >= 1e-4 and last <= 3:
         return f"{round(value, -last):z.{max(-last, 0)}f}"
     value = round(value, -last)

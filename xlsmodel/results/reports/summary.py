@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xlsmodel.errors import listed
 from xlsmodel.estimation.inner.eliminate import eliminate
-from xlsmodel.results.canvas import MissingPackageError
+from xlsmodel.estimation.plan import Covariance
 from xlsmodel.results.confidence.intervals import conf_int
 from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.frames import import_pandas
 from xlsmodel.results.reports.doubts import doubts, levels, misfits
 from xlsmodel.results.reports.report import Report, Summary, chance, counted, rounded
-from xlsmodel.results.samples import measured, source_key, source_name
+from xlsmodel.results.samples import Source, measured, source_key, source_name
+
+if TYPE_CHECKING:
+    import pandas
 
 _MOST_EQUATIONS = 6
 _MOST_VALUES = 30
@@ -36,13 +40,10 @@ def summarise(fit: Estimates) -> Summary:
 
 
 @quietly
-def to_frame(fit: Estimates) -> Any:
+def to_frame(fit: Estimates) -> pandas.DataFrame:
     """A pandas frame with a row for each parameter: estimate, stderr, low and high."""
-    try:
-        import pandas
-    except ImportError as error:
-        raise MissingPackageError("to_frame() needs pandas: pip install pandas.") from error
-    intervals = conf_int(fit, 0.95, "wald", 0, None, None)
+    pandas = import_pandas()
+    intervals = conf_int(fit)
     return pandas.DataFrame(
         [(value, fit.stderr[name], *intervals[name]) for name, value in fit.params.items()],
         pandas.Index(list(fit.params), name="parameter"),
@@ -59,9 +60,8 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
     objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
     extras = ["a robust loss"] * bool(objective.problem.noise.losses)
     extras += ["a penalty"] * bool(objective.constraints.penalties)
-    method = f"{objective.criterion.title} ({fit.criterion})" + f" with {listed(extras)}" * bool(
-        extras
-    )
+    method = f"{objective.criterion.title} ({fit.criterion})"
+    method += f" with {listed(extras)}" * bool(extras)
     return f"{state}: {method} by {fit.solver}, {steps}."
 
 
@@ -90,7 +90,7 @@ def _sources(fit: Estimates) -> str:
     task, options = fit.task, fit.task.options
     noisy = task.problem.original.noise.noisy
 
-    def having_errors(sources: Any) -> list[str]:
+    def having_errors(sources: Iterable[Source]) -> list[str]:
         parts = task.pairing.parts
         return [source_name(s) for s in sources if source_key(parts.get(s, (s,))[0]) in noisy]
 
@@ -114,7 +114,7 @@ def _sources(fit: Estimates) -> str:
 
 def _table(fit: Estimates) -> list[tuple[str, ...]]:
     task, rows = fit.task, []
-    intervals = conf_int(fit, 0.95, "wald", 0, None, None)
+    intervals = conf_int(fit)
     for name, value in fit.params.items():
         error = fit.stderr[name]
         if task.pairing.of(name)[0] in task.problem.fixed:
@@ -125,10 +125,10 @@ def _table(fit: Estimates) -> list[tuple[str, ...]]:
         else:
             rows.append((name, rounded(value, 0), "none", ""))
     for name, value, error in levels(fit):
-        spread = rounded(error, error) if math.isfinite(error) else "none"
-        rows.append((name, rounded(value, error), spread if value else "at zero", ""))
+        shown = rounded(error, error) if math.isfinite(error) else "none"
+        rows.append((name, rounded(value, error), shown if value else "at zero", ""))
     header = ("", "estimate", "std. error", "95% interval")
-    return [row[: 3 + any(own[3] for own in rows)] for row in (header, *rows)] if rows else []
+    return [row[: 3 + any(cells[3] for cells in rows)] for row in (header, *rows)] if rows else []
 
 
 def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
@@ -138,8 +138,8 @@ def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
         return []
     rows: list[tuple[str, ...]] = [("", "measured", "estimate", "std. error")]
     for name in names:
-        own = (values[name], fit.presumed[name], fit.presumed_stderr[name])
-        given, value, error = (np.ravel(each)[0].item() for each in own)
+        numbers = (values[name], fit.presumed[name], fit.presumed_stderr[name])
+        given, value, error = (np.ravel(each)[0].item() for each in numbers)
         shown = "" if np.isnan(given) else rounded(given, 0)
         rows.append((name, shown, rounded(value, error), rounded(error, error)))
     return rows
@@ -163,9 +163,9 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
 
 def _convention(fit: Estimates) -> str:
     objective, options = fit.task.objective, fit.task.options
-    noise = objective.problem.noise
-    kind = "observed information" if objective.criterion.is_likelihood else "sandwich"
-    if noise.losses:
+    noise, covariance = objective.problem.noise, objective.plan.covariance
+    kind = "observed information" if covariance is Covariance.INFORMATION else "sandwich"
+    if covariance is Covariance.OBSERVED:
         kind = "sandwich, from the observed scatter"
     elif noise.has_one_scale:
         kind += ", scaled by the scatter"
