@@ -91,6 +91,8 @@ def _figures(task: Task, run: Run) -> Figures:
 def _estimated_sigmas(task: Task, variances: np.ndarray) -> Vector:
     """Each estimated standard deviation, or share of the true value, that is a single number."""
     problem = task.problem
+    if not problem.noise.levels:
+        return {}
     noise = replace(problem.noise, magnitudes={})
     root = noise.at(variances).columns_in(noise.level_of.keys())
     reads = problem.origins.reads if problem.origins else {}

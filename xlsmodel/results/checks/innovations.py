@@ -20,8 +20,8 @@ from xlsmodel.results.samples import yardstick
 _VAGUE = 1e8
 # Enough to keep a Γ that is definite only beyond double precision from breaking down.
 _ROUNDING = 1e-15
-# Four times the stand-in variances double the pivots that rest on them, and leave the others as they
-# are. The line between the two kinds is drawn halfway, in ratio.
+# Four times the stand-in variances double the pivots that rest on them, and leave the others as
+# they are. The line between the two kinds is drawn halfway, in ratio.
 _BOOST, _GROWTH = 4.0, 1.4
 
 
