@@ -12,6 +12,7 @@ from xlsmodel.estimation.solvers.convex.alternation import relaxed_route
 from xlsmodel.estimation.solvers.convex.descent import FLOORS
 from xlsmodel.estimation.solvers.convex.joint import Joint
 from xlsmodel.estimation.solvers.convex.route import Iterate
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.tables import as_numbers
 from xlsmodel.problem.samples import items_of, per_record, place
 from xlsmodel.results.estimates import Estimates, quietly
@@ -55,7 +56,7 @@ def theta_step(fit: Estimates, presumed: Values | None = None) -> HalfStep:
         raise ModelError("there is no theta_step, as no parameter is free. Use x_step.")
     task, layout = fit.task, fit.task.problem.layout
     route, here = _iterate(fit, {}, relaxed=True)
-    given = {}
+    given: Vector = {}
     for key, values in items_of(presumed, "presumed", '{"y": values}'):
         if (name := name_of(key)) not in task.spec.variables:
             advice = suggestion(name, task.spec.variables)

@@ -190,7 +190,7 @@ def _suspect(fit: Estimates, finding: Finding) -> Suspect:
     def located(key: Key, position: int) -> tuple[Source, int, int, complex]:
         """The source, the row, the record, and 1 or 1j for the part of a complex entry."""
         problem = fit.task.problem
-        half = problem.layout.errors.get(key, key)
+        half = key if isinstance(key, str) else problem.layout.errors[key]
         source = next((s for s, parts in fit.task.pairing.parts.items() if half in parts), half)
         marks = by_source(fit, {key: np.arange(problem.sizes[key]) == position})[source]
         record = next(number for number, mark in enumerate(marks) if mark.any())

@@ -134,7 +134,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
             sigma = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
         sigmas[name] = Relative(sigma) if isinstance(fitted, Relative) else sigma
     initial = {
-        name: given[record] if is_nested(given) else given
+        name: given[record] if isinstance(given, Sequence) and is_nested(given) else given
         for name, given in read_initial(spec, task.options.initial).items()
     }
     options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)
