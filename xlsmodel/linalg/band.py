@@ -11,14 +11,17 @@ columns, with room for the fill of pivoting, as a[j, 2w + i - j] = A[i, j].
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 
 from xlsmodel.linalg.compiling import compiled
 
-uintp: Any = numba.uintp
+if TYPE_CHECKING:
+    uintp = int  # which is how it behaves in compiled code
+else:
+    uintp = numba.uintp
 
 # Letting sums be reordered would vectorise the inner loops, which slows them when they are short.
 _compiled = partial(compiled, fastmath={"contract"})
@@ -100,11 +103,11 @@ def ldl_inverse(a: np.ndarray, inverse: np.ndarray) -> None:
             for d in range(uintp(1), stop):
                 below[d], total[d] = f[j + d, d], 0.0
             for d in range(uintp(1), stop):
-                own = z[j + d, 0] * below[d]
+                entry = z[j + d, 0] * below[d]
                 for k in range(uintp(1), d):
-                    own += z[j + d, d - k] * below[k]
+                    entry += z[j + d, d - k] * below[k]
                     total[k] += z[j + d, d - k] * below[d]
-                total[d] += own
+                total[d] += entry
             diagonal = f[j, 0]
             for d in range(uintp(1), stop):
                 z[j + d, d] = -total[d]
@@ -114,10 +117,11 @@ def ldl_inverse(a: np.ndarray, inverse: np.ndarray) -> None:
 
 @_compiled
 def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
-    """Overwrite A with its LU factors, by partial pivoting. Returns the swaps and the pins.
+    """Overwrite A with its LU factors, by partial pivoting.
 
-    A column that depends on earlier ones gets ``pin`` added to its diagonal entry. For a
-    symmetric A, solutions of consistent systems are then zero there and otherwise exact.
+    Returns the swaps, and which pivots are deficient: their columns depend on earlier ones, and get
+    ``pin`` added to the diagonal entry. For a symmetric A, solutions of consistent systems are then
+    zero there and otherwise exact.
     """
     members, n, stored = a.shape
     w = stored // 3
@@ -127,7 +131,7 @@ def lu(a: np.ndarray, pin: float) -> tuple[np.ndarray, np.ndarray]:
     unit = np.empty(stored)
     for member in range(members):
         f = a[member]
-        reach: Any = 0
+        reach = 0
         for j in range(n):
             column = f[uintp(j)]
             below = uintp(min(w, n - 1 - j) + 1)
@@ -209,7 +213,7 @@ def lu_inverse(a: np.ndarray, swaps: np.ndarray, adjoint: np.ndarray) -> None:
         for back in range(n):
             j = uintp(n - 1 - back)
             below, swap = uintp(min(w, back) + 1), uintp(swaps[member, j])
-            column, own = f[j], z[j]
+            column, gradient = f[j], z[j]
             for c in range(uintp(1), uintp(reach[n - back] + 1)):
                 other, lead = z[j + c], f[j + c, top - c]
                 total = 0.0
@@ -217,12 +221,12 @@ def lu_inverse(a: np.ndarray, swaps: np.ndarray, adjoint: np.ndarray) -> None:
                     total += other[top - c + i] * column[top + i]
                 if lead != 0.0:
                     for i in range(uintp(1), below):
-                        own[top + i] -= other[top - c + i] * lead
+                        gradient[top + i] -= other[top - c + i] * lead
                 other[top - c] = other[top - c + swap]
                 other[top - c + swap] = -total
             total = 1.0
             for i in range(uintp(1), below):
-                total -= own[top + i] * column[top + i]
-                own[top + i] /= column[top]
-            own[top] = own[top + swap]
-            own[top + swap] = total / column[top]
+                total -= gradient[top + i] * column[top + i]
+                gradient[top + i] /= column[top]
+            gradient[top] = gradient[top + swap]
+            gradient[top + swap] = total / column[top]

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import ParamSpec, TypeVar
 
 import numba
 
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+
+def compiled(
+    function: Callable[Arguments, Returned], fastmath: bool | set[str] = False
+) -> Callable[Arguments, Returned]:
     """The function in machine code, which is kept on disk if there is anywhere to write it."""
-    options |= {"nogil": True, "error_model": "numpy"}
+    jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath=fastmath)
     try:
-        return numba.njit(function, cache=True, **options)
+        return jit(cache=True)(function)
     except RuntimeError:  # numba found no folder that it may write to
-        return numba.njit(function, **options)
+        return jit()(function)

@@ -11,13 +11,15 @@ from xlsmodel.linalg.compiling import compiled
 
 # A diffuse variance that falls below this share of its terms has cancelled.
 _CANCELLED = 1e-11
+# An entry whose variance has fallen below this share of its prior one has nothing more to learn.
+_DETERMINED = 1e-13
 
 
 @compiled
 def kalman(
     mean: np.ndarray,
     covariance: np.ndarray,
-    slopes: np.ndarray,
+    matrices: np.ndarray,
     offsets: np.ndarray,
     noise: np.ndarray,
     readings: np.ndarray,
@@ -27,7 +29,7 @@ def kalman(
 ) -> np.ndarray:
     """Advance the states (members, size) and their covariances (members, 2, size, size) in place.
 
-    Each step makes new entries, ``slopes`` · state + ``offsets`` + ``noise``, whose arrays begin
+    Each step makes new entries, ``matrices`` · state + ``offsets`` + ``noise``, whose arrays begin
     (members, steps). The last of them are then seen to equal ``readings``, where those are not
     NaN, and the others enter the state at its front. With ``only_diffuse``, a reading is used only
     where nothing else determines it. ``means`` and ``covariances`` take the state after each
@@ -35,7 +37,7 @@ def kalman(
 
     Returns the mean, finite variance and diffuse variance of the new entries before the readings.
     """
-    members, steps, count, size = slopes.shape
+    members, steps, count, size = matrices.shape
     entering, whole = count - readings.shape[2], count + size
     predicted = np.empty((3, members, steps, count))
     x, joint, gains = np.empty(whole), np.empty((2, whole, whole)), np.empty((2, whole))
@@ -50,10 +52,10 @@ def kalman(
                 parts = 2 if noise[member, t, 1, i, i] != 0 else parts
                 x[i] = offsets[member, t, i]
                 for k in range(size):
-                    if slopes[member, t, i, k] != 0:
-                        x[i] += slopes[member, t, i, k] * x[count + k]
+                    if matrices[member, t, i, k] != 0:
+                        x[i] += matrices[member, t, i, k] * x[count + k]
             for part in range(parts):
-                _extend(joint, covariance, slopes, noise, member, t, part)
+                _extend(joint, covariance, matrices, noise, member, t, part)
             for i in range(count):
                 predicted[0, member, t, i], predicted[1, member, t, i] = x[i], joint[0, i, i]
                 predicted[2, member, t, i] = joint[1, i, i] if parts == 2 else 0.0
@@ -62,8 +64,8 @@ def kalman(
                 if np.isnan(surprise):
                     continue
                 if parts == 2 and joint[1, i, i] > 0:
-                    _pin(x, joint, gains, i, surprise)
-                elif not only_diffuse and joint[0, i, i] > 1e-13 * predicted[1, member, t, i]:
+                    _diffuse_update(x, joint, gains, i, surprise)
+                elif not only_diffuse and joint[0, i, i] > _DETERMINED * predicted[1, member, t, i]:
                     _update(x, joint, gains, i, surprise)
             for i in range(size):
                 mean[member, i] = x[kept[i]]
@@ -79,14 +81,14 @@ def kalman(
 def _extend(
     joint: np.ndarray,
     covariance: np.ndarray,
-    slopes: np.ndarray,
+    matrices: np.ndarray,
     noise: np.ndarray,
     member: int,
     t: int,
     part: int,
 ) -> None:
     """One part of the covariance of the new entries, followed by the state."""
-    count, size = slopes.shape[2:]
+    count, size = matrices.shape[2:]
     for i in range(size):
         for j in range(size):
             joint[part, count + i, count + j] = covariance[member, part, i, j]
@@ -95,17 +97,17 @@ def _extend(
         for j in range(size):
             joint[part, i, count + j] = 0.0
         for k in range(size):
-            slope = slopes[member, t, i, k]
-            if slope != 0:
-                gross += slope**2 * covariance[member, part, k, k]
+            weight = matrices[member, t, i, k]
+            if weight != 0:
+                gross += weight**2 * covariance[member, part, k, k]
                 for j in range(size):
-                    joint[part, i, count + j] += slope * covariance[member, part, k, j]
+                    joint[part, i, count + j] += weight * covariance[member, part, k, j]
         for j in range(size):
             joint[part, count + j, i] = joint[part, i, count + j]
         for j in range(i + 1):
             total = noise[member, t, part, i, j]
             for k in range(size):
-                total += joint[part, i, count + k] * slopes[member, t, j, k]
+                total += joint[part, i, count + k] * matrices[member, t, j, k]
             joint[part, i, j] = joint[part, j, i] = total
         if part and joint[1, i, i] <= _CANCELLED * gross:
             joint[1, i, :] = joint[1, :, i] = 0.0
@@ -127,7 +129,9 @@ def _update(
 
 
 @compiled
-def _pin(x: np.ndarray, joint: np.ndarray, gains: np.ndarray, seen: int, surprise: float) -> None:
+def _diffuse_update(
+    x: np.ndarray, joint: np.ndarray, gains: np.ndarray, seen: int, surprise: float
+) -> None:
     """The limit of ``_update`` for a reading whose prior is diffuse."""
     variance, diffuse = joint[0, seen, seen], joint[1, seen, seen]
     for i in range(len(x)):

@@ -3,36 +3,39 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.linalg.stencil import Piece, Stencil
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Index, Vector
 
 # Up to this half-bandwidth, no better order is looked for.
 NARROW = 40
+# Interleaving blocks of unequal lengths leaves places unused: at most half, and so many more.
+_SPARE_PLACES = 100
 
 
 class Ordering(NamedTuple):
     """``places`` has a slice or an index array for each block; other places are unused."""
 
-    places: dict[Any, Any]
+    places: Mapping[Key, Index]
     length: int
     width: int
 
-    def locate(self, piece: Piece) -> tuple[Any, Any]:
+    def locate(self, piece: Piece) -> tuple[Index, int | np.ndarray]:
         """The rows of a piece, and how far left of the diagonal each entry lies."""
         down, across = self.places[piece.row], self.places[piece.column]
-        if type(down) is slice and type(piece.i) is int:
+        if type(down) is slice and type(across) is slice and type(piece.i) is int:
             first = down.start + piece.i * down.step
-            rows = slice(first, first + piece.size * down.step, down.step)
-            return rows, first - across.start - piece.j * down.step
+            stop = first + piece.size * down.step
+            return slice(first, stop, down.step), first - across.start - piece.j * down.step
         i, j = piece.indices()
-        if type(down) is slice:
-            down, across = np.r_[down], np.r_[across]
-        return down[i], down[i] - across[j]
+        rows = (np.r_[down] if isinstance(down, slice) else down)[i]
+        return rows, rows - (np.r_[across] if isinstance(across, slice) else across)[j]
 
     def pack(self, vector: Vector, members: int) -> np.ndarray:
         """A new array of shape (..., members, length)."""
@@ -51,9 +54,9 @@ def order(matrix: Stencil) -> Ordering:
     """Interleave the blocks in time if that is narrow, and otherwise search for an order."""
     blocks = tuple(dict.fromkeys(b for p in matrix.pieces for b in (p.row, p.column)))
     sizes = tuple(matrix.sizes[block] for block in blocks)
-    interleaved = None
-    if matrix.is_regular and len(blocks) * max(sizes) <= 2 * sum(sizes) + 100:
-        links = frozenset((p.row, p.column, p.i - p.j) for p in matrix.pieces)
+    interleaved, diagonals = None, matrix.diagonals()
+    if diagonals and len(blocks) * max(sizes) <= 2 * sum(sizes) + _SPARE_PLACES:
+        links = frozenset((row, column, i - j) for row, column, i, j, _, _ in diagonals)
         interleaved = _interleave(blocks, sizes, links)
         if interleaved.width <= max(NARROW, len(links) // len(blocks)):
             return interleaved
@@ -63,15 +66,15 @@ def order(matrix: Stencil) -> Ordering:
 
 @lru_cache(maxsize=64)
 def _interleave(
-    blocks: tuple[Any, ...], sizes: tuple[int, ...], links: frozenset[tuple[Any, Any, int]]
+    blocks: tuple[Key, ...], sizes: tuple[int, ...], links: frozenset[tuple[Key, Key, int]]
 ) -> Ordering:
     """Delay each block so that it is centred on the first block that it is linked to."""
-    offsets: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
+    offsets: dict[Key, dict[Key, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row, column, offset in links:
         offsets[row][column].append(offset)
         offsets[column][row].append(-offset)
     rank = {block: position for position, block in enumerate(blocks)}
-    delays: dict[Any, int] = {}
+    delays: dict[Key, int] = {}
     for root in blocks:
         delays.setdefault(root, 0)
         for other, seen in offsets[root].items():
@@ -86,12 +89,12 @@ def _interleave(
     return Ordering(places, max(place.stop for place in places.values()), width)
 
 
-def _search(matrix: Stencil, blocks: tuple[Any, ...]) -> Ordering:
+def _search(matrix: Stencil, blocks: tuple[Key, ...]) -> Ordering:
     """Reverse Cuthill-McKee."""
     from scipy.sparse import csgraph, csr_array
 
     starts, length = matrix.starts(blocks)
-    i, j, _ = matrix.map(lambda _: 1.0).triplets(starts, starts, 1)
+    i, j, _ = matrix.pattern().triplets(starts, starts, 1)
     position = np.arange(length)
     if 2 * len(i) < length**2:
         graph = csr_array((np.ones(len(i), bool), (i, j)), shape=(length, length))

@@ -9,14 +9,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from xlsmodel.linalg.vectors import Vector, select, times
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Key
+from xlsmodel.linalg.vectors import Index, Vector, select, times
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# A mapping is invariant in its keys, so one that holds only names is no Mapping[Key, ...].
+SomeKey = TypeVar("SomeKey", bound=Key)
 
 # With more diagonals than this in one block, a general sparse product is quicker than pairing them.
 _MOST_PARTNERS = 120
+# With more than one entry in so many filled, a dense product is quicker than a sparse one.
+_DENSE = 20
 
 
 class Piece(NamedTuple):
@@ -26,20 +36,20 @@ class Piece(NamedTuple):
     are index arrays. ``values`` is a scalar, or broadcasts to (members, size).
     """
 
-    row: Any
-    column: Any
-    i: Any
-    j: Any
+    row: Key
+    column: Key
+    i: int | np.ndarray
+    j: int | np.ndarray
     size: int
-    values: Any
+    values: Numbers
 
     @property
-    def rows(self) -> Any:
-        return slice(self.i, self.i + self.size) if type(self.i) is int else self.i
+    def rows(self) -> Index:
+        return slice(self.i, self.i + self.size) if isinstance(self.i, int) else self.i
 
     @property
-    def columns(self) -> Any:
-        return slice(self.j, self.j + self.size) if type(self.j) is int else self.j
+    def columns(self) -> Index:
+        return slice(self.j, self.j + self.size) if isinstance(self.j, int) else self.j
 
     @property
     def is_constant(self) -> bool:
@@ -49,22 +59,31 @@ class Piece(NamedTuple):
     @property
     def is_diagonal(self) -> bool:
         """Whether it lies on the main diagonal of its block."""
-        return type(self.i) is int and self.i == self.j
+        return isinstance(self.i, int) and self.i == self.j
 
-    def holding(self, values: Any) -> Piece:
+    def holding(self, values: Numbers) -> Piece:
         return Piece(*self[:5], values)
 
     def indices(self) -> tuple[np.ndarray, np.ndarray]:
-        if type(self.i) is not int:
+        if isinstance(self.i, np.ndarray) and isinstance(self.j, np.ndarray):
             return self.i, self.j
         steps = np.arange(self.size)
         return self.i + steps, self.j + steps
 
 
-def between(row: Any, column: Any, rows: Any, columns: Any, size: int, values: Any) -> Piece:
+# The fields of a piece that is a diagonal.
+DiagonalPiece = tuple[Key, Key, int, int, int, Numbers]
+
+
+def between(
+    row: Key, column: Key, rows: Index, columns: Index, size: int, values: Numbers
+) -> Piece:
     """A piece from two slices or index arrays. A slice of length one is repeated."""
-    are_slices = type(rows) is type(columns) is slice
-    if are_slices and rows.stop - rows.start == columns.stop - columns.start == size:
+    if (
+        type(rows) is slice
+        and type(columns) is slice
+        and rows.stop - rows.start == columns.stop - columns.start == size
+    ):
         return Piece(row, column, rows.start, columns.start, size, values)
     i, j = (np.broadcast_to(np.r_[index], size) for index in (rows, columns))
     return Piece(row, column, i, j, size, values)
@@ -75,12 +94,12 @@ class Stencil:
 
     __slots__ = ("pieces", "sizes")
 
-    def __init__(self, pieces: Iterable[Piece], sizes: Mapping[Any, int]) -> None:
+    def __init__(self, pieces: Iterable[Piece], sizes: Mapping[Key, int]) -> None:
         self.pieces = list(pieces)
         self.sizes = sizes
 
     @classmethod
-    def diagonal(cls, values: Mapping[Any, Any], sizes: Mapping[Any, int]) -> Stencil:
+    def diagonal(cls, values: Mapping[SomeKey, Numbers], sizes: Mapping[Key, int]) -> Stencil:
         return cls([Piece(b, b, 0, 0, sizes[b], v) for b, v in values.items()], sizes)
 
     @property
@@ -90,25 +109,34 @@ class Stencil:
 
     @property
     def members(self) -> int:
-        return max((len(p.values) for p in self.pieces if np.ndim(p.values)), default=1)
+        arrays = (p.values for p in self.pieces if isinstance(p.values, np.ndarray))
+        return max((len(values) for values in arrays if values.ndim), default=1)
 
     @property
     def is_regular(self) -> bool:
-        return all(type(piece.i) is int for piece in self.pieces)
+        return self.diagonals() is not None
 
-    def map(self, function: Callable[[Any], Any]) -> Stencil:
+    def diagonals(self) -> list[DiagonalPiece] | None:
+        """The pieces, if they are all diagonals."""
+        for piece in self.pieces:
+            if not isinstance(piece.i, int):
+                return None
+        return cast("list[DiagonalPiece]", self.pieces)  # just checked, and a copy would cost time
+
+    def map(self, function: Callable[..., Numbers]) -> Stencil:
+        """A function of each piece's values, which may be an array or a single number."""
         return Stencil([p.holding(function(p.values)) for p in self.pieces], self.sizes)
 
     def pattern(self) -> Stencil:
         """Zeros in the same places, which make a factor keep room for them."""
         return self.map(lambda _: 0.0)
 
-    def merged(self, values: Callable[[Piece], Any]) -> Stencil:
+    def merged(self, values: Callable[[Piece], Numbers]) -> Stencil:
         """The same pattern, with each entry once, holding ``values(piece)``."""
-        if not self.is_regular:  # a general product has no repeats
+        if (diagonals := self.diagonals()) is None:  # a general product has no repeats
             return Stencil([piece.holding(values(piece)) for piece in self.pieces], self.sizes)
-        spans: dict[tuple[Any, Any, int], tuple[int, int]] = {}
-        for row, column, i, j, size, _ in self.pieces:
+        spans: dict[tuple[Key, Key, int], tuple[int, int]] = {}
+        for row, column, i, j, size, _ in diagonals:
             first, stop = spans.get((row, column, i - j), (i, i + size))
             spans[row, column, i - j] = min(first, i), max(stop, i + size)
         pieces = [Piece(r, c, i, i - d, stop - i, 0.0) for (r, c, d), (i, stop) in spans.items()]
@@ -117,13 +145,13 @@ class Stencil:
     def where(self, keep: Callable[[Piece], bool]) -> Stencil:
         return Stencil(filter(keep, self.pieces), self.sizes)
 
-    def rows_in(self, blocks: Collection[Any]) -> Stencil:
+    def rows_in(self, blocks: Collection[Key]) -> Stencil:
         return Stencil([p for p in self.pieces if p.row in blocks], self.sizes)
 
-    def columns_in(self, blocks: Collection[Any]) -> Stencil:
+    def columns_in(self, blocks: Collection[Key]) -> Stencil:
         return Stencil([p for p in self.pieces if p.column in blocks], self.sizes)
 
-    def scaled(self, rows: Mapping[Any, Any], columns: Mapping[Any, Any]) -> Stencil:
+    def scaled(self, rows: Mapping[Key, Numbers], columns: Mapping[Key, Numbers]) -> Stencil:
         """diag(rows) · self · diag(columns), in which an absent block is one."""
         pieces = []
         for p in self.pieces:
@@ -133,7 +161,7 @@ class Stencil:
             )
         return Stencil(pieces, self.sizes)
 
-    def diagonal_of(self, blocks: Collection[Any]) -> Vector:
+    def diagonal_of(self, blocks: Collection[Key]) -> Vector:
         """The diagonal of a square stencil, in those of the blocks where it has one."""
         on = [
             p if type(p.i) is int else p.holding(p.values * (p.i == p.j))
@@ -148,9 +176,9 @@ class Stencil:
         for piece in self.pieces:
             length, values = self.sizes[piece.row], np.atleast_2d(piece.values)
             if type(piece.i) is not int or piece.size < length:
-                spread = np.zeros((len(values), length))
-                _accumulate(spread, piece, values)
-                values = spread
+                whole = np.zeros((len(values), length))
+                _accumulate(whole, piece, values)
+                values = whole
             sums[piece.row] = sums[piece.row] + values if piece.row in sums else values
         return sums
 
@@ -161,7 +189,7 @@ class Stencil:
     def __add__(self, other: Stencil) -> Stencil:
         return Stencil(self.pieces + other.pieces, self.sizes)
 
-    def __call__(self, vector: Vector) -> Vector:
+    def __call__(self, vector: Mapping[Key, np.ndarray]) -> Vector:
         """The product with a vector. The result may share memory with it."""
         result: Vector = {}
         owned = set()
@@ -193,16 +221,19 @@ class Stencil:
         return self._product(other.T, symmetric=True)
 
     def _product(self, other: Stencil, symmetric: bool) -> Stencil:
+        left, right = self.diagonals(), other.diagonals()
+        if left is None or right is None:
+            return _general_product(self, other)
         by_row = defaultdict(list)
-        for piece in other.pieces:
-            by_row[piece.row].append(piece)
-        if not (self.is_regular and other.is_regular) or (
-            len(self.pieces) > _MOST_PARTNERS
+        for diagonal in right:
+            by_row[diagonal[0]].append(diagonal)
+        if (
+            len(left) > _MOST_PARTNERS
             and max(map(len, by_row.values()), default=0) > _MOST_PARTNERS
         ):
             return _general_product(self, other)
-        sums: dict[tuple[Any, ...], Any] = {}
-        for row, middle, i, j, size, values in self.pieces:
+        sums: dict[tuple[Key, Key, int, int, int], Numbers] = {}
+        for row, middle, i, j, size, values in left:
             for _, column, k, m, other_size, other_values in by_row[middle]:
                 first, stop = max(j, k), min(j + size, k + other_size)
                 place = (row, column, i + first - j, m + first - k, stop - first)
@@ -218,22 +249,22 @@ class Stencil:
             pieces += [Piece(r, c, j, i, n, v) for r, c, i, j, n, v in pieces if r == c and i != j]
         return Stencil(pieces, self.sizes)
 
-    def starts(self, blocks: Iterable[Any]) -> tuple[dict[Any, int], int]:
+    def starts(self, blocks: Iterable[Key]) -> tuple[dict[Key, int], int]:
         """Where each block begins when they are laid end to end, and their total length."""
         names = list(dict.fromkeys(blocks))
         edges = [0, *accumulate(self.sizes[name] for name in names)]
         return dict(zip(names, edges, strict=False)), edges[-1]
 
     def triplets(
-        self, rows: Mapping[Any, int], columns: Mapping[Any, int], members: int
+        self, rows: Mapping[Key, int], columns: Mapping[Key, int], members: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Row numbers, column numbers and values (members, entries), given where blocks begin."""
         edges = [0, *accumulate(piece.size for piece in self.pieces)]
         i, j = np.empty((2, edges[-1]), np.intp)
         values = np.empty((members, edges[-1]))
         for piece, first, stop in zip(self.pieces, edges, edges[1:], strict=False):
-            own_i, own_j = piece.indices()
-            i[first:stop], j[first:stop] = own_i + rows[piece.row], own_j + columns[piece.column]
+            down, across = piece.indices()
+            i[first:stop], j[first:stop] = down + rows[piece.row], across + columns[piece.column]
             values[:, first:stop] = piece.values
         return i, j, values
 
@@ -254,11 +285,13 @@ def _general_product(left: Stencil, right: Stencil) -> Stencil:
     rows, height = left.starts(piece.row for piece in left.pieces)
     columns, width = left.starts(piece.column for piece in right.pieces)
 
-    def matrices(stencil: Stencil, down: Any, across: Any, shape: tuple[int, int]) -> list[Any]:
+    def matrices(
+        stencil: Stencil, down: Mapping[Key, int], across: Mapping[Key, int], shape: tuple[int, int]
+    ) -> list[np.ndarray | csr_array]:
         i, j, values = stencil.triplets(down, across, members)
         # The first holds the pattern, which must not depend on values that happen to be zero.
         built = (sparse.coo_array((v, (i, j)), shape=shape) for v in (np.ones(len(i)), *values))
-        return [m.toarray() if 20 * len(i) > shape[0] * shape[1] else m.tocsr() for m in built]
+        return [m.toarray() if _DENSE * len(i) > shape[0] * shape[1] else m.tocsr() for m in built]
 
     factors = (
         matrices(left, rows, middle, (height, depth)),
@@ -275,8 +308,8 @@ def _general_product(left: Stencil, right: Stencil) -> Stencil:
     block = row_of[i] * len(columns) + column_of[j]
     order = np.argsort(block, kind="stable")
     pieces = []
-    for own in np.split(order, np.flatnonzero(np.diff(block[order])) + 1):
-        row, column = row_names[row_of[i[own[0]]]], column_names[column_of[j[own[0]]]]
-        place = i[own] - rows[row], j[own] - columns[column]
-        pieces.append(Piece(row, column, *place, len(own), values[:, own]))
+    for chosen in np.split(order, np.flatnonzero(np.diff(block[order])) + 1):
+        row, column = row_names[row_of[i[chosen[0]]]], column_names[column_of[j[chosen[0]]]]
+        place = i[chosen] - rows[row], j[chosen] - columns[column]
+        pieces.append(Piece(row, column, *place, len(chosen), values[:, chosen]))
     return Stencil(pieces, left.sizes)

@@ -1,71 +1,87 @@
 """Block vectors for a batch of problems.
 
-A vector is a dict from block names to arrays of shape (..., members, length), in which an absent
+A vector is a dict from keys to arrays of shape (..., members, length), in which an absent
 block is zero. A stack is a vector with one more leading axis.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, overload
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
 
-Vector = dict[Key, np.ndarray]
+Vector: TypeAlias = dict[Key, np.ndarray]
+# Some places along an axis.
+Index: TypeAlias = slice | np.ndarray
 
 # OpenBLAS shares a longer dot product among threads, which costs more than it saves.
 _LONGEST_DOT = 10_000
+# BLAS is slow on a product with no more entries than this.
+_THIN = 25
 
 
-def select(values: Any, index: Any) -> Any:
+@overload
+def select(values: np.ndarray, index: Index) -> np.ndarray: ...
+@overload
+def select(values: Numbers, index: Index) -> Numbers: ...
+@overload
+def select(values: None, index: Index) -> None: ...
+def select(values: Numbers | None, index: Index) -> Numbers | None:
     """Index the last axis of values that may be constant along it."""
     if isinstance(values, np.ndarray) and values.ndim and values.shape[-1] != 1:
         return values[..., index]
     return values
 
 
-def times(a: Any, b: Any) -> Any:
+@overload
+def times(a: Numbers, b: np.ndarray) -> np.ndarray: ...
+@overload
+def times(a: Numbers, b: Numbers) -> Numbers: ...
+def times(a: Numbers, b: Numbers) -> Numbers:
     """A product that makes no copy for a factor of one, the most common coefficient."""
     if not isinstance(a, np.ndarray) and a == 1:
         return b
     return a if not isinstance(b, np.ndarray) and b == 1 else a * b
 
 
-def _long_dot(a: np.ndarray, b: np.ndarray) -> Any:
+def _long_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     length = a.shape[-1]
     if length <= _LONGEST_DOT:
         return np.vecdot(a, b)
     count, rest = divmod(length, _LONGEST_DOT)
-    folded = (own[..., rest:].reshape(*own.shape[:-1], count, _LONGEST_DOT) for own in (a, b))
+    folded = (v[..., rest:].reshape(*v.shape[:-1], count, _LONGEST_DOT) for v in (a, b))
     return np.vecdot(*folded).sum(-1) + np.vecdot(a[..., :rest], b[..., :rest])
 
 
-def dot(a: Vector, b: Vector) -> Any:
+def dot(a: Mapping[Key, np.ndarray], b: Mapping[Key, np.ndarray]) -> np.ndarray:
     """The inner product for each member."""
-    total = 0.0
+    total: Numbers = 0.0
     for block, values in a.items():
         if block in b:
             total = total + _long_dot(values, b[block])
-    return total
+    return np.asarray(total)
 
 
-def gram(a: Vector, b: Vector) -> Any:
+def gram(a: Mapping[Key, np.ndarray], b: Mapping[Key, np.ndarray]) -> np.ndarray:
     """All inner products between two stacks of vectors, with shape (members, k, l)."""
-    total = 0.0
+    total: Numbers = 0.0
     for block, left in a.items():
         if block in b:
             left, right = left.swapaxes(0, 1), b[block].swapaxes(0, 1)
-            if left.shape[1] * right.shape[1] <= 25:  # BLAS is slow on very thin products
+            if left.shape[1] * right.shape[1] <= _THIN:
                 total = total + _long_dot(left[:, :, None], right[:, None])
             else:
                 total = total + left @ right.swapaxes(1, 2)
-    return total
+    return np.asarray(total)
 
 
-def stack(vectors: list[Vector], size: int) -> Vector:
+def stack(vectors: Sequence[Vector], size: int) -> Vector:
     """The vectors along a new first axis, followed by zeros up to ``size``."""
-    stacked = {}
+    stacked: Vector = {}
     for block in dict.fromkeys(block for vector in vectors for block in vector):
         shape = max(vector[block].shape for vector in vectors if block in vector)
         stacked[block] = np.zeros((size, *shape))
@@ -75,7 +91,9 @@ def stack(vectors: list[Vector], size: int) -> Vector:
     return stacked
 
 
-def combine(a: Vector, b: Vector, factor: Any = 1) -> Vector:
+def combine(
+    a: Mapping[Key, np.ndarray], b: Mapping[Key, np.ndarray], factor: Numbers = 1
+) -> Vector:
     """a + factor·b."""
     total = dict(a)
     subtract = type(factor) is int and factor == -1

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.storage import Entries, band_of, moved
 from xlsmodel.linalg.ordering import Ordering
 from xlsmodel.linalg.stencil import Piece, Stencil
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Index, Vector
 
 
 class BandLU(Factor):
@@ -26,7 +24,7 @@ class BandLU(Factor):
         self.deficient = {b: mask for b, mask in ordering.unpack(deficient).items() if mask.any()}
         self._inverse: np.ndarray | None = None
 
-    def _stored_at(self, piece: Piece) -> tuple[Any, Any]:
+    def _stored_at(self, piece: Piece) -> tuple[Index, int | np.ndarray]:
         rows, left = self._ordering.locate(piece)
         return moved(rows, -left), self._top + left
 
@@ -35,10 +33,10 @@ class BandLU(Factor):
         self._band.lu_solve(self._factors, self._swaps, packed.reshape(-1, *packed.shape[-2:]))
         return self._ordering.unpack(packed)
 
-    def log_determinant(self) -> Any:
+    def log_determinant(self) -> np.ndarray:
         return np.log(np.abs(self._factors[:, :, self._top])).sum(-1)
 
-    def inverse(self, piece: Piece) -> Any:
+    def inverse(self, piece: Piece) -> np.ndarray:
         if self._inverse is None:
             self._inverse = np.zeros(self._factors.shape)
             self._band.lu_inverse(self._factors, self._swaps, self._inverse)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, gram
+
+# A response to the null space below this share of the largest is rounding error.
+_REACHED = 1e-7
 
 
 class NotDefinite(Exception):
@@ -31,14 +33,14 @@ class Factor(ABC):
         """A⁻¹ times a vector, or a stack of them."""
 
     @abstractmethod
-    def log_determinant(self) -> Any:
+    def log_determinant(self) -> np.ndarray:
         """log abs(det A)."""
 
     @abstractmethod
-    def inverse(self, piece: Piece) -> Any:
+    def inverse(self, piece: Piece) -> np.ndarray:
         """The transpose of A⁻¹ at the entries of a piece that lies within the pattern of A."""
 
-    def gram(self, stack: Vector) -> Any:
+    def gram(self, stack: Vector) -> np.ndarray:
         """stack' A⁻¹ stack."""
         products = gram(stack, self.solve(stack))
         return (products + products.mT) / 2  # the errors of a solve are mostly antisymmetric
@@ -50,14 +52,14 @@ class Factor(ABC):
             {b: mask * draw(1, 2, mask.shape) for b, mask in self.deficient.items()}
         )
         most = np.max([np.abs(values).max(-1, keepdims=True) for values in response.values()], 0)
-        return {block: np.abs(values) > 1e-7 * most for block, values in response.items()}
+        return {block: np.abs(values) > _REACHED * most for block, values in response.items()}
 
     @cached
-    def _sums(self) -> dict[Any, np.ndarray]:
+    def _sums(self) -> dict[tuple[object, ...], np.ndarray]:
         """Sums of the inverse along diagonals, which many directions share."""
         return {}
 
-    def trace(self, direction: Stencil) -> Any:
+    def trace(self, direction: Stencil) -> np.ndarray:
         """tr(A⁻¹ direction), the derivative of the log-determinant in that direction."""
         total = np.zeros((1, 1))
         for piece in direction.pieces:

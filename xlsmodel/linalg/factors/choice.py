@@ -12,6 +12,12 @@ from xlsmodel.linalg.ordering import NARROW, order
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 
+# A band beats a sparse factor until it is this many times wider than a row has entries.
+_MOST_FILL = 5
+# The inverse of a sparse factor takes a solve for each column, so where it is wanted a band is kept
+# up to this width, and while its squared width is below so many times its length.
+_WIDEST_INVERTED, _INVERTED_WORK = 1_000, 50
+
 
 def factorise(
     matrix: Stencil,
@@ -26,14 +32,15 @@ def factorise(
 
     A matrix that is not ``definite`` is pivoted, after scaling its rows and columns: by
     ``scales``, or if it is symmetric by ``balance`` with this ``lead``. ``inverted`` announces
-    calls of ``inverse``.
+    calls of ``inverse``. ``pin`` is what a deficient pivot has added to it, in those scales.
     """
     if all(type(i) is int and row == column and i == j for row, column, i, j, *_ in matrix.pieces):
         return Diagonal(matrix, pin)
     ordering = order(matrix)
     per_row = sum(piece.size for piece in matrix.pieces) / ordering.length
-    stays_banded = ordering.width <= max(2 * NARROW, 5 * per_row) or (
-        inverted and ordering.width**2 < 50 * ordering.length and ordering.width < 1000
+    width = ordering.width
+    stays_banded = width <= max(2 * NARROW, _MOST_FILL * per_row) or (
+        inverted and width**2 < _INVERTED_WORK * ordering.length and width < _WIDEST_INVERTED
     )
     if definite and stays_banded:
         return BandCholesky(matrix, ordering)

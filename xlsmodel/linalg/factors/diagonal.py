@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xlsmodel.linalg.factors.base import Factor
@@ -29,14 +27,12 @@ class Diagonal(Factor):
     def solve(self, vector: Vector) -> Vector:
         return {block: values * self._reciprocal[block] for block, values in vector.items()}
 
-    def gram(self, stack: Vector) -> Any:
+    def gram(self, stack: Vector) -> np.ndarray:
         return gram(stack, self.solve(stack))
 
-    def log_determinant(self) -> Any:
-        return -sum(
-            np.log(np.abs(values)).mean(-1) * self._sizes[block]
-            for block, values in self._reciprocal.items()
-        )
+    def log_determinant(self) -> np.ndarray:
+        logs = [np.log(np.abs(v)).mean(-1) * self._sizes[b] for b, v in self._reciprocal.items()]
+        return -np.asarray(sum(logs))
 
-    def inverse(self, piece: Piece) -> Any:
+    def inverse(self, piece: Piece) -> np.ndarray:
         return select(self._reciprocal[piece.row], piece.rows)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from xlsmodel.linalg.vectors import Vector
 
 # An entry below this counts as zero. Its reciprocal would overflow, and spoil a whole band.
 _SMALLEST = 1e-250
+# Scales are passed along at most so many entries, from an unknown that has a diagonal one.
+_MOST_LINKS = 4
 
 
 class Scaled(Factor):
@@ -29,11 +30,11 @@ class Scaled(Factor):
         solved = self._inner.solve({b: v * self._rows[b] for b, v in vector.items()})
         return {block: values * self._columns[block] for block, values in solved.items()}
 
-    def log_determinant(self) -> Any:
+    def log_determinant(self) -> np.ndarray:
         scales = (*self._rows.values(), *self._columns.values())
         return self._inner.log_determinant() - sum(np.log(scale).sum(-1) for scale in scales)
 
-    def inverse(self, piece: Piece) -> Any:
+    def inverse(self, piece: Piece) -> np.ndarray:
         rows, columns = self._rows[piece.row], self._columns[piece.column]
         return self._inner.inverse(piece) * rows[:, piece.rows] * columns[:, piece.columns]
 
@@ -50,24 +51,22 @@ def balance(matrix: Stencil, lead: float = 1.0) -> Vector:
     scales = {block: np.zeros((members, matrix.sizes[block])) for block in blocks}
     for block, diagonal in matrix.diagonal_of(blocks).items():
         scales[block][:] = reciprocal(np.sqrt(np.abs(diagonal)))
-    for _ in range(4):
+    for _ in range(_MOST_LINKS):
         waiting = {block for block, scale in scales.items() if not scale.all()}
         for block, reached in magnitude.rows_in(waiting)(scales).items():
             scales[block] = np.where(scales[block] > 0, scales[block], lead * reciprocal(reached))
     for block, scale in scales.items():
-        if (
-            not scale.all()
-        ):  # cut off from any diagonal entry, so that its units can only be guessed
+        if not scale.all():  # cut off from any diagonal entry, so its units can only be guessed
             scales[block] = np.where(scale > 0, scale, largest(scale, *scales.values()))
     return scales
 
 
-def largest(own: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """For each member, the largest of its own values; or if they are all zero, of the others."""
-    most = own.max(-1, keepdims=True)
+def largest(values: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """For each member, the largest of the values; or if they are all zero, of the others."""
+    most = values.max(-1, keepdims=True)
     if most.all():
         return most
-    anywhere = reduce(np.maximum, (values.max(-1, keepdims=True) for values in others))
+    anywhere = reduce(np.maximum, (other.max(-1, keepdims=True) for other in others))
     return np.where(most > 0, most, np.where(anywhere > 0, anywhere, 1.0))
 
 

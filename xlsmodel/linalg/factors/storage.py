@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.ordering import Ordering
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import select
+from xlsmodel.linalg.vectors import Index, select
 
 # Numbers of a band that are filled at a time, so that they stay in the processor's cache.
 _STRETCH = 2**16
+# With fewer samples at a time than this, the calls cost more than the cache saves.
+_FEWEST_SAMPLES = 500
 
 
 class Entries(NamedTuple):
     """Values for ``storage[:, rows, offsets]``: a slice and a number, or two index arrays."""
 
-    rows: Any
-    offsets: Any
-    values: Any
+    rows: Index
+    offsets: int | np.ndarray
+    values: Numbers
 
 
 def band_of(
@@ -42,7 +45,7 @@ def band_of(
         else:
             np.add.at(storage, (slice(None), rows, offsets), values)  # type: ignore[arg-type]
     samples = max((view.shape[1] for view, _ in diagonals), default=0)
-    step = max(_STRETCH * samples // storage.size, 500)
+    step = max(_STRETCH * samples // storage.size, _FEWEST_SAMPLES)
     for first in range(0, samples, step):
         stretch = slice(first, first + step)
         for view, values in diagonals:
@@ -50,5 +53,7 @@ def band_of(
     return storage
 
 
-def moved(rows: Any, by: Any) -> Any:
-    return slice(rows.start + by, rows.stop + by, rows.step) if type(rows) is slice else rows + by
+def moved(rows: Index, by: int | np.ndarray) -> Index:
+    if isinstance(rows, slice):
+        return slice(rows.start + by, rows.stop + by, rows.step)
+    return rows + by
