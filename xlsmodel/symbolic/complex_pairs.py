@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import sympy
 
+from xlsmodel.blocks import Key
 from xlsmodel.symbolic.calculus import Formulas, substituted
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
+
+# The name of a variable or a parameter, or the number of an equation.
+Name = TypeVar("Name", bound=Key)
+Part = TypeVar("Part", bound=Key)
+Value = TypeVar("Value")
+
+_KINDS: tuple[Literal["real", "imag"], ...] = ("real", "imag")
 
 
 class Pairing(NamedTuple):
@@ -22,33 +30,36 @@ class Pairing(NamedTuple):
     """
 
     spec: Spec
-    parts: Mapping[Any, tuple[Any, ...]]
+    parts: Mapping[Any, tuple[Any, ...]]  # names to names and numbers to numbers, as ``of`` says
 
-    def of(self, name: Any) -> tuple[Any, ...]:
+    def of(self, name: Name) -> tuple[Name, ...]:
         """The parts of a variable, parameter or equation; itself if it is real."""
         return self.parts.get(name, (name,))
 
-    def split(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
+    def split(self, values: Mapping[Name, Value]) -> dict[Name, Value]:
         """Values by the user's names, as real values by the names of the parts."""
-        real = {}
+        real: dict[Name, Value] = {}
         for name, value in values.items():
             if name not in self.parts:
                 real[name] = value
                 continue
-            for part, take in zip(self.parts[name], (np.real, np.imag), strict=False):
-                listed = isinstance(value, list | tuple)
-                real[part] = [take(each) for each in value] if listed else take(value)
+            real.update(zip(self.parts[name], _real_and_imaginary(value), strict=False))
         return real
 
-    def join(self, values: Mapping[Any, Any], names: Any, spread: bool = False) -> dict[Any, Any]:
-        """The inverse of ``split``, for some names. Standard deviations add in quadrature."""
+    def join(
+        self, values: Mapping[Part, np.ndarray], names: Iterable[Name], spread: bool = False
+    ) -> dict[Name, np.ndarray]:
+        """The inverse of ``split``, for some names.
+
+        With ``spread`` the values are standard deviations, which add in quadrature.
+        """
         joined = {}
         for name in names:
-            own = [values[part] for part in self.of(name) if part in values]
-            if len(own) == 2:
-                joined[name] = np.hypot(*own) if spread else own[0] + 1j * own[1]
-            elif own:
-                joined[name] = own[0]
+            found = [values[part] for part in self.parts.get(name, (name,)) if part in values]
+            if len(found) == 2:
+                joined[name] = np.hypot(*found) if spread else found[0] + 1j * found[1]
+            elif found:
+                joined[name] = found[0]
         return joined
 
     def whole(self, spec: Spec, kernel: Kernel) -> Kernel:
@@ -57,7 +68,7 @@ class Pairing(NamedTuple):
             return kernel
         names = (*spec.variables, *spec.parameters)
         first = {self.of(name)[0]: name for name in names}
-        roles = (frozenset(first[n] for n in own if n in first) for own in kernel.roles)
+        roles = (frozenset(first[n] for n in role if n in first) for role in kernel.roles)
         return build_kernel(spec, Roles(*roles))
 
 
@@ -68,9 +79,10 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
     The parameters are ordered real parts first. Equations keep their complex form, and are only
     marked with the part to take: expanding them symbolically is slow, and sometimes impossible.
     """
-    parts: dict[Any, tuple[Any, ...]] = {n: (f"re({n})", f"im({n})") for n in complex_names}
+    numbers: dict[int, tuple[int, ...]] = {}
+    parts: dict[str, tuple[str, ...]] = {n: (f"re({n})", f"im({n})") for n in complex_names}
 
-    def each(names: Any) -> list[str]:
+    def each(names: Iterable[str]) -> list[str]:
         return [part for name in names for part in parts.get(name, (name,))]
 
     def halves(slot: Slot) -> list[Slot]:
@@ -82,12 +94,12 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
     pairs = {sympy.Symbol(n): whole([*map(sympy.Symbol, each([n]))]) for n in spec.parameters}
     equations: list[Equation] = []
     for number, equation in enumerate(spec.equations):
-        own = pairs | {s.symbol: whole([h.symbol for h in halves(s)]) for s in equation.slots}
-        left, right = substituted(equation.left, own), substituted(equation.right, own)
+        symbols = pairs | {s.symbol: whole([h.symbol for h in halves(s)]) for s in equation.slots}
+        left, right = substituted(equation.left, symbols), substituted(equation.right, symbols)
         slots = tuple(sorted(half for slot in equation.slots for half in halves(slot)))
         outputs = [*(halves(equation.output) if equation.output else []), None, None]
-        kinds: Any = ("real",) if _is_real(left - right) else ("real", "imag")
-        parts[number] = tuple(range(len(equations), len(equations) + len(kinds)))
+        kinds = _KINDS[:1] if _is_real(left - right) else _KINDS
+        numbers[number] = tuple(range(len(equations), len(equations) + len(kinds)))
         for kind, output in zip(kinds, outputs, strict=False):
             equations.append(Equation(left, right, slots, equation.text, output, kind))
     halved = [each([name]) for name in spec.parameters]
@@ -100,7 +112,13 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
         spec.index,
         spec.doubt,
     )
-    return Pairing(real, parts)
+    return Pairing(real, parts | numbers)
+
+
+def _real_and_imaginary(value: Any) -> list[Any]:
+    """Of a number, an array, or a list of them as the user gave it."""
+    is_list = isinstance(value, list | tuple)
+    return [[*map(take, value)] if is_list else take(value) for take in (np.real, np.imag)]
 
 
 def _is_real(expression: sympy.Expr) -> bool:

@@ -6,7 +6,6 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.symbolic.names import names_of, split_name
@@ -18,11 +17,15 @@ from xlsmodel.symbolic.text.transcribe import lines_of
 
 
 def declare(
-    equations: Any, parameters: Any = (), known: Any = (), latent: Any = (), outputs: Any = None
+    equations: object,
+    parameters: object = (),
+    known: object = (),
+    latent: object = (),
+    outputs: object = None,
 ) -> Spec:
     """Read equations, given as text or sympy objects, and say what each name in them is."""
-    declared, known, latent = names_of(parameters), names_of(known), names_of(latent)
-    _require_one_role(declared, known, latent)
+    declared, exact, unmeasured = names_of(parameters), names_of(known), names_of(latent)
+    _require_one_role(declared, exact, unmeasured)
     lines = lines_of(equations, bare="{} = 0")
     if not lines:
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
@@ -39,7 +42,7 @@ def declare(
 
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
     entries = _entries(declared, readers, variables)
-    for role, names in (("known", known), ("latent", latent)):
+    for role, names in (("known", exact), ("latent", unmeasured)):
         for name in sorted(set(names).difference(variables)):
             advice = "It is the index." if name == scope.index else suggestion(name, variables)
             raise ModelError(f"{role}= names {name!r}, which is no variable of the model. {advice}")
@@ -49,7 +52,7 @@ def declare(
     if not variables:
         raise ModelError("the model has no variables: every name in it is a parameter.")
 
-    known, latent = frozenset(known), frozenset(latent)
+    known, latent = frozenset(exact), frozenset(unmeasured)
     if outputs is None:
         generated, doubt = find_outputs(read, entries, known)
     else:

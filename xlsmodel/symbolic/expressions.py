@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import sympy
 
@@ -20,7 +20,7 @@ from xlsmodel.symbolic.text.syntax import Source
 from xlsmodel.symbolic.text.transcribe import lines_of
 
 # Pairs of the bare name of an indexed parameter, and the entry that it stands for.
-Entries = tuple[tuple[sympy.Symbol, sympy.Symbol], ...]
+BareNames = tuple[tuple[sympy.Symbol, sympy.Symbol], ...]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Written:
     spec: Spec
     text: str
     slots: tuple[Slot, ...]
-    entries: Entries
+    entries: BareNames
 
     def error(self, cause: str, guilty: Guilty | None = None, advice: str = "") -> ModelError:
         """An error that marks the smallest term of the text for which ``guilty`` holds."""
@@ -55,7 +55,7 @@ class Relation(_Written):
     right: sympy.Expr
 
 
-def read_expression(spec: Spec, given: Any) -> Expression:
+def read_expression(spec: Spec, given: object) -> Expression:
     """One expression, from text or sympy."""
     lines = lines_of(given)
     if len(lines) != 1:
@@ -66,7 +66,7 @@ def read_expression(spec: Spec, given: Any) -> Expression:
     return Expression(spec, source.text, tuple(sorted(reader.slots)), (), value)
 
 
-def read_relations(spec: Spec, given: Any) -> list[Relation]:
+def read_relations(spec: Spec, given: object) -> list[Relation]:
     """The relations in text, sympy objects or a list of them.
 
     A chain gives one for each link, and ``<`` is taken as ``<=``. The bare name of an indexed
@@ -84,7 +84,7 @@ def read_relations(spec: Spec, given: Any) -> list[Relation]:
                 raise source.error("compares two constants", source.span(*sides))
             if isinstance(op, ast.Gt | ast.GtE):
                 values.reverse()
-            operator: Any = "==" if isinstance(op, ast.Eq) else "<="
+            operator: Literal["<=", "=="] = "==" if isinstance(op, ast.Eq) else "<="
             slots = tuple(sorted(reader.slots))
             for entries in _each_entry(spec, reader):
                 _require_parameters(spec, reader, entries)

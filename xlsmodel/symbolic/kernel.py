@@ -17,7 +17,7 @@ from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.spec import INDEX, Equation, Spec
 from xlsmodel.symbolic.template import INDEX_PLACEHOLDER, Template, placeholders
 
-Key = TypeVar("Key")
+Place = TypeVar("Place")
 
 _template = lru_cache(maxsize=4096)(Template)
 
@@ -90,7 +90,7 @@ class Binding(NamedTuple):
         )
 
 
-def _keyed(keys: Iterable[Key], values: Iterator[Numbers]) -> dict[Key, Numbers]:
+def _keyed(keys: Iterable[Place], values: Iterator[Numbers]) -> dict[Place, Numbers]:
     return dict(zip(keys, values, strict=False))
 
 
@@ -213,13 +213,13 @@ def build_kernel(spec: Spec, roles: Roles) -> Kernel:
             **dict(zip(symbols, placeholders("x", len(symbols)), strict=True)),
             **dict(zip(used, placeholders("p", len(used)), strict=True)),
         }
-        own = tuple(places[symbol] for symbol in used)
+        parameters = tuple(places[symbol] for symbol in used)
         template = _template(
             substituted(equation.residual, renaming),
             tuple(slot.variable in roles.uncertain for slot in equation.slots),
-            tuple(place in columns for place in own),
+            tuple(place in columns for place in parameters),
             equation.part,
         )
-        return Binding(template, own, tuple(columns.get(place, -1) for place in own))
+        return Binding(template, parameters, tuple(columns.get(place, -1) for place in parameters))
 
     return Kernel(spec, roles, free, tuple(map(bind, spec.equations)))

@@ -89,7 +89,7 @@ def _faults(kernel: Kernel, advice: str = "", parameters: bool = True) -> Iterat
             hessian.append(([slot.symbol for slot in slots], words))
         marked = set()
         for symbols, (cause, remedy) in hessian:
-            span = smallest_term(spec, equation.text, partial(_bends, *symbols))
+            span = smallest_term(spec, equation.text, partial(_has_second_derivative, *symbols))
             if span not in marked:
                 marked.add(span)
                 yield marked_error(
@@ -121,8 +121,7 @@ def _about_data(first: str, second: str, variables: list[str]) -> tuple[str, str
     return f"multiplies the variables {first} and {second}", remedy
 
 
-def _bends(first: sympy.Symbol, second: sympy.Symbol, term: sympy.Expr) -> bool:
-    """Whether the term has a second derivative in these two symbols."""
+def _has_second_derivative(first: sympy.Symbol, second: sympy.Symbol, term: sympy.Expr) -> bool:
     if not {first, second} <= term.free_symbols:
         return False
     formulas = Formulas(term.free_symbols)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,10 +13,11 @@ from xlsmodel.symbolic.spec import Spec
 from xlsmodel.symbolic.text.transcribe import sum_text
 
 
-def spec_from_matrices(matrices: Any) -> Spec:
+def spec_from_matrices(matrices: object) -> Spec:
     """The model (A0 + Σ x[n] A(n+1)) [1, theta[1], ...]' = 0, one equation for each row."""
-    is_list = isinstance(matrices, Iterable) and getattr(matrices, "ndim", 3) in (1, 3)
-    arrays = [*map(_checked, enumerate(matrices))] if is_list else []
+    arrays = []
+    if isinstance(matrices, Iterable) and getattr(matrices, "ndim", 3) in (1, 3):
+        arrays = [_checked(n, matrix) for n, matrix in enumerate(matrices)]
     if len(arrays) < 2:
         raise ModelError("give a list [A0, A1, ..., AN]: A0, and one matrix for each entry of x.")
     height, width = arrays[0].shape
@@ -45,8 +45,7 @@ def _term(value: complex, n: int, column: int) -> str:
     return "*".join([repr(value).removesuffix(".0"), *factors])
 
 
-def _checked(numbered: tuple[int, Any]) -> sparse.coo_array:
-    n, matrix = numbered
+def _checked(n: int, matrix: object) -> sparse.coo_array:
     try:
         array = sparse.coo_array(matrix if sparse.issparse(matrix) else np.array(matrix, complex))
     except (TypeError, ValueError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import sympy
@@ -29,7 +28,7 @@ def split_name(name: str) -> tuple[str, tuple[int, ...]]:
     return (match[1].strip(), tuple(map(int, match[2].split(",")))) if match else (name, ())
 
 
-def name_of(key: Any) -> str:
+def name_of(key: object) -> str:
     """The name of a string or a sympy symbol: ``"a"``, ``"a[1]"`` or ``"A[0, 1]"``."""
     if not isinstance(key, (str, *_SYMBOLS)):
         raise ModelError(f"{key!r} is not a name. Give a string or a sympy symbol.")
@@ -37,7 +36,7 @@ def name_of(key: Any) -> str:
     return entry_name(base.strip("`"), indices)
 
 
-def names_of(keys: Any) -> tuple[str, ...]:
+def names_of(keys: object) -> tuple[str, ...]:
     """The names in a string (``"a b"`` or ``"a, b"``), a symbol, or an iterable of them."""
     if keys is None:
         return ()

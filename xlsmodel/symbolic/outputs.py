@@ -119,7 +119,9 @@ def _unscaled(
     if not terms:
         return slots
     formulas = Formulas(sympy.Add(*terms).free_symbols)
-    slopes = gradient(formulas.node(sympy.Add(*terms)), formulas.reads(s.symbol for s in slots))
+    derivatives = gradient(
+        formulas.node(sympy.Add(*terms)), formulas.reads(s.symbol for s in slots)
+    )
     bits = formulas.reads(parameters)
-    scaled = {argument for argument, slope in slopes if any(gradient(slope, bits))}
+    scaled = {argument for argument, partial in derivatives if any(gradient(partial, bits))}
     return [slot for slot in slots if formulas.arguments.get(slot.symbol) not in scaled]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import sympy
 from sympy.printing.latex import LatexPrinter, latex_escape
@@ -39,16 +38,16 @@ def slot_text(spec: Spec, slot: Slot) -> str:
     return f"{slot.variable}[{spec.index}{f'{slot.offset:+d}' if slot.offset else ''}]"
 
 
-def latex(expression: Any) -> str:
+def latex(expression: sympy.Basic) -> str:
     """As ``sympy.latex``, with ``a[1]`` as a subscript and unusual names escaped."""
-    return _Printer().doprint(expression)
+    return _LatexPrinter().doprint(expression)
 
 
 def aligned(lines: list[str]) -> str:
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
-class _Printer(LatexPrinter):
+class _LatexPrinter(LatexPrinter):
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
         base, _, inside = symbol.name.removesuffix("]").partition("[")
         if _PLAIN.fullmatch(base):

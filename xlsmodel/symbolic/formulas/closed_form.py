@@ -8,7 +8,6 @@ Deming's regression.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import sympy
 from sympy import ImmutableMatrix as Matrix
@@ -17,7 +16,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 _MOST_EXPLICIT = 2  # parameters to solve for by determinants
 _MOST_SOLVED = 8
 
-Formulas = dict[sympy.Symbol, sympy.Expr]
+Definitions = dict[sympy.Symbol, sympy.Expr]
 
 
 class HeldInverse(sympy.Inverse):
@@ -27,7 +26,7 @@ class HeldInverse(sympy.Inverse):
     three rows can take minutes.
     """
 
-    def doit(self, **hints: Any) -> Any:
+    def doit(self, **hints: object) -> sympy.MatrixExpr:
         return self if self.free_symbols else super().doit(**hints)
 
 
@@ -42,7 +41,7 @@ def closed_form(
     theta: Sequence[sympy.Symbol],
     total: Callable[[sympy.Expr], sympy.Expr],
     taken: Collection[str],
-) -> tuple[Formulas, Formulas]:
+) -> tuple[Definitions, Definitions]:
     """The minimum of Σ (A [1, θ])² / variance, and the moments in which it is written.
 
     Both are empty if the model is of neither kind.

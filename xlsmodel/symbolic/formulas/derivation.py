@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import sympy
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.symbolic.names import name_of
@@ -56,7 +57,9 @@ class Derivation:
             known[parameter] = formula.xreplace(known)
         return {parameter.name: known[parameter] for parameter in self.solution} or None
 
-    def evaluate(self, formula: Any, values: Mapping[Any, Any]) -> Any:
+    def evaluate(
+        self, formula: sympy.Basic, values: Mapping[str | sympy.Symbol, npt.ArrayLike]
+    ) -> Numbers:
         """The value of one of these formulas, or of the right side of a step.
 
         ``values`` maps names to numbers or arrays: the data, parameters and sigmas that the formula
@@ -72,29 +75,7 @@ class Derivation:
                 len(a) for name, a in arrays.items() if a.ndim and formula.has(sympy.Symbol(name))
             ]
             numbers.setdefault(self.rows, sympy.Integer(max(lengths, default=0)))
-
-            def fill(part: Any, numbers: dict[Any, Any]) -> Any:
-                sums = {
-                    total: sympy.Add(
-                        *(
-                            fill(
-                                total.function, {**numbers, total.variables[0]: sympy.Integer(row)}
-                            )
-                            for row in range(numbers[self.rows])
-                        )
-                    )
-                    for total in part.atoms(sympy.Sum)
-                }
-                part = part.xreplace(sums)
-                samples = {
-                    entry: sympy.Float(
-                        arrays[str(entry.base)][int(entry.indices[0].xreplace(numbers))]
-                    )
-                    for entry in part.atoms(sympy.Indexed)
-                }
-                return part.xreplace({**numbers, **samples})
-
-            result = fill(formula, numbers).doit()
+            result = self._filled(formula, numbers, arrays).doit()
             if not result.free_symbols:
                 return np.array(result.tolist(), float) if result.is_Matrix else float(result)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -105,6 +86,26 @@ class Derivation:
         raise DataError(
             f"the formula needs a value for {listed(sorted(map(str, result.free_symbols)))}."
         )
+
+    def _filled(
+        self,
+        formula: sympy.Basic,
+        numbers: Mapping[sympy.Symbol, sympy.Number],
+        arrays: Mapping[str, np.ndarray],
+    ) -> sympy.Basic:
+        """The formula with its sums written out, and numbers for its symbols and samples."""
+
+        def written_out(total: sympy.Sum) -> sympy.Expr:
+            rows = map(sympy.Integer, range(numbers[self.rows]))
+            each = ({**numbers, total.variables[0]: row} for row in rows)
+            return sympy.Add(*(self._filled(total.function, at, arrays) for at in each))
+
+        def sample(entry: sympy.Indexed) -> sympy.Float:
+            return sympy.Float(arrays[str(entry.base)][int(entry.indices[0].xreplace(numbers))])
+
+        formula = formula.xreplace({s: written_out(s) for s in formula.atoms(sympy.Sum)})
+        samples = {entry: sample(entry) for entry in formula.atoms(sympy.Indexed)}
+        return formula.xreplace({**numbers, **samples})
 
     def latex(self) -> str:
         """All the formulas, as one ``aligned`` block."""
@@ -117,7 +118,7 @@ class Derivation:
             ]
         )
 
-    def _sections(self) -> Iterator[tuple[str, list[tuple[Any, Any]]]]:
+    def _sections(self) -> Iterator[tuple[str, list[tuple[sympy.Basic, sympy.Basic]]]]:
         A, v, C = sympy.symbols("A v C")
         steps = {"parameters": self.theta_step, "presumed values": self.x_step}
         yield "The equations, as A v = 0", [(A, self.A), (v, self.v)]

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import sympy
 from sympy import ImmutableMatrix as Matrix
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from xlsmodel.errors import DataError, ModelError, suggestion
-from xlsmodel.symbolic.formulas.closed_form import Formulas, HeldInverse, closed_form, solved
+from xlsmodel.symbolic.formulas.closed_form import Definitions, HeldInverse, closed_form, solved
 from xlsmodel.symbolic.formulas.derivation import Derivation
 from xlsmodel.symbolic.formulas.separation import Separation, separate
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -28,12 +28,21 @@ MAX_ROWS = 12
 MAX_PARAMETERS = 12
 MAX_ENTRIES = 200  # terms in all the rows of A
 MAX_REPEATED = 2_000  # terms of Γ, counted once for each equation of stationarity
+_LARGEST_SIGMA = 1e150  # its square is still a double
 
 Total = Callable[[sympy.Expr], sympy.Expr]
+# The index of a row or a sample: a number, or an expression in the symbol for any row.
+Position: TypeAlias = int | sympy.Expr
+Name = TypeVar("Name", str, int)
+
+
+class _Row(NamedTuple):
+    equation: int
+    position: Position
 
 
 def derive(
-    spec: Spec, sigma: Any = None, equation_sigma: Any = None, n: int | None = None
+    spec: Spec, sigma: object = None, equation_sigma: object = None, n: int | None = None
 ) -> Derivation:
     """The estimator for these errors, each a number, a symbol or its name, or an IndexedBase."""
     levels = _levels(sigma, spec.variables, "sigma")
@@ -49,7 +58,7 @@ def derive(
     taken.update(str(s) for each in [*levels.values(), *scatter.values()] for s in each.atoms())
     i, count = (_fresh(letter, taken) for letter in "in")
     generic = n is None and not spec.is_lagged and not spec.is_free_form
-    rows = [(number, i) for number in range(len(spec.equations))] if generic else _rows(spec, n)
+    rows = [_Row(number, i) for number in range(len(spec.equations))] if generic else _rows(spec, n)
     _require_small(len(rows), MAX_ROWS, "rows")
     _require_small(len(spec.parameters), MAX_PARAMETERS, "parameters")
     kernel = build_kernel(spec, Roles(frozenset(levels) | spec.latent))
@@ -70,8 +79,8 @@ def derive(
     errors = [_at(scatter.get(number, sympy.S.Zero), at) ** 2 for number, at in rows]
     g = A * v
     T, Tf = (Matrix(len(g), len(x), lambda a, b, x=x: g[a].diff(x[b])) for x in (noisy, free))
-    spread = Matrix(len(noisy), len(g), lambda a, b: variances[a] * T[b, a])
-    gamma = Matrix.diag(*errors) + T * spread
+    covariance = Matrix(len(noisy), len(g), lambda a, b: variances[a] * T[b, a])
+    gamma = Matrix.diag(*errors) + T * covariance
     K = gamma.row_join(Tf).col_join(Tf.T.row_join(Matrix.zeros(len(free))))
     r = g.xreplace(measured).col_join(Matrix.zeros(len(free), 1))
     for row, (number, _) in enumerate(rows):
@@ -84,7 +93,7 @@ def derive(
     x_step = None
     if samples:
         start = Matrix([measured[x] for x in noisy + free])
-        gain = Matrix(sympy.diag(spread, sympy.eye(len(free))))
+        gain = Matrix(sympy.diag(covariance, sympy.eye(len(free))))
         if K.is_diagonal():
             step = start - gain * Matrix([r[k] / K[k, k] for k in range(len(r))])
         else:
@@ -92,8 +101,8 @@ def derive(
         x_step = sympy.Eq(Matrix(noisy + free), step, evaluate=False)
 
     theta_step = None
-    solution: Formulas = {}
-    moments: Formulas = {}
+    solution: Definitions = {}
+    moments: Definitions = {}
     if theta and kernel.linear_in_parameters:
         # A common weight cancels; and ACM gives exact equations a finite one.
         uniform = len(set(errors)) == 1 and not errors[0].has(sympy.Indexed)
@@ -103,42 +112,48 @@ def derive(
         if K.is_diagonal():
             solution, moments = closed_form(A.xreplace(measured), K.diagonal(), theta, total, taken)
 
-    cost, slopes = _cost(r, K, theta)
-    stationarity = tuple(sympy.Eq(total(slope), 0, evaluate=False) for slope in slopes)
+    cost, gradient = _cost(r, K, theta)
+    stationarity = tuple(sympy.Eq(total(entry), 0, evaluate=False) for entry in gradient)
     return Derivation(A, v, theta_step, x_step, total(cost), stationarity, solution, moments, count)
 
 
-def _cost(r: Matrix, K: Matrix, theta: Sequence[sympy.Symbol]) -> tuple[Any, list[Any]]:
+def _cost(
+    r: Matrix, K: Matrix, theta: Sequence[sympy.Symbol]
+) -> tuple[sympy.Expr, list[sympy.Expr]]:
     """r' K⁻¹ r, and half its derivative in each parameter."""
     if K.is_diagonal():
         pairs = list(zip(r, K.diagonal(), strict=True))
-        slopes = [
+        gradient = [
             sum(e.diff(p) * e / s - s.diff(p) / 2 * e**2 / s**2 for e, s in pairs) for p in theta
         ]
-        return sum(e**2 / s for e, s in pairs), slopes
+        return sum(e**2 / s for e, s in pairs), gradient
     repeated = len(theta) * sum(len(sympy.Add.make_args(entry)) for entry in K if entry != 0)
     _require_small(repeated, MAX_REPEATED, "terms")
     inverse = HeldInverse(K)
 
-    def form(*factors: Any) -> sympy.Expr:
+    def form(*factors: sympy.MatrixExpr) -> sympy.Expr:
         if any(isinstance(factor, Matrix) and not any(factor) for factor in factors):
             return sympy.S.Zero
         return MatrixElement(sympy.MatMul(*factors, inverse, r), 0, 0)
 
-    def slope(matrix: Matrix, parameter: sympy.Symbol) -> Matrix:
+    def derivative(matrix: Matrix, parameter: sympy.Symbol) -> Matrix:
         return matrix.applyfunc(lambda entry: entry.diff(parameter))
 
-    return form(r.T), [form(slope(r.T, p)) - form(r.T, inverse, slope(K, p)) / 2 for p in theta]
+    return form(r.T), [
+        form(derivative(r.T, p)) - form(r.T, inverse, derivative(K, p)) / 2 for p in theta
+    ]
 
 
 def _system(
-    spec: Spec, separation: Separation, rows: list[tuple[int, Any]]
-) -> tuple[Matrix, dict[sympy.Indexed, tuple[str, Any]]]:
+    spec: Spec, separation: Separation, rows: list[_Row]
+) -> tuple[Matrix, dict[sympy.Indexed, tuple[str, Position]]]:
     """A(x̃) on these rows, and the variable and index of each presumed value in it."""
     A, samples = sympy.zeros(len(rows), len(separation.v)), {}
     for row, (number, index) in enumerate(rows):
         slots = spec.equations[number].slots
-        at: dict[Slot, Any] = {slot: slot.offset + (0 if slot.fixed else index) for slot in slots}
+        at: dict[Slot, Position] = {
+            slot: slot.offset + (0 if slot.fixed else index) for slot in slots
+        }
         exact = {slot.symbol: sympy.IndexedBase(slot.variable)[at[slot]] for slot in slots}
         for slot, column, coefficient in separation.entries[number]:
             term = coefficient.xreplace({**exact, INDEX: sympy.S(index)})
@@ -150,7 +165,7 @@ def _system(
     return Matrix(A), dict(sorted(samples.items(), key=lambda item: item[1]))
 
 
-def _rows(spec: Spec, n: Any) -> list[tuple[int, Any]]:
+def _rows(spec: Spec, n: object) -> list[_Row]:
     """The equation and the index of each row; by default, three for the longest recursion."""
     if n is None:
         n = max(spec.depths.values(), default=0) + 3
@@ -163,7 +178,7 @@ def _rows(spec: Spec, n: Any) -> list[tuple[int, Any]]:
         if not indices:
             raise DataError(f"n = {n} samples are too few for the shifts of equation {number}.")
         _require_small(indices.stop - indices.start, MAX_ROWS, "rows")
-        rows += [(number, index) for index in indices]
+        rows += [_Row(number, index) for index in indices]
     return rows
 
 
@@ -175,16 +190,16 @@ def _require_small(size: int, limit: int, what: str) -> None:
         )
 
 
-def _levels(given: Any, choices: Sequence[Any], argument: str) -> dict[Any, sympy.Expr]:
+def _levels(given: object, choices: Sequence[Name], argument: str) -> dict[Name, sympy.Expr]:
     """The standard deviations that are not zero."""
     if not isinstance(given, Mapping | None):
         raise ModelError(f"{argument} must be a mapping such as {{'y': 'sy'}}, not {given!r}.")
-    levels = {}
+    levels: dict[Name, sympy.Expr] = {}
     for key, value in (given or {}).items():
         if isinstance(value, str):
             value = sympy.Symbol(name_of(value))
         elif isinstance(value, Real) and not isinstance(value, sympy.Expr):
-            value = literal(float(value)) if 0 <= float(value) < 1e150 else value
+            value = literal(float(value)) if 0 <= float(value) < _LARGEST_SIGMA else value
         if not isinstance(value, sympy.Expr) or value.is_negative or value is sympy.nan:
             raise DataError(
                 f"{argument}[{key!r}] is {value!r}, but derive needs a non-negative number, a "
@@ -193,11 +208,11 @@ def _levels(given: Any, choices: Sequence[Any], argument: str) -> dict[Any, symp
         for name in [key] if isinstance(key, Integral) else names_of(key):
             if name not in choices:
                 raise ModelError(f"{argument} names {name!r}. {suggestion(name, choices)}")
-            levels[name] = value
+            levels[choices[choices.index(name)]] = value
     return {name: value for name, value in levels.items() if value != 0}
 
 
-def _at(level: sympy.Expr, index: Any) -> sympy.Expr:
+def _at(level: sympy.Expr, index: Position) -> sympy.Expr:
     return level[index] if isinstance(level, sympy.IndexedBase) else level
 
 

@@ -18,7 +18,7 @@ from xlsmodel.symbolic.text.marking import marked_error
 
 _MOST_TERMS = 1_000
 _ONE = sympy.S.One
-Key = TypeVar("Key")
+Label = TypeVar("Label")
 
 # A function of the parameters → its coefficient, which holds none.
 Terms = dict[sympy.Expr, sympy.Expr]
@@ -63,7 +63,7 @@ def _table(
 ) -> dict[tuple[Slot | None, sympy.Expr], sympy.Expr]:
     equation, binding = kernel.spec.equations[number], kernel.bindings[number]
     template, slots = binding.template, equation.slots
-    own = [parameters[place] for place in binding.parameters]
+    used = [parameters[place] for place in binding.parameters]
     uncertain = {slot.symbol for slot in slots if slot.variable in kernel.roles.uncertain}
 
     def refuse(cause: str, guilty: Guilty, advice: str) -> Exception:
@@ -75,30 +75,34 @@ def _table(
         advice = "Write the real and imaginary parts as two equations. fit() needs no such form."
         raise refuse("is not linear over the complex numbers", _conjugates, advice)
     parts: dict[Slot | None, sympy.Expr] = {None: equation.residual}
-    parts |= _slopes(equation.residual, {slots[s]: slots[s].symbol for s in template.data_jacobian})
-    table = {}
+    parts |= _derivatives(
+        equation.residual, {slots[s]: slots[s].symbol for s in template.data_jacobian}
+    )
+    table: dict[tuple[Slot | None, sympy.Expr], sympy.Expr] = {}
     if not template.parameter_hessian:
         wanted: dict[Slot | None, list[int]] = defaultdict(list, {None: [*template.jacobian]})
         for s, k in template.mixed:
             wanted[slots[s]].append(k)
-        zeros = {*uncertain, *own}
+        zeros = {*uncertain, *used}
         for slot, part in parts.items():
-            columns = {_ONE: part} | _slopes(part, {own[k]: own[k] for k in wanted[slot]})
+            columns = {_ONE: part} | _derivatives(part, {used[k]: used[k] for k in wanted[slot]})
             table |= {(slot, f): _at_zero(d, zeros) for f, d in columns.items()}
     else:
         for slot, part in parts.items():
-            terms = _terms(_at_zero(part, uncertain), set(own))
+            terms = _terms(_at_zero(part, uncertain), set(used))
             if terms is None:
                 raise refuse(
                     "has a term that is no sum of functions of the parameters times data",
-                    lambda term: _terms(term, set(own)) is None,
+                    lambda term: _terms(term, set(used)) is None,
                     "It has no matrices A0..AN, but fit() accepts it.",
                 )
             table.update({(slot, function): value for function, value in terms.items()})
     return {key: value for key, value in table.items() if not vanishes(value)}
 
 
-def _slopes(expression: sympy.Expr, symbols: Mapping[Key, sympy.Symbol]) -> dict[Key, sympy.Expr]:
+def _derivatives(
+    expression: sympy.Expr, symbols: Mapping[Label, sympy.Symbol]
+) -> dict[Label, sympy.Expr]:
     """Some derivatives. Going term by term keeps the work linear in the length of a sum."""
     parts: dict[sympy.Symbol, list[sympy.Expr]] = {symbol: [] for symbol in symbols.values()}
     for term in sympy.Add.make_args(expression):
@@ -150,6 +154,6 @@ def _factor_terms(factor: sympy.Expr, parameters: set[sympy.Symbol]) -> Terms | 
         data, rest = factor.args[0].as_independent(*parameters)
         if rest.free_symbols <= parameters:  # as in cos(w*t + phase), with w a number
             a, b = sympy.Dummy(), sympy.Dummy()
-            opened = factor.func(a + b).expand(trig=True)
-            return _terms(opened.xreplace({a: data, b: rest}), parameters)
+            expanded = factor.func(a + b).expand(trig=True)
+            return _terms(expanded.xreplace({a: data, b: rest}), parameters)
     return None

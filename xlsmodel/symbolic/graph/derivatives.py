@@ -55,8 +55,8 @@ def derivative(node: Node, argument: Node) -> Node:
     known, zero = node.graph.derivatives, node.graph.zero
     known[argument, argument] = node.graph.one
     for part in ancestry([node], lambda n: n.reads & argument.reads and (n, argument) not in known):
-        slopes = [known.get((operand, argument), zero) for operand in part.operands]
-        known[part, argument] = _chained(part, *slopes) if any(slopes) else zero
+        inner = [known.get((operand, argument), zero) for operand in part.operands]
+        known[part, argument] = _chained(part, *inner) if any(inner) else zero
     return known.get((node, argument), zero)
 
 

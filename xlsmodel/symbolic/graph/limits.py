@@ -1,6 +1,6 @@
 """The value of an expression where double precision meets ∞ or 0/0 on the way to it.
 
-Only the entries at fault are worked out again. Unbounded exponents settle nearly all of them, such
+Only the entries at fault are worked out again. Unbounded exponents resolve nearly all of them, such
 as a zero dose under a logarithm or the tail of a logistic. What cancels to 0/0 needs more digits.
 """
 
@@ -21,6 +21,8 @@ from xlsmodel.symbolic.graph.wide import WideArithmetic
 
 # Two approaches to a limit must agree to this share.
 _AGREEMENT = 1e-9
+# A value that shrinks by this factor from one approach to the nearer is on its way to zero.
+_VANISHING = 1e3
 # An entry takes about a millisecond in many digits. Beyond so many, the rest have no value.
 _MOST_PRECISE = 5_000
 # The two distances from which a limit is approached, and enough bits for five orders to cancel.
@@ -56,9 +58,11 @@ def with_limits(
     nodes = [*outputs, *([subject] if subject is not None else [])]
     graph = nodes[0].graph
     given = {n: v for n, v in zip(graph.arguments, arguments, strict=True) if v is not None}
-    marked = walk(
-        nodes, lambda n: _Marked(given[n] if n.reads else leaf_value(n), np.False_), _marked
-    )
+
+    def leaf(node: Node) -> _Marked:
+        return _Marked(given[node] if node.reads else np.asarray(leaf_value(node)), np.False_)
+
+    marked = walk(nodes, leaf, _marked)
     values = [value for value, _ in marked]
     places = [place for place, (_, is_suspect) in enumerate(marked) if is_suspect.any()]
     if not places:
@@ -80,7 +84,10 @@ def with_limits(
         value[is_suspect] = np.where(np.isnan(limit), value[is_suspect], limit)
     for place, limit in zip(places, limits, strict=True) if subject is not None else ():
         # At a cusp the slope has no limit, and that entry can give no direction.
-        value, has_value = values[place], np.isfinite(np.broadcast_to(values[-1], shape))
+        value, has_value = (
+            np.asarray(values[place]),
+            np.isfinite(np.broadcast_to(values[-1], shape)),
+        )
         is_cusp = np.isnan(limit) & ~np.isfinite(value[is_suspect]) & has_value[is_suspect]
         value[is_suspect] = np.where(is_cusp, 0.0, value[is_suspect])
     return values[: len(outputs)]
@@ -111,7 +118,7 @@ def _limits(nodes: Sequence[Node], entries: dict[Node, np.ndarray], count: int) 
         exponents = np.broadcast_to(number.exponent, (2, count))
         limit[np.isinf(limit) & (np.abs(exponents[0] - exponents[1]) > 1)] = np.nan  # a pole
     for entry in np.flatnonzero(is_open.any(0))[:_MOST_PRECISE]:
-        places = np.flatnonzero(is_open[:, entry])
+        places = np.flatnonzero(is_open[:, entry]).tolist()
         point = {node: values[entry].item() for node, values in entries.items()}
         for place, limit in zip(places, _precise([nodes[p] for p in places], point), strict=True):
             is_possible = nodes[place].is_complex or not limit.imag
@@ -135,10 +142,13 @@ def _precise(nodes: Sequence[Node], point: dict[Node, float]) -> list[complex]:
         pairs = zip(approached(_NEAR, first), approached(_NEARER, second), strict=True)
     except (ArithmeticError, TypeError, ValueError):
         return [np.nan] * len(nodes)
-    return [
-        complex(b) if abs(a - b) <= _AGREEMENT * abs(a) else 0j if abs(b) < abs(a) / 1e3 else np.nan
-        for a, b in pairs
-    ]
+    return [_limit(near, nearer) for near, nearer in pairs]
+
+
+def _limit(near: mpmath.mpf, nearer: mpmath.mpf) -> complex:
+    if abs(near - nearer) <= _AGREEMENT * abs(near):
+        return complex(nearer)
+    return 0j if abs(nearer) < abs(near) / _VANISHING else np.nan
 
 
 def _exact(node: Node) -> mpmath.mpf:

@@ -58,7 +58,7 @@ class WideArithmetic:
     def __init__(self) -> None:
         self._zeros = 0
 
-    def number(self, value: Numbers | complex) -> Wide:
+    def number(self, value: Numbers | np.number) -> Wide:
         return self._without_zeros(np.asarray(value) * 1.0, np.zeros(()))
 
     def _without_zeros(self, mantissa: np.ndarray, exponent: np.ndarray) -> Wide:
@@ -97,7 +97,8 @@ class WideArithmetic:
             case "sqrt":
                 return _power(u, 0.5)
             case "real" | "imag" | "conjugate" | "absolute":
-                return self._without_zeros(numeric_function(operation)(u.mantissa), u.exponent)
+                mantissa = np.asarray(numeric_function(operation)(u.mantissa))
+                return self._without_zeros(mantissa, u.exponent)
             case "sign" | "step" | "impulse":  # what is zero here is zero nearby too
                 return _normalised(np.asarray(numeric_function(operation)(u.mantissa)), 0.0)
         found = self._as_doubles(operation, u)
@@ -153,7 +154,7 @@ def _sum(u: Wide, v: Wide) -> tuple[np.ndarray, np.ndarray]:
     return a + b, common
 
 
-def _exp(u: Numbers) -> Wide:
+def _exp(u: np.ndarray) -> Wide:
     size = np.clip(np.real(u), -_LARGEST, _LARGEST)
     exponent = np.where(np.abs(size) < _ORDINARY * _LOG_2, 0.0, np.rint(size / _LOG_2))
     rest = np.where(np.abs(exponent) < 2.0**52, size - exponent * _LOG_2, 0 * size)

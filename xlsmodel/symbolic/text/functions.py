@@ -15,7 +15,8 @@ from sympy.codegen.cfunctions import expm1, log1p
 
 MAX_EXPONENT = 1_000
 MAX_SPECIAL = 100  # a constant argument of a special function
-_MAX_BITS = 1_024
+_MAX_BITS = 1_024  # the range of a double
+_MAX_EXACT_ROOT = 16  # an exact root of higher order is slow to simplify
 
 
 class Undefined(ArithmeticError):
@@ -46,8 +47,8 @@ def power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
     if exponent.is_number:
         _limit(exponent * base.as_base_exp()[1].as_coeff_Mul()[0])
         _limit(exponent)
-        if exponent.is_Rational and exponent.q > 16:
-            exponent = sympy.Float(exponent)  # an exact root of high order is slow to simplify
+        if exponent.is_Rational and exponent.q > _MAX_EXACT_ROOT:
+            exponent = sympy.Float(exponent)
     return checked(base**exponent)
 
 

@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import sympy
 
@@ -24,7 +23,7 @@ MAX_INDEX = 10**9
 
 # After a library's name, as in np.e. On their own, e and tau are the user's to use.
 _CONSTANTS = {"pi": sympy.pi, "e": number(math.e), "tau": 2 * sympy.pi}
-_WHOLE: dict[type, Callable[[int, int], Any]] = {
+_WHOLE: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import sympy
@@ -20,7 +20,7 @@ from xlsmodel.symbolic.text.reader import Reader, Scope
 from xlsmodel.symbolic.text.syntax import Source
 from xlsmodel.symbolic.text.transcribe import lines_of
 
-_OPERATIONS = {
+_OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     **{name: function.build for name, function in FUNCTIONS.items()},
     "add": operator.add,
     "subtract": operator.sub,
@@ -40,7 +40,9 @@ class _Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, expression: sympy.Expr) -> None:
         self.expression = expression
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> _Tracer:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **_: object
+    ) -> _Tracer:
         return _Tracer(_OPERATIONS[ufunc.__name__](*map(_expression, inputs)))
 
     def _sympy_(self) -> sympy.Expr:
@@ -50,7 +52,7 @@ class _Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a branch cannot be recorded")
 
 
-def function_text(function: Any, variable: str, argument: str) -> str:
+def function_text(function: object, variable: str, argument: str) -> str:
     """The text of ``function(argument)``, fit to be a factor. Text is a formula in ``variable``."""
     if isinstance(function, str) and function.strip().rpartition(".")[2] in FUNCTIONS:
         function = f"{function}({variable})"
@@ -68,7 +70,7 @@ def function_text(function: Any, variable: str, argument: str) -> str:
     return text if isinstance(source.tree, ast.Name | ast.Call) else f"({text})"
 
 
-def _trace(function: Any, variable: str) -> sympy.Expr:
+def _trace(function: Callable[..., object], variable: str) -> sympy.Expr:
     symbol = sympy.Symbol(variable)
     try:
         if getattr(function, "__module__", None) == "math":
@@ -82,5 +84,5 @@ def _trace(function: Any, variable: str) -> sympy.Expr:
         ) from error
 
 
-def _expression(value: Any) -> sympy.Expr:
+def _expression(value: object) -> sympy.Expr:
     return sympy.sympify(value, strict=True)  # strict refuses text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import sympy
@@ -13,8 +12,11 @@ from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.names import entry_name, split_name
 from xlsmodel.symbolic.text.syntax import MAX_LENGTH, MAX_NESTING, MAX_RUN, quoted, statements
 
+# A longer sum is bracketed in groups, which stay well within what the parser takes.
+_MOST_IN_A_ROW = MAX_RUN // 4
 
-def lines_of(given: Any, bare: str = "{}") -> list[str]:
+
+def lines_of(given: object, bare: str = "{}") -> list[str]:
     """One line for each statement in text, sympy objects, matrices or lists of them.
 
     ``bare`` is the form that a sympy expression without a relation takes.
@@ -34,13 +36,13 @@ def lines_of(given: Any, bare: str = "{}") -> list[str]:
 
 def sum_text(terms: list[str]) -> str:
     """The terms added up, in bracketed groups if there are too many for one row."""
-    most = MAX_RUN // 4
+    most = _MOST_IN_A_ROW
     if len(terms) > most:
         return sum_text([f"({sum_text(terms[i : i + most])})" for i in range(0, len(terms), most)])
     return " + ".join(terms).replace(" + -", " - ") or "0"
 
 
-def _texts(given: Any, bare: str, depth: int) -> Iterator[str]:
+def _texts(given: object, bare: str, depth: int) -> Iterator[str]:
     if isinstance(given, np.ndarray):
         given = given.tolist()
     if isinstance(given, str):
@@ -53,11 +55,11 @@ def _texts(given: Any, bare: str, depth: int) -> Iterator[str]:
         if len(lefts) != len(rights):
             raise ModelError(f"a relation has sides of {len(lefts)} and {len(rights)} entries.")
         for left, right in zip(lefts, rights, strict=True):
-            yield f"{_Printer().doprint(left)} {sign} {_Printer().doprint(right)}"
+            yield f"{_TextPrinter().doprint(left)} {sign} {_TextPrinter().doprint(right)}"
     elif isinstance(given, sympy.And):
         yield from _texts(given.args, bare, depth - 1)
     elif isinstance(given, sympy.Expr):
-        yield bare.format(_Printer().doprint(given))
+        yield bare.format(_TextPrinter().doprint(given))
     elif isinstance(given, (bool, sympy.logic.boolalg.BooleanAtom)):
         raise ModelError(
             f"a relation was reduced to {given} before it arrived. With sympy objects write "
@@ -72,7 +74,7 @@ def _texts(given: Any, bare: str, depth: int) -> Iterator[str]:
         )
 
 
-def _entries(side: Any) -> list[Any]:
+def _entries(side: sympy.Basic) -> list[sympy.Basic]:
     if isinstance(side, sympy.MatrixExpr):
         if not all(sympy.S(size).is_Integer for size in side.shape):
             raise ModelError(f"the matrix {side} needs a size in whole numbers.")
@@ -80,8 +82,8 @@ def _entries(side: Any) -> list[Any]:
     return side.flat() if isinstance(side, sympy.MatrixBase) else [side]
 
 
-class _Printer(StrPrinter):
-    def _print_Symbol(self, symbol: Any) -> str:
+class _TextPrinter(StrPrinter):
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         base, indices = split_name(symbol.name)
         return entry_name(quoted(base), indices)
 
@@ -93,7 +95,7 @@ class _Printer(StrPrinter):
     def _print_Indexed(self, entry: sympy.Indexed) -> str:
         return f"{self._print(entry.base)}[{self.stringify(entry.indices, ', ')}]"
 
-    def _print(self, part: Any, **options: Any) -> str:
+    def _print(self, part: object, **options: object) -> str:
         # Indexed objects would otherwise print themselves, and leave odd names unquoted.
         if isinstance(part, (sympy.Indexed, sympy.IndexedBase, sympy.Idx)):
             return getattr(self, f"_print_{type(part).__name__}")(part)
@@ -109,8 +111,8 @@ class _Printer(StrPrinter):
     def _print_ImaginaryUnit(self, _: sympy.Expr) -> str:
         return "1j"
 
-    def _print_Add(self, total: sympy.Add, order: Any = None) -> str:
-        if len(total.args) > MAX_RUN // 4:
+    def _print_Add(self, total: sympy.Add, order: str | None = None) -> str:
+        if len(total.args) > _MOST_IN_A_ROW:
             return sum_text([self._print(term) for term in total.args])
         return super()._print_Add(total, order)
 
