@@ -166,3 +166,15 @@ def test_a_homogeneous_recursion_continues_its_first_samples():
 
 def test_single_numbers_stay_single():
     assert xm.Model("f = g + h").simulate({}, {"g": 1, "h": 2}).data == {"f": 3, "g": 1, "h": 2}
+
+
+def test_records_of_scalars_are_resampled_as_one_table_is():
+    x = np.linspace(1, 2, 12)
+    y = np.log(3 * x + 0.05 * np.random.default_rng(0).normal(size=12))
+    model = xm.Model("exp(y) = a*x", "a", outputs="y")
+    records = [{"x": one, "y": other} for one, other in zip(x, y, strict=True)]
+    apart, together = (
+        model.fit(data).conf_int(method="bootstrap", runs=40, rng=0)["a"]
+        for data in (records, {"x": x, "y": y})
+    )
+    assert_allclose(apart, together)

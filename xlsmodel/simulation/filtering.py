@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError, listed
+from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg.kalman import kalman
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
-from xlsmodel.simulation.transition import Transition, has_outputs, output_reads, present_inverse
+from xlsmodel.simulation.transition import Transition, has_outputs, present_inverse
 
 # The numbers in the largest array of one stretch of samples.
 _STRETCH = 500_000
@@ -87,13 +89,14 @@ class _Filter:
             self._given[:-1, k] = ~problem.layout.measured(name) & (name in problem.layout.preceded)
             self._missing[:-1, k] |= ~problem.layout.measured(name) & ~self._given[:-1, k]
         self._generated = np.zeros((shape[0], len(transition.outputs)), bool)
-        shifts = dict.fromkeys(transition.tracked, 0)
+        shifts: dict[Key, int] = dict.fromkeys(transition.tracked, 0)
+        reads = output_reads(problem)
         for key, number in problem.layout.errors.items():
-            read = output_reads(problem)[number][1]
-            self._generated[read, number] = ~problem.masked.get(number, np.zeros((1, 1), bool))[0]
-            shifts[key] = read.start
+            masked = problem.masked.get(number, np.zeros((1, 1), bool))
+            self._generated[reads[number].entries, number] = ~masked[0]
+            shifts[key] = reads[number].first
         # The covariance of the equation errors, followed by the adjustments.
-        keys = [*problem.layout.errors, *transition.tracked]
+        keys: list[Key] = [*problem.layout.errors, *transition.tracked]
         self._noise = np.zeros((shape[0], len(keys), len(keys)))
         root = problem.noise.at(np.zeros((1, 0))).columns_in(problem.noise.blocks)
         for piece in (root @ root.T).pieces:
@@ -111,29 +114,27 @@ class _Filter:
         means: np.ndarray,
         covariances: np.ndarray,
     ) -> np.ndarray:
-        """Filter consecutive places: all at once, or one at a time if the equations bend."""
+        """Filter consecutive places: all at once if the equations are linear, or else singly."""
         count, at = len(self.transition.outputs), self._at(places)
         readings = np.where(self._missing[at], np.nan, self._values[at])[None, :, :count]
         readings, predicted = readings.repeat(self._members, 0), []
-        for own in (
-            [slice(None)] if self._is_linear else map(slice, range(len(at)), range(1, len(at) + 1))
-        ):
-            system = self._linearised(mean[:, None], places[own])
-            kept = [np.ascontiguousarray(each[:, own]) for each in (readings, means, covariances)]
+        for part in [slice(None)] if self._is_linear else (slice(k, k + 1) for k in range(len(at))):
+            system = self._linearised(mean[:, None], places[part])
+            kept = [np.ascontiguousarray(each[:, part]) for each in (readings, means, covariances)]
             predicted.append(kalman(mean, covariance, *system, kept[0], only_diffuse, *kept[1:]))
-            means[:, own], covariances[:, own] = kept[1:]
+            means[:, part], covariances[:, part] = kept[1:]
         return np.concatenate(predicted, 2)
 
     def branch(self, means: np.ndarray, covariances: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Advance many states, in place, each to its own place and with no reading."""
         count = self._members * len(places)
         mean, covariance = (each.reshape(count, *each.shape[2:]) for each in (means, covariances))
-        slopes, offsets, noise = (
+        matrices, offsets, noise = (
             each.reshape(count, 1, *each.shape[2:]) for each in self._linearised(means, places)
         )
         unread = np.full((count, 1, len(self.transition.outputs)), np.nan)
         predicted = kalman(
-            mean, covariance, slopes, offsets, noise, unread, False, means[:0], covariances[:0]
+            mean, covariance, matrices, offsets, noise, unread, False, means[:0], covariances[:0]
         )
         return predicted.reshape(3, self._members, len(places), -1)
 
@@ -143,7 +144,7 @@ class _Filter:
     def _linearised(
         self, means: np.ndarray, places: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The slopes, offsets and noise of the new entries, about these states."""
+        """The matrices, offsets and noise of the new entries, about these states."""
         transition, at, batch = self.transition, self._at(places), (self._members, len(places))
         count, tracked = len(transition.outputs), len(transition.tracked)
         recent = np.zeros((*batch, self._lags + 1, tracked))
@@ -153,11 +154,10 @@ class _Filter:
         # A prediction must not start from the measurement that it is to be compared with.
         start = 0.0 if transition.is_explicit else recent[:, :, 1, :count]
         recent[:, :, 0, :count] = np.where(self._generated[at], start, recent[:, :, 0, :count])
-        slopes = transition.solve(self._problem.values, places, recent)
-        slopes = _once(slopes)
-        gain = present_inverse(slopes)
+        jacobian = _once(transition.solve(self._problem.values, places, recent))
+        gain = present_inverse(jacobian)
         matrix = np.zeros((*gain.shape[:2], self.count, self.size))
-        matrix[:, :, :count] = -gain @ slopes[:, :, :, 1:].reshape(*gain.shape[:3], -1)
+        matrix[:, :, :count] = -gain @ jacobian[:, :, :, 1:].reshape(*gain.shape[:3], -1)
         matrix[:, :, tracked:] = matrix[:, :, :count]
         offsets = np.concatenate([recent[:, :, 0], recent[:, :, 0, :count]], -1)
         if not self._is_linear:
@@ -166,7 +166,7 @@ class _Filter:
         # How the equation errors and the adjustments reach the new entries.
         reach = np.zeros((*gain.shape[:2], self.count, count + tracked))
         reach[:, :, :count, :count] = gain
-        reach[:, :, :count, 2 * count :] = -gain @ slopes[:, :, :, 0, count:]
+        reach[:, :, :count, 2 * count :] = -gain @ jacobian[:, :, :, 0, count:]
         reach[:, :, count:tracked, 2 * count :] = np.eye(tracked - count)
         reach[:, :, tracked:] = reach[:, :, :count]
         reach[:, :, tracked:, count : 2 * count] = -np.eye(count)

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from xlsmodel.estimation.inner.generated import Generated, output_reads
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.choice import factorise
-from xlsmodel.linalg.stencil import Stencil, between
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
-from xlsmodel.simulation.transition import (
-    MOST_PASSES,
-    TOLERANCE,
-    Transition,
-    noiseless,
-    output_reads,
-)
+from xlsmodel.simulation.transition import MOST_PASSES, TOLERANCE, Transition, noiseless
+
+# A row holds when it is off by this share of its terms, which is some hundreds of roundings.
+_ROUNDING = 1e-13
+# Terms that have decayed below this have lost their digits to underflow.
+_UNDERFLOW = 1e-290
 
 
 def generate(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vector) -> Vector:
@@ -28,7 +26,7 @@ def generate(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vecto
     ``theta`` has one row. A member that fails holds NaN.
     """
     bare = noiseless(problem, problem.spec.outputs)
-    errors = {n: np.where(problem.masked.get(n, False), 0.0, own) for n, own in errors.items()}
+    errors = {n: np.where(problem.masked.get(n, False), 0.0, v) for n, v in errors.items()}
     if bare.kernel.linear_in_data and (found := _solve(bare, theta, entries, errors)):
         return found
     # Pivoting takes a recursion that explodes for a singular one, so that too comes here.
@@ -43,49 +41,42 @@ def project(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vector
     for _ in range(MOST_PASSES):
         linearisation = Linearisation(problem, theta, entries)
         misfit = combine(linearisation.residual, errors, -1)
-        sizes = {
-            name: np.abs(own).max(-1, keepdims=True) + 0 * own for name, own in entries.items()
-        }
-        failed = _fails(misfit, linearisation.data_jacobian.map(abs)(sizes), 1e-13)
+        sizes = {name: np.abs(v).max(-1, keepdims=True) + 0 * v for name, v in entries.items()}
+        failed = _fails(misfit, linearisation.data_jacobian.map(abs)(sizes), _ROUNDING)
         if not failed.any():
             break
-        entries = combine(
-            entries,
-            linearisation.root(KKTSystem(problem, linearisation.whitened).solve(misfit).steps),
-        )
+        steps = KKTSystem(problem, linearisation.whitened).solve(misfit).steps
+        entries = combine(entries, linearisation.root(steps))
     return entries | {name: np.where(failed, np.nan, entries[name]) for name in moved}
 
 
 def _members(*vectors: Vector) -> int:
-    return max(len(own) for vector in vectors for own in vector.values())
+    return max(len(values) for vector in vectors for values in vector.values())
 
 
-def _fails(misfit: Vector, sizes: Vector, share: float) -> Any:
+def _fails(misfit: Vector, sizes: Vector, share: float) -> np.ndarray:
     """The members (members, 1) in which some row is off by more than a share of its terms."""
-    holds = (np.abs(own) <= share * sizes.get(n, 0.0) + 1e-290 for n, own in misfit.items())
-    return sum((~own.all(-1, keepdims=True) for own in holds), np.zeros((1, 1))) > 0
+    holds = (np.abs(v) <= share * sizes.get(n, 0.0) + _UNDERFLOW for n, v in misfit.items())
+    failed = np.zeros((1, 1), bool)
+    for rows in holds:
+        failed = failed | ~rows.all(-1, keepdims=True)
+    return failed
 
 
 def _solve(bare: Problem, theta: np.ndarray, entries: Vector, errors: Vector) -> Vector | None:
     """Linear equations, by one factorisation of Ty; None if that proves inaccurate."""
-    pieces = []
-    for number, (name, read) in output_reads(bare).items():
-        size, live = bare.sizes[number], 1.0 * ~bare.masked[number] if number in bare.masked else 1
-        pieces.append(between(name, number, read, slice(0, size), size, live))
-    generated = Stencil(pieces, bare.sizes)
-    rest = entries | {n: np.where(own, 0.0, entries[n]) for n, own in generated.row_sums().items()}
+    generated = Generated(bare)
+    is_generated = generated.placement.row_sums()
+    rest = entries | {n: np.where(mask, 0.0, entries[n]) for n, mask in is_generated.items()}
     linearisation = Linearisation(bare, theta.repeat(_members(entries), 0), rest)
-    idle = Stencil.diagonal({n: 1.0 * masked for n, masked in bare.masked.items()}, bare.sizes)
-    matrix, right = (
-        linearisation.data_jacobian @ generated + idle,
-        combine(errors, linearisation.residual, -1),
-    )
-    ones = {number: np.ones((1, bare.sizes[number])) for number in bare.equations}
+    matrix = generated.jacobian(linearisation.data_jacobian)
+    right = combine(errors, linearisation.residual, -1)
+    ones: Vector = {number: np.ones((1, bare.sizes[number])) for number in bare.equations}
     outputs = factorise(matrix, scales=(ones, ones)).solve(right)
-    sizes = matrix.map(abs)({number: np.abs(own) for number, own in outputs.items()})
+    sizes = matrix.map(abs)({number: np.abs(values) for number, values in outputs.items()})
     if _fails(combine(matrix(outputs), right, -1), sizes, TOLERANCE).any():
         return None
-    return combine(rest, generated(outputs))
+    return combine(rest, generated.placement(outputs))
 
 
 def _march(transition: Transition, entries: Vector, errors: Vector) -> Vector:

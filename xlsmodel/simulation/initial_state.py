@@ -8,33 +8,33 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.errors import DataError
+from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, place
-from xlsmodel.simulation.transition import (
-    MOST_PASSES,
-    TOLERANCE,
-    Transition,
-    output_reads,
-    present_inverse,
-)
+from xlsmodel.simulation.transition import MOST_PASSES, TOLERANCE, Transition, present_inverse
+
+# Where rounding keeps Newton's method from its tolerance, a last step below this share will do.
+_NEARLY_STEADY = 1e-6
+# A pole this near the unit circle is on it: a repeated one is found to only half the digits.
+_UNIT_ROOT = 1e-7
+# A step this small is on its way to a steady state of zero.
+_UNDERFLOW = 1e-300
 
 
 def keeping(problem: Problem, kept: Columns) -> Problem:
     """The problem with these outputs as given, less their rows. They may stop early, or be NaN."""
-    layout, values, gaps, masked = (
-        problem.layout,
-        {**problem.values},
-        {**problem.gaps},
-        {**problem.masked},
-    )
+    layout = problem.layout
+    values, gaps, masked = {**problem.values}, {**problem.gaps}, {**problem.masked}
     for number, (name, read) in output_reads(problem).items():
         if name in kept:
             padded = [
-                np.r_[own, np.full(max(n - len(own), 0), np.nan)] if own.ndim == 1 else own
-                for own, n in zip(kept[name], layout.samples, strict=True)
+                np.r_[record, np.full(max(n - len(record), 0), np.nan)]
+                if record.ndim == 1
+                else record
+                for record, n in zip(kept[name], layout.samples, strict=True)
             ]
             given = place(layout, name, padded, f"truth[{name!r}]")
             is_kept = ~np.isnan(given) & layout.measured(name)
@@ -52,13 +52,12 @@ def with_initial_state(
     or are zero for a linear recursion that has none.
     """
     layout, spec = problem.layout, problem.spec
-    entries, wanted = {name: own.copy() for name, own in problem.values.items()}, []
+    entries, wanted = {name: values.copy() for name, values in problem.values.items()}, []
     for name in sorted(layout.preceded.intersection(layout.series).difference(initial)):
         spans = layout.spans(name)
         for span in spans if name not in spec.outputs else ():
-            entries[name][:, span.start - layout.padding : span.start] = entries[name][
-                :, span.start
-            ]
+            before = slice(span.start - layout.padding, span.start)
+            entries[name][:, before] = entries[name][:, span.start]
         if name in spec.outputs and any(
             problem.gaps[name][0, span][: spec.depths[name]].any() for span in spans
         ):
@@ -96,36 +95,31 @@ def _steady(
     """
     from scipy.linalg import solve_discrete_lyapunov
 
-    count, size, places = (
-        len(transition.outputs),
-        len(transition.outputs) * transition.depth,
-        np.array([first]),
-    )
-    level = np.ones(count)
+    count, places = len(transition.outputs), np.array([first])
+    size, level = count * transition.depth, np.ones(count)
     for _ in range(MOST_PASSES):
-        residual, slopes = transition(
+        residual, jacobian = transition(
             entries, places, np.tile(level, (1, 1, transition.depth + 1, 1))
         )
-        change = small.apply(small.inverse(slopes[0].sum(2)), residual[0])[0]
+        change = small.apply(small.inverse(jacobian[0].sum(2)), residual[0])[0]
         level = level - change
         if not (np.abs(change) > TOLERANCE * np.abs(level)).any():
             break
-    gain = present_inverse(slopes)[0, 0]
+    gain = present_inverse(jacobian)[0, 0]
     companion = np.eye(size, k=-count)
-    companion[:count] = -gain @ slopes[0, 0, :, 1:].reshape(count, size)
-    is_steady = (np.abs(change) <= 1e-6 * np.abs(level) + 1e-300).all()
+    companion[:count] = -gain @ jacobian[0, 0, :, 1:].reshape(count, size)
+    is_steady = (np.abs(change) <= _NEARLY_STEADY * np.abs(level) + _UNDERFLOW).all()
     if not (is_steady and np.isfinite(companion).all() and np.isfinite(level).all()):
         return None
-    if np.abs(np.linalg.eigvals(companion)).max() > 1 - 1e-7:
+    if np.abs(np.linalg.eigvals(companion)).max() > 1 - _UNIT_ROOT:
         return None
-    problem, probes = transition.problem, {}
-    for key, (number, (_, read)) in zip(
-        problem.layout.errors, output_reads(problem).items(), strict=True
-    ):
+    problem, reads = transition.problem, output_reads(transition.problem)
+    probes: Vector = {}
+    for key, number in problem.layout.errors.items():
         probes[key] = np.zeros((count, 1, problem.sizes[key]))
-        probes[key][:, 0, first - read.start] = gain[:, number]
+        probes[key][:, 0, first - reads[number].first] = gain[:, number]
     shocks = np.zeros((size, size))
     for weights in root.T(probes).values():
         shocks[:count, :count] += weights[:, 0] @ weights[:, 0].T
-    spread = small.covariance_root(solve_discrete_lyapunov(companion, shocks))
-    return level + (rng.standard_normal((runs, size)) @ spread.T).reshape(runs, -1, count)
+    state_root = small.covariance_root(solve_discrete_lyapunov(companion, shocks))
+    return level + (rng.standard_normal((runs, size)) @ state_root.T).reshape(runs, -1, count)

@@ -1,4 +1,4 @@
-"""Many fits as cache-sized batches, spread over workers by joblib.
+"""Many fits as cache-sized batches, distributed over workers by joblib.
 
 Neither the batches nor their random numbers depend on the number of workers, so no result does.
 """
@@ -8,17 +8,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.simulation.simulate import generator
+from xlsmodel.simulation.simulate import Seed, generator
 
 Result = TypeVar("Result")
 
 MOST_RUNS = 10_000_000
+# The arrays of a batch with this many rows stay in the processor's cache.
 _BATCH_ROWS = 40_000
+# A run shorter than this shows no progress bar.
 _QUIET_SECONDS = 2.0
 
 
@@ -28,7 +30,7 @@ def batches(members: int, rows: int) -> list[slice]:
     return [slice(k * members // count, (k + 1) * members // count) for k in range(count)]
 
 
-def seeded_batches(runs: Any, rows: int, rng: Any) -> list[tuple[int, np.random.Generator]]:
+def seeded_batches(runs: int, rows: int, rng: Seed) -> list[tuple[int, np.random.Generator]]:
     """The number of runs in each batch of a simulation, and a generator of its own."""
     if not isinstance(runs, Integral) or not 2 <= int(runs) <= MOST_RUNS:
         raise ModelError(f"runs must be a whole number from 2 to {MOST_RUNS:,}, not {runs!r}.")
@@ -39,8 +41,8 @@ def seeded_batches(runs: Any, rows: int, rng: Any) -> list[tuple[int, np.random.
 
 def distribute(
     function: Callable[..., Result],
-    jobs: Sequence[tuple[Any, ...]],
-    n_jobs: Any = None,
+    jobs: Sequence[tuple[object, ...]],
+    n_jobs: int | None = None,
     progress: bool = True,
 ) -> list[Result]:
     """``function(*job)`` for each job, in order. A progress bar appears once the run is long."""

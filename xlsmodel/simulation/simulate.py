@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
@@ -22,9 +24,18 @@ from xlsmodel.problem.samples import Columns, by_name, per_record, read_columns,
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.generate import generate, project
 from xlsmodel.simulation.initial_state import keeping, with_initial_state
-from xlsmodel.simulation.transition import has_outputs, output_reads
+from xlsmodel.simulation.transition import has_outputs
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec
+
+Seed: TypeAlias = (
+    int
+    | Sequence[int]
+    | np.random.SeedSequence
+    | np.random.BitGenerator
+    | np.random.Generator
+    | None
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +50,26 @@ class Simulation:
         variable → true values, latent variables included.
     """
 
+    # A dict or a list of them, as the caller chose; a union would make every user narrow it.
     data: Any
     truth: Any
 
 
 def simulate(
-    spec: Spec, params: Any, n_or_inputs: Any, options: Options, truth: Any, rng: Any
+    spec: Spec, params: object, n_or_inputs: object, options: Options, truth: object, rng: Seed
 ) -> Simulation:
     """One draw. See ``Model.simulate``."""
     return _simulate(spec, params, n_or_inputs, options, truth, rng, 1, 0)
 
 
 def simulate_many(
-    spec: Spec, params: Any, n_or_inputs: Any, options: Options, truth: Any, rng: Any, runs: int
+    spec: Spec,
+    params: object,
+    n_or_inputs: object,
+    options: Options,
+    truth: object,
+    rng: Seed,
+    runs: int,
 ) -> Simulation:
     """Independent draws, in arrays with one row for each; a scalar is a row of one."""
     require_count("runs", runs)
@@ -60,7 +78,7 @@ def simulate_many(
 
 @np.errstate(all="ignore")
 def resample(
-    problem: Problem, phi: np.ndarray, variances: np.ndarray, entries: Vector, rng: Any, runs: int
+    problem: Problem, phi: np.ndarray, variances: np.ndarray, entries: Vector, rng: Seed, runs: int
 ) -> Problem:
     """A batch drawn from a fitted problem of one member, whose true values are ``entries``.
 
@@ -68,10 +86,8 @@ def resample(
     member whose outputs cannot be generated holds NaN.
     """
     spec, noise, theta = problem.spec, problem.noise, phi[:1, : len(problem.kernel.free)]
-    true = {
-        name: np.where(np.isnan(entries.get(name, own)), own, entries.get(name, own))
-        for name, own in problem.values.items()
-    }
+    fitted = problem.values | entries
+    true = {n: np.where(np.isnan(fitted[n]), v, fitted[n]) for n, v in problem.values.items()}
     known = replace(noise, magnitudes={}).frozen(np.atleast_2d(variances))
     errors, shifts = _draw(problem, known, generator(rng), runs)
     if errors and has_outputs(spec) and not (spec.doubt and spec.is_lagged):
@@ -87,14 +103,14 @@ def resample(
     return replace(problem, values=values, noise=noise, members=runs)
 
 
-def generator(rng: Any) -> np.random.Generator:
+def generator(rng: Seed) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise DataError(f"rng must be a seed or a numpy.random.Generator, not {rng!r}.") from None
 
 
-def require_count(what: str, value: Any) -> None:
+def require_count(what: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise DataError(f"{what} must be a whole number from 1, not {value!r}.")
 
@@ -102,15 +118,15 @@ def require_count(what: str, value: Any) -> None:
 @np.errstate(all="ignore")
 def _simulate(
     spec: Spec,
-    params: Any,
-    n_or_inputs: Any,
+    params: object,
+    n_or_inputs: object,
     options: Options,
-    truth: Any,
-    rng: Any,
+    truth: object,
+    rng: Seed,
     runs: int,
     members: int | slice,
 ) -> Simulation:
-    rng, params = generator(rng), _parameters(spec, params)
+    rng, fixed = generator(rng), _parameters(spec, params)
     tables, is_list, lengths = _records(n_or_inputs)
     every = replace(spec, latent=frozenset())
     inputs = read_columns(every, tables, options.columns, spec.variables)
@@ -123,27 +139,27 @@ def _simulate(
     is_guessed = left_out | spec.outputs.intersection(held) == spec.outputs
     is_generated = has_outputs(spec) and (not spec.doubt or is_guessed)
     made = spec.outputs if is_generated else left_out
-    given = {name: own for name, own in (inputs | held).items() if name not in made}
+    given = {name: records for name, records in (inputs | held).items() if name not in made}
     _require_inputs(spec, given, made, is_generated)
     shapes = [(n,) for n in lengths] or [
-        max([(1,) * is_list, *(own[r].shape for own in (inputs | held).values())])
+        max([(1,) * is_list, *(records[r].shape for records in (inputs | held).values())])
         for r in range(len(tables))
     ]
     samples = sum(map(sum, shapes))
     stored = 2 * len(spec.variables)  # as data and as truth
     require_memory(8.0 * runs * samples * stored, f"{runs:,} by {samples:,} samples")
     initial = read_initial(spec, options.initial)
-    numbers = [*params.values(), *(a for own in (*given.values(), *held.values()) for a in own)]
     firsts = [
         as_numbers(each, f"initial[{name!r}]")
-        for name, own in initial.items()
-        for each in per_record(own, len(tables))
+        for name, start in initial.items()
+        for each in per_record(start, len(tables))
     ]
-    is_complex = spec.is_complex or any(map(np.iscomplexobj, [*numbers, *firsts]))
+    numbers = chain(map(np.asarray, fixed.values()), *given.values(), *held.values(), firsts)
+    is_complex = spec.is_complex or any(map(np.iscomplexobj, numbers))
     blank = [np.full(shape, np.nan, complex if is_complex else float) for shape in shapes]
     columns = given | {name: blank for name in made if name in spec.series}
     before = {name: 0.0 for name in spec.series if spec.depths[name] and is_generated} | initial
-    options = options._replace(fixed=params, initial=before, start=None, criterion="auto")
+    options = options._replace(fixed=fixed, initial=before, start=None, criterion="auto")
     problem, pairing, _ = build_problem(spec, columns, tables, options, needs_errors=False)
     if problem.noise.levels:
         raise ModelError("a simulation needs a number for each sigma, in place of xm.ESTIMATE.")
@@ -153,14 +169,14 @@ def _simulate(
     noise, theta = replace(problem.noise, magnitudes={}), np.zeros((1, 0))
     errors, shifts = _draw(problem, noise, rng, runs)
     if is_generated:
-        kept = pairing.split({name: own for name, own in held.items() if name in made})
+        kept = pairing.split({name: records for name, records in held.items() if name in made})
         problem = keeping(problem, kept)
         _require_rows(problem)
         entries = with_initial_state(problem, pairing.split(initial), rng, runs)
         true = generate(problem, theta, entries, errors)
     else:
         true = _satisfy(problem, pairing.split(dict.fromkeys(inputs.keys() - held, 0.0)), errors)
-    if failed := [name for name, own in true.items() if not np.isfinite(own).all()]:
+    if failed := [name for name, values in true.items() if not np.isfinite(values).all()]:
         raise DataError(
             f"the equations give no finite value of {listed(failed)} at these parameters: a "
             "recursion overflows, or there is no solution. Check params and the inputs."
@@ -175,7 +191,7 @@ def _simulate(
     return Simulation(data, values) if is_list else Simulation(data[0], values[0])
 
 
-def _parameters(spec: Spec, params: Any) -> dict[str, Any]:
+def _parameters(spec: Spec, params: object) -> dict[str, complex]:
     if params is not None and not hasattr(params, "items"):
         params = {spec.parameters: params} if spec.parameters else {}
     values = parameter_values(spec, params, "params")
@@ -184,11 +200,12 @@ def _parameters(spec: Spec, params: Any) -> dict[str, Any]:
     return values
 
 
-def _records(n_or_inputs: Any) -> tuple[list[Table], bool, list[int]]:
+def _records(n_or_inputs: object) -> tuple[list[Table], bool, list[int]]:
     """The tables, whether they came as a list, and their lengths if only those are given."""
     is_list = isinstance(n_or_inputs, list | tuple)
-    counts = list(n_or_inputs) if is_list else [n_or_inputs]
-    if not counts or not all(isinstance(n, int | float | np.number) for n in counts):
+    given = n_or_inputs if isinstance(n_or_inputs, list | tuple) else [n_or_inputs]
+    counts = [n for n in given if isinstance(n, int | float | np.number)]
+    if not counts or len(counts) < len(given):
         return *read_tables(n_or_inputs), []
     for n in counts:
         require_count("the number of samples", n)
@@ -216,8 +233,9 @@ def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generat
 
 
 def _require_rows(problem: Problem) -> None:
-    for name, read in output_reads(problem).values():
-        if problem.gaps.get(name, np.zeros((1, 1), bool))[:, read.stop :].any():
+    for number, read in output_reads(problem).items():
+        name, stop = read.variable, read.first + problem.sizes[number]
+        if problem.gaps.get(name, np.zeros((1, 1), bool))[:, stop:].any():
             raise DataError(
                 f"the last samples of {name} depend on inputs after the record. Shift the inputs, "
                 "so that no equation reads them ahead of its output."
@@ -234,16 +252,18 @@ def _draw(
 
 def _measured(true: Vector, shifts: Vector, noise: Noise, pairing: Pairing) -> Vector:
     sizes = magnitudes(true, noise.magnitudes, pairing)
-    return combine(true, {name: own * sizes.get(name, 1.0) for name, own in shifts.items()}, -1)
+    return combine(true, {name: shift * sizes.get(name, 1.0) for name, shift in shifts.items()}, -1)
 
 
-def _satisfy(problem: Problem, supplied: Mapping[str, Any], errors: Vector) -> Vector:
+def _satisfy(problem: Problem, supplied: Collection[str], errors: Vector) -> Vector:
     """Solve for the variables that are left out; if none is, move those that the table supplied."""
-    noise = _movable(problem, set() if problem.gaps else supplied.keys()).with_gaps(problem.gaps)
+    noise = _movable(problem, set() if problem.gaps else {*supplied}).with_gaps(problem.gaps)
     if not noise.uncertain:
         return problem.values
     # A fit would drop the rows of gaps that enter nonlinearly; here they are to be solved for.
-    joins = {n: ~problem.layout.measured(key)[None] for key, n in problem.layout.errors.items()}
+    joins: Vector = {
+        n: ~problem.layout.measured(key)[None] for key, n in problem.layout.errors.items()
+    }
     problem, theta = replace(problem, noise=noise, masked=joins), np.zeros((1, 0))
     if problem.surplus[0] < 0:
         raise DataError(
@@ -253,7 +273,7 @@ def _satisfy(problem: Problem, supplied: Mapping[str, Any], errors: Vector) -> V
     return project(problem, theta, problem.values, errors)
 
 
-def _movable(problem: Problem, names: Any) -> Noise:
+def _movable(problem: Problem, names: Set[str]) -> Noise:
     """Equal, independent errors in these variables, for a projection to move them by."""
     free = {n: 1.0 * problem.layout.measured(n)[None] for n in sorted(names - problem.spec.known)}
     return Noise(Stencil.diagonal(free, problem.layout.sizes))
@@ -266,13 +286,13 @@ def _tables(
     names: Sequence[str],
     runs: int,
     members: int | slice,
-) -> list[dict[str, Any]]:
+) -> list[dict[str, np.ndarray]]:
     """For each record, some variables of these members."""
     layout = problem.layout
-    tables: list[dict[str, Any]] = [{} for _ in range(layout.records)]
-    for name, own in pairing.join(vector, names).items():
-        part, own = pairing.of(name)[0], np.broadcast_to(own, (runs, own.shape[1]))
+    tables: list[dict[str, np.ndarray]] = [{} for _ in range(layout.records)]
+    for name, joined in pairing.join(vector, names).items():
+        part, rows = pairing.of(name)[0], np.broadcast_to(joined, (runs, joined.shape[1]))
         for table, span in zip(tables, layout.spans(part), strict=True):
             where = span if layout.lengths[part] or members else span.start
-            table[name] = own[members, where].copy()
+            table[name] = rows[members, where].copy()
     return tables

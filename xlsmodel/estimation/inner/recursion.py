@@ -1,25 +1,28 @@
-"""Ty, the block of T for the entries that the equations generate."""
+"""The determinant of Ty, and the traces through its inverse that the bias of XLS needs."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from xlsmodel.blocks import Block, Kind
+from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.caching import cached
+from xlsmodel.estimation.inner.generated import Generated, output_reads
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.factors.scaling import balance
-from xlsmodel.linalg.stencil import Piece, Stencil, between
+from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
+# The rows of Ty are scaled down by this, so that pivoting keeps to K for the columns of K.
+_OUTPUT_ROW_SCALE = 1e-3
+
 
 def with_outputs(problem: Problem) -> Problem:
-    """The same problem, with slopes for its outputs even where they are exact."""
+    """The same problem, with derivatives in its outputs even where they are exact."""
     outputs = problem.spec.outputs
     return (
         problem if outputs <= problem.kernel.roles.uncertain else replace(problem, tracked=outputs)
@@ -37,50 +40,40 @@ class Recursion:
             if problem is linearisation.problem
             else Linearisation(problem, linearisation.phi, linearisation.entries)
         )
-        self._own: dict[int, Any] = {}
-        pieces = []
-        for number, equation in enumerate(problem.spec.equations):
-            assert equation.output is not None
-            rows = problem.layout.rows[number]
-            read = self._own[number] = rows.reads[equation.slots.index(equation.output)]
-            live = 1.0 * ~problem.masked[number] if number in problem.masked else 1
-            where = read, slice(0, rows.size), rows.size
-            pieces.append(between(equation.output.variable, number, *where, live))
-        self._generated = Stencil(pieces, problem.sizes)
-        self.made = {
+        reads = output_reads(problem)
+        assert len(reads) == len(problem.equations)
+        self._generated = Generated(problem)
+        self._firsts: dict[Key, int] = {number: read.first for number, read in reads.items()}
+        self.made: dict[Key, int] = {
             Block(Kind.OUTPUT, number): problem.sizes[number] for number in problem.equations
         }
-        self._idle = Stencil.diagonal(
-            {n: 1.0 * d for n, d in problem.masked.items()}, problem.sizes
-        )
 
     @cached
     def _is_causal(self) -> bool:
         spec = self._problem.spec
-        own = self._linearisation.data_jacobian.columns_in(spec.outputs)
-        is_ordered = own.is_regular and not spec.is_free_form
-        return is_ordered and all(piece.j <= self._own[piece.row].start for piece in own.pieces)
+        diagonals = self._linearisation.data_jacobian.columns_in(spec.outputs).diagonals()
+        if diagonals is None or spec.is_free_form:
+            return False
+        return all(j <= self._firsts[row] for row, _, _, j, _, _ in diagonals)
 
-    def _present(self, slopes: Stencil) -> Stencil:
-        """The part of Ty that holds its determinant: if it is causal, the terms with no lag."""
-        slopes = slopes.columns_in(self._problem.spec.outputs)
-        if self._is_causal:
-            slopes = slopes.where(lambda piece: piece.j == self._own[piece.row].start)
-        return slopes @ self._generated
+    def _present(self, data_jacobian: Stencil) -> Stencil:
+        """The part of T that det Ty depends on: if it is causal, the terms with no lag."""
+        present = data_jacobian.columns_in(self._problem.spec.outputs)
+        return present.where(lambda p: p.j == self._firsts[p.row]) if self._is_causal else present
 
-    def log_determinant(self) -> tuple[Any, np.ndarray]:
+    def log_determinant(self) -> tuple[np.ndarray, np.ndarray]:
         """log abs(det Ty), and its gradient in θ."""
-        matrix = self._present(self._linearisation.data_jacobian) + self._idle
+        matrix = self._generated.jacobian(self._present(self._linearisation.data_jacobian))
         factor = factorise(matrix, scales=self._scales(matrix), inverted=True)
         gradient = np.zeros((len(self._linearisation.phi), self._linearisation.count))
         for k, change in enumerate(self._linearisation.mixed):
-            gradient[:, k] = factor.trace(self._present(change))
+            gradient[:, k] = factor.trace(self._present(change) @ self._generated.placement)
         singular = sum(mask.any(-1) for mask in factor.deficient.values())
         return np.where(singular, -np.inf, factor.log_determinant()), gradient
 
     def _scales(self, matrix: Stencil) -> tuple[Vector, Vector]:
         """Rows in units of their errors, and columns that then have a unit sum."""
-        rows = {
+        rows: Vector = {
             number: np.broadcast_to(variance**-0.5, (len(variance), matrix.sizes[number]))
             for number, variance in self._noisy.row_variances().items()
         }
@@ -91,30 +84,24 @@ class Recursion:
     def couplings(self) -> list[Stencil]:
         """∂Ty/∂θk, placed where it enters the matrix of ``joint``."""
         return [
-            self._shifted(change @ self._generated, rows=False)
+            self._shifted(change @ self._generated.placement, rows=False)
             for change in self._linearisation.mixed
         ]
 
     def joint(self, added: Stencil | None = None) -> Factor:
-        """The factor of [[K, 0], [Λg, Ty]], where K is the frame's system, plus ``added``.
+        """The factor of [[K, 0], [Λg, Ty]], where K is the KKT system, plus ``added``.
 
         Its trace along ``couplings[k]`` is −tr(P ∂Ty/∂θk Ty⁻¹ Λg), with no dense inverse.
         """
         linearisation = self._noisy
         system, innovations = linearisation.system.matrix, linearisation.equation_root
-        own = self._linearisation.data_jacobian @ self._generated + self._idle
-        matrix = self._shifted(own) + self._shifted(innovations.outer(innovations), columns=False)
-        for part in (
-            system,
-            *(c.pattern() for c in self.couplings),
-            *([added] if added else []),
-        ):
+        Ty = self._generated.jacobian(self._linearisation.data_jacobian)
+        matrix = self._shifted(Ty) + self._shifted(innovations.outer(innovations), columns=False)
+        for part in (system, *(c.pattern() for c in self.couplings), *([added] if added else [])):
             matrix += part
-        scales, (rows, columns) = balance(system), self._scales(own)
-        down = scales | {
-            Block(Kind.OUTPUT, number): 1e-3 * values for number, values in rows.items()
-        }
-        across = scales | {Block(Kind.OUTPUT, number): values for number, values in columns.items()}
+        scales, (rows, columns) = balance(system), self._scales(Ty)
+        down = scales | {Block(Kind.OUTPUT, n): _OUTPUT_ROW_SCALE * v for n, v in rows.items()}
+        across = scales | {Block(Kind.OUTPUT, n): v for n, v in columns.items()}
         return factorise(matrix, scales=(down, across), inverted=True)
 
     def _shifted(self, stencil: Stencil, rows: bool = True, columns: bool = True) -> Stencil:
