@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Integral
@@ -191,7 +191,7 @@ def _simulate(
     return Simulation(data, values) if is_list else Simulation(data[0], values[0])
 
 
-def _parameters(spec: Spec, params: object) -> dict[str, complex]:
+def _parameters(spec: Spec, params: object) -> Mapping[str, complex]:
     if params is not None and not hasattr(params, "items"):
         params = {spec.parameters: params} if spec.parameters else {}
     values = parameter_values(spec, params, "params")
