@@ -152,14 +152,14 @@ class Newton(Solver):
     def finish(self, objective: Objective, state: State) -> Outcome:
         (local, newton, _, _), plan = state.memory, objective.plan
         # A member that has met rounding may have a step that is long, or none.
-        phi, step = _moved(objective, state, newton.step)
-        is_taken = newton.gap <= self.tol**2
+        is_taken, none = newton.gap <= self.tol**2, small.zeros(state.phi.shape)
+        phi, step = _moved(objective, state, batch.choose(is_taken, newton.step, none))
         if small.some(local.rounding_floor > self.tol**2 * newton.scale):
             # Rounded to doubles, the step may be another one, and no longer lead down.
             step = small.apply(small.inverse(local.basis), phi - state.phi)
             rise = np.vecdot(step, 2 * newton.gradient + small.apply(newton.curvature, step))
             is_taken &= rise < self.tol * newton.scale
-        phi, step = batch.choose(is_taken, (phi, step), (state.phi, small.zeros(step.shape)))
+        phi, step = batch.choose(is_taken, (phi, step), (state.phi, none))
         value = local.value + np.vecdot(step, newton.gradient) if plan.has_value else local.value
         if plan.is_plain:
             value = np.maximum(value, 0.0)

@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.solvers.loop import estimate
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.loop import State, estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.projection import Excerpt, Projected
 from xlsmodel.problem.problem import Problem
 
-# Enough steps and digits to tell which candidates lead anywhere.
-_REFINER = Newton(max_iter=30, tol=0.02)
+# A step that gains less than this share of the cost is a crawl, which seldom leads anywhere.
+_CRAWL = 1e-3
 # Residuals are worked out so many at a time, which keeps them in the processor's cache.
 CHUNK = 60_000
 # What rounding leaves of a perfect fit, as a share of the cost of a poor one.
 PERFECT = 1e-20
+# Neighbouring residuals of noise are correlated by less than so many standard deviations.
+_WHITE = 2.5
 # How odd a negative rate or width is, and a negative amplitude, beside a whole turn of an angle.
 _ODD_SHAPE, _ODD_AMPLITUDE = 8.0, 3.0
+
+
+@dataclass(frozen=True)
+class _Refiner(Newton):
+    """Enough steps and digits to tell which candidates lead anywhere."""
+
+    max_iter: int = 30
+    tol: float = 0.02
+
+    def advance(self, objective: Objective, state: State) -> State:
+        ahead = super().advance(objective, state)
+        is_crawling = (ahead.value < state.value) & (ahead.value > (1 - _CRAWL) * state.value)
+        return ahead._replace(stalled=ahead.stalled | is_crawling)
 
 
 class Field(NamedTuple):
@@ -61,12 +78,18 @@ def refined(problem: Problem, excerpt: Excerpt, field: Field) -> Field:
     members, places = np.nonzero(np.isfinite(cost))
     if len(members):
         taken = excerpt.take(members)
-        found = estimate(Projected.of(problem, taken), _REFINER, theta[members, places]).phi
+        found = estimate(Projected.of(problem, taken), _Refiner(), theta[members, places]).phi
         found, after = (array[:, 0] for array in scored(taken, found[:, None]))
         is_better = after < cost[members, places]
         better = members[is_better], places[is_better]
         theta[better], cost[better] = found[is_better], after[is_better]
     return Field(theta, cost).best(cost.shape[1])
+
+
+def is_white(residuals: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """Whether neighbours along the last axis are no more alike than in noise."""
+    pattern, cost = np.vecdot(residuals[..., 1:], residuals[..., :-1]), (residuals**2).sum(-1)
+    return pattern < _WHITE / np.sqrt(residuals.shape[-1]) * cost + floor
 
 
 def oddness(excerpt: Excerpt, theta: np.ndarray, periods: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.field import PERFECT, inside, oddness, refined, scored, tidied
+from xlsmodel.estimation.starts.field import PERFECT, inside, is_white, oddness, refined, scored, tidied
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg import small
 
@@ -18,8 +18,6 @@ _MOST_SEARCHED = 3
 _DRAWS = 12
 # A feature has been found if it leaves less than this share of what a typical draw leaves.
 _CLEAR = 0.3
-# Neighbouring residuals of noise are correlated by less than so many standard deviations.
-_WHITE = 2.5
 # With fewer rows, that test has no power.
 _FEWEST_ROWS = 20
 
@@ -37,12 +35,8 @@ class Glance(NamedTuple):
         """Whether θ explains so much, and leaves so little pattern, that none can do better."""
         residuals = self.excerpt.project(theta[:, None])[1][:, 0]
         residuals = np.take_along_axis(residuals, self.inputs.argsort(-1), -1)
-        cost, pattern = (
-            np.vecdot(residuals, residuals),
-            np.vecdot(residuals[:, 1:], residuals[:, :-1]),
-        )
-        is_white = pattern < _WHITE / np.sqrt(self.excerpt.rows) * cost + PERFECT * self.typical
-        return is_white & (cost < _CLEAR * self.typical)
+        is_clear = np.vecdot(residuals, residuals) < _CLEAR * self.typical
+        return is_clear & is_white(residuals, PERFECT * self.typical)
 
     def tidied(self, theta: np.ndarray) -> np.ndarray | None:
         """θ with its signs put right, if it has become odder than the start was."""

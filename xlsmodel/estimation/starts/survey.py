@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from xlsmodel.estimation.starts.field import (
     PERFECT,
     Field,
     inside,
+    is_white,
     oddness,
     refined,
     scored,
@@ -30,7 +32,9 @@ _DRAWS, _MOST_DRAWS, _DRAWS_A_CYCLE, _MOST_CANDIDATES = 48, 1000, 8, 6000
 # Candidates that are refined for each such parameter, and at most.
 _KEPT, _MOST_KEPT = 4, 16
 # Terms are drawn again for so many rounds, while the best cost falls below this share.
-_MOST_ROUNDS, _PROGRESS = 5, 0.98
+_MOST_ROUNDS, _PROGRESS = 8, 0.98
+# While the residuals show a pattern, so many rounds may bring no such progress.
+_MOST_IDLE = 3
 # Each start costs a run on the whole problem.
 _MOST_STARTS = 3
 # The excerpt cannot tell between costs within the first ratio, and those within the second are
@@ -127,17 +131,20 @@ def _search(
     searched = ([k for k in term if k not in excerpt.linear] for term in drawn.terms)
     # One draw seldom suits every term of a sum, so each is drawn again with the others in place.
     terms = [term for term in searched if term]
-    for _ in range(_MOST_ROUNDS if len(terms) > 1 else 0):
+    size = min(max(count // max(len(terms), 1), int(_DRAWS_A_CYCLE * drawn.cycles)), count)
+    idle = 0
+    for number in range(_MOST_ROUNDS if len(terms) > 1 else 0):
         before = field.cost[:, :1]
-        share = pool[:, : max(count // len(terms), int(_DRAWS_A_CYCLE * drawn.cycles))]
+        share = pool.take(number * size + np.arange(size), 1, mode="wrap")
         redrawn = [np.isin(np.arange(len(given)), term) for term in terms]
         mixed = [scored(excerpt, np.where(mask, share, field.theta[:, :1])) for mask in redrawn]
-        rivals = mixed[0].best(_KEPT)
-        for other in mixed[1:]:
-            rivals = rivals.beside(other.best(_KEPT))
+        rivals = reduce(Field.beside, (each.best(_KEPT) for each in mixed))
         field = field.beside(refined(problem, excerpt, rivals)).best(kept)
         if not (field.cost[:, :1] < _PROGRESS * before - floor).any():
-            break
+            idle += 1
+            residuals = excerpt.project(field.theta[:, :1])[1]
+            if idle == _MOST_IDLE or is_white(residuals, floor).all():
+                break
     return _distinct(excerpt, tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
 
 
