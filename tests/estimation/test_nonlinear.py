@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy import cos, exp, sin
 from numpy.testing import assert_allclose
-from scipy.optimize import brentq, least_squares
+from scipy.optimize import brentq, curve_fit, least_squares
 from scipy.spatial.transform import Rotation
 
 import xlsmodel as xm
@@ -442,3 +442,21 @@ def test_acm_marks_the_term_that_it_cannot_take():
         c for c, mark in zip(*lines[marks - 1 : marks + 1], strict=False) if mark == "^"
     )
     assert "b*x" in marked and "c" not in marked
+
+
+@pytest.mark.parametrize("seed", range(6, 12))
+def test_three_overlapping_peaks_need_no_start(seed):
+    """Two terms often end on one peak, with vast amplitudes that cancel."""
+    rng, x = np.random.default_rng([seed, 1]), np.linspace(0, 10, 120)
+    centres = 1 + 8 * (np.arange(3) + rng.uniform(0.2, 0.8, 3)) / 3
+    truth = np.r_[rng.uniform(1, 3, 3), centres, rng.uniform(0.25, 0.9, 3), 1]
+
+    def peaks(x, *theta):
+        a, m, w = np.reshape(theta[:9], (3, 3, 1))
+        return (a * np.exp(-((x - m) ** 2) / (2 * w**2))).sum(0) + theta[9]
+
+    y = rng.normal(peaks(x, *truth), 0.01)
+    least = np.square(peaks(x, *curve_fit(peaks, x, y, truth)[0]) - y).sum()
+    text = " + ".join(f"a{k}*exp(-(x - m{k})**2/(2*w{k}**2))" for k in range(3))
+    model = xm.Model(f"y = {text} + c", "a0 a1 a2 m0 m1 m2 w0 w1 w2 c")
+    assert model.fit({"x": x, "y": y}).cost == pytest.approx(least, rel=1e-6)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -136,7 +137,9 @@ def _search(
     for number in range(_MOST_ROUNDS if len(terms) > 1 else 0):
         before = field.cost[:, :1]
         share = pool.take(number * size + np.arange(size), 1, mode="wrap")
-        redrawn = [np.isin(np.arange(len(given)), term) for term in terms]
+        # Two terms may have come to share one feature, and then must move together.
+        sets = [a + b for a, b in pairwise(terms + terms[:1])] if idle else terms
+        redrawn = [np.isin(np.arange(len(given)), columns) for columns in sets]
         mixed = [scored(excerpt, np.where(mask, share, field.theta[:, :1])) for mask in redrawn]
         rivals = reduce(Field.beside, (each.best(_KEPT) for each in mixed))
         field = field.beside(refined(problem, excerpt, rivals)).best(kept)
