@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from xlsmodel.blocks import Block, Kind
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
@@ -15,23 +14,25 @@ from xlsmodel.problem.problem import Problem
 RIGID = 1e60
 # In standard deviations: an edge is out of reach beyond the first, and met within the second.
 _FAR, _MET = 20.0, 1e-14
+# Shares of the room: the most that one step may take, and the least that counts as a move.
+_MOST_TAKEN, _LEAST_TAKEN = 0.95, 0.01
 
 
 class DomainBarrier:
     """The slope of a root is infinite on its edge, so steps close in on it and never land."""
 
     def __init__(self, problem: Problem, root: Stencil) -> None:
-        self._sides: Vector = {}
+        self._sides: dict[Key, Numbers] = {}
         self._distances: Vector = {}
         for name, side in problem.sides.items():
             pieces = root.rows_in([name]).columns_in(problem.noise.blocks).pieces
             if len(pieces) == 1 and pieces[0].is_diagonal:
-                block, spread = pieces[0].column, pieces[0].values
-                distances = np.where(spread > 0, side * problem.values[name] / spread, np.inf)
+                block, sigma = pieces[0].column, pieces[0].values
+                distances = np.where(sigma > 0, side * problem.values[name] / sigma, np.inf)
                 if (distances < _FAR).any():
                     self._sides[block], self._distances[block] = side, distances
 
-    def _room(self, block: Any, u: Vector) -> np.ndarray:
+    def _room(self, block: Key, u: Vector) -> np.ndarray:
         return self._distances[block] + self._sides[block] * u.get(block, 0.0)
 
     def limits(self, u: Vector, steps: Vector) -> Vector:
@@ -40,15 +41,15 @@ class DomainBarrier:
         for block, side in self._sides.items():
             room = self._room(block, u)
             is_met = room < _MET * (1 + np.abs(self._distances[block]))
-            most = np.where(is_met, 0.0, 0.95 * room)
+            most = np.where(is_met, 0.0, _MOST_TAKEN * room)
             if (is_over := -side * steps[block] > most).any():
                 found[block] = np.where(is_over, -side * most, np.nan)
         return found
 
-    def haste(self, u: Vector, steps: Vector) -> Vector:
+    def relative_squares(self, u: Vector, steps: Vector) -> Vector:
         """The squared steps, as shares of the room: near an edge a tiny one is not yet small."""
         shares = {block: steps[block] / self._room(block, u) for block in self._sides}
         return {
-            Block(Kind.BARRIER, b): np.where(np.abs(own) > 0.01, own**2, 0.0)
-            for b, own in shares.items()
+            Block(Kind.BARRIER, block): np.where(np.abs(share) > _LEAST_TAKEN, share**2, 0.0)
+            for block, share in shares.items()
         }

@@ -27,7 +27,7 @@ class CoupledRows(Evaluator):
 
     def at(self, phi: np.ndarray, warm: Warm) -> Measure:
         if len(self._chunks) == 1:  # its inner solution serves every basis
-            return partial(self._of, eliminate(self._chunks[0], phi, *warm[:1]))
+            return partial(self._of, eliminate(self._chunks[0], phi, warm[0] if warm else None))
 
         def measure(basis: np.ndarray | None) -> Sums:
             nonlocal warm
@@ -48,20 +48,16 @@ class CoupledRows(Evaluator):
 
     def _of(self, inner: InnerSolution, basis: np.ndarray | None) -> Sums:
         """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""
-        linearisation, multipliers, count = (
-            inner.linearisation,
-            inner.multipliers,
-            inner.linearisation.count,
-        )
-        members, size = linearisation.phi.shape
+        linearisation, multipliers = inner.linearisation, inner.multipliers
+        (members, size), count = linearisation.phi.shape, linearisation.count
         entries = inner.entries(inner.problem.kernel.coupled)
         jacobian, changes, hessian = linearisation.derivatives(entries, size - count)
         mixed = stack([change.T(multipliers) for change in changes], size)
         shifts: list[Vector] = [{}] * count
         for level in range(size - count):
             # More variance moves the true values as a shift of the data would.
-            pulls = linearisation.level_jacobians[level].T(multipliers)
-            shifts.append(inner.problem.noise.unit_root({b: -pull for b, pull in pulls.items()}))
+            forces = linearisation.level_jacobians[level].T(multipliers)
+            shifts.append(inner.problem.noise.unit_root({b: -force for b, force in forces.items()}))
             for row, values in linearisation.data_jacobian(shifts[-1]).items():
                 jacobian[row][count + level] = values
         jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)
@@ -77,8 +73,8 @@ class CoupledRows(Evaluator):
             curvature = (metric if curvature is None else curvature) + direct + direct.mT
         if hessian:
             second_order = np.zeros((members, size, size))
-            for row, k, other, values in hessian:
-                second_order[:, k, other] += (multipliers[row] * values).sum(-1)
+            for row, k, other, second in hessian:
+                second_order[:, k, other] += (multipliers[row] * second).sum(-1)
                 second_order[:, other, k] = second_order[:, k, other]
         deficient = np.zeros(members)
         for mask in inner.system.factor.deficient.values():

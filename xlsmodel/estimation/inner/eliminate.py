@@ -15,7 +15,12 @@ from xlsmodel.problem.problem import Problem
 # Where a curve turns by more than this angle within reach of a sample, a second branch is sought
 # from this share of the reach.
 _RIVALS = ((0.5, 0.8), (4.0, 0.35))
-_RIVAL_PASSES = 12
+# A rival need only show which branch is nearer.
+_RIVAL_TOLERANCE, _RIVAL_PASSES = 1e-4, 12
+# Two standard deviations, squared: a branch that costs less than this more is nearly as close.
+_CLOSE = 4.0
+# A rival that ends within this share of the reach has found the same branch.
+_SAME_BRANCH = 0.01
 
 
 def eliminate(
@@ -31,18 +36,18 @@ def eliminate(
 
 
 def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedSolution:
-    """Where a curve bends within reach of a sample, look on both sides for a nearer part of it."""
+    """Where a curve turns within reach of a sample, look on both sides for a nearer part of it."""
     problem, linearisation, costs = inner.problem, inner.linearisation, inner.sample_costs
     # Nothing beyond the distance already found can be nearer.
-    reach, best = np.sqrt(np.where(np.isfinite(costs), costs, 4.0)), inner.warm[0]
+    reach, best = np.sqrt(np.where(np.isfinite(costs), costs, _CLOSE)), inner.warm[0]
     weighted_hessian = linearisation.weighted_hessian(
         {row: v**-0.5 * np.ones_like(reach) for row, v in linearisation.row_variances().items()}
     )
-    is_forked, has_moved = np.zeros(len(costs), bool), False
+    phi, is_forked, has_moved = linearisation.phi, np.zeros(len(costs), bool), False
     # No curvature gives warning of a corner.
     rivals = ((-1.0, 1.0), *_RIVALS) if problem.kernel.cornered else _RIVALS
     for block, second_order in weighted_hessian.diagonal_of(problem.noise.blocks).items():
-        # A sample may rest on a straight part, so the sharpest bend that any meets stands for all.
+        # A sample may rest on a straight part, so the sharpest turn that any meets stands for all.
         turn = reach * np.fmax.reduce(np.abs(second_order), axis=-1, keepdims=True)
         for least, share in rivals:
             sharp = np.flatnonzero((turn > least).any(0))
@@ -51,14 +56,12 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
             sharp = np.r_[sharp, sharp[:1]]  # a single sample would pass for a scalar
             near, far = problem.picked(sharp), reach[:, sharp]
             for side in (-share, share):
-                rival = IteratedSolution(
-                    near, linearisation.phi, WarmStart({block: side * far}, {}), 1e-4, _RIVAL_PASSES
-                )
-                is_apart = np.abs(
-                    rival.warm[0].errors[block] - best.errors[block][:, sharp]
-                ) > 0.01 * (1 + far)
+                start = WarmStart({block: side * far}, {})
+                rival = IteratedSolution(near, phi, start, _RIVAL_TOLERANCE, _RIVAL_PASSES)
+                distance = np.abs(rival.warm[0].errors[block] - best.errors[block][:, sharp])
+                is_apart = distance > _SAME_BRANCH * (1 + far)
                 gain = np.where(is_apart, costs[:, sharp] - rival.sample_costs, -np.inf)
-                is_forked |= (gain > -4).any(-1)
+                is_forked |= (gain > -_CLOSE).any(-1)
                 if (gain > 0).any():
                     take = partial(_with_samples, sharp, gain > 0)
                     costs, best = batch.zipped(
@@ -66,7 +69,7 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
                     )
                     has_moved = True
     if has_moved:
-        inner = IteratedSolution(problem, linearisation.phi, best, tolerance)
+        inner = IteratedSolution(problem, phi, best, tolerance)
     inner.is_forked = is_forked
     return inner
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.barrier import RIGID, DomainBarrier
 from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
@@ -22,14 +22,20 @@ TOLERANCE = 1e-7
 _LEAST_WEIGHT = 0.02
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
-# After so many cuts a step is dropped, so that no sample leaves the domain.
-_MOST_CUTS = 40
-# A squared step above this share of the cost has not settled.
-_RESTLESS = 1e-8
+# A cut shortens a step by this factor. After so many it is dropped, so as to stay in the domain.
+_CUT, _MOST_CUTS = 0.4, 40
+# A squared step above this share of the cost has not converged, and a line search can judge it.
+_SIGNIFICANT = 1e-8
+# The squared relative error of a row: some fifteen roundings.
+_ROUNDING = 1e-29
+# Rounding is slow to estimate, and most iterations are over within so many passes.
+_QUICK_PASSES = 3
+# The damping of a loss's curvature: at a warm start, and its factors after a cut and a full step.
+_WARM_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 0.02, 4.0, 0.2
 
 
 class IteratedSolution(InnerSolution):
-    """The same for a nonlinear model or a robust loss: Newton's method in u, with a line search.
+    """The minimum over the true values by Newton's method in u, with a line search.
 
     Where samples are independent, each has a step length of its own, so that one awkward point
     holds back no other.
@@ -45,7 +51,7 @@ class IteratedSolution(InnerSolution):
     ) -> None:
         self.problem, self._phi = problem, phi
         self._root = problem.noise.at(phi[:, len(problem.kernel.free) :])
-        self._edges = DomainBarrier(problem, self._root)
+        self._barrier = DomainBarrier(problem, self._root)
         self._limits: Vector = {}
         self._linear = Linearisation(problem, phi) if problem.kernel.linear_in_data else None
         self._u, self.multipliers = warm or (self._nearest_to(problem.first_guesses), {})
@@ -54,26 +60,26 @@ class IteratedSolution(InnerSolution):
             cold = self._nearest_to(problem.first_guesses)
             self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.linearisation, residual = self._move_to(self._u)
-        self._damping = np.full((len(phi), 1), 0.02 if warm else 1.0)
+        self._damping = np.full((len(phi), 1), _WARM_DAMPING if warm else 1.0)
         self._merit = CornerMerit() if problem.kernel.cornered else Merit()
         self._length: Numbers = 1.0
         self._iterate(residual, tolerance * self._merit.fineness, passes)
 
     def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
-        problem, settled = self.problem, np.zeros(len(self._phi), bool)
+        problem, converged = self.problem, np.zeros(len(self._phi), bool)
         for count in range(passes):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
             squares = {b: step[b] ** 2 for b in problem.noise.blocks if b in step}
-            size = self._add_up(misfit | squares | self._edges.haste(self._u, step))
+            size = self._add_up(misfit | squares | self._barrier.relative_squares(self._u, step))
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
             self.cost = self.sample_costs.sum(-1)
-            rounding = self._rounding(variances) if count > 2 else np.zeros((1, 1))
+            rounding = self._rounding(variances) if count >= _QUICK_PASSES else np.zeros((1, 1))
             # Rounding in one sample excuses no other, and one that is stuck is not waited for.
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
-            settled |= ~(excess.sum(-1) > tolerance**2 * self.cost)
-            if settled.all():
+            converged |= ~(excess.sum(-1) > tolerance**2 * self.cost)
+            if converged.all():
                 self._u = combine(self._u, step, 1.0 * (self._length > 0))
                 if problem.kernel.cornered:  # there, even this last step changes the curvature
                     self.linearisation, _ = self._move_to(self._u)
@@ -82,26 +88,28 @@ class IteratedSolution(InnerSolution):
                 break
             residual = self._search(step, size, residual, variances)
         # A missing entry may have no value that satisfies its equation.
-        restless = size > _RESTLESS * self.cost[:, None] / size.shape[1] + 1e6 * rounding
-        self.sample_costs = np.where(restless, np.inf, self.sample_costs)
-        self.unsolved = {name: gaps & restless for name, gaps in problem.gaps.items()}
-        self.cost = np.where(size.sum(-1) > _RESTLESS * self.cost, np.nan, self.cost)
+        is_moving = size > _SIGNIFICANT * self.cost[:, None] / size.shape[1] + 1e6 * rounding
+        self.sample_costs = np.where(is_moving, np.inf, self.sample_costs)
+        self.unsolved = {name: gaps & is_moving for name, gaps in problem.gaps.items()}
+        self.cost = np.where(size.sum(-1) > _SIGNIFICANT * self.cost, np.nan, self.cost)
 
     def _nearest_to(self, guesses: Vector) -> Vector:
         """The u that gives these true values, where each has an error of its own."""
-        spreads = self._root.diagonal_of(guesses)
-        shifts = {name: guesses[name] - self.problem.values[name] for name in spreads}
+        sigmas = self._root.diagonal_of(guesses)
+        shifts = {name: guesses[name] - self.problem.values[name] for name in sigmas}
         return {
             n: np.where(s > 0, shifts[n] / s, 0.0) * np.ones((len(self._phi), 1))
-            for n, s in spreads.items()
+            for n, s in sigmas.items()
         }
 
     def _move_to(self, u: Vector) -> tuple[Linearisation, Vector]:
-        """The frame at these adjustments, and what is left of the equations."""
+        """The linearisation at these adjustments, and what is left of the equations."""
         if self._linear:
             return self._linear, combine(self._linear.residual, self._linear.whitened(u))
         problem, shifts = self.problem, self._root(u)
-        moved = {name: shifts[name] for name in problem.kernel.roles.uncertain if name in shifts}
+        moved: Vector = {
+            name: shifts[name] for name in problem.kernel.roles.uncertain if name in shifts
+        }
         linearisation = Linearisation(problem, self._phi, combine(problem.values, moved))
         errors = linearisation.data_jacobian.columns_in(problem.layout.errors)(shifts)
         return linearisation, combine(linearisation.residual, errors)
@@ -117,27 +125,26 @@ class IteratedSolution(InnerSolution):
         }
         if self.multipliers and self.linearisation.hessian:
             blocks = (*self.problem.noise.blocks, *(free if self.problem.kernel.cornered else ()))
-            for block, extra in (
-                self.linearisation.weighted_hessian(self.multipliers).diagonal_of(blocks).items()
-            ):
+            hessian = self.linearisation.weighted_hessian(self.multipliers)
+            for block, extra in hessian.diagonal_of(blocks).items():
                 base = weights.get(block, 1.0 * (block not in free))
                 weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
         system = KKTSystem(self.problem, self.linearisation.whitened, weights)
-        response = system.solve_accurately(residual, force)
-        self._limits = self._edges.limits(self._u, response.steps)
+        solution = system.solve_accurately(residual, force)
+        self._limits = self._barrier.limits(self._u, solution.steps)
         if self._limits:
-            for block, own in self._limits.items():
-                force[block] = np.where(np.isnan(own), force.get(block, 0.0), RIGID * own)
+            for block, limit in self._limits.items():
+                force[block] = np.where(np.isnan(limit), force.get(block, 0.0), RIGID * limit)
             system = KKTSystem(self.problem, self.linearisation.whitened, self._held(weights))
-            response = system.solve_accurately(residual, force)
-        self.multipliers = response.multipliers
-        return response
+            solution = system.solve_accurately(residual, force)
+        self.multipliers = solution.multipliers
+        return solution
 
     def _held(self, weights: Vector) -> Vector:
-        """The weights, made rigid for the entries that an edge holds back."""
+        """The weights, made rigid for the entries that the barrier holds back."""
         return weights | {
-            block: np.where(np.isnan(own), weights.get(block, 1.0), RIGID)
-            for block, own in self._limits.items()
+            block: np.where(np.isnan(limit), weights.get(block, 1.0), RIGID)
+            for block, limit in self._limits.items()
         }
 
     def _search(
@@ -147,14 +154,14 @@ class IteratedSolution(InnerSolution):
         self._merit.prepare(self.multipliers, variances)
 
         def merit(u: Vector, left: Vector) -> np.ndarray:
-            charges = {row: self._merit.charge(row, own) for row, own in left.items()}
+            charges = {row: self._merit.charge(row, miss) for row, miss in left.items()}
             return self._add_up(charges | self._losses(u))
 
         # A very short step is taken on trust: its change of merit would be lost in rounding.
-        tested = size > 1e-8 * self._merit.fineness**2 * self.cost[:, None] / size.shape[1]
+        tested = size > _SIGNIFICANT * self._merit.fineness**2 * self.cost[:, None] / size.shape[1]
         before = merit(self._u, residual) if tested.any() else None
         length = self._merit.first_length(self._length) * (self._length > 0)
-        for halvings in range(_MOST_CUTS + 1):
+        for cuts in range(_MOST_CUTS + 1):
             u = combine(self._u, step, length)
             linearisation, left = self._move_to(u)
             if before is None:
@@ -165,14 +172,15 @@ class IteratedSolution(InnerSolution):
                 tested
                 & (length > 0)
                 & ~is_lower
-                & (~np.isfinite(after) | (halvings < self._merit.patience))
+                & (~np.isfinite(after) | (cuts < self._merit.patience))
             )
             if not worse.any():
                 break
-            length = np.where(worse, 0.4 * length * (halvings < _MOST_CUTS - 1), length)
+            length = np.where(worse, _CUT * length * (cuts < _MOST_CUTS - 1), length)
         if self.problem.noise.losses:
             shortened = np.min(np.atleast_2d(length), -1, keepdims=True) < 1
-            self._damping = np.clip(self._damping * np.where(shortened, 4.0, 0.2), _FLAT, 1.0)
+            factor = np.where(shortened, _MORE_DAMPING, _LESS_DAMPING)
+            self._damping = np.clip(factor * self._damping, _FLAT, 1.0)
         self._u, self.linearisation, self._length = u, linearisation, length
         return left
 
@@ -186,10 +194,10 @@ class IteratedSolution(InnerSolution):
         parts = [values.sum(-1, keepdims=True) if whole else values for values in terms.values()]
         return sum(parts[1:], parts[0]) if parts else np.zeros((len(self._phi), 1))
 
-    def _rounding(self, variances: Vector) -> Any:
+    def _rounding(self, variances: Vector) -> np.ndarray:
         """The squared size of the steps that rounding in the equations would cause."""
         terms = self.linearisation.term_sizes()
-        return 1e-29 * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
+        return _ROUNDING * self._add_up({row: terms[row] ** 2 / variances[row] for row in terms})
 
     @cached
     def system(self) -> KKTSystem:
@@ -203,22 +211,18 @@ class IteratedSolution(InnerSolution):
             for block, loss in noise.losses.items()
             if block in self._u
         }
-        weighted_hessian = self.linearisation.weighted_hessian(self.multipliers)
-        diagonal = weighted_hessian.where(
-            lambda piece: piece.row == piece.column and piece.is_diagonal
-        )
+        hessian = self.linearisation.weighted_hessian(self.multipliers)
+        diagonal = hessian.where(lambda piece: piece.row == piece.column and piece.is_diagonal)
         for block, extra in diagonal.row_sums().items():
             weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
-        coupling = weighted_hessian.where(
-            lambda piece: piece.row != piece.column or not piece.is_diagonal
-        )
+        coupling = hessian.where(lambda piece: piece.row != piece.column or not piece.is_diagonal)
         return KKTSystem(self.problem, self.linearisation.whitened, self._held(weights), coupling)
 
     @property
-    def warm(self) -> tuple[WarmStart]:  # type: ignore[override]
+    def warm(self) -> tuple[WarmStart, ...]:
         return (WarmStart(self._u, self.multipliers),)
 
-    def standardised(self, blocks: Collection[Any]) -> Vector:
+    def standardised(self, blocks: Collection[Key]) -> Vector:
         return {block: u for block, u in self._u.items() if block in blocks}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,48 +15,56 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 
+class SecondDerivative(NamedTuple):
+    """That of one equation, in two of its slots or two of the free parameters."""
+
+    equation: int
+    first: int
+    second: int
+    values: Numbers
+
+
 class Derivatives(NamedTuple):
     """Derivatives in the free parameters, whose position is k or l.
 
     ``jacobian`` is a stack of ∂g/∂θ, ``mixed[k]`` is ∂T/∂θk, and ``hessian`` lists
-    (equation, k, l, ∂²g/∂θk∂θl) with k ≤ l.
+    ∂²g/∂θk∂θl for k ≤ l.
     """
 
     jacobian: Vector
     mixed: list[Stencil]
-    hessian: list[tuple[int, int, int, Any]]
+    hessian: list[SecondDerivative]
 
 
 class Linearisation:
     """g and T at φ, which holds the free parameters and then any unknown variances.
 
     ``data_jacobian`` is T, with a −1 for each equation's own errors, so that g − e = 0 is exact.
-    ``hessian`` lists (equation, slot, slot, ∂²g/∂x²).
+    ``hessian`` lists ∂²g/∂x².
     """
 
     def __init__(self, problem: Problem, phi: np.ndarray, entries: Vector | None = None) -> None:
         self.problem, self.phi = problem, phi
         self.entries = entries or problem.values
         self.residual: Vector = {}
-        self.hessian: list[tuple[int, int, int, Any]] = []
+        self.hessian: list[SecondDerivative] = []
         self.count, self._theta = len(problem.kernel.free), problem.parameters(phi)
         pieces = []
         for number, binding in enumerate(problem.kernel.bindings):
             size, data = problem.sizes[number], problem.slots(number, self.entries)
-            residual, slopes, hessian = binding.in_data(
+            residual, in_slots, hessian = binding.in_data(
                 data, self._theta, problem.times.get(number)
             )
             residual = self._counted(number, residual)
-            if np.shape(residual) != (len(phi), size):
+            if not isinstance(residual, np.ndarray) or residual.shape != (len(phi), size):
                 residual = np.broadcast_to(residual, (len(phi), size))
             self.residual[number] = residual
-            pieces += [self._piece(number, slot, values) for slot, values in slopes.items()]
-            self.hessian += [
-                (number, *pair, self._counted(number, v)) for pair, v in hessian.items()
-            ]
+            pieces += [self._piece(number, slot, values) for slot, values in in_slots.items()]
+            for pair, values in hessian.items():
+                self.hessian.append(SecondDerivative(number, *pair, self._counted(number, values)))
             if number not in problem.exact_equations:
-                own = -1.0 * ~problem.masked[number] if number in problem.masked else -1
-                pieces.append(Piece(number, error_key(number), 0, 0, size, own))
+                sign = -1.0 * ~problem.masked[number] if number in problem.masked else -1
+                pieces.append(Piece(number, error_key(number), 0, 0, size, sign))
         self.data_jacobian = Stencil(pieces, problem.sizes)
 
     def _counted(self, number: int, values: Numbers, narrow: bool = True) -> Numbers:
@@ -66,7 +74,7 @@ class Linearisation:
             values = np.float64(values)
         return np.where(problem.masked[number], 0.0, values) if number in problem.masked else values
 
-    def _piece(self, number: int, slot: int, values: Any) -> Piece:
+    def _piece(self, number: int, slot: int, values: Numbers) -> Piece:
         rows = self.problem.layout.rows[number]
         variable = self.problem.spec.equations[number].slots[slot].variable
         values = self._counted(number, values)
@@ -88,9 +96,8 @@ class Linearisation:
                 jacobian[number][k] = self._counted(number, values, narrow=False)
             for (slot, k), values in found.mixed.items():
                 mixed[k].pieces.append(self._piece(number, slot, values))
-            hessian += [
-                (number, *pair, self._counted(number, v)) for pair, v in found.hessian.items()
-            ]
+            for pair, values in found.hessian.items():
+                hessian.append(SecondDerivative(number, *pair, self._counted(number, values)))
         return Derivatives(jacobian, mixed, hessian)
 
     @cached
@@ -123,7 +130,7 @@ class Linearisation:
         noise = self.problem.noise
         unit = self.data_jacobian @ noise.unit_root
         return [
-            unit.columns_in({block for block, own in noise.level_of.items() if own == level})
+            unit.columns_in({block for block, j in noise.level_of.items() if j == level})
             for level in range(len(noise.levels))
         ]
 
@@ -140,32 +147,30 @@ class Linearisation:
     def row_variances(self) -> Vector:
         """The diagonal of Γ, with a typical value for rows that have no error."""
         measured = self.whitened.where(lambda piece: piece.column not in self.problem.noise.free)
-        sums, variances = measured.row_squares(), {}
+        sums = measured.row_squares()
+        variances: Vector = {}
         for number in self.problem.equations:
-            variances[number] = own = sums.get(number, np.zeros((1, 1)))
-            if not own.all():
-                typical = own.mean(-1, keepdims=True)
-                variances[number] = np.where(own > 0, own, np.where(typical > 0, typical, 1.0))
+            variances[number] = found = sums.get(number, np.zeros((1, 1)))
+            if not found.all():
+                typical = found.mean(-1, keepdims=True)
+                variances[number] = np.where(found > 0, found, np.where(typical > 0, typical, 1.0))
         return variances
 
     def term_sizes(self) -> Vector:
         """The sum of each row's uncertain terms without their signs, which sets its rounding."""
-        return self.data_jacobian.map(abs)(
-            {name: np.abs(own) for name, own in self.entries.items()}
-        )
+        sizes = {name: np.abs(values) for name, values in self.entries.items()}
+        return self.data_jacobian.map(abs)(sizes)
 
     def weighted_hessian(self, multipliers: Vector) -> Stencil:
         """Σ λ ∂²g/∂u², the curvature that a nonlinear model adds to the weights."""
         pieces = []
         for number, a, b, values in self.hessian:
-            rows, slots = (
-                self.problem.layout.rows[number],
-                self.problem.spec.equations[number].slots,
-            )
-            own = multipliers[number] * values
+            rows = self.problem.layout.rows[number]
+            slots = self.problem.spec.equations[number].slots
+            weighted = multipliers[number] * values
             for down, across in dict.fromkeys([(a, b), (b, a)]):
                 blocks = slots[down].variable, slots[across].variable
                 pieces.append(
-                    between(*blocks, rows.reads[down], rows.reads[across], rows.size, own)
+                    between(*blocks, rows.reads[down], rows.reads[across], rows.size, weighted)
                 )
         return self.root.T @ Stencil(pieces, self.problem.sizes) @ self.root

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import Key
 from xlsmodel.linalg.vectors import Vector
+
+# The price of an equation, in multipliers. The cost is twice the usual, so above two it is exact.
+_PRICE = 3
+# Near a corner, a step starts at no more than this multiple of the length that last succeeded.
+_REGROWTH = 6
 
 
 class Merit:
@@ -21,10 +26,10 @@ class Merit:
     def prepare(self, multipliers: Vector, variances: Vector) -> None:
         self._multipliers, self._variances = multipliers, variances
 
-    def charge(self, row: int, left: np.ndarray) -> np.ndarray:
+    def charge(self, row: Key, left: np.ndarray) -> np.ndarray:
         return 2 * left * (self._multipliers[row] + left / self._variances[row])
 
-    def first_length(self, last: Any) -> Any:
+    def first_length(self, last: Numbers) -> Numbers:
         return 1
 
 
@@ -40,11 +45,11 @@ class CornerMerit(Merit):
         self._prices: Vector = {}
 
     def prepare(self, multipliers: Vector, variances: Vector) -> None:
-        for row, own in multipliers.items():
-            self._prices[row] = np.fmax(self._prices.get(row, 0.0), 3 * np.abs(own))
+        for row, multiplier in multipliers.items():
+            self._prices[row] = np.fmax(self._prices.get(row, 0.0), _PRICE * np.abs(multiplier))
 
-    def charge(self, row: int, left: np.ndarray) -> np.ndarray:
+    def charge(self, row: Key, left: np.ndarray) -> np.ndarray:
         return self._prices[row] * np.abs(left)
 
-    def first_length(self, last: Any) -> Any:
-        return np.minimum(6 * last, 1)
+    def first_length(self, last: Numbers) -> Numbers:
+        return np.minimum(_REGROWTH * last, 1)

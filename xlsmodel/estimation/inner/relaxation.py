@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from xlsmodel.blocks import error_key
 from xlsmodel.estimation.inner.linearisation import Linearisation
-from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 
-def relaxation(linearisation: Linearisation) -> Vector:
-    """For each exact equation, the size of an error that weighs as much as its measurements."""
+def relaxation(linearisation: Linearisation) -> dict[int, np.ndarray]:
+    """For each exact equation, the sigma of an error that weighs as much as its measurements."""
     variances, members = linearisation.row_variances(), len(linearisation.phi)
     return {
         row: np.broadcast_to(np.sqrt(variances[row]), (members, variances[row].shape[1]))
@@ -21,7 +21,7 @@ def relaxation(linearisation: Linearisation) -> Vector:
     }
 
 
-def relaxed(problem: Problem, spreads: Vector) -> Problem:
-    """The problem with errors of these sizes in these equations."""
-    noise = problem.noise.with_equation_errors({error_key(row): s for row, s in spreads.items()})
-    return replace(problem, noise=noise, members=max(map(len, spreads.values())))
+def relaxed(problem: Problem, sigmas: Mapping[int, np.ndarray]) -> Problem:
+    """The problem with errors of these sigmas in these equations."""
+    noise = problem.noise.with_equation_errors({error_key(row): s for row, s in sigmas.items()})
+    return replace(problem, noise=noise, members=max(map(len, sigmas.values())))

@@ -14,12 +14,12 @@ from xlsmodel.linalg.vectors import Vector
 def leverage(inner: InnerSolution, jacobian: Vector) -> np.ndarray:
     """The Gram matrix under P of the columns J, Γ₁PJ, Γ₂PJ..., which adds up over the rows."""
     linearisation = inner.linearisation
-    own = {row: columns[: linearisation.count] for row, columns in jacobian.items()}
-    weighted = inner.system.solve(own).multipliers
-    spread = [slopes(slopes.T(weighted)) for slopes in linearisation.level_jacobians]
+    in_theta = {row: columns[: linearisation.count] for row, columns in jacobian.items()}
+    weighted = inner.system.solve(in_theta).multipliers
+    moved = [part(part.T(weighted)) for part in linearisation.level_jacobians]
     columns = {
-        row: np.concatenate([first, *(each.get(row, 0.0) + 0 * first for each in spread)])
-        for row, first in own.items()
+        row: np.concatenate([first, *(each.get(row, 0.0) + 0 * first for each in moved)])
+        for row, first in in_theta.items()
     }
     return inner.system.factor.gram(columns)
 
@@ -27,7 +27,7 @@ def leverage(inner: InnerSolution, jacobian: Vector) -> np.ndarray:
 def restriction(
     products: np.ndarray | None, turn: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What each level loses, and its slopes in the variances.
+    """What each level loses, and its Jacobian in the variances.
 
     ``products`` come from ``leverage``, or are None if nothing is lost. ``turn`` whitens M.
     """
@@ -35,8 +35,8 @@ def restriction(
     if products is None:
         return np.zeros((members, levels)), np.zeros((members, levels, levels))
     blocks = products.reshape(members, 1 + levels, count, 1 + levels, count).swapaxes(2, 3)
-    own = turn[:, None, None, :count, :count]
-    white = own.mT @ blocks @ own
+    whitening = turn[:, None, None, :count, :count]
+    white = whitening.mT @ blocks @ whitening
     shares = white[:, 0, 1:]
-    slopes = np.einsum("bjkl,bilk->bji", shares, shares) - 2 * white[:, 1:, 1:].trace(0, 3, 4)
-    return shares.trace(0, 2, 3), slopes
+    jacobian = np.einsum("bjkl,bilk->bji", shares, shares) - 2 * white[:, 1:, 1:].trace(0, 3, 4)
+    return shares.trace(0, 2, 3), jacobian

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
@@ -23,12 +24,11 @@ class WarmStart(NamedTuple):
 class InnerSolution:
     """The minimum over the true values, for a linear model and a quadratic cost: one solve.
 
-    ``warm`` is empty, as there is no iteration to resume. ``offset`` is added to the equations. ``is_forked`` marks the members in which a sample has a
+    ``offset`` is added to the equations. ``is_forked`` marks the members in which a sample has a
     second branch of a curve nearly as close, and ``unsolved`` the gaps that no value can fill.
     """
 
-    is_forked: Any = False
-    warm: tuple[WarmStart, ...] = ()
+    is_forked: np.ndarray | bool = False
     unsolved: Vector = {}  # noqa: RUF012
 
     def __init__(self, linearisation: Linearisation, offset: Vector | None = None) -> None:
@@ -38,7 +38,7 @@ class InnerSolution:
     @cached
     @np.errstate(all="ignore")
     def _solved(self) -> tuple[KKTSystem, KKTSolution]:
-        """On first use, since most terms need only the frame."""
+        """On first use, since most terms need only the linearisation."""
         system = KKTSystem(self.problem, self.linearisation.whitened)
         return system, system.solve_accurately(combine(self.linearisation.residual, self._offset))
 
@@ -58,16 +58,21 @@ class InnerSolution:
         return np.maximum(dot(residual, self.multipliers), 0.0)
 
     @property
+    def warm(self) -> tuple[WarmStart, ...]:
+        """Where to resume the iteration from, if there is one."""
+        return ()
+
+    @property
     def curved(self) -> KKTSystem:
         """The system whose weights are the exact curvature of the cost in u."""
         return self.system
 
-    def standardised(self, blocks: Collection[Any]) -> Vector:
+    def standardised(self, blocks: Collection[Key]) -> Vector:
         """u, in these blocks."""
         return self._solved[1].steps_in(blocks)
 
     def level_gradients(self) -> list[np.ndarray]:
-        """For each unknown variance, minus the derivative of the cost in it, or what a loss puts there."""
+        """Minus the cost's derivative in each unknown variance, or what a loss puts there."""
         noise, found = self.problem.noise, []
         errors = self.standardised(noise.losses.keys())
         weights = {block: noise.cost_of(block).level_weight(u) for block, u in errors.items()}
@@ -76,12 +81,12 @@ class InnerSolution:
             found.append(dot(forces, {b: times(weights.get(b, 1), f) for b, f in forces.items()}))
         return found
 
-    def shifts(self, keys: Collection[str]) -> Vector:
+    def shifts(self, keys: Collection[Key]) -> Vector:
         """F u: the adjustments of these variables, and the errors of these equations."""
         root = self.linearisation.root.rows_in(keys)
         return root(self.standardised({piece.column for piece in root.pieces}))
 
-    def entries(self, names: Collection[str]) -> Vector:
+    def entries(self, names: Collection[Key]) -> Vector:
         """The measurements, with these variables replaced by their true values."""
         shifts = self.shifts(names)
         if self.problem.precision is not np.float64:

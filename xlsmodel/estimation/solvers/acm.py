@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,13 @@ from xlsmodel.linalg.vectors import Vector
 
 # Exact equations get the weight Γ⁻¹ over this. Unlike a diagonal weight, that one lets their
 # multipliers converge at a rate that does not depend on the condition of Γ.
-_SOFTNESS = 0.5
+_RELAXATION = 0.5
+# A step below this share of θ is rounding error.
+_STILL = 1e-14
+# A test is dear, so the next waits until sweeps have shrunk by a factor in this range.
+NEXT_TEST = (1e-4, 0.7)
+# A row whose error is known from the measurements' gets this share of a typical variance.
+_DEFICIENT_SHARE = 1e-8
 
 
 class _Memory(NamedTuple):
@@ -74,19 +80,17 @@ class ACM(Solver):
         problem = objective.problem
         if problem.exact_equations or problem.noise.free or objective.region.sphere:
             return None
-        linearisation = Linearisation(problem, np.zeros((problem.members, objective.count)))
-        held = _held(linearisation)
-        return _theta_step(
-            objective, linearisation, problem.values, held.solve(linearisation.residual), held
-        )[0]
+        linearisation = Linearisation(problem, np.zeros((problem.members, objective.plan.count)))
+        weight = _equation_weight(linearisation)
+        multipliers = weight.solve(linearisation.residual)
+        return _theta_step(objective, linearisation, problem.values, multipliers, weight)[0]
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         return self._sweep(objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), {}, {}))
 
     def advance(self, objective: Objective, state: State) -> State:
-        return self._sweep(
-            objective, objective.region.nearest(state.phi + state.memory.step), state.memory
-        )
+        phi = objective.region.nearest(state.phi + state.memory.step)
+        return self._sweep(objective, phi, state.memory)
 
     def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Memory) -> State:
         """The x̃-step at φ, and the θ-step that follows from it."""
@@ -96,29 +100,24 @@ class ACM(Solver):
         if problem.exact_equations:
             # Under that weight, the x̃-step is a mean of the exact one and the last.
             before = memory.multipliers or multipliers
+            coupled: Vector = {name: entries[name] for name in problem.kernel.coupled}
             multipliers = _mean(multipliers, before)
-            entries |= _mean(
-                {name: entries[name] for name in problem.kernel.coupled}, memory.entries or entries
-            )
+            coupled = _mean(coupled, memory.entries or coupled)
+            memory = memory._replace(multipliers=multipliers, entries=coupled)
             # The multiplier gains g, and the θ-step sees g plus the new one.
-            pulls = {row: _SOFTNESS * (2 * own - before[row]) for row, own in multipliers.items()}
-            step, gained = _theta_step(
-                objective, inner.linearisation, entries, pulls, inner.system.factor
-            )
-            kept = multipliers, {name: entries[name] for name in problem.kernel.coupled}
+            seen = {row: _RELAXATION * (2 * now - before[row]) for row, now in multipliers.items()}
+            entries, multipliers, weight = entries | coupled, seen, inner.system.factor
         else:
-            step, gained = _theta_step(
-                objective, inner.linearisation, entries, multipliers, _held(inner.linearisation)
-            )
-            kept = {}, {}
+            weight = _equation_weight(inner.linearisation)
+        step, gained = _theta_step(objective, inner.linearisation, entries, multipliers, weight)
         size, gap = gained / (inner.cost + 1e-300), np.full(len(phi), np.inf)
         # Rounding may keep a sweep from ever being small, so a step of no effect is tested too.
-        if (tested := (size <= due) | (np.abs(step) <= 1e-14 * np.abs(phi)).all(-1)).any():
+        if (tested := (size <= due) | (np.abs(step) <= _STILL * np.abs(phi)).all(-1)).any():
             gap = np.where(tested, newton_step(objective, phi, objective(phi)).gap, np.inf)
-            due = np.where(tested, size * np.clip(self.tol**2 / gap, 1e-4, 0.7), due)
+            due = np.where(tested, size * np.clip(self.tol**2 / gap, *NEXT_TEST), due)
         stalled = (phi + step == phi).all(-1) & (not problem.exact_equations)
         value = inner.cost + (objective.evidence_sums(phi).cost if objective.evidence else 0.0)
-        return State(phi, value, gap, stalled, _Memory(step, due, *kept))
+        return State(phi, value, gap, stalled, memory._replace(step=step, due=due))
 
     def finish(self, objective: Objective, state: State) -> Outcome:
         return Outcome(
@@ -127,10 +126,11 @@ class ACM(Solver):
 
 
 def _mean(new: Vector, old: Vector) -> Vector:
-    return {key: own + _SOFTNESS / (1 + _SOFTNESS) * (old[key] - own) for key, own in new.items()}
+    share = _RELAXATION / (1 + _RELAXATION)
+    return {key: now + share * (old[key] - now) for key, now in new.items()}
 
 
-def _held(linearisation: Linearisation) -> Factor:
+def _equation_weight(linearisation: Linearisation) -> Factor:
     """Wg: the inverse of the covariance of the equation errors, given the measurement errors."""
     problem = linearisation.problem
     errors = linearisation.equation_root
@@ -139,7 +139,7 @@ def _held(linearisation: Linearisation) -> Factor:
     idle = Stencil.diagonal(
         {row: 1.0 * masked for row, masked in problem.masked.items()}, problem.sizes
     )
-    return factorise(both.outer(both) + idle, pin=1e-8)
+    return factorise(both.outer(both) + idle, pin=_DEFICIENT_SHARE)
 
 
 def _theta_step(
@@ -148,14 +148,14 @@ def _theta_step(
     entries: Vector,
     multipliers: Vector,
     weight: Factor,
-) -> tuple[np.ndarray, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """−B⁻¹b of the paper, as a change of θ, and the fall in cost that it brings."""
     normals = objective.region.normals(linearisation.phi) if objective.region.sphere else None
     jacobian = linearisation.derivatives(entries).jacobian
     # Exact equations weigh more than Γ⁻¹, and the evidence must keep its share beside them.
-    stiffness = 1 / _SOFTNESS if objective.problem.exact_equations else 1.0
-    pulls = {row: stiffness * multiplier for row, multiplier in multipliers.items()}
-    measure = regression_sums(jacobian, lambda columns: stiffness * weight.gram(columns), pulls)
+    stiffness = 1 / _RELAXATION if objective.problem.exact_equations else 1.0
+    scaled = {row: stiffness * multiplier for row, multiplier in multipliers.items()}
+    measure = regression_sums(jacobian, lambda columns: stiffness * weight.gram(columns), scaled)
     if objective.evidence:
         measure = objective.with_evidence(measure, linearisation.phi)
     basis, _, gradient = normal_equations(measure, objective.plan.count, normals)

@@ -18,11 +18,21 @@ from xlsmodel.estimation.starts.survey import survey
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
 _EFFORT = 1e5
+# But never fewer than the first, nor more than the second for each parameter.
+_FEWEST, _MOST_EACH = 2, 8
+# Starts for a latent model: so many beyond those that are affordable, and so many at most.
+_EXTRA_LATENT, _MOST_LATENT = 2, 8
+# A dominant level has this many shares where the others have one; and so many levels get a turn.
+_DOMINANT, _MOST_TURNS = 16, 4
+# The sigmas of relaxed equations, beside those that weigh as much as their measurements.
+_RELAXATIONS = 0.3 * 0.15 ** np.arange(10)
+# A stage of the continuation need only be rough. The last raises the cost by less than this share.
+_STAGE, _LEAST_RISE = Newton(15, 1e-2), 0.02
 
 
 def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
     """The starts that are always tried. ``given`` is the user's θ, with NaN where there is none."""
-    problem, count = objective.problem, objective.count
+    problem, count = objective.problem, objective.plan.count
     given = np.full(count, np.nan) if given is None else given
     if not problem.kernel.linear_in_parameters:
         region = objective.region.resized(count, 0)
@@ -33,11 +43,13 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         )
     if objective.region.sphere:
         return with_levels(
-            objective, regression.on_sphere(problem, objective.region, objective.levels)
+            objective, regression.on_sphere(problem, objective.region, objective.plan.levels)
         )
     if problem.spec.latent and count:
         return with_levels(objective, np.where(np.isnan(given), latent_starts(objective, 1), given))
-    theta = np.where(np.isnan(given), regression.least_squares(problem, objective.levels), given)
+    theta = np.where(
+        np.isnan(given), regression.least_squares(problem, objective.plan.levels), given
+    )
     found = with_levels(objective, theta[None])
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.noise.noisy
     if is_noisy_recursion and np.isnan(given).all():
@@ -51,11 +63,14 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
 
 def further_starts(objective: Objective) -> np.ndarray:
     """More starts for a model that is linear in θ, the most promising first."""
-    problem, count = objective.problem, objective.count
-    affordable = int(np.clip(_EFFORT / (problem.rows * (1 + count) ** 2), 2, 8 * count))
+    problem, count = objective.problem, objective.plan.count
+    affordable = int(
+        np.clip(_EFFORT / (problem.rows * (1 + count) ** 2), _FEWEST, _MOST_EACH * count)
+    )
     if problem.spec.latent:
-        return with_levels(objective, latent_starts(objective, min(3 + affordable, 9))[1:])
-    theta = regression.least_squares(problem, objective.levels)
+        draws = min(_EXTRA_LATENT + affordable, _MOST_LATENT)
+        return with_levels(objective, latent_starts(objective, 1 + draws)[1:])
+    theta = regression.least_squares(problem, objective.plan.levels)
     phi = with_levels(objective, theta[None])[0]
     found = [
         regression.total_least_squares(problem, phi),
@@ -67,34 +82,35 @@ def further_starts(objective: Objective) -> np.ndarray:
 
 def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     """Each θ with variances: in equal shares, and in a recursion with each in turn dominant."""
-    problem, levels = objective.problem, objective.levels
+    problem, levels = objective.problem, objective.plan.levels
     if not levels:
         return thetas
-    shares = [np.ones(levels)]
+    divisions = [np.ones(levels)]
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.roles.uncertain
     if levels > 1 and is_noisy_recursion and len(thetas) == 1:
-        shares += list(1 + 15 * np.eye(levels)[:4])
+        divisions += list(1 + (_DOMINANT - 1) * np.eye(levels)[:_MOST_TURNS])
     found = []
     for theta in thetas:
         if problem.spec.latent:
             even = latent_variances(problem, theta)
-            variances = [even * own / own.mean() for own in shares]
+            variances = [even * shares / shares.mean() for shares in divisions]
         else:
-            variances = [regression.initial_variances(problem, theta, own) for own in shares]
-        found += [np.concatenate([theta, own], axis=1) for own in variances]
+            variances = [
+                regression.initial_variances(problem, theta, shares) for shares in divisions
+            ]
+        found += [np.concatenate([theta, each], axis=1) for each in variances]
     return np.stack(found)
 
 
 def _by_continuation(objective: Objective, phi: np.ndarray) -> np.ndarray:
     """Let exact equations err, which smooths away local minima, and then less and less."""
-    theta, variances = np.split(phi, [objective.count], axis=1)
-    objective = objective.frozen(phi)
-    objective = replace(objective, criterion=CRITERIA["xls"])
-    spreads, before = relaxation(Linearisation(objective.problem, theta)), np.zeros(len(theta))
-    for share in 0.3 * 0.15 ** np.arange(10):
-        soft = relaxed(objective.problem, {row: share * own for row, own in spreads.items()})
-        solution = estimate(objective.on(soft), Newton(15, 1e-2), theta)
-        theta, before, rise = solution.phi, solution.local.cost, solution.local.cost - before
-        if not (rise > 0.02 * before).any():  # the equations' errors no longer take up much
+    theta, variances = np.split(phi, [objective.plan.count], axis=1)
+    objective = replace(objective.frozen(phi), criterion=CRITERIA["xls"])
+    sigmas, before = relaxation(Linearisation(objective.problem, theta)), np.zeros(len(theta))
+    for share in _RELAXATIONS:
+        problem = relaxed(objective.problem, {row: share * sigma for row, sigma in sigmas.items()})
+        run = estimate(objective.on(problem), _STAGE, theta)
+        theta, before, rise = run.phi, run.local.cost, run.local.cost - before
+        if not (rise > _LEAST_RISE * before).any():  # the equations' errors no longer take up much
             break
     return np.concatenate([theta, variances], axis=1)

@@ -7,7 +7,7 @@ an array (starts, members, parameters).
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -15,10 +15,17 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, dot, gram, select
 from xlsmodel.problem.costs import robust_spread
 from xlsmodel.problem.problem import Problem
+
+# The metric is one along what the data see, and zero along what they do not.
+_SEEN = 0.5
+# It keeps the metric invertible where the data fit exactly.
+_RIDGE = 1e-12
+# A misfit of zero must still give a variance that can be inverted, and multiplied by others.
+_LEAST_VARIANCE = 1e-200
 
 
 class Regression:
@@ -28,51 +35,40 @@ class Regression:
     orthonormal.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        phi: np.ndarray,
-        region: Region | None = None,
-    ) -> None:
-        linearisation = self._linearisation = Linearisation(
-            problem, phi, problem.values | problem.first_guesses
-        )
-        weights = self._weights = {
-            row: 1 / own for row, own in linearisation.row_variances().items()
-        }
+    def __init__(self, problem: Problem, phi: np.ndarray, region: Region | None = None) -> None:
+        linearisation = Linearisation(problem, phi, problem.values | problem.first_guesses)
+        weights = {row: 1 / variance for row, variance in linearisation.row_variances().items()}
+        self._linearisation, self._weights = linearisation, weights
         jacobian, self._changes, _ = linearisation.derivatives(linearisation.entries)
-        pulls = {row: weights[row] * residual for row, residual in linearisation.residual.items()}
+        multipliers = {row: weights[row] * miss for row, miss in linearisation.residual.items()}
 
-        def weigh(columns: Vector) -> Any:
-            return gram(columns, {row: own * weights[row] for row, own in columns.items()})
+        def weigh(columns: Vector) -> np.ndarray:
+            return gram(columns, {row: block * weights[row] for row, block in columns.items()})
 
         theta = phi[:, : linearisation.count]
         normals = region.normals(theta) if region and region.sphere else None
         self.basis, self.metric, gradient = normal_equations(
-            regression_sums(jacobian, weigh, pulls), linearisation.count, normals
+            regression_sums(jacobian, weigh, multipliers), linearisation.count, normals
         )
-        if normals is None and (small.diagonal(self.metric) < 0.5).any():
+        if normals is None and (small.diagonal(self.metric) < _SEEN).any():
             seen = self.metric @ self.metric  # make no move along what the data do not see
             self.basis, gradient = self.basis @ seen, small.apply(seen, gradient)
         self.theta = theta - small.apply(self.basis, gradient)
         self.cost = np.maximum(
-            dot(linearisation.residual, pulls) - np.vecdot(gradient, gradient), 0.0
+            dot(linearisation.residual, multipliers) - np.vecdot(gradient, gradient), 0.0
         )
 
-    def noise_gram(self, slopes: Stencil | None) -> np.ndarray:
+    def noise_gram(self, data_jacobian: Stencil | None) -> np.ndarray:
         """What the errors add to the Gram matrix of [g, J], in the coordinates of ``basis``.
 
-        ``data_jacobian`` are those of g, if it has any.
+        ``data_jacobian`` is that of g, unless g is left out.
         """
         linearisation, measured = self._linearisation, self._linearisation.measured_root
-        parts = [slopes or Stencil([], measured.sizes), *self._changes]
-        alike: dict[Any, list[Any]] = defaultdict(list)
+        parts = [data_jacobian or Stencil([], measured.sizes), *self._changes]
+        alike: dict[Hashable, list[tuple[int, Piece]]] = defaultdict(list)
         for k, part in enumerate(parts):
             for piece in (part @ measured).pieces:
-                place = (
-                    piece[2:5] if type(piece.i) is int else (piece.i.tobytes(), piece.j.tobytes())
-                )
-                alike[piece.row, piece.column, *place].append((k, piece))
+                alike[_place(piece)].append((k, piece))
         members, size = len(linearisation.phi), len(parts)
         total, basis = np.zeros((2, members, size, size))
         for group in alike.values():
@@ -82,6 +78,12 @@ class Regression:
                     total[:, k, other] += (weighted * b.values).mean(-1) * a.size
         basis[:, 0, 0], basis[:, 1:, 1:] = 1.0, self.basis
         return small.congruent(total, basis)
+
+
+def _place(piece: Piece) -> Hashable:
+    """What two pieces share if they cover the same entries."""
+    i, j = (at.tobytes() if isinstance(at, np.ndarray) else at for at in (piece.i, piece.j))
+    return piece.row, piece.column, i, j, piece.size
 
 
 def least_squares(problem: Problem, levels: int) -> np.ndarray:
@@ -107,7 +109,7 @@ def total_least_squares(problem: Problem, phi: np.ndarray) -> np.ndarray:
 
 
 def scattered(problem: Problem, phi: np.ndarray, count: int) -> np.ndarray:
-    """Starts spread evenly over all the directions of [1, θ], as the data measure them."""
+    """Starts distributed evenly over all the directions of [1, θ], as the data measure them."""
     regression = Regression(problem, phi)
     draws = np.random.default_rng(0).normal(size=(count, 1, regression.theta.shape[1] + 1))
     steps = draws[..., 1:] / draws[..., :1] * np.sqrt(regression.cost)[:, None]
@@ -125,7 +127,7 @@ def on_sphere(problem: Problem, region: Region, levels: int) -> np.ndarray:
         regression.noise_gram(None)[:, 1:, 1:],
         basis[:, sphere].mT @ basis[:, sphere],
     )
-    root = small.inverse_root(regression.metric + 1e-12 * np.eye(count))
+    root = small.inverse_root(regression.metric + _RIDGE * np.eye(count))
     for size in sizes:
         direction = np.linalg.eigh(small.tamed(small.congruent(size, root)))[1][:, :, -1]
         theta = small.apply(basis @ root, direction)
@@ -136,18 +138,16 @@ def on_sphere(problem: Problem, region: Region, levels: int) -> np.ndarray:
 def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Variances that give each level its share of the misfit at θ."""
     levels = len(shares)
-    linearisation = Linearisation(
-        problem, np.pad(theta, [(0, 0), (0, levels)], constant_values=1.0)
-    )
-    own = [slopes.row_squares() for slopes in linearisation.level_jacobians]
+    linearisation = Linearisation(problem, np.hstack([theta, np.ones((len(theta), levels))]))
+    squares = [jacobian.row_squares() for jacobian in linearisation.level_jacobians]
     variances = np.full((len(theta), levels), np.inf)
     for row, residual in linearisation.residual.items():
         misfit = np.square(residual).mean(-1)
         if problem.noise.losses:  # outliers must not set the level that is to discount them
             misfit = np.fmin(misfit, [robust_spread(member) ** 2 or np.inf for member in residual])
-        rivals = sum(share for share, sums in zip(shares, own, strict=True) if row in sums)
-        for level, sums in enumerate(own):
+        rivals = sum(share for share, sums in zip(shares, squares, strict=True) if row in sums)
+        for level, sums in enumerate(squares):
             if row in sums:
                 explained = shares[level] / rivals * misfit / sums[row].mean(-1)
                 variances[:, level] = np.fmin(variances[:, level], explained)
-    return np.where(np.isfinite(variances), np.maximum(variances, 1e-200), 1.0)
+    return np.where(np.isfinite(variances), np.maximum(variances, _LEAST_VARIANCE), 1.0)

@@ -14,10 +14,14 @@ from xlsmodel.problem.problem import Problem
 
 # Up to this many rows in all, the points of a difference formula are one batch.
 _BATCH_ROWS = 50_000
-# How settled a short record must be to stand for a long one.
-_VALUE_DRIFT, _SLOPE_DRIFT = 1e-10, 1e-5
+# How steady the terms of a short record must be for it to stand for a long one.
+_VALUE_DRIFT, _CURVATURE_DRIFT = 1e-10, 1e-5
 # The step of a difference, as a share of the residuals. Exact gradients allow a short one.
 _STEP = 1e-6
+# The first short record has so many samples, and so many more for each lag.
+_SHORTEST, _PER_LAG = 120, 5
+# Three short records save time only if the whole is this many times as long as one.
+_WORTHWHILE = 8
 
 
 def differences(
@@ -27,7 +31,7 @@ def differences(
     basis: np.ndarray,
     share: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """``function(problem, φ, members)`` at φ, and its slopes along the basis in a last axis.
+    """``function(problem, φ, members)`` at φ, and its derivatives along the basis in a last axis.
 
     The step changes the whitened residuals by about ``share`` of their size.
     """
@@ -55,20 +59,19 @@ def evaluated(terms: Sequence[Term], problem: Problem, phi: np.ndarray) -> np.nd
 def with_slopes(
     terms: Sequence[Term], problem: Problem, phi: np.ndarray, basis: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same, and the slopes of its gradient along the basis."""
+    """The same, and the derivatives of its gradient along the basis."""
 
     def at(part: Problem, moved: np.ndarray, _: np.ndarray) -> np.ndarray:
         return total(terms, InnerSolution(Linearisation(part, moved)))
 
     def on(short: Problem) -> np.ndarray:
         share = _STEP * np.sqrt(problem.rows / short.rows)
-        base, slopes = differences(at, short, phi, basis, share)
-        return np.concatenate([base[..., None], slopes], axis=-1)
+        base, derivatives = differences(at, short, phi, basis, share)
+        return np.concatenate([base[..., None], derivatives], axis=-1)
 
-    found, drift = _extrapolated(on, problem, phi, _SLOPE_DRIFT)
-    return evaluated(terms, problem, phi) if drift > _VALUE_DRIFT else found[..., 0], found[
-        :, 1:, 1:
-    ]
+    found, drift = _extrapolated(on, problem, phi, _CURVATURE_DRIFT)
+    base = evaluated(terms, problem, phi) if drift > _VALUE_DRIFT else found[..., 0]
+    return base, found[:, 1:, 1:]
 
 
 def _extrapolated(
@@ -79,8 +82,8 @@ def _extrapolated(
     Once the ends of the record no longer feel each other, every further sample adds the same
     amount. The drift is how much that amount still changes, in the first entry of the last axis.
     """
-    length = 120 + 5 * max(problem.spec.depths.values(), default=0)
-    while problem.length > 8 * length and _is_stationary(problem, phi):
+    length = _SHORTEST + _PER_LAG * max(problem.spec.depths.values(), default=0)
+    while problem.length > _WORTHWHILE * length and _is_stationary(problem, phi):
         step = length // 4
         first, second, third = (terms(problem.window(0, length + k * step)) for k in range(3))
         growth = third - second

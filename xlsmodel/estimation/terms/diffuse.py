@@ -14,6 +14,11 @@ from xlsmodel.problem.diffuse import diffuse_start, diffuse_start_alone, from_co
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.problem import Problem
 
+# θ is drawn from this range, in which a recursion is stable and no coefficient vanishes.
+_GENERIC = (0.1, 0.4)
+# A gradient below this is rounding error.
+_NO_EFFECT = 1e-9
+
 
 @dataclass(frozen=True)
 class DiffuseStart(Term):
@@ -27,12 +32,11 @@ class DiffuseStart(Term):
         linearisation = inner.linearisation
         if not linearisation.problem.diffuse_start:
             return packed(inner, 0.0, 0.0)
-        alone = Linearisation(
-            diffuse_start_alone(linearisation.problem), linearisation.phi[:, : linearisation.count]
-        )
+        theta = linearisation.phi[:, : linearisation.count]
+        alone = Linearisation(diffuse_start_alone(linearisation.problem), theta)
         found = _determinants(alone)
-        spreads = (piece.values for piece in alone.measured_root.pieces)
-        units = sum(np.log(np.where(spread > 0, spread**2, 1.0)).sum(-1) for spread in spreads)
+        sigmas = (piece.values for piece in alone.measured_root.pieces)
+        units = sum(np.log(np.where(sigma > 0, sigma**2, 1.0)).sum(-1) for sigma in sigmas)
         return packed(inner, units - found[:, 0], -found[:, 1:])
 
 
@@ -41,20 +45,20 @@ def _determinants(linearisation: Linearisation) -> np.ndarray:
 
 
 def in_use(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Problem:
-    """The rows that inform the parameters, and for a likelihood the opening of each record."""
+    """The rows that inform the parameters, and for a likelihood each record's diffuse start."""
     used = informative(problem, spared)
     if not is_likelihood:
         return used
-    opened = with_diffuse_start(used)
-    if not opened.diffuse_start or spared or problem.layout.preceded:
-        return opened
-    # With gaps in its opening, a likelihood has false peaks where an initial entry has no effect.
+    started = with_diffuse_start(used)
+    if not started.diffuse_start or spared or problem.layout.preceded:
+        return started
+    # Gaps in a diffuse start make false peaks, where an initial entry has no effect.
     later = from_complete_start(used)
-    return opened if later is used else with_diffuse_start(later)
+    return started if later is used else with_diffuse_start(later)
 
 
 def with_diffuse_start(problem: Problem) -> Problem:
-    """With the shortest openings that settle the initial entries, unless θ has no part in that."""
+    """With the shortest starts that determine the initial entries, unless θ has no part in that."""
     spec = problem.spec
     sensors = spec.sensors
     is_recursion = spec.is_lagged and not spec.is_free_form and not spec.doubt
@@ -62,14 +66,14 @@ def with_diffuse_start(problem: Problem) -> Problem:
         return problem
     if not spec.outputs <= {*problem.layout.series}:
         return problem
-    theta = np.random.default_rng(0).uniform(0.1, 0.4, (1, len(spec.parameters)))
+    theta = np.random.default_rng(0).uniform(*_GENERIC, (1, len(spec.parameters)))
     theta = theta.repeat(problem.members, axis=0)
     for together in range(len(sensors), 0, -1):
-        opened = replace(problem, diffuse_start=diffuse_start(problem, together))
-        if not opened.diffuse_start:
-            return opened
-        linearisation = Linearisation(diffuse_start_alone(replace(opened, fixed={})), theta)
+        started = replace(problem, diffuse_start=diffuse_start(problem, together))
+        if not started.diffuse_start:
+            return started
+        linearisation = Linearisation(diffuse_start_alone(replace(started, fixed={})), theta)
         if not linearisation.system.factor.deficient:
-            slopes = _determinants(linearisation)[:, 1:]
-            return problem if (np.abs(slopes) < 1e-9).all() else opened
-    return opened
+            gradient = _determinants(linearisation)[:, 1:]
+            return problem if (np.abs(gradient) < _NO_EFFECT).all() else started
+    return started

@@ -10,6 +10,7 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import trace_products, traces
+from xlsmodel.linalg.vectors import Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +51,13 @@ def kept_shares(linearisation: Linearisation) -> np.ndarray:
     shares = np.ones((len(linearisation.phi), len(noise.levels)))
     if not noise.losses:
         return shares
-    variances, left = linearisation.row_variances(), dict[int, np.ndarray]()
+    variances, left = linearisation.row_variances(), Vector()
     for block, loss in noise.losses.items():
         if loss.is_smooth:
             for row, part in linearisation.whitened.columns_in([block]).row_squares().items():
                 left[row] = np.minimum(left.get(row, 1.0), loss.kept_share(part / variances[row]))
-    for level, slopes in enumerate(linearisation.level_jacobians):
-        parts = {row: squares / variances[row] for row, squares in slopes.row_squares().items()}
+    for level, jacobian in enumerate(linearisation.level_jacobians):
+        parts = {row: squares / variances[row] for row, squares in jacobian.row_squares().items()}
         kept = sum((left.get(row, 1.0) * part).mean(-1) for row, part in parts.items())
         shares[:, level] = kept / sum(part.mean(-1) for part in parts.values())
     return shares

@@ -10,6 +10,7 @@ from xlsmodel.errors import ConvergenceError, InfeasibleError
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.relaxation import relaxation, relaxed
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.acm import NEXT_TEST
 from xlsmodel.estimation.solvers.convex.descent import FLOORS, Descent
 from xlsmodel.estimation.solvers.convex.joint import Joint
 from xlsmodel.estimation.solvers.convex.rescaling import solved
@@ -20,8 +21,6 @@ _LEAST_GAP = 1e-13
 _STILL = 1e-20
 # A sweep that is this share of the gap would need a million more like it.
 _CRAWL = 1e-12
-# A test costs a joint subproblem, so the next waits until sweeps shrink by a factor in this range.
-_NEXT_TEST = (1e-4, 0.7)
 
 
 def relaxed_route(objective: Objective, phi: np.ndarray, solver: str) -> Joint:
@@ -45,36 +44,36 @@ class Alternation(Descent):
             super().advance()
         self._halves = halves = relaxed_route(objective, self.phi, solver)
         u = self.route.standardised(self.here)
-        self._point = halves.at(halves.joined(self.phi, u)) if u else halves.start(self.phi)
+        self._iterate = halves.at(halves.joined(self.phi, u)) if u else halves.start(self.phi)
         self._offset: np.ndarray | float = 0.0
         self._goal = max(tol**2, _LEAST_GAP)
         self._due, self._tested = self._goal, np.inf
 
     def advance(self) -> None:
-        before = self._point
+        before = self._iterate
         try:
             size = self._half("theta") if self._halves.size else 0.0
             size += self._half("x")
         except (InfeasibleError, ConvergenceError) as fault:
             self.fault, self.stalled = ConvergenceError(str(fault)), True
             return
-        halves, point = self._halves, self._point
-        self._offset = halves.added_errors(point)
-        u = halves.standardised(point)
-        route, phi = self.route, point.z[: self.route.size]
+        halves, after = self._halves, self._iterate
+        self._offset = halves.added_errors(after)
+        u = halves.standardised(after)
+        route, phi = self.route, after.z[: self.route.size]
         self.here = route.at(route.joined(phi, u) if isinstance(route, Joint) else phi)
-        self.gap, is_still = np.inf, size < _STILL or (point.z == before.z).all()
+        self.gap, is_still = np.inf, size < _STILL or (after.z == before.z).all()
         if size <= self._due or is_still:
             self.gap = self._tested
             self.examine()
             self.stalled |= is_still or (size < _CRAWL * self.gap < np.inf)
             self._tested, self.gap = self.gap, self.gap * (self.gap > self._goal)
-            self._due = size * np.clip(self._goal / max(self._tested, 1e-300), *_NEXT_TEST)
+            self._due = size * np.clip(self._goal / max(self._tested, 1e-300), *NEXT_TEST)
 
     def _half(self, moving: Literal["theta", "x"]) -> float:
         """Take a half-step, and return its squared size as a share of the residuals'."""
-        halves, here = self._halves, self._point
+        halves, here = self._halves, self._iterate
         linear = halves.linearised(here, FLOORS[0], moving=moving, offset=self._offset)
         linear.subproblem.solve(halves.solver)
-        self._point = halves.at(linear.target(here))
+        self._iterate = halves.at(linear.target(here))
         return float(np.sum(solved(linear.v)[halves.costed] ** 2) / len(linear.rows))

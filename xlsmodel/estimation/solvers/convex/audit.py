@@ -29,7 +29,7 @@ _REFEREE = "CLARABEL"
 
 
 def objection(subproblem: Subproblem, solver: str) -> str | None:
-    """What is wrong with the answer that the solver left in the program, if anything is found."""
+    """What is wrong with the answer that the solver left in the subproblem, if anything."""
     if text := subproblem.terms.misread(subproblem.rescaling):
         return f"its form for cvxpy does not have the values of {text}"
     answer, lagrangian = _unknowns(subproblem), _Lagrangian(subproblem)
@@ -49,16 +49,16 @@ class _Lagrangian:
     """A function of the subproblem's unknowns, with the multipliers that the solver found."""
 
     def __init__(self, subproblem: Subproblem) -> None:
-        self._program = subproblem
+        self._subproblem = subproblem
         self._priced = [
             (excess / size, _multipliers(scaled)) for excess, size, scaled in subproblem.imposed
         ]
 
     def _with_placeholders(self, unknowns: Values) -> Values:
-        return {**unknowns, **self._program.rescaling.placed(unknowns)}
+        return {**unknowns, **self._subproblem.rescaling.placed(unknowns)}
 
     def objective(self, unknowns: Values) -> float:
-        subproblem, values = self._program, self._with_placeholders(unknowns)
+        subproblem, values = self._subproblem, self._with_placeholders(unknowns)
         penalty = evaluate(subproblem.terms.penalty, values)
         return float(evaluate(subproblem.cost, values) + subproblem.weight * penalty)
 
@@ -72,7 +72,7 @@ class _Lagrangian:
     def is_defined(self, unknowns: Values) -> bool:
         """Some atoms, such as 1/x, have values outside the domain in which they are convex."""
         values = self._with_placeholders(unknowns)
-        for term in (self._program.terms.penalty, *(excess for excess, _ in self._priced)):
+        for term in (self._subproblem.terms.penalty, *(excess for excess, _ in self._priced)):
             for limit in term.domain:
                 sides = [cp.Constant(evaluate(side, values)) for side in limit.args]
                 if np.any(limit.copy(sides).violation() > 0):

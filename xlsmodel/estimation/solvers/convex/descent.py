@@ -11,7 +11,7 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.convex.audit import objection
 from xlsmodel.estimation.solvers.convex.joint import Joint
 from xlsmodel.estimation.solvers.convex.reduced import Reduced
-from xlsmodel.estimation.solvers.convex.route import ActiveSet, Iterate, Route, Step
+from xlsmodel.estimation.solvers.convex.route import ActiveSet, Iterate, Proposal, Route
 from xlsmodel.estimation.solvers.convex.subproblem import Unbounded, inaccurate
 from xlsmodel.estimation.solvers.loop import Details, Outcome, boxed
 from xlsmodel.linalg.vectors import dot
@@ -35,6 +35,13 @@ _FIRST_DAMPING, _LEAST_DAMPING = 0.01, 1e-6
 _TIGHT_SLACK = 1e-9
 # The share of the cost that moving onto bounds and zeros may lose.
 _SNAPPING_LOSS = 1e-6
+# Damping rises and falls by this factor.
+_DAMPING_FACTOR = 4
+# Anderson's extrapolation mixes so many targets, and ignores differences weaker than this share.
+_MIXED, _MIXING_RCOND = 5, 1e-8
+# What the way to the exact equations may cost, as shares of three squared sizes: of the least
+# errors, of the present ones for the solver's tolerance, and of the data for rounding.
+_OF_LEAST, _OF_PRESENT, _OF_DATA = 1e-4, 1e-8, 1e-20
 
 
 class Descent:
@@ -48,7 +55,7 @@ class Descent:
         kind = Joint if objective.is_joint or not len(phi) else Reduced
         self.route: Route = kind(objective, solver)
         self.here = self.route.start(phi)
-        self.step: Step | None = None
+        self.step: Proposal | None = None
         self.fault: XLSError | None = None
         self.gap, self.stalled, self._damping, self._was_coarse = np.inf, False, 0.0, False
         self._floors: tuple[float, ...] = FLOORS
@@ -93,10 +100,8 @@ class Descent:
         if self._is_inside and not self._was_coarse:
             self.gap = moved @ moved
             # With nothing left to gain, a step that no longer shrinks is along a flat valley.
-            if (
-                abs(step.promised) * (1 + self._damping) < _RESOLUTION
-                and self.gap > _STEADY * before
-            ):
+            is_flat = abs(step.promised) * (1 + self._damping) < _RESOLUTION
+            if is_flat and self.gap > _STEADY * before:
                 self.gap = 0.0
         if self.gap < _NEARLY_DONE and not self._meets_equations():
             self.gap, self.stalled = np.inf, True
@@ -120,9 +125,9 @@ class Descent:
         linearisation = Linearisation(problem, self.phi[None])
         sizes = linearisation.term_sizes()
         variances = linearisation.row_variances()
-        # The way to them may cost 1% of the errors' size, or what the solver and rounding leave.
-        resolution = 1e-20 * dot(sizes, {row: size / variances[row] for row, size in sizes.items()})
-        allowed = 1e-4 * InnerSolution(linearisation).cost + 1e-8 * dot(u, u) + resolution
+        data = dot(sizes, {row: size / variances[row] for row, size in sizes.items()})
+        least = InnerSolution(linearisation).cost
+        allowed = _OF_LEAST * least + _OF_PRESENT * dot(u, u) + _OF_DATA * data
         return not InnerSolution(linearisation, linearisation.whitened(u)).cost[0] > allowed[0]
 
     def advance(self) -> None:
@@ -139,25 +144,28 @@ class Descent:
             return
         self.here = self._extrapolated(step, there) or there
         if is_tested and self.here is there and (length < 1 or ratio < _POOR):
-            self._damping, self._recent = max(4 * self._damping, _FIRST_DAMPING / length), []
+            self._damping = max(_DAMPING_FACTOR * self._damping, _FIRST_DAMPING / length)
+            self._recent = []
         elif is_tested and ratio > _GOOD and self._damping:
-            self._damping, self._recent = self._damping / 4 * (self._damping > _LEAST_DAMPING), []
+            self._damping *= (self._damping > _LEAST_DAMPING) / _DAMPING_FACTOR
+            self._recent = []
         self.examine()
 
-    def _extrapolated(self, step: Step, rival: Iterate) -> Iterate | None:
+    def _extrapolated(self, step: Proposal, rival: Iterate) -> Iterate | None:
         """The mixture of the recent targets whose steps cancel best, if it is the better point."""
-        self._recent = [*self._recent[-4:], (step.target, step.target - self.here.z)]
+        self._recent = [*self._recent[1 - _MIXED :], (step.target, step.target - self.here.z)]
         if len(self._recent) < 2 or not self._is_inside:
             return None
         targets = np.array([target for target, _ in self._recent])
         moves = np.array([step.measure(move) for _, move in self._recent])
-        shares = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
+        shares = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=_MIXING_RCOND)[0]
         there = self.route.at(targets[-1] - shares @ (targets[-1] - targets[:-1]))
         is_better = step.gain(there) > step.gain(rival) - 0.01 * _RESOLUTION
         return there if is_better and step.subproblem.allows(there.values, _TIGHT_SLACK) else None
 
     def outcome(self, is_converged: bool) -> Outcome:
-        route, here, step, count = self.route, self.here, self.step, self.route.objective.count
+        route, here, step = self.route, self.here, self.step
+        count = route.objective.plan.count
         active_set = ActiveSet([], 0, np.zeros((count, count)), np.zeros(count, bool))
         if step is not None and is_converged:
             last = route.at(route.snapped(step.target, step.units))

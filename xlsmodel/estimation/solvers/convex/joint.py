@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -11,14 +11,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
-from xlsmodel.blocks import Block, Kind, is_kind
+from xlsmodel.blocks import Block, Key, Kind, is_kind
 from xlsmodel.errors import XLSError
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.solvers.convex.rescaling import Axis, Rescaling, solved
-from xlsmodel.estimation.solvers.convex.route import Iterate, Route, Step
+from xlsmodel.estimation.solvers.convex.route import Iterate, Proposal, Route
 from xlsmodel.estimation.solvers.convex.subproblem import Subproblem
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
@@ -31,18 +31,22 @@ _FIRM = 3e-3
 _FREE = 1e8
 # A direction in which the scaled Jacobian is this weak is rounding error, and is not stretched.
 _UNSEEN = 1e-12
+# The least size of the residuals, as a share of the data's, on which the gaps are pushed.
+_PUSH_FLOOR = 1e-2
+# Sizes are passed between rows and columns so many times. Any that are left get the median.
+_BALANCINGS = 4
 
 
-class _State(NamedTuple):
-    """``left`` is what remains of the equations; ``pull`` is the criterion's terms' half slope."""
+class _Residuals(NamedTuple):
+    """``left`` is what remains of the equations; ``gradient`` is half that of the terms."""
 
     linearisation: Linearisation
     left: np.ndarray
-    pull: np.ndarray
+    gradient: np.ndarray
 
 
 class Linearised(NamedTuple):
-    """A program, and the way from its unknowns ``d`` and ``v`` back to z.
+    """A subproblem, and the way from its unknowns ``d`` and ``v`` back to z.
 
     θ moves by ``basis`` d and u by ``columns`` v, and the equations are divided by ``rows``.
     """
@@ -56,12 +60,12 @@ class Linearised(NamedTuple):
     rows: np.ndarray
     units: np.ndarray
 
-    def target(self, here: Iterate) -> np.ndarray:
+    def target(self, here: Iterate[_Residuals]) -> np.ndarray:
         theta = np.zeros(len(self.basis)) if self.d is None else self.basis @ solved(self.d)
         return here.z + np.concatenate([theta, self.columns * solved(self.v)])
 
 
-class Joint(Route):
+class Joint(Route[_Residuals]):
     """u holds only those entries of the noise's blocks that move something."""
 
     def __init__(self, objective: Objective, solver: str) -> None:
@@ -74,11 +78,13 @@ class Joint(Route):
         self._used = np.flatnonzero(self._reach(noise.uncertain))
         self._owner = np.searchsorted([*self._starts.values()], self._used, side="right") - 1
         self.costed = self._owner < len(noise.blocks)
-        self._live = ~self._stacked(problem.masked).astype(bool)
-        self.roots = {name: self.matrix(noise.unit_root, [name]) for name in self.terms.signals}
-        self._spread = self._data_spread()
+        self._unmasked = ~self._stacked(problem.masked).astype(bool)
+        self.roots: dict[Key, sparse.csr_array] = {
+            name: self.matrix(noise.unit_root, [name]) for name in self.terms.signals
+        }
+        self._scatter = self._data_scatter()
 
-    def matrix(self, stencil: Stencil, rows: Iterable[Hashable]) -> sparse.csr_array:
+    def matrix(self, stencil: Stencil, rows: Iterable[Key]) -> sparse.csr_array:
         """Some blocks of rows, over the entries of u."""
         starts, height = stencil.starts(rows)
         i, j, values = stencil.rows_in(starts).triplets(starts, self._starts, 1)
@@ -87,38 +93,35 @@ class Joint(Route):
         matrix.eliminate_zeros()
         return matrix
 
-    def _reach(self, keys: Iterable[str]) -> np.ndarray:
+    def _reach(self, keys: Iterable[Key]) -> np.ndarray:
         """Which entries of u move these variables, or errors of equations."""
         return abs(self.matrix(self.problem.noise.unit_root, keys)).sum(0) > 0
 
-    def _stacked(self, vector: Vector, blocks: Iterable[Hashable] | None = None) -> np.ndarray:
+    def _stacked(self, vector: Vector, blocks: Iterable[Key] | None = None) -> np.ndarray:
         sizes, blocks = self.problem.sizes, self.problem.equations if blocks is None else blocks
         return np.hstack([vector.get(b, 0.0) + np.zeros((1, sizes[b])) for b in blocks])[0]
 
-    def _data_spread(self) -> float:
+    def _data_scatter(self) -> float:
         """The scatter of the measurements, or of the equations at them, in standard deviations."""
         linearisation = Linearisation(self.problem, np.zeros((1, self.size)))
-        spreads = [0.0]
+        scatters = [0.0]
         for row, variances in linearisation.row_variances().items():
-            spreads.append(
-                np.nan_to_num(
-                    linearisation.residual[row].std() / np.sqrt(variances.mean()), posinf=0
-                )
-            )
+            scatter = linearisation.residual[row].std() / np.sqrt(variances.mean())
+            scatters.append(np.nan_to_num(scatter, posinf=0))
         for name, root in self.roots.items():
             sigma = np.sqrt(root**2 @ (1.0 * self.costed))
             if (noisy := sigma > 0).any():
-                spreads.append(self.problem.values[name][0, noisy].std() / sigma[noisy].mean())
-        return max(spreads)
+                scatters.append(self.problem.values[name][0, noisy].std() / sigma[noisy].mean())
+        return max(scatters)
 
-    def standardised(self, here: Iterate) -> Vector:
+    def standardised(self, here: Iterate[_Residuals]) -> Vector:
         return self._split(here.z[self.size :])
 
-    def determined(self, here: Iterate, is_needed: bool) -> Vector:
+    def determined(self, here: Iterate[_Residuals], is_needed: bool) -> Vector:
         """The gaps that stay where they are at a solution, when all are given a slight push."""
         is_firm = np.zeros(len(self.costed))
         if is_needed and self.objective.constraints.signals and not self.costed.all():
-            linear = self.linearised(here, 1e-2, moving="x")
+            linear = self.linearised(here, _PUSH_FLOOR, moving="x")
             subproblem, gaps = linear.subproblem, linear.v[~self.costed]
             draw = np.random.default_rng(0)
             push = draw.uniform(1, 2, gaps.size) * draw.choice([-1, 1], gaps.size)
@@ -134,18 +137,20 @@ class Joint(Route):
         whole[0, self._used] = u
         return {b: whole[:, at : at + self.problem.sizes[b]] for b, at in self._starts.items()}
 
-    def added_errors(self, here: Iterate) -> np.ndarray:
-        """For each row, the error that softening an exact equation has let in."""
+    def added_errors(self, here: Iterate[_Residuals]) -> np.ndarray:
+        """For each row, the error that relaxing an exact equation has let in."""
         u = {
             block: part
             for block, part in self.standardised(here).items()
             if is_kind(block, Kind.RELAXATION)
         }
         errors = self.problem.noise.unit_root(u)
-        rows = {self.problem.layout.errors[key]: error for key, error in errors.items()}
-        return self._stacked(rows)[self._live]
+        rows: Vector = {
+            row: errors[key] for key, row in self.problem.layout.errors.items() if key in errors
+        }
+        return self._stacked(rows)[self._unmasked]
 
-    def with_true_values(self, here: Iterate, given: Vector) -> Iterate:
+    def with_true_values(self, here: Iterate[_Residuals], given: Vector) -> Iterate[_Residuals]:
         """The iterate at the least errors that give these true values, where they are not NaN."""
         u = here.z[self.size :]
         for name, values in given.items():
@@ -161,49 +166,52 @@ class Joint(Route):
     def joined(self, phi: np.ndarray, u: Vector) -> np.ndarray:
         return np.concatenate([phi, np.nan_to_num(self._stacked(u, self._blocks)[self._used])])
 
-    def start(self, phi: np.ndarray) -> Iterate:
-        point = eliminate(self.objective.smoothed.problem, phi[None])
-        return self.at(self.joined(phi, point.standardised(self._blocks)))
+    def start(self, phi: np.ndarray) -> Iterate[_Residuals]:
+        inner = eliminate(self.objective.smoothed.problem, phi[None])
+        return self.at(self.joined(phi, inner.standardised(self._blocks)))
 
-    def at(self, z: np.ndarray) -> Iterate:
+    def at(self, z: np.ndarray) -> Iterate[_Residuals]:
         problem, noise = self.problem, self.problem.noise
         phi, u = self.objective.region.nearest(z[None, : self.size]), self._split(z[self.size :])
         shifts = noise.unit_root(u)
         entries = combine(problem.values, {name: shifts[name] for name in self.roots})
         linearisation = Linearisation(problem, phi, entries)
         errors = linearisation.data_jacobian.columns_in(problem.layout.errors)(shifts)
-        left = self._stacked(combine(linearisation.residual, errors))[self._live]
+        left = self._stacked(combine(linearisation.residual, errors))[self._unmasked]
         cost = sum(noise.cost_of(block)(u[block]).sum() for block in noise.blocks)
         cost += self.objective.evidence_sums(phi).cost[0]
         added = self.objective.added(InnerSolution(linearisation))[0]
-        value, pull = cost + added[0], added[1:]
+        value, gradient = cost + added[0], added[1:]
         values = self.placed(phi[0]) | {x.id: entries[n][0] for n, x in self.terms.signals.items()}
-        z, value = np.concatenate([phi[0], z[self.size :]]), value + 0 * (left.sum() + pull.sum())
+        z, value = (
+            np.concatenate([phi[0], z[self.size :]]),
+            value + 0 * (left.sum() + gradient.sum()),
+        )
         return Iterate(
-            z, values, cost, value, self.penalty(values), _State(linearisation, left, pull)
+            z, values, cost, value, self.penalty(values), _Residuals(linearisation, left, gradient)
         )
 
-    def local(self, here: Iterate) -> LocalModel:
+    def local(self, here: Iterate[_Residuals]) -> LocalModel:
         return self.objective.smoothed(here.z[None, : self.size])
 
     def linearised(
         self,
-        here: Iterate,
+        here: Iterate[_Residuals],
         floor: float,
         damping: float = 0.0,
         moving: Literal["theta", "x", "both"] = "both",
         offset: np.ndarray | float = 0.0,
     ) -> Linearised:
         """The subproblem at an iterate, or a half-step. ``offset`` is added to the equations."""
-        problem, (linearisation, left, pull) = self.problem, here.state
+        problem, (linearisation, left, gradient) = self.problem, here.state
         theta, u = np.split(here.z, [self.size])
-        slopes = self.matrix(linearisation.whitened, problem.equations)[self._live]
+        whitened = self.matrix(linearisation.whitened, problem.equations)[self._unmasked]
         stacks = linearisation.derivatives(linearisation.entries).jacobian
-        jacobian = np.vstack([stacks[row][:, 0].T for row in problem.equations])[self._live]
-        rows, columns = _balanced(slopes, self.costed)
+        jacobian = np.vstack([stacks[row][:, 0].T for row in problem.equations])[self._unmasked]
+        rows, columns = _balanced(whitened, self.costed)
         signal = np.linalg.norm(jacobian * theta / rows[:, None]) / np.sqrt(len(rows))
         unit = np.sqrt(np.mean(u[self.costed] ** 2))
-        unit = max(unit, floor * max(self._spread, signal)) or 1.0
+        unit = max(unit, floor * max(self._scatter, signal)) or 1.0
         rows, columns = rows * unit, columns * unit
         (misses,), (reaches,) = self.objective.evidence_residuals(theta[None])
         basis, units = _whitening(np.vstack([jacobian / rows[:, None], reaches / unit]))
@@ -226,10 +234,10 @@ class Joint(Route):
         for name, x in self.terms.signals.items():
             step = None if moving == "theta" else v
             axes[x.id] = Axis(here.values[x.id], sparse.csr_array(self.roots[name] * columns), step)
-        change = _by_rows(slopes * columns, rows) @ v + (left + offset) / rows
+        change = _by_rows(whitened * columns, rows) @ v + (left + offset) / rows
         if d is not None:
             change += jacobian / rows[:, None] @ basis @ d
-            cost += 2 * weight * (pull @ basis) @ d
+            cost += 2 * weight * (gradient @ basis) @ d
             inherent |= self.on_sphere(theta, basis, d)
         if len(misses):
             moved = misses if d is None else misses + reaches @ basis @ d
@@ -259,7 +267,9 @@ class Joint(Route):
         weight = 1 / float(max(typical))
         return cp.hstack(parts), weight * sum(costs, cp.Constant(0.0)), weight
 
-    def propose(self, here: Iterate, damping: float, floor: float) -> Step:
+    def propose(
+        self, here: Iterate[_Residuals], damping: float, floor: float
+    ) -> Proposal[_Residuals]:
         linear = self.linearised(here, floor, damping)
         subproblem, rows, count = linear.subproblem, linear.rows, self.size
         subproblem.solve(self.solver)
@@ -270,18 +280,18 @@ class Joint(Route):
             moved = (change[count:] / linear.columns)[self.costed] / np.sqrt(len(rows))
             return np.concatenate([inverse @ change[:count], moved])
 
-        def merit(there: Iterate, left: np.ndarray, pull: np.ndarray) -> float:
+        def merit(there: Iterate[_Residuals], left: np.ndarray, gradient: np.ndarray) -> float:
             """The augmented Lagrangian, with the criterion's terms taken along a chord."""
-            terms = (here.state.pull + pull) @ (there.z - here.z)[:count]
+            terms = (here.state.gradient + gradient) @ (there.z - here.z)[:count]
             total = subproblem.weight * (there.cost + there.penalty + terms)
             return (total + (multipliers + left / rows) @ (left / rows)) / len(rows)
 
-        def gain(there: Iterate) -> float:
-            return before - merit(there, there.state.left, there.state.pull)
+        def gain(there: Iterate[_Residuals]) -> float:
+            return before - merit(there, there.state.left, there.state.gradient)
 
-        before = merit(here, here.state.left, here.state.pull)
+        before = merit(here, here.state.left, here.state.gradient)
         promised = before - float(solved(subproblem.problem.objective.expr)) / len(rows)
-        return Step(target, measure, gain, promised, linear.units, subproblem)
+        return Proposal(target, measure, gain, promised, linear.units, subproblem)
 
 
 def _largest(matrix: sparse.csr_array, axis: int) -> np.ndarray:
@@ -292,19 +302,18 @@ def _by_rows(matrix: sparse.csr_array, sizes: np.ndarray) -> cp.Constant:
     return cp.Constant(sparse.csr_array(matrix / np.where(sizes > 0, sizes, 1.0)[:, None]))
 
 
-def _balanced(slopes: sparse.csr_array, costed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sizes for the rows and columns. They spread from the errors, which have a natural one."""
-    rows, columns = np.sqrt(slopes**2 @ (1.0 * costed)), 1.0 * costed
-    for _ in range(4):
+def _balanced(whitened: sparse.csr_array, costed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sizes for the rows and columns. They follow from the errors, which have a natural one."""
+    rows, columns = np.sqrt(whitened**2 @ (1.0 * costed)), 1.0 * costed
+    for _ in range(_BALANCINGS):
         if rows.all() and columns.all():
             break
-        reach = _largest(slopes * np.where(rows > 0, 1 / rows, 0.0)[:, None], 0)
+        reach = _largest(whitened * np.where(rows > 0, 1 / rows, 0.0)[:, None], 0)
         columns = np.where((columns == 0) & (reach > 0), 1 / reach, columns)
-        rows = np.where(rows > 0, rows, _largest(slopes * columns, 1))
+        rows = np.where(rows > 0, rows, _largest(whitened * columns, 1))
     rows[rows == 0] = np.median(rows[rows > 0]) if rows.any() else 1.0
-    columns[columns == 0] = (
-        np.median(columns[~costed & (columns > 0)]) if (columns > 0)[~costed].any() else 1.0
-    )
+    reached = columns[~costed & (columns > 0)]
+    columns[columns == 0] = np.median(reached) if len(reached) else 1.0
     return rows, columns
 
 

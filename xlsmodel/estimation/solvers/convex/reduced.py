@@ -7,31 +7,33 @@ import numpy as np
 
 from xlsmodel.estimation.objective import LocalModel
 from xlsmodel.estimation.solvers.convex.rescaling import Axis, Rescaling, solved
-from xlsmodel.estimation.solvers.convex.route import Iterate, Route, Step
+from xlsmodel.estimation.solvers.convex.route import Iterate, Proposal, Route
 from xlsmodel.estimation.solvers.convex.subproblem import Subproblem
 
 # Second derivatives help only near a minimum: where a step would gain less than this share.
 _NEAR = 0.1
-# It keeps a step finite along directions that nothing settles.
+# It keeps a step finite along directions that nothing determines.
 _LEAST_CURVATURE = 1e-10
 
 
-class Reduced(Route):
-    def start(self, phi: np.ndarray) -> Iterate:
+class Reduced(Route[LocalModel]):
+    def start(self, phi: np.ndarray) -> Iterate[LocalModel]:
         return self.at(phi)
 
-    def at(self, z: np.ndarray) -> Iterate:
+    def at(self, z: np.ndarray) -> Iterate[LocalModel]:
         phi = self.objective.region.nearest(z[None])
         local, values = self.objective(phi), self.placed(phi[0])
         value = local.value[0] + 0 * (local.gradient.sum() + local.curvature.sum())
         return Iterate(phi[0], values, local.cost[0], value, self.penalty(values), local)
 
-    def local(self, here: Iterate) -> LocalModel:
+    def local(self, here: Iterate[LocalModel]) -> LocalModel:
         return here.state
 
-    def propose(self, here: Iterate, damping: float, floor: float) -> Step:
+    def propose(
+        self, here: Iterate[LocalModel], damping: float, floor: float
+    ) -> Proposal[LocalModel]:
         objective, local = self.objective, here.state
-        scale = here.cost if objective.is_plain else max(here.cost, objective.problem.rows)
+        scale = here.cost if objective.plan.is_plain else max(here.cost, objective.problem.rows)
         scale += abs(np.nan_to_num(here.penalty, posinf=0.0))
         scale = max(scale, floor**2 * (np.square(here.z * local.norms[0]).sum())) or 1.0
         basis, gradient, strengths = _principal(local, scale)
@@ -46,20 +48,20 @@ class Reduced(Route):
         subproblem.solve(self.solver)
         target, inverse = here.z + basis @ solved(step), np.linalg.inv(basis)
 
-        def gain(there: Iterate) -> float:
+        def gain(there: Iterate[LocalModel]) -> float:
             fall = here.value - there.value
             # Without a value, it is the work done against the equations, by the trapezium rule.
-            if not objective.has_value:
-                pulls = (_slope(end.state, there.z - here.z) for end in (here, there))
-                fall = 0 * fall - sum(pulls)
+            if not objective.plan.has_value:
+                works = (_derivative(end.state, there.z - here.z) for end in (here, there))
+                fall = 0 * fall - sum(works)
             return (fall + here.penalty - there.penalty) / scale
 
         promised = (here.penalty - self.penalty(self.placed(target))) / scale - float(solved(model))
         units = np.sqrt(scale) / local.norms[0]
-        return Step(target, inverse.__matmul__, gain, promised, units, subproblem)
+        return Proposal(target, inverse.__matmul__, gain, promised, units, subproblem)
 
 
-def _slope(local: LocalModel, change: np.ndarray) -> float:
+def _derivative(local: LocalModel, change: np.ndarray) -> float:
     return local.gradient[0] @ np.linalg.solve(local.basis[0], change)
 
 
@@ -67,7 +69,7 @@ def _principal(local: LocalModel, scale: float) -> tuple[np.ndarray, np.ndarray,
     """A basis in which the model is diagonal and convex, with its gradient and curvatures.
 
     The LocalModel's own basis is immense along directions that the data do not see. A penalty or a
-    constraint may settle those, so they are kept, at the size of the parameters' own columns.
+    constraint may determine those, so they are kept, at the size of the parameters' own columns.
     """
     gradient, curvature = local.gradient[0], local.curvature[0]
     if local.second_order is not None and gradient @ gradient < _NEAR * scale:

@@ -117,7 +117,7 @@ class Rescaling:
         return atom.copy(arguments)
 
 
-def _product(known: Any, unknown: cp.Expression) -> cp.Expression:
+def _product(known: np.ndarray | sparse.sparray, unknown: cp.Expression) -> cp.Expression:
     """``known @ unknown``, through a sparse matrix.
 
     cvxpy carries infinite bounds through a dense one as 0·∞, and then as zero. It tells solvers

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -22,9 +22,14 @@ _ROUNDING = 1e-14
 _TANGENT_STEP = 1e-3
 # Normals closer than this are the same, given the error of that difference.
 _DEPENDENT = 1e-7
+# A parameter this near a bound or a zero, in its units, is on it.
+_SNAP = 0.1 * SLACK
+
+# What a route keeps at an iterate, to build the subproblem there.
+Kept = TypeVar("Kept")
 
 
-class Iterate(NamedTuple):
+class Iterate(NamedTuple, Generic[Kept]):
     """``z`` is φ, and then u if the route has it. ``cost`` and ``value`` leave out the penalty."""
 
     z: np.ndarray
@@ -32,10 +37,10 @@ class Iterate(NamedTuple):
     cost: float
     value: float
     penalty: float
-    state: Any
+    state: Kept
 
 
-class Step(NamedTuple):
+class Proposal(NamedTuple, Generic[Kept]):
     """The solution of a subproblem.
 
     ``measure`` maps a change of z to a vector in shares of the residuals' size. ``gain`` gives the
@@ -45,7 +50,7 @@ class Step(NamedTuple):
 
     target: np.ndarray
     measure: Callable[[np.ndarray], np.ndarray]
-    gain: Callable[[Iterate], float]
+    gain: Callable[[Iterate[Kept]], float]
     promised: float
     units: np.ndarray
     subproblem: Subproblem
@@ -60,31 +65,31 @@ class ActiveSet(NamedTuple):
     pressed: np.ndarray
 
 
-class Route(ABC):
+class Route(ABC, Generic[Kept]):
     """A way to build the subproblems of one member."""
 
     def __init__(self, objective: Objective, solver: str) -> None:
         self.objective, self.solver = objective, solver
-        self.size = objective.count + objective.levels
+        self.size = objective.plan.count + objective.plan.levels
         self.terms = ConvexTerms(objective.problem, objective.constraints, objective.region)
 
     @abstractmethod
-    def start(self, phi: np.ndarray) -> Iterate: ...
+    def start(self, phi: np.ndarray) -> Iterate[Kept]: ...
 
     @abstractmethod
-    def at(self, z: np.ndarray) -> Iterate: ...
+    def at(self, z: np.ndarray) -> Iterate[Kept]: ...
 
     @abstractmethod
-    def propose(self, here: Iterate, damping: float, floor: float) -> Step:
-        """``rounding_floor`` is the least size of the residuals, as a share of the size of the data."""
+    def propose(self, here: Iterate[Kept], damping: float, floor: float) -> Proposal[Kept]:
+        """``floor`` is the least size of the residuals, as a share of the size of the data."""
 
     @abstractmethod
-    def local(self, here: Iterate) -> LocalModel: ...
+    def local(self, here: Iterate[Kept]) -> LocalModel: ...
 
-    def standardised(self, here: Iterate) -> Vector:
+    def standardised(self, here: Iterate[Kept]) -> Vector:
         return {}
 
-    def determined(self, here: Iterate, is_needed: bool) -> Vector:
+    def determined(self, here: Iterate[Kept], is_needed: bool) -> Vector:
         return {}
 
     def placed(self, phi: np.ndarray) -> dict[int, np.ndarray]:
@@ -105,16 +110,14 @@ class Route(ABC):
     def snapped(self, z: np.ndarray, units: np.ndarray) -> np.ndarray:
         """An interior-point solver stops just short of a bound, or of the zero of a penalty."""
         z, bounds = z.copy(), self.objective.region.bounds
-        phi, near = z[: self.size], 0.1 * SLACK * units
-        phi[np.abs(phi) < (near if self.objective.constraints.penalties else _ROUNDING * units)] = (
-            0.0
-        )
+        phi, zero = z[: self.size], _SNAP if self.objective.constraints.penalties else _ROUNDING
+        phi[np.abs(phi) < zero * units] = 0.0
         for wall in () if bounds is None else bounds[0]:
-            np.copyto(phi, wall, where=np.abs(phi - wall) < near)
+            np.copyto(phi, wall, where=np.abs(phi - wall) < _SNAP * units)
         return z
 
-    def active_set(self, here: Iterate, step: Step) -> ActiveSet:
-        count, terms = self.objective.count, self.terms
+    def active_set(self, here: Iterate[Kept], step: Proposal[Kept]) -> ActiveSet:
+        count, terms = self.objective.plan.count, self.terms
         theta, units = here.z[:count], step.units[:count]
         bound, rows = Counter[str](), Counter[str]()
         ties, pressed = 0, np.zeros(count, bool)
@@ -149,7 +152,9 @@ class Route(ABC):
         ]
         return ActiveSet(active, ties, _independent(np.vstack(normals)) / units, pressed)
 
-    def _changes(self, expression: cp.Expression, here: Iterate, steps: np.ndarray) -> np.ndarray:
+    def _changes(
+        self, expression: cp.Expression, here: Iterate[Kept], steps: np.ndarray
+    ) -> np.ndarray:
         """The change in each row of an expression, for a step in each parameter."""
         phi = here.z[: self.size]
         moved = (phi + step for step in np.eye(len(steps), self.size) * steps[:, None])

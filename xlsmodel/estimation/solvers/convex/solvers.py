@@ -35,24 +35,26 @@ def with_signals(problem: Problem, constraints: Constraints) -> Constraints:
 
 
 class _OneByOne(Solver):
-    """cvxpy has no batches, so each member has a run of its own, which is its memory."""
+    """cvxpy has no batches, so each member has a Descent of its own, which is its memory."""
 
     solver: str
 
     @abstractmethod
-    def run(self, objective: Objective, phi: np.ndarray) -> Descent: ...
+    def descent(self, objective: Objective, phi: np.ndarray) -> Descent: ...
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
         members = np.arange(len(phi))[:, None]
-        return self._state([self.run(objective.take(member), phi[member[0]]) for member in members])
+        return self._state(
+            [self.descent(objective.take(member), phi[member[0]]) for member in members]
+        )
 
     def advance(self, objective: Objective, state: State) -> State:
-        for run in state.memory:
-            run.advance()
+        for descent in state.memory:
+            descent.advance()
         return self._state(list(state.memory))
 
     def finish(self, objective: Objective, state: State) -> Outcome:
-        return batch.joined([run.outcome(run.gap <= self.tol**2) for run in state.memory])
+        return batch.joined([each.outcome(each.gap <= self.tol**2) for each in state.memory])
 
     def value(self, objective: Objective, phi: np.ndarray) -> float:
         """With the penalty: the least over the true values that are allowed."""
@@ -72,11 +74,11 @@ class _OneByOne(Solver):
         value = run.local.value + objective.evidence_sums(phi).cost
         return float(value[0]) if run.status[0] == Status.CONVERGED else np.nan
 
-    def _state(self, runs: list[Descent]) -> State:
-        for run in runs:
-            if run.gap <= self.tol**2:
-                run.confirm()
-        rows = [(run.phi, run.value, run.gap, run.stalled, run) for run in runs]
+    def _state(self, descents: list[Descent]) -> State:
+        for descent in descents:
+            if descent.gap <= self.tol**2:
+                descent.confirm()
+        rows = [(each.phi, each.value, each.gap, each.stalled, each) for each in descents]
         return State(*map(np.array, zip(*rows, strict=True)))
 
 
@@ -108,15 +110,14 @@ class Convex(_OneByOne):
 
     def own_start(self, objective: Objective) -> np.ndarray | None:
         """For a homogeneous model, the fit of unit norm, which the constraints then scale."""
-
         kernel, region = objective.problem.kernel, objective.region
         sphere = tuple(k for k, name in enumerate(kernel.free) if name in kernel.scalable)
         if region.sphere or not sphere or any(objective.problem.fixed.values()):
             return None
         normalised = replace(objective.smoothed, region=replace(region, bounds=None, sphere=sphere))
-        return search(normalised, Newton(), np.full(objective.count, np.nan)).phi
+        return search(normalised, Newton(), np.full(objective.plan.count, np.nan)).phi
 
-    def run(self, objective: Objective, phi: np.ndarray) -> Descent:
+    def descent(self, objective: Objective, phi: np.ndarray) -> Descent:
         from xlsmodel.estimation.solvers.convex.descent import Descent
 
         return Descent(objective, phi, self.solver)
@@ -130,7 +131,7 @@ class ConvexACM(_OneByOne, ACM):
         scaled = Convex().own_start(objective)
         return super().own_start(objective) if scaled is None else scaled
 
-    def run(self, objective: Objective, phi: np.ndarray) -> Descent:
+    def descent(self, objective: Objective, phi: np.ndarray) -> Descent:
         from xlsmodel.estimation.solvers.convex.alternation import Alternation
 
         return Alternation(objective, phi, self.solver, self.tol)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 import sympy
 
-from xlsmodel.blocks import Block, Kind
+from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import DataError, InfeasibleError, ModelError, suggestion
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.solvers.convex.rescaling import Rescaling, evaluate
@@ -38,7 +38,7 @@ class _Translation(NamedTuple):
 
 
 class Constraint(NamedTuple):
-    """``excess`` is at most zero, or equal to it."""
+    """A constraint: ``excess`` is at most zero, or equal to it."""
 
     text: str
     excess: cp.Expression
@@ -52,18 +52,18 @@ class ConvexTerms:
     A subproblem puts its own, scaled unknowns in their place. ``problem`` has a single member.
     """
 
-    def __init__(self, problem: Problem, restrictions: Constraints, region: Region) -> None:
+    def __init__(self, problem: Problem, constraints: Constraints, region: Region) -> None:
         self.problem, kernel = problem, problem.kernel
         size = len(kernel.free) if region.bounds is None else region.bounds.shape[-1]
         self.phi = cp.Variable(max(size, 1))
         self.signals = {n: cp.Variable(problem.sizes[n]) for n in sorted(kernel.roles.uncertain)}
-        self._parts: dict[str, Any] = {name: values[0] for name, values in problem.values.items()}
-        self._parts |= {**problem.fixed, **self.signals}
-        self._parts |= {name: self.phi[k] for k, name in enumerate(kernel.free)}
+        self._parts: dict[Key, Quantity] = {name: rows[0] for name, rows in problem.values.items()}
+        self._parts.update([*problem.fixed.items(), *self.signals.items()])
+        self._parts.update((name, self.phi[k]) for k, name in enumerate(kernel.free))
 
         self._translations: list[_Translation] = []
-        self.constraints = self._bounds(restrictions, region)
-        for given in restrictions.relations:
+        self.constraints = self._bounds(constraints, region)
+        for given in constraints.relations:
             if isinstance(given, Relation):
                 is_equality = given.operator == "=="
                 excess = self._written(given, given.left - given.right, is_equality)
@@ -74,7 +74,7 @@ class ConvexTerms:
         self._constants = [each for each in self.constraints if each.excess.is_constant()]
         self.constraints = [each for each in self.constraints if not each.excess.is_constant()]
         self.penalty: cp.Expression = cp.Constant(0.0)
-        for term in restrictions.penalties:
+        for term in constraints.penalties:
             if isinstance(term, Expression):
                 self.penalty += cp.sum(self._written(term, term.expression, False))
             else:
@@ -123,15 +123,15 @@ class ConvexTerms:
     def _stored(self, name: str) -> str:
         return name if name in self._parts else f"re({name})"
 
-    def _whole(self, name: str) -> Any:
+    def _whole(self, name: str) -> Quantity:
         parts = self._parts
         return parts[name] if name in parts else parts[f"re({name})"] + 1j * parts[f"im({name})"]
 
-    def _bounds(self, restrictions: Constraints, region: Region) -> list[Constraint]:
+    def _bounds(self, constraints: Constraints, region: Region) -> list[Constraint]:
         if region.bounds is None:
             return []
         bounds, groups = region.bounds[0], defaultdict(list)
-        texts = dict(enumerate(map(restrictions.texts.get, self.problem.kernel.free)))
+        texts = dict(enumerate(map(constraints.texts.get, self.problem.kernel.free)))
         for side, k in np.argwhere(np.isfinite(bounds)).tolist():
             is_held = bool(bounds[0, k] == bounds[1, k])
             if not (is_held and side):
@@ -155,7 +155,9 @@ class ConvexTerms:
             index, reads = self._rows(written)
             values[INDEX] = index
             for slot, read in zip(written.slots, reads, strict=True):
-                values[slot.symbol] = self._whole(slot.variable)[read]
+                whole = self._whole(slot.variable)
+                assert isinstance(whole, cp.Expression | np.ndarray)
+                values[slot.symbol] = whole[read]
         found = Translator(values).convex(written, total, is_equality)
         if not all(np.isfinite(constant.value).all() for constant in found.constants()):
             raise DataError(f"{written.text} has no finite value on these data.")
@@ -163,7 +165,7 @@ class ConvexTerms:
         return found
 
     def misread(self, rescaling: Rescaling) -> str | None:
-        """Any text whose values around the chart's centre are not those of its translation."""
+        """Any text whose values around the centre are not those of its translation."""
         for text, original, quantities, translated in self._translations:
             symbols = list(original.free_symbols)
             function, allowed = compiled(original, symbols), _MISREAD * rescaling.size(translated)

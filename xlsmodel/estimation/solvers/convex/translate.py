@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -38,8 +37,8 @@ _ADVICE = (
 
 def compiled(term: sympy.Expr, symbols: list[sympy.Symbol]) -> Callable[..., Quantity]:
     """The term as a numpy function of these symbols."""
-    subproblem = numeric(symbols, [term])
-    return lambda *values: subproblem(*values)[0]
+    function = numeric(symbols, [term])
+    return lambda *values: function(*values)[0]
 
 
 class _NoForm(Exception):
@@ -83,11 +82,14 @@ class Translator:
 
     def _attempt(self, term: sympy.Expr) -> cp.Expression | None:
         try:
-            return cp.Expression.cast_to_const(self._read(term))
+            return self._expression(term)
         except (_NoForm, ValueError, TypeError, NotImplementedError):
             return None
 
-    def _read(self, term: sympy.Expr) -> Any:
+    def _expression(self, term: sympy.Expr) -> cp.Expression:
+        return cp.Expression.cast_to_const(self._read(term))
+
+    def _read(self, term: sympy.Expr) -> Quantity:
         if term.is_Symbol:
             return self._values[term]
         if term.is_number:
@@ -107,7 +109,7 @@ class Translator:
             known, rest = term.as_independent(*self._unknown, as_Add=False)
             if rest.is_Mul:
                 raise _NoForm
-            return cp.multiply(self._read(known), self._read(rest))
+            return cp.multiply(self._expression(known), self._expression(rest))
         if term.is_Pow:
             return self._power(*term.args)
         if term.func not in _ATOMS:
@@ -121,19 +123,19 @@ class Translator:
             weight, rest = term.as_coeff_Mul()
             is_square = rest.is_Pow and rest.exp == 2
             if (is_square or rest.func is sympy.Abs) and rest.free_symbols <= self._unknown:
-                inner = self._read(rest.args[0])
+                inner = self._expression(rest.args[0])
                 if not inner.shape and inner.is_affine() and inner.is_real():
                     alike[cp.square if is_square else cp.abs].append((float(weight), inner))
                     continue
-            parts.append(self._read(term))
+            parts.append(self._expression(term))
         for atom, members in alike.items():
             weights, inners = zip(*members, strict=True)
             parts.append(np.array(weights) @ atom(cp.hstack(inners)))
-        return reduce(lambda a, b: a + b, map(cp.Expression.cast_to_const, parts))
+        return reduce(lambda a, b: a + b, parts)
 
     def _power(self, base: sympy.Expr, exponent: sympy.Expr) -> cp.Expression:
         if base.is_positive and base.is_number:
-            return cp.exp(np.log(float(base)) * self._read(exponent))
+            return cp.exp(np.log(float(base)) * self._expression(exponent))
         if not exponent.is_number:
             raise _NoForm
         squares = [term.as_coeff_Mul() for term in sympy.Add.make_args(base)]
@@ -145,7 +147,7 @@ class Translator:
             shape = max(np.shape(side) for side in sides)
             norms = cp.norm(cp.vstack([side + np.zeros(shape) for side in sides]), 2, axis=0)
             return norms if shape else norms[0]
-        inner = self._read(base)
+        inner = self._expression(base)
         # cvxpy would quietly confine the base of an odd power to positive values.
         is_odd = exponent.is_Integer and exponent > 1 and exponent % 2
         if not inner.is_real() or (is_odd and not inner.is_nonneg()):

@@ -1,0 +1,105 @@
+"""Parameters and noise levels that the data cannot tell apart."""
+
+from __future__ import annotations
+
+from itertools import compress
+
+import numpy as np
+
+from xlsmodel.errors import (
+    IdentifiabilityError,
+    XLSError,
+    listed,
+)
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.objective import LEAST_SEEN, LocalModel, Objective
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.step import resting
+from xlsmodel.estimation.starts.candidates import first_starts
+from xlsmodel.estimation.starts.sampling import sample_of
+from xlsmodel.estimation.task import Task
+from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import stack
+
+# Two effects coincide if a parameter's error is this many times what it would be alone.
+_MERGED = 1e5
+# A parameter, and a level, take part in an unseen direction if they have this share of it.
+_PARAMETER_SHARE, _LEVEL_SHARE = 1e-4, 1e-3
+# An eigenvalue below this, of the correlations between the levels' effects, is rounding error.
+_DEPENDENT = 1e-10
+
+
+def merged_parameters(task: Task, local: LocalModel, member: int) -> list[str]:
+    """The parameters whose effects have come to coincide, as those of two equal poles do."""
+    count = task.objective.plan.count
+    inflation = small.norm(local.basis[member, :count]) * local.norms[member, :count]
+    return declared_names(task, inflation > _MERGED)
+
+
+def declared_names(task: Task, is_chosen: np.ndarray) -> list[str]:
+    """The user's names for some of the free parameters."""
+    free = {*compress(task.objective.problem.kernel.free, is_chosen)}
+    return [name for name in task.spec.parameters if free.intersection(task.pairing.of(name))]
+
+
+def unidentified(task: Task, run: Run, member: int) -> XLSError | None:
+    """The error, if some direction of θ is neither seen by the data nor held by a constraint."""
+    objective, count = task.objective, task.objective.plan.count
+    local, details = run.local, run.details
+    if not count or not np.isfinite(local.metric[member]).all() or details.ties[member]:
+        return None
+    basis, phi = local.basis[member, :count, :count], run.phi[[member]]
+    normals = [basis * resting(objective.take(np.array([member])).region, phi)[0, :count, None]]
+    normals += [details.normals[member] @ basis, basis[details.pressed[member]]]
+    if objective.region.sphere:
+        normals.append(objective.region.normals(phi)[0, :, :count] @ basis)
+    across = small.projector(np.concatenate(normals)[None])
+    strengths, directions = np.linalg.eigh(
+        small.confined(local.metric[[member], :count, :count], across)[0]
+    )
+    if strengths[0] >= LEAST_SEEN:
+        return None
+    parts = (
+        np.abs(basis @ directions[:, strengths < LEAST_SEEN]) * local.norms[member, :count, None]
+    )
+    names = declared_names(task, (parts > _PARAMETER_SHARE * parts.max(0)).any(1))
+    if len(names) > 1:
+        cause = f"{listed(names)} cannot be told apart"
+        advice = "Fix or drop one, or supply data that separate them"
+    else:
+        cause, advice = f"{names[0]} has no effect", "Fix it or drop it"
+    if not objective.problem.kernel.linear_in_parameters:
+        cause, advice = f"{cause} where the fit ended", f"{advice}, or give another start="
+    return IdentifiabilityError(f"on these data, {cause}. {advice}.")
+
+
+def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:
+    """Refuse levels whose parts of Γ are linearly dependent, as far as P lets them be seen."""
+    whole = short = objective.take(np.arange(1))
+    while (sample := sample_of(short)) is not None:
+        short = short.on(sample)
+    phi = first_starts(short, given)[0]
+    if _confused(Linearisation(short.problem, phi)) and (
+        names := _confused(Linearisation(whole.problem, phi))
+    ):
+        raise IdentifiabilityError(
+            f"the noise levels of {listed(names)} cannot be told apart: they change the scatter in "
+            "the same way. Give all but one of them, or share one level under a tuple of names."
+        )
+
+
+def _confused(linearisation: Linearisation) -> list[str]:
+    """The levels that act alike on a random residual."""
+    problem, draw = linearisation.problem, np.random.default_rng(0)
+    sigmas = {row: np.sqrt(variance) for row, variance in linearisation.row_variances().items()}
+    probe = {
+        row: sigma * draw.normal(size=(1, problem.sizes[row])) for row, sigma in sigmas.items()
+    }
+    multipliers = linearisation.system.solve(probe).multipliers
+    levels = problem.noise.levels
+    columns = stack([part(multipliers) for part in linearisation.level_covariances], len(levels))
+    products = linearisation.system.factor.gram(columns)[0]
+    sizes = np.sqrt(np.diagonal(products))
+    strengths, directions = np.linalg.eigh(small.tamed(products / np.outer(sizes, sizes)))
+    guilty = (np.abs(directions[:, strengths < _DEPENDENT]) > _LEVEL_SHARE).any(1)
+    return [" with ".join(map(str, levels[level])) for level in np.flatnonzero(guilty)]
