@@ -14,6 +14,7 @@ from scipy import optimize, signal
 
 import xlsmodel as xm
 from tests import oracle
+from xlsmodel.estimation.inner.iteration import IteratedSolution
 
 model_of = cache(xm.Model)
 PEAK, WAVE = ("y = a*exp(-(x - m)^2/w^2)", "a m w"), ("y = a*sin(w*x + p)", "a w p")
@@ -57,7 +58,7 @@ def test_a_wave_of_hundreds_of_cycles(seed):
 
 @pytest.mark.parametrize("seed", [0])
 def test_a_frequency_between_bounds_that_no_draw_meets(seed):
-    """Draws that break a bound are spread between the bounds, not heaped on one."""
+    """Draws that break a bound are distributed between the bounds, not heaped on one."""
     rng, x = default_rng(seed), np.arange(40.0)
     truth = 1, rng.uniform(7, 9), 1
     y = rng.normal(wave(x, *truth), 0.3)
@@ -83,7 +84,7 @@ def test_a_sum_of_three_waves(seed):
 def test_the_better_of_two_peaks_that_a_few_rows_cannot_rank(seed):
     """Several distinct starts go on to the whole problem."""
     x, truths = np.linspace(0, 10, 1500), [(1, 3, 0.5), (0.95, 7, 0.5)]
-    y = default_rng(seed).normal(sum(peak(x, *own) for own in truths), 0.4)
+    y = default_rng(seed).normal(sum(peak(x, *truth) for truth in truths), 0.4)
     fit = model_of(*PEAK).fit({"x": x, "y": y}, {"y": 0.4})
     assert_reaches(fit, least_cost(peak, x, y, 0.4, *truths))
 
@@ -214,6 +215,40 @@ def test_a_wave_with_errors_in_x(seed):
     assert -0.1 < fit.cost - least < 1e-6
 
 
+# The search for the true values
+
+
+def trial_points(monkeypatch):
+    """A list that gains an entry for each u at which the equations are evaluated."""
+    trials, move_to = [], IteratedSolution._move_to
+    monkeypatch.setattr(
+        IteratedSolution, "_move_to", lambda self, u: trials.append(u) or move_to(self, u)
+    )
+    return trials
+
+
+@pytest.mark.parametrize("seed", [3])
+def test_true_values_under_a_robust_loss_take_few_trials(seed, monkeypatch):
+    """Full steps take the loss's curvature from that of reweighting towards its true one."""
+    rng, trials = default_rng(seed), trial_points(monkeypatch)
+    y = rng.normal(signal.lfilter([1], [1, -0.9], rng.normal(size=60)), 0.3)
+    y[rng.choice(60, 8)] += rng.normal(0, 30, 8)
+    xm.models.ar(1).fit({"y": y}, {"y": 0.3}, 1, loss=xm.Huber(), criterion="xls")
+    assert len(trials) < 220
+
+
+def test_readings_whose_rounding_exceeds_the_tolerance(monkeypatch):
+    """A step that rounding would cause is not waited for, and a very short one is not tested."""
+    rng, trials = default_rng(0), trial_points(monkeypatch)
+    x = 1e9 + rng.uniform(0, 10, 10)
+    x, y = rng.normal([x, (x - 1e9) ** 2], 1e-3)
+    options = {"sigma": {"x": 1e-3, "y": 1e-3}, "criterion": "xls"}
+    far = xm.Model("y = a*(x - 1e9)^2", "a").fit({"x": x, "y": y}, **options)
+    assert len(trials) < 80
+    near = xm.Model("y = a*x^2", "a").fit({"x": x - 1e9, "y": y}, **options)
+    assert far.theta == pytest.approx(near.theta, rel=1e-7)
+
+
 # Lines whose points have very unequal errors
 
 
@@ -256,9 +291,16 @@ def test_acm_leaves_the_local_minimum_of_its_own_start(seed):
     assert_reaches(fit, least_line_cost(data, sigma, 0.3))
 
 
-@pytest.mark.parametrize("seed", [582])
+@pytest.mark.parametrize("seed", [75, 182])
+def test_a_line_with_two_minima(seed):
+    """Further starts are scattered in all directions."""
+    data, sigma = unequal_points(seed)
+    assert_reaches(xm.models.line().fit(data, sigma), least_line_cost(data, sigma))
+
+
+@pytest.mark.parametrize("seed", [16, 111, 582])
 def test_a_homogeneous_line_with_two_minima(seed):
-    """A second start has the least misfit for its norm, where the first has it for its noise."""
+    """Further starts are scattered over the sphere."""
     data, sigma = unequal_points(seed)
     fit = model_of("a*x + b*y + c = 0", "a b c").fit(data, sigma, normalize="a b")
     assert_reaches(fit, least_line_cost(data, sigma))
@@ -273,16 +315,30 @@ def misfit_of_waves(y, frequencies, sigma):
     return np.linalg.lstsq(np.c_[sin(angles), np.cos(angles)], y)[1][0] / sigma**2
 
 
+def assert_finds_waves(seed, amplitudes, length, sigma):
+    rng = default_rng(seed)
+    frequencies, phases = rng.uniform(0.1, 3, (2, len(amplitudes), 1))
+    y = rng.normal(amplitudes @ sin(frequencies * np.arange(length) + phases), sigma)
+    fit = xm.models.ar(2 * len(amplitudes)).fit({"y": y}, {"y": sigma})
+    assert fit.cost <= misfit_of_waves(y, frequencies, sigma)
+
+
 @pytest.mark.parametrize("seed", [18, 124])
 def test_three_waves_in_noise(seed):
-    """The start is total least squares, and the equations then err less and less.
+    """With the second seed no start converges in a short heat, and the leader must go on."""
+    assert_finds_waves(seed, [1, 1, 1], 400, 0.5)
 
-    With the second seed no start converges in a short heat, and the leader must go on.
-    """
-    rng = default_rng(seed)
-    frequencies, phases = rng.uniform(0.1, 3, (2, 3, 1))
-    y = rng.normal(sin(frequencies * np.arange(400) + phases).sum(0), 0.5)
-    assert xm.models.ar(6).fit({"y": y}, {"y": 0.5}).cost <= misfit_of_waves(y, frequencies, 0.5)
+
+@pytest.mark.parametrize("seed", [7])
+def test_weak_waves_beside_a_strong_one(seed):
+    """One start is total least squares, from which the equations then err less and less."""
+    assert_finds_waves(seed, [5, 1, 0.5], 400, 0.5)
+
+
+@pytest.mark.parametrize("seed", [5])
+def test_two_waves_of_nearly_one_frequency_in_a_long_record(seed):
+    """Another is a regression on the strongest frequencies of the tapered record."""
+    assert_finds_waves(seed, [1, 1], 20_000, 1.0)
 
 
 @pytest.mark.parametrize("seed", [0])
@@ -342,7 +398,7 @@ def test_a_pole_that_nearly_cancels_a_zero(seed):
     rng = default_rng(seed)
     a = rng.uniform(-0.9, 0.9, 2)[0]
     y = signal.lfilter([1, rng.normal(-a, 0.1)], [1, -a], rng.normal(size=320))
-    rivals = [arma_fit(y, start={"a": own, "b": -own * 0.95}) for own in (-0.9, -0.5, 0.5, 0.9)]
+    rivals = [arma_fit(y, start={"a": a, "b": -a * 0.95}) for a in (-0.9, -0.5, 0.5, 0.9)]
     assert arma_fit(y).loglike >= max(rival.loglike for rival in rivals) - 1e-6
 
 
@@ -354,7 +410,7 @@ def test_the_gain_of_a_latent_state_takes_no_more_steps_in_other_units(unit):
     y = rng.normal(signal.lfilter([1], [1, -0.6], rng.normal(u, 0.5)), 0.5)
     model = model_of("s[t] = a*s[t-1] + u[t]; y[t] = b*s[t]", "a b", latent="s")
     plain, scaled = (
-        model.fit({"u": u, "y": own * y}, {"y": xm.ESTIMATE}, {0: xm.ESTIMATE}) for own in (1, unit)
+        model.fit({"u": u, "y": k * y}, {"y": xm.ESTIMATE}, {0: xm.ESTIMATE}) for k in (1, unit)
     )
     assert scaled.theta / [1, unit] == pytest.approx(plain.theta, rel=1e-4)
     assert len(scaled.history) <= len(plain.history) + 2

@@ -30,8 +30,8 @@ _SIGNIFICANT = 1e-8
 _ROUNDING = 1e-29
 # Rounding is slow to estimate, and most iterations are over within so many passes.
 _QUICK_PASSES = 3
-# The damping of a loss's curvature: at a warm start, and its factors after a cut and a full step.
-_WARM_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 0.02, 4.0, 0.2
+# The damping of a loss's curvature changes by these factors, after a cut and after a full step.
+_MORE_DAMPING, _LESS_DAMPING = 4.0, 0.2
 
 
 class IteratedSolution(InnerSolution):
@@ -60,7 +60,7 @@ class IteratedSolution(InnerSolution):
             cold = self._nearest_to(problem.first_guesses)
             self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.linearisation, residual = self._move_to(self._u)
-        self._damping = np.full((len(phi), 1), _WARM_DAMPING if warm else 1.0)
+        self._damping = np.ones((len(phi), 1))
         self._merit = CornerMerit() if problem.kernel.cornered else Merit()
         self._length: Numbers = 1.0
         self._iterate(residual, tolerance * self._merit.fineness, passes)

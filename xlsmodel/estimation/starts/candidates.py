@@ -18,10 +18,10 @@ from xlsmodel.estimation.starts.survey import survey
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
 _EFFORT = 1e5
-# But never fewer than the first, nor more than the second for each parameter.
-_FEWEST, _MOST_EACH = 2, 8
-# Starts for a latent model: so many beyond those that are affordable, and so many at most.
-_EXTRA_LATENT, _MOST_LATENT = 2, 8
+# So many are tried in any case, and at most so many more for each parameter.
+_FEWEST, _MOST_EACH = 4, 8
+# Each start for a latent model needs a fit of its own.
+_MOST_LATENT = 8
 # A dominant level has this many shares where the others have one; and so many levels get a turn.
 _DOMINANT, _MOST_TURNS = 16, 4
 # The sigmas of relaxed equations, beside those that weigh as much as their measurements.
@@ -57,27 +57,25 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         for phi in found:
             phi[:, :count] = regression.total_least_squares(problem, phi)
         if problem.exact_equations:
-            return np.concatenate([found, _by_continuation(objective, found[0])[None]])
+            waves = found[0].copy()
+            waves[:, :count] = regression.spectral(problem, waves)
+            return np.stack([_by_continuation(objective, found[0]), waves, *found[1:]])
     return found
 
 
 def further_starts(objective: Objective) -> np.ndarray:
-    """More starts for a model that is linear in θ, the most promising first."""
-    problem, count = objective.problem, objective.plan.count
-    affordable = int(
-        np.clip(_EFFORT / (problem.rows * (1 + count) ** 2), _FEWEST, _MOST_EACH * count)
-    )
+    """Scattered starts for a model that is linear in θ."""
+    problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
+    affordable = _EFFORT / (problem.rows * (1 + count) ** 2)
+    draws = _FEWEST + int(min(affordable, _MOST_EACH * count))
     if problem.spec.latent:
-        draws = min(_EXTRA_LATENT + affordable, _MOST_LATENT)
-        return with_levels(objective, latent_starts(objective, 1 + draws)[1:])
-    theta = regression.least_squares(problem, objective.plan.levels)
-    phi = with_levels(objective, theta[None])[0]
-    found = [
-        regression.total_least_squares(problem, phi),
-        theta,
-        *regression.scattered(problem, phi, affordable),
-    ]
-    return with_levels(objective, np.stack(found))
+        thetas = latent_starts(objective, 1 + min(draws, _MOST_LATENT))[1:]
+    elif objective.region.sphere:
+        thetas = regression.on_sphere(problem, objective.region, levels, draws)
+    else:
+        phi = with_levels(objective, regression.least_squares(problem, levels)[None])[0]
+        thetas = regression.scattered(problem, phi, draws)
+    return with_levels(objective, thetas)
 
 
 def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:

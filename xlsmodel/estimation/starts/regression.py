@@ -7,7 +7,7 @@ an array (starts, members, parameters).
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from xlsmodel.problem.problem import Problem
 
 # The metric is one along what the data see, and zero along what they do not.
 _SEEN = 0.5
+# A direction with less than this share of the strongest in some frequencies is not in them.
+_UNSEEN = 1e-10
 # It keeps the metric invertible where the data fit exactly.
 _RIDGE = 1e-12
 # A misfit of zero must still give a variance that can be inverted, and multiplied by others.
@@ -39,7 +41,7 @@ class Regression:
         linearisation = Linearisation(problem, phi, problem.values | problem.first_guesses)
         weights = {row: 1 / variance for row, variance in linearisation.row_variances().items()}
         self._linearisation, self._weights = linearisation, weights
-        jacobian, self._changes, _ = linearisation.derivatives(linearisation.entries)
+        self._jacobian, self._changes, _ = linearisation.derivatives(linearisation.entries)
         multipliers = {row: weights[row] * miss for row, miss in linearisation.residual.items()}
 
         def weigh(columns: Vector) -> np.ndarray:
@@ -48,7 +50,7 @@ class Regression:
         theta = phi[:, : linearisation.count]
         normals = region.normals(theta) if region and region.sphere else None
         self.basis, self.metric, gradient = normal_equations(
-            regression_sums(jacobian, weigh, multipliers), linearisation.count, normals
+            regression_sums(self._jacobian, weigh, multipliers), linearisation.count, normals
         )
         if normals is None and (small.diagonal(self.metric) < _SEEN).any():
             seen = self.metric @ self.metric  # make no move along what the data do not see
@@ -57,6 +59,12 @@ class Regression:
         self.cost = np.maximum(
             dot(linearisation.residual, multipliers) - np.vecdot(gradient, gradient), 0.0
         )
+
+    def weighted_columns(self) -> Iterator[np.ndarray]:
+        """[g, J] at φ for each equation, in standard deviations: (members, rows, 1 + θ)."""
+        for row, residual in self._linearisation.residual.items():
+            columns = np.concatenate([residual[None], self._jacobian[row]])
+            yield np.moveaxis(columns * np.sqrt(self._weights[row]), 0, -1)
 
     def noise_gram(self, data_jacobian: Stencil | None) -> np.ndarray:
         """What the errors add to the Gram matrix of [g, J], in the coordinates of ``basis``.
@@ -116,23 +124,46 @@ def scattered(problem: Problem, phi: np.ndarray, count: int) -> np.ndarray:
     return regression.theta + np.einsum("bkl,sbl->sbk", regression.basis, steps)
 
 
-def on_sphere(problem: Problem, region: Region, levels: int) -> np.ndarray:
-    """For a homogeneous model, the θ with the least misfit for its noise, and for its norm."""
+def spectral(problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """Least squares on the strongest frequencies alone, as many as there are parameters.
+
+    Any combination of rows is an equation too, and in these a wave stands far above the noise.
+    """
+    regression = Regression(problem, phi)
+    count, kept = regression.theta.shape[1], []
+    for columns in regression.weighted_columns():
+        # The mean depends on the origin, and untapered ends would leak noise into every frequency.
+        taper = np.sin(np.linspace(0, np.pi, columns.shape[1] + 2)[1:-1, None])
+        spectrum = np.fft.rfft(taper * (columns - columns.mean(1, keepdims=True)), axis=1)
+        output = spectrum[:, :, :1] - spectrum[:, :, 1:] @ phi[:, :count, None]  # g at θ = 0
+        strongest = np.argsort(-np.abs(output), axis=1)[:, :count]
+        band = np.take_along_axis(spectrum, strongest, axis=1)
+        kept += [band.real, band.imag]
+    rows = np.hstack(kept)
+    left = rows[:, :, 0] + small.apply(rows[:, :, 1:], regression.theta - phi[:, :count])
+    inverse = np.linalg.pinv(small.tamed(rows[:, :, 1:] @ regression.basis), _UNSEEN)
+    return regression.theta - small.apply(regression.basis @ inverse, left)
+
+
+def on_sphere(problem: Problem, region: Region, levels: int, draws: int = 0) -> np.ndarray:
+    """For a homogeneous model, the θ with the least misfit for its noise, or else for its norm.
+
+    With ``draws``, so many directions instead, distributed evenly as the data measure them.
+    """
     count, sphere = len(problem.kernel.free), list(region.sphere)
     phi = np.zeros((problem.members, count + levels))
     phi[:, sphere[0]], phi[:, count:] = 1.0, 1.0
     regression = Regression(problem, phi, region)
-    basis, starts = regression.basis, []
-    sizes = (
-        regression.noise_gram(None)[:, 1:, 1:],
-        basis[:, sphere].mT @ basis[:, sphere],
-    )
+    basis = regression.basis
     root = small.inverse_root(regression.metric + _RIDGE * np.eye(count))
-    for size in sizes:
-        direction = np.linalg.eigh(small.tamed(small.congruent(size, root)))[1][:, :, -1]
-        theta = small.apply(basis @ root, direction)
-        starts.append(theta / np.linalg.norm(theta[:, sphere], axis=1, keepdims=True))
-    return np.stack(starts)
+    if draws:
+        directions = np.random.default_rng(0).normal(size=(draws, 1, count))
+    else:
+        noise, norm = regression.noise_gram(None)[:, 1:, 1:], basis[:, sphere].mT @ basis[:, sphere]
+        size = np.where(noise.any((1, 2), keepdims=True), noise, norm)
+        directions = np.linalg.eigh(small.tamed(small.congruent(size, root)))[1][None, :, :, -1]
+    thetas = (basis @ root @ directions[..., None])[..., 0]
+    return thetas / np.linalg.norm(thetas[..., sphere], axis=-1, keepdims=True)
 
 
 def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
