@@ -238,15 +238,54 @@ def test_true_values_under_a_robust_loss_take_few_trials(seed, monkeypatch):
 
 
 def test_readings_whose_rounding_exceeds_the_tolerance(monkeypatch):
-    """A step that rounding would cause is not waited for, and a very short one is not tested."""
+    """A step that rounding would cause is not waited for, nor tested, nor cut without end."""
     rng, trials = default_rng(0), trial_points(monkeypatch)
     x = 1e9 + rng.uniform(0, 10, 10)
-    x, y = rng.normal([x, (x - 1e9) ** 2], 1e-3)
-    options = {"sigma": {"x": 1e-3, "y": 1e-3}, "criterion": "xls"}
-    far = xm.Model("y = a*(x - 1e9)^2", "a").fit({"x": x, "y": y}, **options)
-    assert len(trials) < 80
-    near = xm.Model("y = a*x^2", "a").fit({"x": x - 1e9, "y": y}, **options)
+    x, y, z = rng.normal([x, (x - 1e9) ** 2, np.ones(10)], 1e-3)
+    options = {"sigma": dict.fromkeys("xyz", 1e-3), "criterion": "xls"}
+    far = xm.Model("y = a*z*(x - 1e9)^2", "a").fit({"x": x, "y": y, "z": z}, **options)
+    assert 0 < len(trials) < 270
+    near = xm.Model("y = a*z*x^2", "a").fit({"x": x - 1e9, "y": y, "z": z}, **options)
     assert far.theta == pytest.approx(near.theta, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", [20])
+def test_a_true_value_on_a_corner_takes_hundreds_of_trials_and_not_thousands(seed, monkeypatch):
+    """Near a corner, each step starts from the length that last succeeded."""
+    rng, trials = default_rng(seed), trial_points(monkeypatch)
+    x = rng.uniform(-2, 2, 15)
+    data = {"x": rng.normal(x, 0.2), "y": rng.normal(2 * abs(x), 0.2)}
+    model, fixed = model_of("y = a*abs(x - c) + b", "a b c"), {"a": 2, "b": 0, "c": 0}
+    model.fit(data, {"x": 0.2, "y": 0.2}, fixed=fixed, criterion="xls")
+    assert len(trials) < 700
+
+
+def test_true_values_that_a_step_leaves_outside_the_domain():
+    """They start afresh from the readings."""
+    data = {"x": [1.0, 2, 3], "y": [0.1, 1.4, 1.7]}
+    fit = model_of("y = sqrt(x - c)", "c").fit(data, {"x": 1, "y": 0.1}, criterion="xls")
+    problem, phi = fit.task.objective.problem, np.array([[0.9]])
+    resumed = IteratedSolution(problem, phi, *IteratedSolution(problem, phi - 0.9, None).warm)
+    assert resumed.cost == pytest.approx(IteratedSolution(problem, phi, None).cost)
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_two_slow_waves(seed):
+    """Where Γ is too ill-conditioned, the system is solved without it."""
+    rng, t = default_rng(seed), np.arange(2000)
+    frequencies = rng.uniform(0.002, 0.01), 0.02
+    y = rng.normal(sin(frequencies[0] * t) + sin(frequencies[1] * t + 1), 0.1)
+    assert xm.models.ar(4).fit({"y": y}, {"y": 0.1}).cost <= misfit_of_waves(y, frequencies, 0.1)
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_a_level_among_far_outliers_takes_few_steps(seed):
+    """Under a robust loss, the first level comes from a median."""
+    rng = default_rng(seed)
+    x = rng.uniform(0, 5, 30)
+    y = rng.normal(1 + 2 * x, 0.2) + 1e3 * (np.arange(30) < 3)
+    options = {"loss": xm.StudentT(3), "start": {"a": 1, "b": 2}}
+    assert len(xm.models.line().fit({"x": x, "y": y}, {"y": xm.ESTIMATE}, **options).history) < 15
 
 
 # Lines whose points have very unequal errors
@@ -335,9 +374,15 @@ def test_weak_waves_beside_a_strong_one(seed):
     assert_finds_waves(seed, [5, 1, 0.5], 400, 0.5)
 
 
+@pytest.mark.parametrize("seed", [7, 16])
+def test_three_faint_waves(seed):
+    """Another is a regression on the strongest frequencies of the tapered record."""
+    assert_finds_waves(seed, [1, 1, 1], 1000, 1.0)
+
+
 @pytest.mark.parametrize("seed", [5])
 def test_two_waves_of_nearly_one_frequency_in_a_long_record(seed):
-    """Another is a regression on the strongest frequencies of the tapered record."""
+    """The part that is solved first has a false minimum, at which they are one wave."""
     assert_finds_waves(seed, [1, 1], 20_000, 1.0)
 
 
@@ -435,9 +480,9 @@ def test_a_ceiling_on_a_noisy_recursion_takes_few_steps(seed):
     assert len(fit.history) <= 14
 
 
-@pytest.mark.parametrize("seed", [19])
+@pytest.mark.parametrize("seed", [19, 25])
 def test_a_curve_under_the_l1_loss_takes_tens_of_steps(seed):
-    """Steps that had to be cut are damped from then on."""
+    """Steps that had to be cut are damped from then on, in θ and in the true values."""
     rng, x = default_rng(seed), np.linspace(0, 4, 15)
     data = {"x": rng.normal(x, 0.1), "y": rng.normal(3 * exp(-x), 0.2)}
     model = model_of("y = a*exp(-b*x) + c", "a b c")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.blocks import Block, Key, Kind
+from xlsmodel.blocks import Key
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
@@ -14,8 +14,8 @@ from xlsmodel.problem.problem import Problem
 RIGID = 1e60
 # In standard deviations: an edge is out of reach beyond the first, and met within the second.
 _FAR, _MET = 20.0, 1e-14
-# Shares of the room: the most that one step may take, and the least that counts as a move.
-_MOST_TAKEN, _LEAST_TAKEN = 0.95, 0.01
+# The share of the room that one step may take.
+_MOST_TAKEN = 0.95
 
 
 class DomainBarrier:
@@ -32,24 +32,13 @@ class DomainBarrier:
                 if (distances < _FAR).any():
                     self._sides[block], self._distances[block] = side, distances
 
-    def _room(self, block: Key, u: Vector) -> np.ndarray:
-        return self._distances[block] + self._sides[block] * u.get(block, 0.0)
-
     def limits(self, u: Vector, steps: Vector) -> Vector:
         """For the entries whose steps go too far, the steps to take; NaN for the others."""
         found = {}
         for block, side in self._sides.items():
-            room = self._room(block, u)
+            room = self._distances[block] + side * u.get(block, 0.0)
             is_met = room < _MET * (1 + np.abs(self._distances[block]))
             most = np.where(is_met, 0.0, _MOST_TAKEN * room)
             if (is_over := -side * steps[block] > most).any():
                 found[block] = np.where(is_over, -side * most, np.nan)
         return found
-
-    def relative_squares(self, u: Vector, steps: Vector) -> Vector:
-        """The squared steps, as shares of the room: near an edge a tiny one is not yet small."""
-        shares = {block: steps[block] / self._room(block, u) for block in self._sides}
-        return {
-            Block(Kind.BARRIER, block): np.where(np.abs(share) > _LEAST_TAKEN, share**2, 0.0)
-            for block, share in shares.items()
-        }

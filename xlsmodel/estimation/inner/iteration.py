@@ -71,7 +71,7 @@ class IteratedSolution(InnerSolution):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
             squares = {b: step[b] ** 2 for b in problem.noise.blocks if b in step}
-            size = self._add_up(misfit | squares | self._barrier.relative_squares(self._u, step))
+            size = self._add_up(misfit | squares)
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
             self.cost = self.sample_costs.sum(-1)
@@ -81,8 +81,6 @@ class IteratedSolution(InnerSolution):
             converged |= ~(excess.sum(-1) > tolerance**2 * self.cost)
             if converged.all():
                 self._u = combine(self._u, step, 1.0 * (self._length > 0))
-                if problem.kernel.cornered:  # there, even this last step changes the curvature
-                    self.linearisation, _ = self._move_to(self._u)
                 if np.all(self._length):
                     return
                 break

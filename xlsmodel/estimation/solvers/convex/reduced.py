@@ -10,8 +10,6 @@ from xlsmodel.estimation.solvers.convex.rescaling import Axis, Rescaling, solved
 from xlsmodel.estimation.solvers.convex.route import Iterate, Proposal, Route
 from xlsmodel.estimation.solvers.convex.subproblem import Subproblem
 
-# Second derivatives help only near a minimum: where a step would gain less than this share.
-_NEAR = 0.1
 # It keeps a step finite along directions that nothing determines.
 _LEAST_CURVATURE = 1e-10
 
@@ -36,7 +34,7 @@ class Reduced(Route[LocalModel]):
         scale = here.cost if objective.plan.is_plain else max(here.cost, objective.problem.rows)
         scale += abs(np.nan_to_num(here.penalty, posinf=0.0))
         scale = max(scale, floor**2 * (np.square(here.z * local.norms[0]).sum())) or 1.0
-        basis, gradient, strengths = _principal(local, scale)
+        basis, gradient, strengths = _principal(local)
         basis, gradient = basis * np.sqrt(scale), gradient / np.sqrt(scale)
 
         step = cp.Variable(self.size)
@@ -65,15 +63,13 @@ def _derivative(local: LocalModel, change: np.ndarray) -> float:
     return local.gradient[0] @ np.linalg.solve(local.basis[0], change)
 
 
-def _principal(local: LocalModel, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _principal(local: LocalModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A basis in which the model is diagonal and convex, with its gradient and curvatures.
 
     The LocalModel's own basis is immense along directions that the data do not see. A penalty or a
     constraint may determine those, so they are kept, at the size of the parameters' own columns.
     """
     gradient, curvature = local.gradient[0], local.curvature[0]
-    if local.second_order is not None and gradient @ gradient < _NEAR * scale:
-        curvature = curvature + local.second_order[0]
     is_seen, directions = np.linalg.eigh(local.tangent[0])
     seen, unseen = directions[:, is_seen > 0.5], directions[:, is_seen <= 0.5]
     strengths, turn = np.linalg.eigh(seen.T @ (curvature + curvature.T) @ seen / 2)
