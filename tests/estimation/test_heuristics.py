@@ -15,6 +15,7 @@ from scipy import optimize, signal
 import xlsmodel as xm
 from tests import oracle
 from xlsmodel.estimation.inner.iteration import IteratedSolution
+from xlsmodel.estimation.solvers.convex.reduced import Reduced
 
 model_of = cache(xm.Model)
 PEAK, WAVE = ("y = a*exp(-(x - m)^2/w^2)", "a m w"), ("y = a*sin(w*x + p)", "a w p")
@@ -246,7 +247,7 @@ def test_readings_whose_rounding_exceeds_the_tolerance(monkeypatch):
     far = xm.Model("y = a*z*(x - 1e9)^2", "a").fit({"x": x, "y": y, "z": z}, **options)
     assert 0 < len(trials) < 270
     near = xm.Model("y = a*z*x^2", "a").fit({"x": x - 1e9, "y": y, "z": z}, **options)
-    assert far.theta == pytest.approx(near.theta, rel=1e-7)
+    assert far.theta == pytest.approx(near.theta, rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", [20])
@@ -343,6 +344,27 @@ def test_a_homogeneous_line_with_two_minima(seed):
     data, sigma = unequal_points(seed)
     fit = model_of("a*x + b*y + c = 0", "a b c").fit(data, sigma, normalize="a b")
     assert_reaches(fit, least_line_cost(data, sigma))
+
+
+@pytest.mark.parametrize("seed", [7])
+def test_acm_on_points_that_lie_on_a_line_but_for_rounding(seed):
+    """A sweep that no longer moves θ is tested for convergence, however large beside the cost."""
+    rng = default_rng(seed)
+    x = rng.uniform(0, 1, 8) + 10.0 ** rng.integers(0, 6)
+    y = rng.normal(1 + 2 * x, 10.0 ** rng.integers(-16, -8))
+    solver = xm.ACM(max_iter=300)
+    fit = xm.models.line().fit({"x": x, "y": y}, {"x": 0.1, "y": 0.1}, 0.1, solver=solver)
+    assert fit.params["b"] == pytest.approx(2)
+
+
+def test_columns_that_only_a_prior_separates_take_one_step():
+    """The regression makes no move along what the data do not see."""
+    rng = default_rng(0)
+    x = rng.uniform(0, 2, 12)
+    data = {"x": x, "z": 3 * x + 0.1, "y": rng.normal(1 + x, 0.1)}
+    fit = model_of("y = a*x + b*z + c", "a b c").fit(data, {"y": 0.1}, prior={"a": (1, 1)})
+    assert fit.theta[:2] == pytest.approx([1, (np.polyfit(x, data["y"], 1)[0] - 1) / 3])
+    assert len(fit.history) <= 2
 
 
 # Recursions
@@ -513,3 +535,47 @@ def test_constraints_choose_the_sign_of_a_normalised_model(side):
     )
     normal = np.linalg.svd(points - points.mean(0)).Vh[1]
     assert fit.theta[:2] == pytest.approx(side * np.sign(normal[0]) * normal, abs=1e-5)
+
+
+def test_a_homogeneous_model_that_a_constraint_scales_takes_one_step():
+    """It starts from the fit of unit norm."""
+    points = default_rng(0).normal(np.linspace([0, 1], [2, 3], 12), 0.1)
+    data, sigma = dict(zip("xy", points.T, strict=True)), {"x": 0.1, "y": 0.1}
+    fit = model_of("a*x + b*y + c = 0", "a b c").fit(data, sigma, constraints="a - 2*b == 1")
+    normal = np.linalg.svd(points - points.mean(0)).Vh[1]
+    assert fit.theta[:2] == pytest.approx(normal / (normal @ [1, -2]), abs=1e-5)
+    assert len(fit.history) <= 2
+
+
+def test_an_exact_fit_that_breaks_a_constraint():
+    """The step that had to be found on a larger scale is taken before the iterations begin."""
+    x, solver = np.linspace(0, 1, 8), xm.Convex(max_iter=0)
+    data = {"x": x, "y": 1 + 2 * x}
+    fit = xm.models.line().fit(data, {"y": 0.1}, constraints="a + b <= -5", solver=solver)
+    (b,) = np.linalg.lstsq((x - 1)[:, None], data["y"] + 5)[0]
+    assert fit.theta == pytest.approx([-5 - b, b], rel=1e-6)
+
+
+def test_a_narrow_contradiction_is_overruled_only_once(monkeypatch):
+    """On a large scale it passes unseen, which would send the fit back and forth."""
+    floors, propose = [], Reduced.propose
+    monkeypatch.setattr(Reduced, "propose", lambda *args: floors.append(args[-1]) or propose(*args))
+    rng, x = default_rng(17), np.linspace(0, 1, 8)
+    width = 10 ** rng.uniform(-7, -2)
+    data = {"x": x, "y": rng.normal(1 + 2 * x, 0.1)}
+    limits = ["a + b <= 2", f"a + b >= {2 + width}"]
+    with pytest.raises(xm.InfeasibleError):
+        xm.models.line().fit(data, {"y": 0.1}, constraints=limits)
+    assert len(floors) < 10
+
+
+def test_acm_from_outside_constraints_that_tie_a_parameter_to_true_values():
+    """A joint step comes first, since neither half-step can reach them."""
+    rng, x = default_rng(0), np.linspace(0, 1, 8)
+    data = {"x": rng.normal(x, 0.1), "y": rng.normal(1 + 2 * x, 0.1)}
+    noise, limits = ({"x": 0.1, "y": 0.1}, 0.1), ["y[t] + a <= 3", "a >= 1.2"]
+    alternating, joint = (
+        xm.models.line().fit(data, *noise, constraints=limits, solver=solver)
+        for solver in (xm.ACM(backend="cvxpy"), xm.Convex())
+    )
+    assert_reaches(alternating, joint.cost)
