@@ -47,7 +47,10 @@ class CoupledRows(Evaluator):
         return found, tuple(warms)
 
     def is_forked(self, phi: np.ndarray) -> np.ndarray:
-        return np.any([eliminate(chunk, phi).is_forked for chunk in self._chunks], axis=0)
+        found = np.zeros(len(phi), bool)
+        for chunk in self._chunks:
+            found |= eliminate(chunk, phi).is_forked
+        return found
 
     def _of(self, inner: InnerSolution, basis: np.ndarray | None) -> Sums:
         """With J at the true values and S = [T₁'λ ...], the gradient is J'λ."""

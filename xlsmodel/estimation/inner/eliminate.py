@@ -64,9 +64,8 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
                 is_forked |= (gain > -_CLOSE).any(-1)
                 if (gain > 0).any():
                     take = partial(_with_samples, sharp, gain > 0)
-                    costs, best = batch.zipped(
-                        take, (costs, best), (rival.sample_costs, *rival.warm)
-                    )
+                    costs = take(costs, rival.sample_costs)
+                    best = batch.zipped(take, best, rival.warm[0])
                     has_moved = True
     if has_moved:
         inner = IteratedSolution(problem, phi, best, tolerance)

@@ -32,7 +32,7 @@ _STAGE, _LEAST_RISE = Newton(15, 1e-2), 0.02
 
 def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
     """The starts that are always tried. ``given`` is the user's θ, with NaN where there is none."""
-    problem, count = objective.problem, objective.plan.count
+    problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
     given = np.full(count, np.nan) if given is None else given
     if not problem.kernel.linear_in_parameters:
         region = objective.region.resized(count, 0)
@@ -42,14 +42,10 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
             objective, np.concatenate([survey(plain, theta) for theta in (given, *hints)])
         )
     if objective.region.sphere:
-        return with_levels(
-            objective, regression.on_sphere(problem, objective.region, objective.plan.levels)
-        )
+        return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
     if problem.spec.latent and count:
         return with_levels(objective, np.where(np.isnan(given), latent_starts(objective, 1), given))
-    theta = np.where(
-        np.isnan(given), regression.least_squares(problem, objective.plan.levels), given
-    )
+    theta = np.where(np.isnan(given), regression.least_squares(problem, levels), given)
     found = with_levels(objective, theta[None])
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.noise.noisy
     if is_noisy_recursion and np.isnan(given).all():
