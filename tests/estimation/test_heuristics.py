@@ -14,6 +14,8 @@ from scipy import optimize, signal
 
 import xlsmodel as xm
 from tests import oracle
+from xlsmodel.estimation.inner.iteration import IteratedSolution
+from xlsmodel.estimation.solvers.convex.reduced import Reduced
 
 model_of = cache(xm.Model)
 PEAK, WAVE = ("y = a*exp(-(x - m)^2/w^2)", "a m w"), ("y = a*sin(w*x + p)", "a w p")
@@ -57,7 +59,7 @@ def test_a_wave_of_hundreds_of_cycles(seed):
 
 @pytest.mark.parametrize("seed", [0])
 def test_a_frequency_between_bounds_that_no_draw_meets(seed):
-    """Draws that break a bound are spread between the bounds, not heaped on one."""
+    """Draws that break a bound are distributed between the bounds, not heaped on one."""
     rng, x = default_rng(seed), np.arange(40.0)
     truth = 1, rng.uniform(7, 9), 1
     y = rng.normal(wave(x, *truth), 0.3)
@@ -83,7 +85,7 @@ def test_a_sum_of_three_waves(seed):
 def test_the_better_of_two_peaks_that_a_few_rows_cannot_rank(seed):
     """Several distinct starts go on to the whole problem."""
     x, truths = np.linspace(0, 10, 1500), [(1, 3, 0.5), (0.95, 7, 0.5)]
-    y = default_rng(seed).normal(sum(peak(x, *own) for own in truths), 0.4)
+    y = default_rng(seed).normal(sum(peak(x, *truth) for truth in truths), 0.4)
     fit = model_of(*PEAK).fit({"x": x, "y": y}, {"y": 0.4})
     assert_reaches(fit, least_cost(peak, x, y, 0.4, *truths))
 
@@ -214,6 +216,79 @@ def test_a_wave_with_errors_in_x(seed):
     assert -0.1 < fit.cost - least < 1e-6
 
 
+# The search for the true values
+
+
+def trial_points(monkeypatch):
+    """A list that gains an entry for each u at which the equations are evaluated."""
+    trials, move_to = [], IteratedSolution._move_to
+    monkeypatch.setattr(
+        IteratedSolution, "_move_to", lambda self, u: trials.append(u) or move_to(self, u)
+    )
+    return trials
+
+
+@pytest.mark.parametrize("seed", [3])
+def test_true_values_under_a_robust_loss_take_few_trials(seed, monkeypatch):
+    """Full steps take the loss's curvature from that of reweighting towards its true one."""
+    rng, trials = default_rng(seed), trial_points(monkeypatch)
+    y = rng.normal(signal.lfilter([1], [1, -0.9], rng.normal(size=60)), 0.3)
+    y[rng.choice(60, 8)] += rng.normal(0, 30, 8)
+    xm.models.ar(1).fit({"y": y}, {"y": 0.3}, 1, loss=xm.Huber(), criterion="xls")
+    assert len(trials) < 220
+
+
+def test_readings_whose_rounding_exceeds_the_tolerance(monkeypatch):
+    """A step that rounding would cause is not waited for, nor tested, nor cut without end."""
+    rng, trials = default_rng(0), trial_points(monkeypatch)
+    x = 1e9 + rng.uniform(0, 10, 10)
+    x, y, z = rng.normal([x, (x - 1e9) ** 2, np.ones(10)], 1e-3)
+    options = {"sigma": dict.fromkeys("xyz", 1e-3), "criterion": "xls"}
+    far = xm.Model("y = a*z*(x - 1e9)^2", "a").fit({"x": x, "y": y, "z": z}, **options)
+    assert 0 < len(trials) < 270
+    near = xm.Model("y = a*z*x^2", "a").fit({"x": x - 1e9, "y": y, "z": z}, **options)
+    assert far.theta == pytest.approx(near.theta, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", [20])
+def test_a_true_value_on_a_corner_takes_hundreds_of_trials_and_not_thousands(seed, monkeypatch):
+    """Near a corner, each step starts from the length that last succeeded."""
+    rng, trials = default_rng(seed), trial_points(monkeypatch)
+    x = rng.uniform(-2, 2, 15)
+    data = {"x": rng.normal(x, 0.2), "y": rng.normal(2 * abs(x), 0.2)}
+    model, fixed = model_of("y = a*abs(x - c) + b", "a b c"), {"a": 2, "b": 0, "c": 0}
+    model.fit(data, {"x": 0.2, "y": 0.2}, fixed=fixed, criterion="xls")
+    assert len(trials) < 700
+
+
+def test_true_values_that_a_step_leaves_outside_the_domain():
+    """They start afresh from the readings."""
+    data = {"x": [1.0, 2, 3], "y": [0.1, 1.4, 1.7]}
+    fit = model_of("y = sqrt(x - c)", "c").fit(data, {"x": 1, "y": 0.1}, criterion="xls")
+    problem, phi = fit.task.objective.problem, np.array([[0.9]])
+    resumed = IteratedSolution(problem, phi, *IteratedSolution(problem, phi - 0.9, None).warm)
+    assert resumed.cost == pytest.approx(IteratedSolution(problem, phi, None).cost)
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_two_slow_waves(seed):
+    """Where Γ is too ill-conditioned, the system is solved without it."""
+    rng, t = default_rng(seed), np.arange(2000)
+    frequencies = rng.uniform(0.002, 0.01), 0.02
+    y = rng.normal(sin(frequencies[0] * t) + sin(frequencies[1] * t + 1), 0.1)
+    assert xm.models.ar(4).fit({"y": y}, {"y": 0.1}).cost <= misfit_of_waves(y, frequencies, 0.1)
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_a_level_among_far_outliers_takes_few_steps(seed):
+    """Under a robust loss, the first level comes from a median."""
+    rng = default_rng(seed)
+    x = rng.uniform(0, 5, 30)
+    y = rng.normal(1 + 2 * x, 0.2) + 1e3 * (np.arange(30) < 3)
+    options = {"loss": xm.StudentT(3), "start": {"a": 1, "b": 2}}
+    assert len(xm.models.line().fit({"x": x, "y": y}, {"y": xm.ESTIMATE}, **options).history) < 15
+
+
 # Lines whose points have very unequal errors
 
 
@@ -256,12 +331,40 @@ def test_acm_leaves_the_local_minimum_of_its_own_start(seed):
     assert_reaches(fit, least_line_cost(data, sigma, 0.3))
 
 
-@pytest.mark.parametrize("seed", [582])
+@pytest.mark.parametrize("seed", [75, 182])
+def test_a_line_with_two_minima(seed):
+    """Further starts are scattered in all directions."""
+    data, sigma = unequal_points(seed)
+    assert_reaches(xm.models.line().fit(data, sigma), least_line_cost(data, sigma))
+
+
+@pytest.mark.parametrize("seed", [16, 111, 582])
 def test_a_homogeneous_line_with_two_minima(seed):
-    """A second start has the least misfit for its norm, where the first has it for its noise."""
+    """Further starts are scattered over the sphere."""
     data, sigma = unequal_points(seed)
     fit = model_of("a*x + b*y + c = 0", "a b c").fit(data, sigma, normalize="a b")
     assert_reaches(fit, least_line_cost(data, sigma))
+
+
+@pytest.mark.parametrize("seed", [7])
+def test_acm_on_points_that_lie_on_a_line_but_for_rounding(seed):
+    """A sweep that no longer moves θ is tested for convergence, however large beside the cost."""
+    rng = default_rng(seed)
+    x = rng.uniform(0, 1, 8) + 10.0 ** rng.integers(0, 6)
+    y = rng.normal(1 + 2 * x, 10.0 ** rng.integers(-16, -8))
+    solver = xm.ACM(max_iter=300)
+    fit = xm.models.line().fit({"x": x, "y": y}, {"x": 0.1, "y": 0.1}, 0.1, solver=solver)
+    assert fit.params["b"] == pytest.approx(2)
+
+
+def test_columns_that_only_a_prior_separates_take_one_step():
+    """The regression makes no move along what the data do not see."""
+    rng = default_rng(0)
+    x = rng.uniform(0, 2, 12)
+    data = {"x": x, "z": 3 * x + 0.1, "y": rng.normal(1 + x, 0.1)}
+    fit = model_of("y = a*x + b*z + c", "a b c").fit(data, {"y": 0.1}, prior={"a": (1, 1)})
+    assert fit.theta[:2] == pytest.approx([1, (np.polyfit(x, data["y"], 1)[0] - 1) / 3])
+    assert len(fit.history) <= 2
 
 
 # Recursions
@@ -273,16 +376,36 @@ def misfit_of_waves(y, frequencies, sigma):
     return np.linalg.lstsq(np.c_[sin(angles), np.cos(angles)], y)[1][0] / sigma**2
 
 
+def assert_finds_waves(seed, amplitudes, length, sigma):
+    rng = default_rng(seed)
+    frequencies, phases = rng.uniform(0.1, 3, (2, len(amplitudes), 1))
+    y = rng.normal(amplitudes @ sin(frequencies * np.arange(length) + phases), sigma)
+    fit = xm.models.ar(2 * len(amplitudes)).fit({"y": y}, {"y": sigma})
+    assert fit.cost <= misfit_of_waves(y, frequencies, sigma)
+
+
 @pytest.mark.parametrize("seed", [18, 124])
 def test_three_waves_in_noise(seed):
-    """The start is total least squares, and the equations then err less and less.
+    """With the second seed no start converges in a short heat, and the leader must go on."""
+    assert_finds_waves(seed, [1, 1, 1], 400, 0.5)
 
-    With the second seed no start converges in a short heat, and the leader must go on.
-    """
-    rng = default_rng(seed)
-    frequencies, phases = rng.uniform(0.1, 3, (2, 3, 1))
-    y = rng.normal(sin(frequencies * np.arange(400) + phases).sum(0), 0.5)
-    assert xm.models.ar(6).fit({"y": y}, {"y": 0.5}).cost <= misfit_of_waves(y, frequencies, 0.5)
+
+@pytest.mark.parametrize("seed", [7])
+def test_weak_waves_beside_a_strong_one(seed):
+    """One start is total least squares, from which the equations then err less and less."""
+    assert_finds_waves(seed, [5, 1, 0.5], 400, 0.5)
+
+
+@pytest.mark.parametrize("seed", [7, 16])
+def test_three_faint_waves(seed):
+    """Another is a regression on the strongest frequencies of the tapered record."""
+    assert_finds_waves(seed, [1, 1, 1], 1000, 1.0)
+
+
+@pytest.mark.parametrize("seed", [5])
+def test_two_waves_of_nearly_one_frequency_in_a_long_record(seed):
+    """The part that is solved first has a false minimum, at which they are one wave."""
+    assert_finds_waves(seed, [1, 1], 20_000, 1.0)
 
 
 @pytest.mark.parametrize("seed", [0])
@@ -342,7 +465,7 @@ def test_a_pole_that_nearly_cancels_a_zero(seed):
     rng = default_rng(seed)
     a = rng.uniform(-0.9, 0.9, 2)[0]
     y = signal.lfilter([1, rng.normal(-a, 0.1)], [1, -a], rng.normal(size=320))
-    rivals = [arma_fit(y, start={"a": own, "b": -own * 0.95}) for own in (-0.9, -0.5, 0.5, 0.9)]
+    rivals = [arma_fit(y, start={"a": a, "b": -a * 0.95}) for a in (-0.9, -0.5, 0.5, 0.9)]
     assert arma_fit(y).loglike >= max(rival.loglike for rival in rivals) - 1e-6
 
 
@@ -354,7 +477,7 @@ def test_the_gain_of_a_latent_state_takes_no_more_steps_in_other_units(unit):
     y = rng.normal(signal.lfilter([1], [1, -0.6], rng.normal(u, 0.5)), 0.5)
     model = model_of("s[t] = a*s[t-1] + u[t]; y[t] = b*s[t]", "a b", latent="s")
     plain, scaled = (
-        model.fit({"u": u, "y": own * y}, {"y": xm.ESTIMATE}, {0: xm.ESTIMATE}) for own in (1, unit)
+        model.fit({"u": u, "y": k * y}, {"y": xm.ESTIMATE}, {0: xm.ESTIMATE}) for k in (1, unit)
     )
     assert scaled.theta / [1, unit] == pytest.approx(plain.theta, rel=1e-4)
     assert len(scaled.history) <= len(plain.history) + 2
@@ -379,9 +502,9 @@ def test_a_ceiling_on_a_noisy_recursion_takes_few_steps(seed):
     assert len(fit.history) <= 14
 
 
-@pytest.mark.parametrize("seed", [19])
+@pytest.mark.parametrize("seed", [19, 25])
 def test_a_curve_under_the_l1_loss_takes_tens_of_steps(seed):
-    """Steps that had to be cut are damped from then on."""
+    """Steps that had to be cut are damped from then on, in θ and in the true values."""
     rng, x = default_rng(seed), np.linspace(0, 4, 15)
     data = {"x": rng.normal(x, 0.1), "y": rng.normal(3 * exp(-x), 0.2)}
     model = model_of("y = a*exp(-b*x) + c", "a b c")
@@ -412,3 +535,47 @@ def test_constraints_choose_the_sign_of_a_normalised_model(side):
     )
     normal = np.linalg.svd(points - points.mean(0)).Vh[1]
     assert fit.theta[:2] == pytest.approx(side * np.sign(normal[0]) * normal, abs=1e-5)
+
+
+def test_a_homogeneous_model_that_a_constraint_scales_takes_one_step():
+    """It starts from the fit of unit norm."""
+    points = default_rng(0).normal(np.linspace([0, 1], [2, 3], 12), 0.1)
+    data, sigma = dict(zip("xy", points.T, strict=True)), {"x": 0.1, "y": 0.1}
+    fit = model_of("a*x + b*y + c = 0", "a b c").fit(data, sigma, constraints="a - 2*b == 1")
+    normal = np.linalg.svd(points - points.mean(0)).Vh[1]
+    assert fit.theta[:2] == pytest.approx(normal / (normal @ [1, -2]), abs=1e-5)
+    assert len(fit.history) <= 2
+
+
+def test_an_exact_fit_that_breaks_a_constraint():
+    """The step that had to be found on a larger scale is taken before the iterations begin."""
+    x, solver = np.linspace(0, 1, 8), xm.Convex(max_iter=0)
+    data = {"x": x, "y": 1 + 2 * x}
+    fit = xm.models.line().fit(data, {"y": 0.1}, constraints="a + b <= -5", solver=solver)
+    (b,) = np.linalg.lstsq((x - 1)[:, None], data["y"] + 5)[0]
+    assert fit.theta == pytest.approx([-5 - b, b], rel=1e-6)
+
+
+def test_a_narrow_contradiction_is_overruled_only_once(monkeypatch):
+    """On a large scale it passes unseen, which would send the fit back and forth."""
+    floors, propose = [], Reduced.propose
+    monkeypatch.setattr(Reduced, "propose", lambda *args: floors.append(args[-1]) or propose(*args))
+    rng, x = default_rng(17), np.linspace(0, 1, 8)
+    width = 10 ** rng.uniform(-7, -2)
+    data = {"x": x, "y": rng.normal(1 + 2 * x, 0.1)}
+    limits = ["a + b <= 2", f"a + b >= {2 + width}"]
+    with pytest.raises(xm.InfeasibleError):
+        xm.models.line().fit(data, {"y": 0.1}, constraints=limits)
+    assert len(floors) < 10
+
+
+def test_acm_from_outside_constraints_that_tie_a_parameter_to_true_values():
+    """A joint step comes first, since neither half-step can reach them."""
+    rng, x = default_rng(0), np.linspace(0, 1, 8)
+    data = {"x": rng.normal(x, 0.1), "y": rng.normal(1 + 2 * x, 0.1)}
+    noise, limits = ({"x": 0.1, "y": 0.1}, 0.1), ["y[t] + a <= 3", "a >= 1.2"]
+    alternating, joint = (
+        xm.models.line().fit(data, *noise, constraints=limits, solver=solver)
+        for solver in (xm.ACM(backend="cvxpy"), xm.Convex())
+    )
+    assert_reaches(alternating, joint.cost)
