@@ -354,9 +354,8 @@ CONTRADICTION = xm.InfeasibleError, "exact equations and exact data contradict e
         ),
         # With a penalty, exact data contradict the equations.
         (("system", "plain", "output", {"penalty": "0.5*abs(a)"}), 68, CONTRADICTION),
-        # Contradictions that a parameter of 1e10 would hide.
+        # A contradiction that a parameter of 1e10 would hide.
         (("system", "scalar", "common factor", {"constraints": "a <= 0.4"}), 10, CONTRADICTION),
-        (("complex", "scalar", "columns", {"constraints": "a + b == 2"}), 46, CONTRADICTION),
         # ACM starts at an answer, which is one of many.
         (
             ("static", "scalar", "output", {"solver": "acm", "constraints": "a <= 0.4"}),
@@ -369,6 +368,14 @@ def test_combinations_that_are_easy_to_get_wrong_are_refused(case, seed, refusal
     error, words = refusal
     with pytest.raises(error, match=words):
         cross(*case, "plot", seed)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 46])
+def test_a_constraint_separates_what_one_shared_reading_cannot(seed):
+    data = measure("complex", "scalar", np.random.default_rng(seed))
+    fit = model_of("complex").fit(data, **ERRORS["columns"], constraints="a + b == 2")
+    mean = np.average(data["y"], weights=data["spread"] ** -2.0)
+    assert fit.params["b"] == pytest.approx((mean - 2) / (data["x"] - 1), rel=1e-5)
 
 
 X = np.arange(1.0, 7.0)

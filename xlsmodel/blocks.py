@@ -16,7 +16,6 @@ class Kind(StrEnum):
     ALIGNED = "aligned errors of"
     RELAXATION = "relaxation of"
     OUTPUT = "output of equation"
-    BARRIER = "barrier of"
 
     __hash__ = str.__hash__  # Enum's own is written in Python, and keys are hashed all the time
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 from scipy.optimize import curve_fit
 
 import xlsmodel as xm
@@ -163,3 +164,60 @@ def test_a_reading_off_the_curve_costs_only_its_own_inverse(impossible):
     variance = np.sum(slopes @ fit.cov * slopes, axis=1) + (0.05 * a / (b * y * (a - y))) ** 2
     assert_allclose(found.value, value, rtol=1e-7)
     assert_allclose(found.stderr, value * np.sqrt(variance), rtol=1e-5)
+
+
+THRESHOLD = xm.Model("y = a*(x - c)**b", "a b c")
+
+
+def late_rise(n):
+    """The rise begins inside the data, where no power of x - c can follow it."""
+    x = np.linspace(10, 30, n)
+    return {"x": x, "y": np.random.default_rng(0).normal(np.maximum(x - 14, 0) ** 1.2, 0.05) - 0.3}
+
+
+@pytest.mark.parametrize(
+    ("n", "options"),
+    [
+        (400, {}),
+        (5000, {}),
+        (20, {"equation_loss": xm.L1()}),
+        (20, {"equation_loss": xm.L1(), "start": {"a": 0.1, "b": 1.8, "c": 9}}),
+        (20, {"equation_loss": xm.Huber(50)}),
+        (20, {"constraints": "a + b <= 1000"}),
+    ],
+)
+def test_an_edge_is_found_on_any_length_and_by_any_solver(n, options):
+    x, y = late_rise(n).values()
+    fit, p = THRESHOLD.fit({"x": x, "y": y}, **options), 1 + ("L1" not in str(options))
+
+    def cost(theta):
+        return (np.abs(theta[0] * (x - 10) ** theta[1] - y) ** p).sum()
+
+    best = optimize.minimize(cost, [0.2, 1.6], method="Nelder-Mead", tol=1e-10).x
+    np.testing.assert_allclose(fit.theta, [*best, 10], rtol=1e-3)
+    assert np.isnan(fit.stderr["c"]) and "edge of the model's domain" in fit.summary()
+
+
+def test_a_slanted_edge_under_a_root():
+    x = np.arange(10.0, 30)
+    y, root = np.r_[-0.1, 0, 0, np.sqrt(x[3:] - 13)], np.sqrt(x - 10)
+    a = (root @ y / (root @ root)) ** 2
+    fit = xm.Model("y = sqrt(a*x + c)", "a c").fit({"x": x, "y": y})
+    np.testing.assert_allclose(fit.theta, [a, -10 * a], rtol=1e-5)
+
+
+def test_a_start_between_two_edges_keeps_their_order():
+    x = np.linspace(2, 8, 25)
+    y = np.r_[-0.1, 3 * np.sqrt(np.maximum((x - 3) * (7 - x), 0))[1:-1], -0.1]
+    model = xm.Model("y = a*sqrt((x - p)*(q - x))", "a p q")
+    fit = model.fit({"x": x, "y": y}, start={"a": 1.4, "p": 1.9, "q": 8.1})
+    np.testing.assert_allclose(fit.theta[1:], [2, 8])
+
+
+def test_a_start_that_leads_to_a_plateau_is_given_up():
+    x = np.linspace(0, 1000, 50)
+    y = np.random.default_rng(0).normal(5 * np.exp(-x / 300) + 1, 0.05)
+    best = optimize.curve_fit(lambda x, a, b, c: a * np.exp(-x / b) + c, x, y, [5, 300, 1])[0]
+    model = xm.Model("y = a*exp(-x/b) + c", "a b c")
+    fit = model.fit({"x": x, "y": y}, start={"a": 1, "b": 1, "c": 1})
+    np.testing.assert_allclose(fit.theta, best, rtol=1e-5)

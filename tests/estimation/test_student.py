@@ -56,13 +56,14 @@ def test_an_unknown_level_is_the_scale_of_the_law(df):
 
 
 @pytest.mark.parametrize("sigma", [0.05, xm.ESTIMATE])
-def test_far_outliers_have_no_effect_on_a_curve(sigma):
+@pytest.mark.parametrize("first", [0, 5, 9])
+def test_far_outliers_have_no_effect_on_a_curve(sigma, first):
     x = np.linspace(0, 4, 60)
     y = np.random.default_rng(0).normal(3 * np.exp(-x) + 1, 0.05)
     model, loss = xm.Model("y = a*exp(-b*x) + c", "a b c"), xm.StudentT(3)
-    y[5::10] += 1e4
+    y[first::10] += 1e4
     fit = model.fit({"x": x, "y": y}, {"y": sigma}, loss=loss)
-    y[5::10] = np.nan
+    y[first::10] = np.nan
     clean = model.fit({"x": x, "y": y}, {"y": fit.sigma["y"]}, loss=loss)
     assert_allclose(fit.theta, clean.theta, rtol=1e-4)
     assert "discounted 6 of the 60" in fit.summary()

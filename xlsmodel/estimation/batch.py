@@ -36,7 +36,11 @@ def choose(mask: np.ndarray, chosen: Record, other: Record) -> Record:
     count = np.count_nonzero(mask)
     if count in (0, len(mask)):
         return chosen if count else other
-    return zipped(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+
+    def mixed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(mask[(slice(None),) + (None,) * (a.ndim - 1)], a, b)
+
+    return zipped(mixed, chosen, other)
 
 
 def joined(records: list[Record]) -> Record:

@@ -29,11 +29,13 @@ _PARAMETER_SHARE, _LEVEL_SHARE = 1e-4, 1e-3
 _DEPENDENT = 1e-10
 
 
-def merged_parameters(task: Task, local: LocalModel, member: int) -> list[str]:
+def merged_parameters(
+    task: Task, local: LocalModel, member: int, least: float = _MERGED
+) -> list[str]:
     """The parameters whose effects have come to coincide, as those of two equal poles do."""
     count = task.objective.plan.count
     inflation = small.norm(local.basis[member, :count]) * local.norms[member, :count]
-    return declared_names(task, inflation > _MERGED)
+    return declared_names(task, inflation > least)
 
 
 def declared_names(task: Task, is_chosen: np.ndarray) -> list[str]:

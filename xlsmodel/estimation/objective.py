@@ -62,7 +62,7 @@ class LocalModel(NamedTuple):
         """Whether the data leave some direction of the first ``count`` entries of φ unseen."""
         if self.metric is small.identities(*self.gradient.shape):
             return small.zeros(len(self.metric), bool)
-        return (small.diagonal(self.metric)[:, :count] < 2 * LEAST_SEEN).any(-1)
+        return np.asarray((small.diagonal(self.metric)[:, :count] < 2 * LEAST_SEEN).any(-1))
 
 
 class Slope(NamedTuple):
@@ -100,22 +100,6 @@ class Objective:
     @cached
     def rows(self) -> int:
         return self.problem.rows
-
-    @property
-    def count(self) -> int:
-        return self.plan.count
-
-    @property
-    def levels(self) -> int:
-        return self.plan.levels
-
-    @property
-    def is_plain(self) -> bool:
-        return self.plan.is_plain
-
-    @property
-    def has_value(self) -> bool:
-        return self.plan.has_value
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """Without what is cached, since generated functions do not pickle."""
@@ -209,8 +193,8 @@ class Objective:
     def gradient(self, phi: np.ndarray, warm: Warm, tolerance: float) -> Slope:
         """The first derivatives alone, at a fraction of the cost of a local model.
 
-        The true values converge only to ``tolerance``. For noise levels, the degrees of freedom that
-        θ takes are left out.
+        The true values converge only to ``tolerance``. For noise levels, the degrees of freedom
+        that θ takes are left out.
         """
         found, warm = self.evaluator.slope(phi, warm, tolerance)
         if not (self.plan.is_plain or self.plan.reads_solution):

@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from xlsmodel.estimation.criteria import Criterion
-from xlsmodel.estimation.inner.coupled import CoupledRows
 from xlsmodel.estimation.inner.compiled import CompiledRow, compiled_rows
+from xlsmodel.estimation.inner.coupled import CoupledRows
 from xlsmodel.estimation.inner.independent import IndependentRows
 from xlsmodel.estimation.inner.sums import Evaluator
 from xlsmodel.estimation.terms.base import Term, Weighted

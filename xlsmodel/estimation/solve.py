@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.failure import require_distinct_levels
+from xlsmodel.estimation.identifiability import require_distinct_levels
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.domain import descend

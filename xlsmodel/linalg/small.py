@@ -79,7 +79,7 @@ def inverse(matrices: np.ndarray) -> np.ndarray:
     """Each inverse; NaN for a singular member."""
     if len(matrices) == 1 and matrices.size:
         *_, inverted, failure = lapack.dgesv(matrices[0], identities(1, matrices.shape[1])[0])
-        return (inverted * np.nan if failure else inverted)[None]
+        return np.ascontiguousarray(inverted * np.nan if failure else inverted)[None]
     regular = np.abs(np.linalg.slogdet(matrices).sign)[:, None, None] == 1
     safe = np.where(regular, matrices, np.eye(matrices.shape[-1]))
     return np.where(regular, np.linalg.inv(safe), np.nan)
@@ -95,7 +95,7 @@ def projector(normals: np.ndarray) -> np.ndarray:
 
 def confined(matrices: np.ndarray, projectors: np.ndarray) -> np.ndarray:
     """The matrices within the range of the projectors, and the identity across it."""
-    return congruent(matrices, projectors) + identities(1, matrices.shape[-1]) - projectors
+    return congruent(matrices, projectors) + (identities(1, matrices.shape[-1]) - projectors)
 
 
 @lru_cache(maxsize=32)

@@ -1,4 +1,4 @@
-"""The middle of the sandwich: the variance of a criterion's gradient, in the local model's basis."""
+"""The middle of the sandwich: the variance of the gradient, in the local model's basis."""
 
 from __future__ import annotations
 

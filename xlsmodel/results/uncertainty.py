@@ -9,7 +9,7 @@ import numpy as np
 from xlsmodel.caching import cached
 from xlsmodel.errors import listed
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.failure import surplus_of_deficiency
+from xlsmodel.estimation.deficiency import surplus_of_deficiency
 from xlsmodel.estimation.objective import LocalModel
 from xlsmodel.estimation.plan import Covariance
 from xlsmodel.estimation.solvers.loop import Run

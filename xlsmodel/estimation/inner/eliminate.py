@@ -9,18 +9,12 @@ import numpy as np
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.iteration import TOLERANCE, IteratedSolution
 from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.nearest import CLOSE_RIVAL, RIVALS, SAME_BRANCH
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
 from xlsmodel.problem.problem import Problem
 
-# Where a curve turns by more than this angle within reach of a sample, a second branch is sought
-# from this share of the reach.
-_RIVALS = ((0.5, 0.8), (4.0, 0.35))
 # A rival need only show which branch is nearer.
 _RIVAL_TOLERANCE, _RIVAL_PASSES = 1e-4, 12
-# Two standard deviations, squared: a branch that costs less than this more is nearly as close.
-_CLOSE = 4.0
-# A rival that ends within this share of the reach has found the same branch.
-_SAME_BRANCH = 0.01
 
 
 def eliminate(
@@ -39,13 +33,13 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
     """Where a curve turns within reach of a sample, look on both sides for a nearer part of it."""
     problem, linearisation, costs = inner.problem, inner.linearisation, inner.sample_costs
     # Nothing beyond the distance already found can be nearer.
-    reach, best = np.sqrt(np.where(np.isfinite(costs), costs, _CLOSE)), inner.warm[0]
+    reach, best = np.sqrt(np.where(np.isfinite(costs), costs, CLOSE_RIVAL)), inner.warm[0]
     weighted_hessian = linearisation.weighted_hessian(
         {row: v**-0.5 * np.ones_like(reach) for row, v in linearisation.row_variances().items()}
     )
     phi, is_forked, has_moved = linearisation.phi, np.zeros(len(costs), bool), False
     # No curvature gives warning of a corner.
-    rivals = ((-1.0, 1.0), *_RIVALS) if problem.kernel.cornered else _RIVALS
+    rivals = ((-1.0, 1.0), *RIVALS) if problem.kernel.cornered else RIVALS
     for block, second_order in weighted_hessian.diagonal_of(problem.noise.blocks).items():
         # A sample may rest on a straight part, so the sharpest turn that any meets stands for all.
         turn = reach * np.fmax.reduce(np.abs(second_order), axis=-1, keepdims=True)
@@ -59,9 +53,9 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
                 start = WarmStart({block: side * far}, {})
                 rival = IteratedSolution(near, phi, start, _RIVAL_TOLERANCE, _RIVAL_PASSES)
                 distance = np.abs(rival.warm[0].errors[block] - best.errors[block][:, sharp])
-                is_apart = distance > _SAME_BRANCH * (1 + far)
+                is_apart = distance > SAME_BRANCH * (1 + far)
                 gain = np.where(is_apart, costs[:, sharp] - rival.sample_costs, -np.inf)
-                is_forked |= (gain > -_CLOSE).any(-1)
+                is_forked |= (gain > -CLOSE_RIVAL).any(-1)
                 if (gain > 0).any():
                     take = partial(_with_samples, sharp, gain > 0)
                     costs = take(costs, rival.sample_costs)

@@ -13,7 +13,7 @@ from xlsmodel.estimation.inner.compiled import CompiledRow
 from xlsmodel.estimation.inner.nearest import STRETCH, Curve, Nearest, nearest
 from xlsmodel.estimation.inner.solution import WarmStart
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up
-from xlsmodel.linalg.vectors import select
+from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.whitened import EQUATION, CurvedRow
@@ -107,12 +107,13 @@ class IndependentRows(Evaluator):
             elif size > STRETCH:
                 arguments = [select(values, rows) for values in arguments]
             shape = len(program.outputs), members, min(STRETCH, size - first)
-            program.fill(matrix := np.empty(shape, self._problem.precision), *arguments)
+            matrix: np.ndarray = np.empty(shape, self._problem.precision)
+            program.fill(matrix, *arguments)
             if masked is not None:
                 np.copyto(matrix, 0.0, where=select(masked, rows))
             yield matrix.swapaxes(0, 1)
 
 
 def _warm(equations: list[_Placed]) -> Warm:
-    errors = {number: each.nearest.u for number, each in enumerate(equations) if each.nearest}
-    return (WarmStart({**errors}, {}),) if errors else ()
+    errors: Vector = {n: each.nearest.u for n, each in enumerate(equations) if each.nearest}
+    return (WarmStart(errors, {}),) if errors else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -42,7 +42,8 @@ class Curve(NamedTuple):
         if u.shape[-1] > STRETCH:
             moved = [select(values, rows) for values in moved]
         for slot, loading in self.moves:
-            moved[slot] = np.multiply(moved[loading], moved[-1]) + moved[slot]
+            size, reading = cast(Numbers, moved[loading]), cast(Numbers, moved[slot])
+            moved[slot] = size * u[..., rows] + reading
         return moved
 
     def probe(self, u: np.ndarray) -> np.ndarray:
@@ -120,14 +121,15 @@ def _descended(
     for left in range(passes, 0, -1):
         merit, costs, step, seconds = found
         is_going = np.abs(step) > goal
-        going = np.count_nonzero(is_going)
+        going = int(np.count_nonzero(is_going))
         if not going or u.size > max(2 * going, _FEW):
             ended = u + step
             if going:
                 places = np.nonzero(is_going)
                 goal = np.broadcast_to(goal, u.shape)[places]
+                kept = np.array([output[places] for output in found])
                 ended[places], costs[places], seconds[places] = _descended(
-                    curve.among(places, u.shape), u[places], found[:, *places], goal, left
+                    curve.among(places, u.shape), u[places], kept, goal, left
                 )
             return ended, costs, seconds
         ahead = u + step
@@ -137,7 +139,8 @@ def _descended(
             is_blurred = tried[0][worse] < (1 + _BLUR) * merit[worse]
             is_vouched = is_blurred & (np.abs(tried[2][worse]) < _CUT * np.abs(step[worse]))
             worse = tuple(axis[~is_vouched] for axis in worse)
-            ahead[worse], tried[:, *worse] = u[worse], found[:, *worse]
+            for new, old in zip((ahead, *tried), (u, *found), strict=True):
+                new[worse] = old[worse]
             tried[2][worse] *= _CUT
         u, found = ahead, tried
     return np.where(np.abs(found[2]) > goal, np.nan, u + found[2]), found[1], found[3]

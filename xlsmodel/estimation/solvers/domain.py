@@ -40,6 +40,10 @@ class Edge(NamedTuple):
     radicand: int
     row: int
 
+    def described(self, problem: Problem) -> str:
+        place = problem.layout.row_name(error_key(self.equation), self.row)
+        return f"the edge of the model's domain in {place}"
+
 
 def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     """``estimate``, continued along any edge that stops it."""
@@ -97,6 +101,16 @@ def _radicands(problem: Problem, phi: np.ndarray) -> Iterator[tuple[int, int, np
     for number, binding in enumerate(problem.kernel.bindings):
         for radicand in range(len(binding.template.edges)):
             yield number, radicand, _radicand(problem, phi, number, radicand)
+
+
+def nearest_edges(problem: Problem, phi: np.ndarray) -> dict[Edge, np.ndarray]:
+    """For each radicand its least few rows, each with its value and then its gradient in φ."""
+    return {
+        Edge(number, radicand, int(row)): found[row]
+        for number, radicand, found in _radicands(problem, phi)
+        for row in found[:, 0].argsort()[: phi.size]
+        if np.isfinite(found[row]).all() and found[row, 1:].any()
+    }
 
 
 def _first_met(objective: Objective, run: Run, held: list[Edge]) -> Edge | None:
@@ -168,10 +182,10 @@ class OnEdges(Objective):
 
     def reported(self, run: Run) -> Run:
         """The run, with the edges among its active constraints."""
-        count, layout = self.plan.count, self.problem.layout
+        count = self.plan.count
         normals = np.zeros((1, count, count))
         normals[0, : len(self.edges)] = self._at(run.phi)[1][:count, :count]
-        places = (layout.row_name(error_key(edge.equation), edge.row) for edge in self.edges)
-        active = boxed([f"the edge of the model's domain in {place}" for place in places])
-        details = run.details._replace(active=active, normals=normals, pressed=normals.any(1))
+        active = boxed([edge.described(self.problem) for edge in self.edges])
+        pressed = np.abs(normals).sum(1) > 0
+        details = run.details._replace(active=active, normals=normals, pressed=pressed)
         return run._replace(details=details)

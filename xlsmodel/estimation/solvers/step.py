@@ -47,7 +47,7 @@ def newton_step(objective: Objective, phi: np.ndarray, local: LocalModel) -> New
         gradient = small.apply(tangent, gradient)
     steepness = np.vecdot(gradient, gradient)
     if local.second_order is not None:
-        # The second derivatives matter near the end. On a corner they cancel a vast part of the rest.
+        # These matter near the end. On a corner they cancel a vast part of the rest.
         is_near = steepness < NEAR * scale
         if small.every(is_near) or objective.problem.kernel.cornered:
             curvature = curvature + local.second_order

@@ -15,6 +15,7 @@ from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import regression
 from xlsmodel.estimation.starts.latent import latent_starts, latent_variances
 from xlsmodel.estimation.starts.survey import survey
+from xlsmodel.linalg import small
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
 _EFFORT = 1e5
@@ -45,7 +46,7 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
     if problem.spec.latent and count:
         return with_levels(objective, np.where(np.isnan(given), latent_starts(objective, 1), given))
-    theta = np.where(np.isnan(given), regression.least_squares(problem, levels), given)
+    theta = np.where(np.isnan(given), _least_squares(objective), given)
     found = with_levels(objective, theta[None])
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.noise.noisy
     if is_noisy_recursion and np.isnan(given).all():
@@ -59,6 +60,15 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     return found
 
 
+def _least_squares(objective: Objective) -> np.ndarray:
+    """θ as if the measurements were exact."""
+    problem, plan = objective.problem, objective.plan
+    if plan.rows is None or problem.kernel.coupled:
+        return regression.least_squares(problem, plan.levels)
+    local = objective(np.zeros((problem.members, plan.count)))  # the cost is quadratic
+    return -small.apply(local.basis, local.gradient)
+
+
 def further_starts(objective: Objective) -> np.ndarray:
     """Scattered starts for a model that is linear in θ."""
     problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
@@ -69,7 +79,7 @@ def further_starts(objective: Objective) -> np.ndarray:
     elif objective.region.sphere:
         thetas = regression.on_sphere(problem, objective.region, levels, draws)
     else:
-        phi = with_levels(objective, regression.least_squares(problem, levels)[None])[0]
+        phi = with_levels(objective, _least_squares(objective)[None])[0]
         thetas = regression.scattered(problem, phi, draws)
     return with_levels(objective, thetas)
 

@@ -8,7 +8,15 @@ import numpy as np
 
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.field import PERFECT, inside, is_white, oddness, refined, scored, tidied
+from xlsmodel.estimation.starts.field import (
+    PERFECT,
+    inside,
+    is_white,
+    oddness,
+    refined,
+    scored,
+    tidied,
+)
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg import small
 

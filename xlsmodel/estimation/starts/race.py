@@ -18,7 +18,7 @@ _BATCH_ROWS = 200_000
 HEAT = 20
 # Values are tied within this share of the cost, within so many rounding floors, and within what
 # differences leave of a criterion's terms.
-_TIE, ROUNDINGS, _TIE_OF_TERMS = 1e-9, 1e3, 1e-6
+_TIE, ROUNDINGS, _TIE_OF_TERMS = 1e-7, 1e3, 1e-6
 # Two runs to the same moving average differ by far less than this in the product of θ.
 _SMALLER = 0.99
 
@@ -73,4 +73,5 @@ def is_lower(objective: Objective, run: Run, best: Run) -> np.ndarray:
         # A moving average and its inverse fit equally well. The invertible one is the smaller.
         size, before = (np.abs(each.phi[:, : plan.count]).prod(-1) for each in (run, best))
         wins |= (run.local.value < local.value + margin) & (size < _SMALLER * before)
-    return wins & plan.has_value
+    # At vast parameters rounding makes rows look dependent, and their cost is lost with them.
+    return wins & (run.local.deficient <= local.deficient) & plan.has_value

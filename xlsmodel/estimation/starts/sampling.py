@@ -29,7 +29,7 @@ _ROUGH, _ROUGH_ROBUST = 3e-2, 1e-5
 
 
 def sample_of(objective: Objective) -> Problem | None:
-    """The part to solve first: drawn from all of a static problem, the beginning of a lagged one."""
+    """The part to solve first: every few rows of a static problem, the first of a lagged one."""
     problem, spec = objective.problem, objective.problem.spec
     if problem.length < _SHORTEST * _LEAST_ROWS or not problem.is_sequential:
         return None

@@ -35,16 +35,22 @@ def differences(
 
     The step changes the whitened residuals by about ``share`` of their size.
     """
-    step = share * np.sqrt(problem.rows)
-    points = np.concatenate([phi[None], phi + step * basis.transpose(2, 0, 1)])
-    members = np.arange(len(phi))
-    if points.shape[0] * len(phi) * problem.rows <= _BATCH_ROWS:
-        members = np.tile(members, len(points))
-        found = function(problem.take(members), points.reshape(len(members), -1), members)
-        found = found.reshape(len(points), len(phi), *found.shape[1:])
-    else:
-        found = np.stack([function(problem, point, members) for point in points])
-    return found[0], np.moveaxis(found[1:] - found[0], 0, -1) / step
+
+    def one_sided(step: float) -> tuple[np.ndarray, np.ndarray]:
+        points = np.concatenate([phi[None], phi + step * basis.transpose(2, 0, 1)])
+        members = np.arange(len(phi))
+        if points.shape[0] * len(phi) * problem.rows <= _BATCH_ROWS:
+            members = np.tile(members, len(points))
+            found = function(problem.take(members), points.reshape(len(members), -1), members)
+            found = found.reshape(len(points), len(phi), *found.shape[1:])
+        else:
+            found = np.stack([function(problem, point, members) for point in points])
+        return found[0], np.moveaxis(found[1:] - found[0], 0, -1) / step
+
+    values, forward = one_sided(step := share * np.sqrt(problem.rows))
+    if (is_outside := np.isnan(forward) & np.isfinite(values)[..., None]).any():
+        return values, np.where(is_outside, one_sided(-step)[1], forward)  # φ is on an edge
+    return values, forward
 
 
 def evaluated(terms: Sequence[Term], problem: Problem, phi: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.solvers.convex.rescaling import Axis, Rescaling, solved
 from xlsmodel.estimation.solvers.convex.route import Iterate, Proposal, Route
 from xlsmodel.estimation.solvers.convex.subproblem import Subproblem
+from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 
@@ -238,7 +239,7 @@ class Joint(Route[_Residuals]):
         if d is not None:
             change += jacobian / rows[:, None] @ basis @ d
             cost += 2 * weight * (gradient @ basis) @ d
-            inherent |= self.on_sphere(theta, basis, d)
+            inherent |= self.inherent(theta, basis, d)
         if len(misses):
             moved = misses if d is None else misses + reaches @ basis @ d
             cost += weight * unit**2 * cp.sum_squares(moved / unit)
@@ -319,7 +320,7 @@ def _balanced(whitened: sparse.csr_array, costed: np.ndarray) -> tuple[np.ndarra
 
 def _whitening(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A basis that makes the columns orthogonal with entries near one, and one that only scales."""
-    lengths = np.sqrt(np.mean(jacobian**2, axis=0))
+    lengths = small.norm(jacobian, 0) / np.sqrt(len(jacobian))
     units = 1 / np.where(lengths > 0, lengths, 1.0)
     scaled = np.nan_to_num(jacobian * units) / np.sqrt(len(jacobian))
     _, strengths, turn = np.linalg.svd(np.pad(scaled, [(0, len(units)), (0, 0)]), False)

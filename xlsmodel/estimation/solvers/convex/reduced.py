@@ -41,7 +41,7 @@ class Reduced(Route[LocalModel]):
         rescaling = Rescaling({self.terms.phi.id: Axis(here.z, basis, step)})
         model = (strengths + damping) @ cp.square(step) + 2 * gradient @ step
         subproblem = Subproblem(
-            self.terms, rescaling, model, 1 / scale, self.on_sphere(here.z, basis, step)
+            self.terms, rescaling, model, 1 / scale, self.inherent(here.z, basis, step)
         )
         subproblem.solve(self.solver)
         target, inverse = here.z + basis @ solved(step), np.linalg.inv(basis)

@@ -14,6 +14,7 @@ from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.solvers.convex.rescaling import Values, evaluate
 from xlsmodel.estimation.solvers.convex.subproblem import SLACK, Subproblem
 from xlsmodel.estimation.solvers.convex.terms import ConvexTerms
+from xlsmodel.estimation.solvers.domain import nearest_edges
 from xlsmodel.linalg.vectors import Vector
 
 # A parameter below this share of its unit is a zero with rounding error.
@@ -24,6 +25,9 @@ _TANGENT_STEP = 1e-3
 _DEPENDENT = 1e-7
 # A parameter this near a bound or a zero, in its units, is on it.
 _SNAP = 0.1 * SLACK
+
+# A step stays this far inside an edge, for the solver's tolerance; and ignores one this far off.
+_INSET, _FAR = 1e-9, 1e3
 
 # What a route keeps at an iterate, to build the subproblem there.
 Kept = TypeVar("Kept")
@@ -98,14 +102,19 @@ class Route(ABC, Generic[Kept]):
     def penalty(self, values: Values) -> float:
         return float(evaluate(self.terms.penalty, values))
 
-    def on_sphere(
+    def inherent(
         self, phi: np.ndarray, basis: np.ndarray, step: cp.Expression
     ) -> dict[str, cp.Constraint]:
-        """The constraint that keeps a step tangent to the sphere, if there is one."""
-        if not self.objective.region.sphere:
-            return {}
-        normals = self.objective.region.normals(phi[None])[0] @ basis
-        return {"normalize=": normals / np.linalg.norm(normals, axis=1, keepdims=True) @ step == 0}
+        """What keeps a step tangent to the sphere, and just inside the model's domain."""
+        found, problem = dict[str, cp.Constraint](), self.objective.problem
+        if self.objective.region.sphere:
+            normals = self.objective.region.normals(phi[None])[0] @ basis
+            found["normalize="] = normals / np.linalg.norm(normals, axis=1)[:, None] @ step == 0
+        for edge, radicand in nearest_edges(problem, phi[None]).items():
+            length = np.linalg.norm(normal := radicand[1:] @ basis)
+            if radicand[0] < _FAR * length:
+                found[edge.described(problem)] = (radicand[0] + normal @ step) / length >= _INSET
+        return found
 
     def snapped(self, z: np.ndarray, units: np.ndarray) -> np.ndarray:
         """An interior-point solver stops just short of a bound, or of the zero of a penalty."""
@@ -150,6 +159,13 @@ class Route(ABC, Generic[Kept]):
             for text, number in bound.items()
             if number
         ]
+        for edge, radicand in nearest_edges(
+            self.objective.problem, here.z[None, : self.size]
+        ).items():
+            if radicand[0] < SLACK * np.linalg.norm(normal := radicand[1 : 1 + count] * units):
+                active.append(edge.described(self.objective.problem))
+                normals.append(normal[None])
+                pressed |= normal != 0
         return ActiveSet(active, ties, _independent(np.vstack(normals)) / units, pressed)
 
     def _changes(
