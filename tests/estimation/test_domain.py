@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, minimize
 
 import xlsmodel as xm
 
@@ -108,7 +107,7 @@ def test_logarithm_of_a_zero_reading_is_refused():
 def test_amplitude_beyond_double_precision_asks_for_a_shift(origin, rate):
     since = np.arange(10.0)
     data = {"x": origin + since, "y": noisy(80 * np.exp(rate * since), 0.1)}
-    with pytest.raises(xm.ConvergenceError, match="a would have to lie beyond") as error:
+    with pytest.raises(xm.ConvergenceError, match="a ran towards the end of the range") as error:
         xm.Model("y = a*exp(b*x)", parameters="a b").fit(data)
     assert "start" not in str(error.value)
 
@@ -193,9 +192,9 @@ def test_an_edge_is_found_on_any_length_and_by_any_solver(n, options):
     def cost(theta):
         return (np.abs(theta[0] * (x - 10) ** theta[1] - y) ** p).sum()
 
-    best = optimize.minimize(cost, [0.2, 1.6], method="Nelder-Mead", tol=1e-10).x
-    np.testing.assert_allclose(fit.theta, [*best, 10], rtol=1e-3)
-    assert np.isnan(fit.stderr["c"]) and "edge of the model's domain" in fit.summary()
+    best = minimize(cost, [0.2, 1.6], method="Nelder-Mead", tol=1e-10).x
+    assert_allclose(fit.theta, [*best, 10], rtol=1e-3)
+    assert np.isnan(fit.stderr["c"]) and EDGE in summary_of(fit)
 
 
 def test_a_slanted_edge_under_a_root():
@@ -203,7 +202,7 @@ def test_a_slanted_edge_under_a_root():
     y, root = np.r_[-0.1, 0, 0, np.sqrt(x[3:] - 13)], np.sqrt(x - 10)
     a = (root @ y / (root @ root)) ** 2
     fit = xm.Model("y = sqrt(a*x + c)", "a c").fit({"x": x, "y": y})
-    np.testing.assert_allclose(fit.theta, [a, -10 * a], rtol=1e-5)
+    assert_allclose(fit.theta, [a, -10 * a], rtol=1e-5)
 
 
 def test_a_start_between_two_edges_keeps_their_order():
@@ -211,13 +210,13 @@ def test_a_start_between_two_edges_keeps_their_order():
     y = np.r_[-0.1, 3 * np.sqrt(np.maximum((x - 3) * (7 - x), 0))[1:-1], -0.1]
     model = xm.Model("y = a*sqrt((x - p)*(q - x))", "a p q")
     fit = model.fit({"x": x, "y": y}, start={"a": 1.4, "p": 1.9, "q": 8.1})
-    np.testing.assert_allclose(fit.theta[1:], [2, 8])
+    assert_allclose(fit.theta[1:], [2, 8])
 
 
 def test_a_start_that_leads_to_a_plateau_is_given_up():
     x = np.linspace(0, 1000, 50)
     y = np.random.default_rng(0).normal(5 * np.exp(-x / 300) + 1, 0.05)
-    best = optimize.curve_fit(lambda x, a, b, c: a * np.exp(-x / b) + c, x, y, [5, 300, 1])[0]
+    best = curve_fit(lambda x, a, b, c: a * np.exp(-x / b) + c, x, y, [5, 300, 1])[0]
     model = xm.Model("y = a*exp(-x/b) + c", "a b c")
     fit = model.fit({"x": x, "y": y}, start={"a": 1, "b": 1, "c": 1})
-    np.testing.assert_allclose(fit.theta, best, rtol=1e-5)
+    assert_allclose(fit.theta, best, rtol=1e-5)
