@@ -61,11 +61,11 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
 
 
 def _least_squares(objective: Objective) -> np.ndarray:
-    """θ as if the measurements were exact."""
+    """θ as if the measurements were exact, which is a Gauss-Newton step from zero."""
     problem, plan = objective.problem, objective.plan
-    if plan.rows is None or problem.kernel.coupled:
+    if plan.rows is None:
         return regression.least_squares(problem, plan.levels)
-    local = objective(np.zeros((problem.members, plan.count)))  # the cost is quadratic
+    local = objective(np.zeros((problem.members, plan.count)))
     return -small.apply(local.basis, local.gradient)
 
 
