@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xlsmodel.errors import DataError, listed
-from xlsmodel.problem.input.dates import as_ticks, from_digits, from_plain_iso, parse
+from xlsmodel.problem.input.dates import as_ticks, from_digits, from_numbered, from_plain_iso, parse
 from xlsmodel.problem.input.foreign import as_array, as_objects, is_instance
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 # What a header may call each field of a calendar, or a whole clock.
 _NAMES = {
-    "time": "t time timestamp datetime timestep elapsed",
-    "date": "date dates datum",
+    "time": "t time timestamp datetime timestep elapsed zeit unix unixtime utc jd mjd hjd bjd",
+    "date": "date dates datum fecha",
     "year": "year yr",
     "quarter": "quarter qtr",
     "month": "month mon",
@@ -155,6 +155,8 @@ def _from_entries(name: str, entries: np.ndarray) -> Clock | None:
     if (dates := from_plain_iso(objects)) is not None:
         return Clock(name, dates, np.array(objects, object))
     readings = [ticks for ticks in map(as_ticks, parse(objects)) if ticks is not None]
+    if not readings and field_of(name) and (numbers := from_numbered(objects)) is not None:
+        readings = [(numbers, None)]
     if not readings:
         return None
     (ticks, offsets), *others = readings

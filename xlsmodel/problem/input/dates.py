@@ -16,16 +16,24 @@ _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})", re.IGNORECA
 _TIME_OF_DAY = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([AP]M)?", re.IGNORECASE)
 _DATE_AND_TIME = re.compile(r"(.+?)(?:,? |T)(\d{1,2}:\d\d[\d:.]*(?: ?[AP]M)?)", re.IGNORECASE)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,.]? ", re.IGNORECASE)
-_SEPARATORS = re.compile(r"[-/., ]+")
+_SEPARATORS = re.compile(r"[-/.,_ 年月日년월일]+")
+# As in a file's name, 2024-01-31_12-30-00. ISO 8601 would take the minutes for a zone.
+_STAMP = re.compile(r"^(\d{4})[-_]?(\d\d)[-_]?(\d\d)[-_ T](\d\d)[-_.](\d\d)(?:[-_.](\d\d))?$")
+_YEAR_LAST = re.compile(r"( \d\d:\d\d:\d\d)(?: UTC| GMT)?( \d{4})$")  # as C's ctime writes it
+_DAY_OF_YEAR = re.compile(r"\d{4}-\d{3}")
+_TWO_YEARS = re.compile(r"(\d{4})[-/\N{EN DASH}](\d\d|\d{4})")
+_ONE_NUMBER = re.compile(r"(\D*?)((?<![^\s=])-?\d+(?:\.\d+)?|\d+(?:\.\d+)?)(\D*)")
 _DATE_PATTERNS = (
     *("%Y %m %d", "%Y %m", "%YM%m", "%m %Y"),
     *("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
     *("%b %Y", "%B %Y", "%Y %b", "%b %y"),
+    *("%d%b%Y", "%d%b%y"),
 )
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?")
 # Digits that spell a year outside these are some other number.
 _SPELT_YEARS = 1600, 2200
+_FIRST_YEAR_WITH_HOURS = 1900  # ten digits that spell an earlier one are Unix seconds
 _FIRST_SHORT_YEAR = 69  # of the last century, as in strptime
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
@@ -51,6 +59,8 @@ def parse(entries: Sequence[object]) -> list[list[object]]:
             found = _parsed(parser, distinct)
             if parser is _YEAR_FIRST and best and _years(found) > _years(best[0]):
                 continue  # in 30/01/24, 31/01/24 it is not the year that moves
+            if parser is _two_years and best and len(found) == len(best[0]):
+                continue  # 2011-12 is a month, unless other entries cannot be
             if not best or len(found) > len(best[0]):
                 best = [found]
             elif len(found) == len(best[0]) and found not in best:
@@ -94,13 +104,30 @@ def from_plain_iso(entries: Sequence[Any]) -> np.ndarray | None:
         return None
 
 
+def from_numbered(entries: Sequence[object]) -> np.ndarray | None:
+    """The numbers in text such as "Day 3" or "20 s", where most entries have the same words."""
+    matches = [_ONE_NUMBER.fullmatch(e.strip()) if isinstance(e, str) else None for e in entries]
+    if len({(match[1], match[3]) for match in matches if match}) != 1:
+        return None
+    return np.array([float(match[2]) if match else np.nan for match in matches])
+
+
 def from_digits(numbers: np.ndarray, is_date: bool) -> np.ndarray | None:
-    """The dates that all these numbers spell, as 20240131 or 202401; if ``is_date``, as 240131."""
+    """The dates that all these numbers spell; if ``is_date``, even as 240131.
+
+    The forms are 202401, 2024.01, and 20240131 with or without its hour, minute and second.
+    """
     known = np.isfinite(numbers)
     values = numbers[known]
-    if not len(values) or not 1e4 < values.min() <= values.max() < 1e8 or (values % 1).any():
+    if not len(values) or not _SPELT_YEARS[0] < values.min() <= values.max() < 1e14:
+        return None
+    if values.max() < _SPELT_YEARS[1] and np.ptp(values % 1) > 0.005:
+        values = np.round(100 * values, 6) if is_date or np.ptp(values // 1) else values
+    if values.min() <= 1e4 or (values % 1).any():
         return None
     digits = values.astype(np.int64)
+    if digits.max() >= 1e8:
+        return _with_time_of_day(numbers, digits)
     centuries = np.where(digits < _FIRST_SHORT_YEAR * 10_000, 20_000_000, 19_000_000)
     is_short = is_date and digits.min() >= 100_000  # fewer digits are a spreadsheet's serial days
     for spelt in (digits, digits * 100 + 1, digits + centuries)[: 2 + is_short]:
@@ -113,6 +140,22 @@ def from_digits(numbers: np.ndarray, is_date: bool) -> np.ndarray | None:
             dates[known] = days
             return dates
     return None
+
+
+def _with_time_of_day(numbers: np.ndarray, digits: np.ndarray) -> np.ndarray | None:
+    """``digits`` are the numbers that are known."""
+    places = len(str(digits.max()))
+    days, time = np.divmod(digits * 10 ** (14 - places), 1_000_000)
+    hour, minute, second = time // 10_000, time // 100 % 100, time % 100
+    if places % 2 or days.min() < _FIRST_YEAR_WITH_HOURS * 10_000:
+        return None
+    if hour.max() > 24 or max(minute.max(), second.max()) > 59:
+        return None
+    if (midnights := from_digits(days, False)) is None:
+        return None
+    dates = np.full(len(numbers), "NaT", "M8[s]")
+    dates[np.isfinite(numbers)] = midnights + (3600 * hour + 60 * minute + second).astype("m8[s]")
+    return dates
 
 
 def _parsed(parser: Parser, texts: Sequence[str]) -> dict[str, object]:
@@ -132,7 +175,19 @@ def _years(found: dict[str, object]) -> int:
 def _iso(text: str) -> datetime.datetime:
     if text.isdigit():  # a serial number, as likely as not
         raise ValueError(text)
+    if _DAY_OF_YEAR.fullmatch(text):
+        return datetime.datetime.strptime(text, "%Y-%j")
+    if match := _STAMP.match(text):
+        text = "{}-{}-{} {}:{}:{}".format(*match.groups("00"))
     return datetime.datetime.fromisoformat(text.replace(" UTC", "Z"))
+
+
+def _two_years(text: str) -> datetime.datetime:
+    """A season or a financial year, as 2019-20."""
+    match = _TWO_YEARS.fullmatch(text)
+    if not match or not str(int(match[1]) + 1).endswith(match[2]):
+        raise ValueError(text)
+    return datetime.datetime(int(match[1]), 1, 1)
 
 
 def _quarter(text: str) -> datetime.datetime:
@@ -151,7 +206,7 @@ def _time_of_day(text: str) -> datetime.timedelta:
 def _written(pattern: str, text: str) -> datetime.datetime:
     if text.replace(".", "", 1).isdigit():  # 2024.1 is a number
         raise ValueError(text)
-    text = _WEEKDAY.sub("", text)
+    text = _YEAR_LAST.sub(r"\2\1", _WEEKDAY.sub("", text))
     match = _DATE_AND_TIME.fullmatch(text)
     day = _day(match[1] if match else text, pattern)
     return day + _time_of_day(match[2]) if match else day
@@ -159,7 +214,7 @@ def _written(pattern: str, text: str) -> datetime.datetime:
 
 @lru_cache(maxsize=256)  # the rows of one day come together
 def _day(text: str, pattern: str) -> datetime.datetime:
-    return datetime.datetime.strptime(_SEPARATORS.sub(" ", text), pattern)
+    return datetime.datetime.strptime(_SEPARATORS.sub(" ", text).strip(), pattern)
 
 
 def _as_python(time: np.generic) -> object:
@@ -191,4 +246,5 @@ _PARSERS: tuple[Parser, ...] = (
     _time_of_day,
     *(partial(_written, pattern) for pattern in _DATE_PATTERNS),
     _YEAR_FIRST,
+    _two_years,
 )

@@ -17,7 +17,7 @@ from xlsmodel.problem.input.survey import Survey, is_steady, label_column, surve
 from xlsmodel.problem.input.tables import Table, folded
 
 # The lengths of the cycles after which a field of the calendar starts again.
-_CYCLES = {
+CYCLES = {
     "year": (),
     "quarter": (4,),
     "month": (12,),
@@ -58,6 +58,13 @@ def require_consecutive(
     if key not in surveys:
         surveys[key] = survey(source, measured)
     clocks = surveys[key]
+    for name, entry in clocks.unread.items():
+        raise DataError(
+            f"Column {name!r} is named as a clock, but its text, such as {entry!r}, is in no form "
+            "that is known, so the order of the rows cannot be checked. A lagged model needs "
+            "consecutive samples. Convert it to dates, as with pandas.to_datetime(column, "
+            "format=...). If the rows are consecutive as they stand, oldest first, pass time=False."
+        )
     if not (clocks.dated_indexes or clocks.columns or clocks.numbered_indexes):
         return
     rows = table.rows if isinstance(table, Selection) else np.arange(clocks.size)
@@ -95,11 +102,11 @@ def _is_mute(clock: Clock, table: Table | None, measured: Collection[str]) -> bo
         return True
     if ticks.dtype.kind == "m":  # the time of day
         return bool(len(back)) and (steps[back] < -_HALF_DAY).all() and ticks.max() < 2 * _HALF_DAY
-    if clock.is_dated or field not in _CYCLES:
+    if clock.is_dated or field not in CYCLES:
         return False
     forwards = steps[steps > 0]
     stride = forwards.min() if len(forwards) > len(back) else 0
-    wraps = np.isin(stride - steps[back], _CYCLES[field])
+    wraps = np.isin(stride - steps[back], CYCLES[field])
     is_field = wraps.all() and (len(back) > 0 or np.mean(steps == 0) >= 0.5)
     return bool(is_field) and label_column(clock, table, measured) is None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -22,6 +22,7 @@ from xlsmodel.problem.input.timelines import (
     in_order,
     on_grid,
     require_distinct,
+    require_one_cycle,
     require_unambiguous,
 )
 from xlsmodel.problem.input.units import Units
@@ -88,6 +89,10 @@ def read_records(
     fitted: Reading = AS_GIVEN,
 ) -> Records:
     """The records that these models are to see, on the grid and in the units of any earlier fit."""
+    if isinstance(data, list | tuple) and (
+        time is not None or by is not None or any(s.is_lagged or s.counts_samples for s in specs)
+    ):
+        data = as_columns(data)
     tables, is_list = read_tables(data if by is None else in_long_form(data))
     reading = AS_GIVEN
     if may_hold_quantities():
@@ -114,6 +119,22 @@ def read_records(
     clock_name = reading.time if time is None else _named(time)
     reading = Reading(clock_name, _named(by), labels, clocks, grid, reading.units)
     return Records(records, options, is_list or by is not None, reading)
+
+
+def as_columns(records: Sequence[object]) -> object:
+    """Mappings of single values as the rows of one table. As records, they would have no order."""
+
+    def is_single(value: object) -> bool:
+        is_array = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        return not is_array and length_of(value) is None
+
+    rows = [
+        row for row in records if isinstance(row, Mapping) and all(map(is_single, row.values()))
+    ]
+    if len(rows) < max(len(records), 1):
+        return records
+    headers = dict.fromkeys(header for row in rows for header in row)
+    return {header: [row.get(header) for row in rows] for header in headers} or records
 
 
 def in_long_form(data: Any) -> Any:
@@ -183,6 +204,7 @@ class Arranger:
                 require_distinct(
                     clock, rows, piece.source if self._by is None else None, self._measured
                 )
+                require_one_cycle(clock, piece.rows)
         if self._needs_grid:
             grid = grid or find_grid(clocks)
             for k, whole in enumerate(wholes):

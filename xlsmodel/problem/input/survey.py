@@ -13,7 +13,7 @@ import numpy as np
 
 from xlsmodel.errors import DataError
 from xlsmodel.problem.input.clocks import Clock, calendar_clock, field_of, read_clock
-from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
+from xlsmodel.problem.input.foreign import as_array, as_objects, index_of, is_instance, length_of
 from xlsmodel.problem.input.grids import UNEVENNESS
 from xlsmodel.problem.input.labels import read_labels, rows_by_label
 from xlsmodel.problem.input.tables import Table, folded
@@ -28,21 +28,27 @@ _GLANCE = 12
 _STEADY_SHARE = 0.65
 # Headers that may name a clock, but as well a quantity: fiscal_year, but also reaction_time.
 _HINT = re.compile(
-    r"(time|date|year|stamp|period|season|step|epoch|(year|month|week|day|hour|minute|second)s)$",
+    r"(time|date|year|stamp|period|season|step|epoch|(year|month|week|day|hour|minute|second)s"
+    r"|(^|[_ ])((?-i:ts|TS)|ticks?|secs?|millis|frame))$",  # Ts is a temperature
     re.IGNORECASE,
 )
+_ENDS_AS_CLOCK = re.compile(r"[\W_](date|time|timestamp)$", re.IGNORECASE)
 _COARSE_TO_FINE = ("year", "quarter", "month", "week", "day", "hour", "minute", "second", "time")
 _WITHIN_A_DAY = _COARSE_TO_FINE[5:]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The clocks of a table of ``size`` rows."""
+    """The clocks of a table of ``size`` rows.
+
+    ``unread`` has an entry of each column that is named as a clock, but whose text has no meaning.
+    """
 
     size: int
     dated_indexes: list[Clock]
     columns: list[Clock]
     numbered_indexes: list[Clock]
+    unread: dict[str, str]
 
 
 def survey(table: Table, measured: Collection[str]) -> Survey:
@@ -70,12 +76,24 @@ def survey(table: Table, measured: Collection[str]) -> Survey:
     parts = calendar.name if calendar else _nested_pair(clocks, table, measured)
     columns = [clock for name, clock in clocks.items() if name not in parts and is_plain(clock)]
     levels = [clock for clock in levels if clock.name not in parts]
+    is_dated = calendar or any(clock.is_dated for clock in (*levels, *columns))
+    strange = () if is_dated else (name for name in found if name not in clocks)
     return Survey(
         size,
         [clock for clock in levels if clock.is_dated],
         [calendar, *columns] if calendar else columns,
         [clock for clock in levels if not clock.is_dated],
+        {name: text for name in strange if (text := _unread_time(name, raw[name]))},
     )
+
+
+def _unread_time(name: str, column: object) -> str | None:
+    """An entry, if the header promises times and the text, unlike "morning", may spell them."""
+    if not (field_of(name) or _ENDS_AS_CLOCK.search(name.strip())):
+        return None
+    entries = as_objects(as_array(column))
+    texts = [e for e in entries if isinstance(e, str) and any(map(str.isdigit, e))]
+    return texts[0] if 2 * len(texts) > len(entries) and len(set(texts)) > 1 else None
 
 
 def is_steady(clock: Clock) -> bool:

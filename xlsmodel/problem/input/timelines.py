@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.errors import DataError
-from xlsmodel.problem.input.clocks import Clock
+from xlsmodel.problem.input.clocks import Clock, field_of
 from xlsmodel.problem.input.grids import Grid, off_grid
-from xlsmodel.problem.input.order import blank_row, repeat_advice
+from xlsmodel.problem.input.order import CYCLES, blank_row, repeat_advice
 from xlsmodel.problem.input.selections import HOLE
 from xlsmodel.problem.input.tables import Table
 
@@ -18,6 +18,8 @@ from xlsmodel.problem.input.tables import Table
 # more likely mistyped than right, and the gaps would cost far more memory than the data.
 MOST_GAPS = 100_000
 MOST_GAPS_PER_ROW = 10
+# The cycles that the last one, two or three digits of a number may count: 20244, 1259, 2024366.
+_PACKED_CYCLES = {10: (4,), 100: (12, 24, 52, 53, 60), 1000: (365, 366)}
 
 
 def require_unambiguous(clock: Clock) -> None:
@@ -42,6 +44,50 @@ def in_order(clock: Clock, rows: np.ndarray, table: Table, measured: Collection[
     if not len(rows):
         raise DataError(f"{clock.what} has no time in any row of this record.")
     return rows[np.argsort(clock.ticks[rows], kind="stable")]
+
+
+def require_one_cycle(clock: Clock, rows: np.ndarray) -> None:
+    """Refuse a time of day, or a field such as the month, that starts again within these rows.
+
+    They are as they stand in the table. Sorting would put the later cycle before the earlier.
+    """
+    rows = rows[np.isfinite(clock.ticks[rows])]
+    ticks = clock.ticks[rows]
+    is_time_of_day = ticks.dtype.kind == "m" and clock.entries.dtype == object
+    if is_time_of_day:
+        ticks = ticks / np.timedelta64(1, "h")
+    elif clock.is_dated:
+        return
+    cycles = CYCLES.get("hour" if is_time_of_day else field_of(str(clock.name)) or "", ())
+    cycle, steps = next((c for c in cycles if c >= ticks.max()), None), np.diff(ticks)
+    if cycle is None or (steps >= 0).all() or (steps <= 0).all():
+        return
+    wraps = any((abs(steps[against]) > cycle / 2).all() for against in (steps < 0, steps > 0))
+    # Shuffled rows show it only by lying closer together around midnight than around noon.
+    straddles = is_time_of_day and np.diff(np.sort(ticks)).max() > 1.5 * (cycle - np.ptp(ticks))
+    if wraps or straddles:
+        before, row = rows[abs(steps).argmax() :][:2]
+        raise DataError(
+            f"{clock.what} seems to start again at row {row}, where {clock.shown(row)} follows "
+            f"{clock.shown(before)}, so it cannot put the rows in order. Give the date as well, as "
+            "in time=['date', 'time'], or pass time=False if the rows are consecutive as they "
+            "stand."
+        )
+
+
+def _carry(ticks: np.ndarray, step: float) -> int | None:
+    """The step at which these ordered numbers jump as digits of a calendar do: 1259 to 1300."""
+    for scale in 1, 10, 100, 1000:
+        digits = np.round(ticks * float(scale), 6)
+        if not (digits % 1).any():
+            break
+    for base, cycles in _PACKED_CYCLES.items():
+        high, low = np.divmod(digits, base)
+        cycle = np.round(step * scale - np.diff(low), 3)
+        carries = (np.diff(high) == 1) & np.isin(cycle, cycles) & (cycle >= low.max())
+        if (carries := carries & (low[1:] <= step * scale + 1e-6)).any():
+            return int(carries.argmax())
+    return None
 
 
 def require_distinct(
@@ -72,6 +118,12 @@ def on_grid(clock: Clock, rows: np.ndarray, grid: Grid) -> tuple[np.ndarray, Clo
             f"{clock.what} leaves {gaps:,.0f} gaps, and the limit for {len(rows):,} rows is "
             f"{limit:,}. The widest hole is between {between(int(counts.argmax()))}. Correct the "
             "time, or split the table there into records, with by= or as a list."
+        )
+    if gaps > 0.5 and not clock.is_dated and (carry := _carry(timed.ticks, grid.step)) is not None:
+        raise DataError(
+            f"{clock.what} seems to spell dates or times in its digits, since it jumps between "
+            f"{between(carry)}. Convert it to dates, or pass time=False if the rows are "
+            "consecutive as they stand. If samples were lost there, add an empty row for the last."
         )
     if (uneven := off_grid(counts)).any():
         step = int(uneven.argmax())

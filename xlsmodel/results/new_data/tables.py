@@ -11,7 +11,7 @@ import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.problem.input.grids import following
-from xlsmodel.problem.input.records import Records, plain_index, read_records
+from xlsmodel.problem.input.records import Records, as_columns, plain_index, read_records
 from xlsmodel.problem.input.selections import HOLE, Selection
 from xlsmodel.problem.input.tables import Table, read_tables
 from xlsmodel.problem.options import Options
@@ -41,7 +41,7 @@ def predict(
     if not isinstance(records.tables[0], Selection):
         return found
     selections = [table for table in records.tables if isinstance(table, Selection)]
-    is_list = isinstance(data, list | tuple)
+    is_list = isinstance(data, list | tuple) and as_columns(data) is data
 
     def restored(values: np.ndarray | list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         return _in_rows(selections, as_records(values), is_list)
