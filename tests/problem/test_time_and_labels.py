@@ -380,3 +380,122 @@ def test_plots_use_times_and_labels():
 def test_refusals(table, options, error, words):
     with pytest.raises(error, match=words):
         ARX.fit(table, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "clock"),
+    [
+        *(("Date", DAYS.strftime(f)) for f in ("%d%b%Y", "%Y年%m月%d日")),
+        ("Date", DAYS.shift(280).strftime("%Y-%j")),
+        *(("Date", HOURS.strftime(f)) for f in ("%a %b %d %H:%M:%S %Y", "%Y%m%d_%H%M%S")),
+        *(("Date", HOURS.strftime(f)) for f in ("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")),
+        ("Date", pd.date_range("2021", periods=N, freq="5min").strftime("%Y-%m-%d_%H-%M")),
+        ("Date", MONTHS.strftime("%Y.%m")),
+        ("year", [f"{k}-{(k + 1) % 100:02}" for k in range(1960, 2020)]),
+        ("time", [f"Day {k}" for k in range(N)]),
+        ("time", [f"{k / 2} s" for k in range(-5, N - 5)]),
+        ("year", 2000 + np.arange(N) / 10),
+        ("unix", 1_701_011_200 + np.arange(N)),
+        *((name, 59_000 + np.arange(N)) for name in ("ts", "MJD", "frame")),
+    ],
+)
+def test_rarer_clocks(name, clock):
+    frame, build = pd.DataFrame({name: clock, "y": Y, "u": U}), CONTAINERS["pandas csv"]
+    assert_allclose(ARX.fit(build(frame)).theta, regression())
+    with pytest.raises(xm.DataError, match="runs backwards"):
+        ARX.fit(build(frame[::-1]))
+    assert_allclose(AR.fit(build(frame.iloc[KEPT[::-1]]), time=name).theta, ACROSS_HOLES)
+
+
+@pytest.mark.parametrize("name", ["Date", "order_date"])
+def test_a_clock_that_cannot_be_read_is_not_ignored(name):
+    frame = pd.DataFrame({name: DAYS.strftime("%d de %B de %Y"), "y": Y, "u": U})
+    with pytest.raises(xm.DataError, match=r"'01 de March de 2021'.*time=False"):
+        ARX.fit(frame)
+    assert_allclose(ARX.fit(frame, time=False).theta, regression())
+    assert_allclose(ARX.fit(frame.assign(when=DAYS)).theta, regression())
+    others = frame.rename(columns={name: "candidate"}).assign(Ts=-np.arange(N), time="noon")
+    assert_allclose(ARX.fit(others).theta, regression())
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        pd.date_range("2021-01-01 12:30", periods=N, freq="min").strftime("%H%M").astype(int),
+        pd.date_range("2021-01-01", periods=N, freq="10min").strftime("%H%M").astype(int),
+        DAYS.shift(280).strftime("%Y%j").astype(int),
+        pd.date_range("2021-06-01", periods=N, freq="W").strftime("%G%V").astype(int),
+        2000 + np.arange(N) // 4 + (np.arange(N) % 4 + 1) / 10,
+    ],
+)
+def test_the_carries_of_packed_digits_never_become_gaps(clock):
+    with pytest.raises(xm.DataError, match=r"in its digits|uneven step"):
+        ARX.fit({"when": clock, "y": Y, "u": U}, time="when")
+
+
+@pytest.mark.parametrize("step", ["min", "24min"])
+def test_a_time_of_day_is_not_sorted_across_midnight(step):
+    def table(start):
+        times = pd.date_range(f"2021-01-01 {start}", periods=N, freq=step)
+        return DAILY.assign(date=times.strftime("%H:%M"))
+
+    for rows in [slice(None), slice(None, None, -1), SHUFFLE][: 2 + (step == "min")]:
+        with pytest.raises(xm.DataError, match=r"seems to start again.*time=False"):
+            ARX.fit(table("23:30").iloc[rows], time="date")
+        assert_allclose(ARX.fit(table("00:00").iloc[rows], time="date").theta, regression())
+
+
+def test_a_month_is_not_sorted_across_new_year():
+    with pytest.raises(xm.DataError, match="start again at row 6, where 1 follows 12"):
+        AR.fit({"month": MONTHS.month[6:18], "y": Y[:12]}, time="month")
+
+
+@pytest.mark.parametrize("container", sorted(CONTAINERS.keys() - {"xarray", "batch"}))
+def test_a_row_of_totals_in_a_regression(container):
+    body, build = PANEL.assign(y=Y.round(2)).drop(columns="year"), CONTAINERS[container]
+    total = pd.DataFrame({"site": ["Grand total"], "y": Y.sum(), "u": U.mean()})
+    for parts, row in ([body, total], N), ([total, body], 0):
+        for by in None, "site":
+            with pytest.raises(xm.DataError, match=f"Row {row} is a row of totals.*'Grand total'"):
+                LINE.fit(build(pd.concat(parts)), by=by)
+    for sample in total.assign(site="south"), total.assign(y=1.0):  # half of the evidence
+        table = pd.concat([body, sample])
+        assert_allclose(LINE.fit(build(table)).theta, np.polyfit(table.u, table.y, 1)[::-1])
+
+
+def test_a_total_in_the_index_of_a_regression():
+    table = pd.DataFrame({"y": Y, "u": U}).mask(np.eye(N, 2, dtype=bool))
+    fit = LINE.fit(table)
+    table.loc["Total"] = table.sum()
+    with pytest.raises(xm.DataError, match="Row 60 is a row of totals"):
+        LINE.fit(table)
+    assert_allclose(fit.predict(table)["y"].value[-1], fit.theta @ [1, table.u["Total"]])
+
+
+def test_a_list_of_rows_is_one_table():
+    rows = DAILY.to_dict("records")
+    assert_allclose(ARX.fit(rows).theta, regression())
+    with pytest.raises(xm.DataError, match="runs backwards"):
+        ARX.fit(rows[::-1])
+    fit = ARX.fit(rows[::-1], time="date")
+    assert_allclose(fit.predict(rows)["y"].value[1:], np.c_[Y, U][:-1] @ regression())
+    assert_allclose(ARX.fit(PANEL.to_dict("records"), by="site").theta, regression(WITHIN_SITES))
+    trend = xm.Model("y[t] = a + b*t", parameters="a b").fit(rows)
+    assert_allclose(trend.theta, np.polyfit(np.arange(N), Y, 1)[::-1])
+    assert_allclose(LINE.fit(rows).theta, np.polyfit(U, Y, 1)[::-1])
+
+
+@pytest.mark.parametrize(
+    "moved", [{"time": "year"}, {"by": "site"}, {"time": "year", "by": "site"}]
+)
+def test_an_error_names_the_row_of_the_table(moved):
+    root, signs = xm.Model("y = a + b*sqrt(u)", parameters="a b"), 1 - 2 * (np.arange(N) == 47)
+    table = PANEL.iloc[SHUFFLE].assign(u=signs * SIGMA)
+    with pytest.raises(xm.DataError, match="in row 47, where"):
+        root.fit(table, **moved)
+    with pytest.raises(xm.DataError, match="in row 47 of record 1, where"):
+        root.fit([table[:40], table], **moved)
+    with pytest.raises(xm.DataError, match=r"negative .* in row 47\."):
+        LINE.fit(table, {"y": signs * SIGMA}, **moved)
+    (failure,) = root.fit_many(table if "by" in moved else [table], **moved).failures.values()
+    assert "in row 47, where" in str(failure)

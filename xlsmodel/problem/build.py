@@ -67,6 +67,8 @@ def build_problem(
         fixed, start = pairing.split(fixed), pairing.split(start)
 
     layout, values = arrange(pairing.spec, columns, initial, tables[0].batched)
+    if tables[0].origins:
+        layout = layout.with_origins([origin for table in tables for origin in table.origins])
     for name in values if initial else ():
         if values[name].dtype.kind == "c":
             raise DataError(f"{name} is real in these data, but initial gives it a complex value.")
@@ -250,8 +252,8 @@ def _on_parts(errors: Uncertainties, pairing: Pairing) -> Uncertainties:
 
 
 def _members(values: Vector, noise: Noise) -> int:
-    arrays = (*values.values(), *(p.values for p in noise.root.pieces if np.ndim(p.values)))
-    counts = {len(array) for array in arrays} - {1}
+    arrays = (*values.values(), *(p.values for p in noise.root.pieces))
+    counts = {len(a) for a in arrays if isinstance(a, np.ndarray) and a.ndim} - {1}
     if len(counts) > 1:
         raise DataError(f"the arrays hold different numbers of fits: {sorted(counts)}.")
     return max(counts, default=1)

@@ -6,7 +6,8 @@ samples that precede the record.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import accumulate
@@ -18,6 +19,7 @@ from xlsmodel.blocks import Key, error_key
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.tables import Origin
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 # The length of a variable in each record, or None for a scalar, which is one entry a record.
@@ -43,12 +45,17 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The storage of a model's variables, and the rows of its equations."""
+    """The storage of a model's variables, and the rows of its equations.
+
+    There are ``origins``, one for each record or else for each member of a batch, if ``time=`` or
+    ``by=`` moved the user's rows.
+    """
 
     spec: Spec
     lengths: Mapping[Key, Lengths]
     records: int
     preceded: frozenset[str]
+    origins: tuple[Origin, ...] = ()
 
     @cached
     def padding(self) -> int:
@@ -139,6 +146,11 @@ class Layout:
             inside[span] = True
         return inside
 
+    def with_origins(self, origins: Sequence[Origin]) -> Layout:
+        moved = copy(self)  # which, unlike `replace`, keeps all that has been worked out
+        vars(moved)["origins"] = tuple(origins)
+        return moved
+
     def row_name(self, key: Key, place: int) -> str:
         """A place in a variable or in an equation's errors, as the user counts it."""
         if key in self.errors:
@@ -147,7 +159,12 @@ class Layout:
         else:
             record, span = next((r, s) for r, s in enumerate(self.spans(key)) if place < s.stop)
             row = place - span.start
-        return f"row {row}" + (f" of record {record}" if self.records > 1 else "")
+        name, count = f"row {row}", self.records
+        if len(self.origins) == self.records:
+            tables = [*dict.fromkeys(origin.table for origin in self.origins)]
+            origin = self.origins[record]
+            name, record, count = origin.name(row), tables.index(origin.table), len(tables)
+        return name + (f" of record {record}" if count > 1 else "")
 
     def _rows(self, equation: Equation) -> Rows:
         moving = [s for s in equation.slots if not s.fixed and self.lengths[s.variable]]

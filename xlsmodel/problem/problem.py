@@ -193,7 +193,10 @@ class Problem:
         taken = self._map(
             lambda v: v[members] if len(v) > 1 else v, self.noise.root.pieces, self.sizes
         )
-        return replace(taken, members=len(members))
+        layout = self.layout
+        if len(layout.origins) > layout.records:
+            layout = layout.with_origins([layout.origins[member] for member in members])
+        return replace(taken, layout=layout, members=len(members))
 
     def window(self, start: int, stop: int, step: int = 1) -> Problem:
         """A stretch of a sequential problem. A lagged one is only cut short."""

@@ -16,6 +16,7 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.order import require_consecutive
 from xlsmodel.problem.input.tables import Table, folded
+from xlsmodel.problem.input.totals import require_no_total
 from xlsmodel.problem.layout import Layout, Lengths, build_layout
 from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.spec import Spec
@@ -93,6 +94,9 @@ def read_columns(
             found[name] = []
             for table in tables:
                 found[name].append(table.column(header))
+    for table in () if optional else tables:  # a total may well be predicted
+        if table.may_hold_text():
+            require_no_total(table, [headers.get(name, name) for name in found])
     if headers or _has_look_alikes(spec):
         _require_separate(
             spec, tables, {name: headers.get(name, name) for name in found}, found, optional

@@ -7,7 +7,7 @@ import numpy as np
 from xlsmodel.errors import DataError
 from xlsmodel.problem.input.foreign import length_of
 from xlsmodel.problem.input.numbers import as_numbers
-from xlsmodel.problem.input.tables import Table
+from xlsmodel.problem.input.tables import Origin, Table
 
 HOLE = -1
 
@@ -29,6 +29,7 @@ class Selection(Table):
         self.__dict__.update(source.__dict__)  # its headers, units and caches, without a copy
         self.source, self.rows, self.size, self._filled = source, rows, size, filled or {}
         self.present = rows[rows != HOLE]
+        self.origins = (Origin(rows, id(source)),)
 
     def column(self, name: object) -> np.ndarray:
         if self._filled and self.header(name) in self._filled:
@@ -44,6 +45,9 @@ class Selection(Table):
         return (
             self.bridged(self.column(given)) if isinstance(given, str) else as_numbers(given, what)
         )
+
+    def may_hold_text(self) -> bool:
+        return True  # which is quicker than to ask the source for each of many records
 
     def pick(self, entries: np.ndarray, what: str) -> np.ndarray:
         """The numbers in these rows of a whole column, with NaN in the holes. A scalar stays."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
 from xlsmodel.problem.input.numbers import as_numbers
-from xlsmodel.problem.input.tables import Table, read_table
+from xlsmodel.problem.input.tables import Origin, Table, read_table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import PerRecord, by_name, read_columns, uses_pi
 from xlsmodel.problem.uncertainties import Relative
@@ -30,6 +30,7 @@ class Stack:
     members: np.ndarray
     separate: Mapping[str, np.ndarray]
     shared: Mapping[str, np.ndarray]
+    origins: Mapping[int, Origin] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -39,7 +40,9 @@ class Stack:
 
     def take(self, places: np.ndarray | slice) -> Stack:
         separate = {name: rows[places] for name, rows in self.separate.items()}
-        return Stack(self.members[places], separate, self.shared)
+        members = self.members[places]
+        origins = {m: self.origins[m] for m in members.tolist()} if self.origins else {}
+        return Stack(members, separate, self.shared, origins)
 
     def table(self) -> Table:
         """A lone member is an ordinary table, so that its errors are worded as those of a fit."""
@@ -52,6 +55,8 @@ class Stack:
         else:
             columns = {**self.shared, **self.separate}
             table = Table([(name, name) for name in columns], columns.__getitem__, batched=True)
+        if self.origins:
+            table.origins = tuple(self.origins[member] for member in self.members.tolist())
         table.is_ordered = True  # as was checked while each member still had its clock
         return table
 
@@ -66,6 +71,7 @@ class Stacks:
         self._spec, self.failures = spec, dict[int, XLSError]()
         self._error_columns: list[str] = []
         self._arguments: dict[str, Any] = {}
+        self._origins: dict[int, Origin] = {}
         self.options = options.with_errors(self._lift)
         for name, guess in options.start.items() if isinstance(options.start, Mapping) else ():
             if str(name) in spec.variable_set and differs(guess):
@@ -137,7 +143,8 @@ class Stacks:
             arrays = (np.array([column[member] for member in members]) for column in columns)
             separate = [rows if rows.ndim > 1 else rows[:, None] for rows in arrays]
             names = (*self._names, *self._arguments)
-            stacks.append(Stack(np.array(members), dict(zip(names, separate, strict=True)), {}))
+            named = dict(zip(names, separate, strict=True))
+            stacks.append(Stack(np.array(members), named, {}, self._origins))
         return stacks
 
     def _plain_columns(self, tables: Sequence[Any]) -> Sequence[Sequence[np.ndarray]] | None:
@@ -158,6 +165,8 @@ class Stacks:
                 raise given
             table = read_table(given, f"Table {member}")
             read_columns(self._spec, [table], self.options.columns)
+            if table.origins:
+                (self._origins[member],) = table.origins
             arguments = [as_numbers(rows[member], what) for what, rows in self._arguments.items()]
             columns = [
                 table.numbers(name, name) if name in self._error_columns else table.column(name)

@@ -8,13 +8,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed, suggestion
-from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
+from xlsmodel.problem.input.foreign import (
+    as_array,
+    index_of,
+    is_instance,
+    is_quantity,
+    length_of,
+    unwrapped,
+)
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.units import Unit
 
@@ -37,15 +44,32 @@ def folded(header: str) -> str:
     return bare.casefold() if len(bare) > 1 else bare
 
 
+class Origin(NamedTuple):
+    """The row of the user's table for each sample, negative in a gap, and that table's identity."""
+
+    rows: np.ndarray
+    table: int
+
+    def name(self, sample: int) -> str:
+        present = np.flatnonzero(self.rows >= 0)
+        nearest = int(present[abs(present - sample).argmin()])
+        if nearest == sample:
+            return f"row {self.rows[sample]}"
+        side = "after" if sample > nearest else "before"
+        return f"the sample {abs(sample - nearest)} {side} row {self.rows[nearest]}"
+
+
 class Table:
     """Named columns, each converted only when it is asked for.
 
     ``headers`` pairs each name with the key under which ``fetch`` finds its column. In a
     ``batched`` table, a column may have a leading axis of independent fits. ``is_ordered`` says
     that the rows are known to be consecutive, and ``units`` in which unit to read a quantity.
+    ``origins`` say where the rows of each fit stood, if they were taken from another table.
     """
 
     is_ordered = False
+    origins: tuple[Origin, ...] = ()
     units: Mapping[str, Unit] = {}
     _repeats: Mapping[str, int] = {}
 
@@ -115,8 +139,11 @@ class Table:
         return column if unit is None else unit.magnitude(column, f"Column {str(name)!r}")
 
     def column(self, name: object) -> np.ndarray:
-        """The column as `as_numbers` gives it."""
-        return as_numbers(self.entries(name), f"Column {str(name)!r}")
+        """The column as `as_numbers` gives it, in its own unit if no other was chosen."""
+        entries = self.entries(name)
+        if type(entries) is not np.ndarray and is_quantity(quantity := unwrapped(entries)):
+            entries = quantity.magnitude
+        return as_numbers(entries, f"Column {str(name)!r}")
 
     def numbers(self, given: object, what: str) -> np.ndarray:
         """The column that ``given`` names, or else its own values, which go with these rows."""
@@ -140,6 +167,14 @@ class Table:
                 f"{labels[row]} in one and {index[row]} in the other. Pass pandas.DataFrame(data) "
                 "to pair them by label, or plain arrays to pair them by position."
             )
+
+    def may_hold_text(self) -> bool:
+        """A quick test, which is False for the commonest tables of numbers alone."""
+        for key in self._keys.values():
+            column = self._fetch(key)
+            if type(column) is not np.ndarray or column.dtype.kind not in "biufc":
+                return True
+        return False
 
     def empty_rows(self, headers: Iterable[str], size: int) -> np.ndarray:
         """Which rows have no number in any of these columns, as below a spreadsheet's last."""
@@ -247,6 +282,9 @@ class _PandasTable(Table):
             return super().entries(name)
         self._require_index(str(name), self._index)
         return self._matrix[:, position]
+
+    def may_hold_text(self) -> bool:
+        return self._matrix is None or self._index.dtype.kind == "O"
 
 
 def _series(frame: pd.DataFrame, position: int) -> pd.Series:
