@@ -14,6 +14,7 @@ from uncertainties import unumpy
 
 import xlsmodel as xm
 from xlsmodel.problem.input.numbers import as_numbers
+from xlsmodel.problem.input.tables import read_table
 
 UNITS = pint.UnitRegistry()
 X = np.linspace(1, 2, 10)
@@ -78,7 +79,8 @@ CODED = pa.array([1, None, 0]).dictionary_encode()
     ],
 )
 def test_foreign_columns_keep_their_gaps(column):
-    assert_array_equal(as_numbers(column, "x"), np.array([1, np.nan, 0]), strict=True)
+    found = read_table({"x": column}).column("x")
+    assert_array_equal(found, np.array([1, np.nan, 0]), strict=True)
 
 
 def test_a_memmap_is_read_as_a_plain_array(tmp_path):
@@ -151,3 +153,44 @@ def test_a_huge_lag_is_refused_before_its_padding_is_made():
     ):
         with pytest.raises(xm.DataError, match="Check the longest lag"):
             call()
+
+
+@pytest.mark.parametrize("length", [300 * UNITS.cm, [300 * UNITS.cm]])
+def test_the_unit_of_a_parameter_is_never_dropped(length):
+    data, line = {"x": X, "y": Y * UNITS.m}, xm.Model("y = a + b*x", parameters="a b")
+    lagged = xm.Model("y[t] = a*y[t-1]", parameters="a")
+    for call in (
+        lambda: line.fit(data, fixed={"b": length}),
+        lambda: line.fit(data, start={"b": length}),
+        lambda: line.fit(data, prior={"b": (3, length)}),
+        lambda: lagged.fit(data, initial=length),
+        lambda: SLOPE.simulate({"b": length}, {"x": X}),
+        lambda: SLOPE.simulate(length, {"x": X}),
+    ):
+        with pytest.raises(xm.DataError, match=r"is in centimeter.*plain numbers"):
+            call()
+    assert line.fit(data, fixed={"b": UNITS.Quantity(3.0)}).params["b"] == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["y = a*sin(x)", "y = a*cos(x/2 - b)**2", "x = asin(a*y)", "x = a + atan(b*y)"],
+)
+def test_degrees_are_not_taken_for_radians(text):
+    model = xm.Model(text, parameters="a b" if "b" in text else "a")
+    with pytest.raises(xm.DataError, match="x is an angle that is not in radians"):
+        model.fit({"x": 30 * X * UNITS.degree, "y": Y})
+
+
+def test_angles_that_are_converted_or_need_not_be():
+    x = 30 * X * UNITS.degree
+    y = 2 * np.sin(x).magnitude
+    for text in "y = a*sin(pi*x/180)", "y = a*sin(0.01745329252*x)":
+        assert_allclose(xm.Model(text, parameters="a").fit({"x": x, "y": y}).theta, 2)
+    assert_allclose(SLOPE.fit({"x": x, "y": X}).theta, 1 / 30)
+    fit = xm.Model("y = a*sin(x)", parameters="a").fit({"x": x.to("radian"), "y": y})
+    assert_allclose(fit.predict({"x": x})["y"].value, y)
+    wave = xm.Model("y = a*sin(w*x)", parameters="a w")
+    assert_allclose(wave.fit({"x": x, "y": y}, start={"a": 2, "w": 0.02}).theta, [2, np.pi / 180])
+    with pytest.raises(xm.DataError, match="not in radians"):
+        wave.fit({"x": x, "y": y}, fixed={"w": 1})

@@ -25,8 +25,8 @@ def as_numbers(value: object, what: str, rows: np.ndarray | None = None) -> np.n
     """``value`` as float64 or complex128, of the same shape; ``what`` names it in errors.
 
     An array that is already of that type comes back as it is, so the result must not be
-    written to. Text, times, infinities and ragged lists are a `DataError`, which counts
-    rows as ``rows`` does if ``value`` is a part of a column. Units and uncertainties are dropped.
+    written to. Text, times, units, infinities and ragged lists are a `DataError`, which counts
+    rows as ``rows`` does if ``value`` is a part of a column. Uncertainties are dropped.
     """
     if isinstance(value, (float, int)) and -_LARGEST <= value <= _LARGEST:
         return np.array(value, float)
@@ -51,6 +51,12 @@ def _convert(value: object, what: str, rows: np.ndarray | None = None) -> np.nda
     if type(value) is np.ndarray and value.dtype == _DOUBLE:
         return value
     if is_quantity(value):
+        if (unit := f"{value.units:D}") != "dimensionless":
+            raise DataError(
+                f"{what} is in {unit}, but equations are not checked for their dimensions, so the "
+                "unit to convert it to is not known. Give plain numbers in the units that the "
+                "columns imply, as with quantity.m_as(unit)."
+            )
         value = value.magnitude
     if isinstance(value, np.ma.MaskedArray):
         if value.dtype.kind in "biufc":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError
+from xlsmodel.problem.input.angles import radians_in, require_radians
 from xlsmodel.problem.input.foreign import as_array, is_quantity, unwrapped
 from xlsmodel.problem.input.numbers import is_uncertain
 from xlsmodel.problem.input.tables import Table
@@ -44,6 +45,7 @@ def read_quantities(
         found = (unit_of(table.raw(header)) for table in tables if header in table)
         if unit := units.variables.get(name) or next(filter(None, found), None):
             units.variables[name] = unit
+            _check_angle(specs, name, unit, [t.raw(header) for t in tables if header in t], options)
     converter = _Converter(specs[0], tables, headers, units)
     options = options._replace(
         sigma=converter.keyed(options.sigma, "sigma", is_difference=True),
@@ -59,6 +61,17 @@ def read_quantities(
     known = frozenset().union(*(spec.known for spec in specs))
     measured = {name: header for name, header in headers.items() if name not in known}
     return _with_stated_sigmas(options, tables, measured), units if any(units) else None
+
+
+def _check_angle(
+    specs: Sequence[Spec], name: str, unit: Unit, columns: Sequence[object], options: Options
+) -> None:
+    column = next((each for each in columns if unit_of(each) == unit), None)
+    if (factor := radians_in(column)) != 1:
+        given = options.fixed.items() if isinstance(options.fixed, Mapping) else ()
+        fixed = {str(key): value for key, value in given if isinstance(value, int | float)}
+        for spec in specs:
+            require_radians(spec, name, factor, fixed)
 
 
 def _is_plain(tables: Sequence[Table], headers: Collection[str], options: Options) -> bool:
