@@ -277,3 +277,32 @@ def test_two_equations_with_correlated_errors_forecast_as_a_vector_autoregressio
     A, Q = present @ [[0.5, -0.2], [0, 0.3]], present @ [[1, 1], [1, 4]] @ present.T
     assert_allclose([found[n].value[1] for n in "xy"], A @ A @ [data[n][-1] for n in "xy"])
     assert_allclose([found[n].stderr[1] ** 2 for n in "xy"], np.diag(Q + A @ Q @ A.T))
+
+
+@pytest.mark.parametrize("horizon", [1, 3, None])
+@pytest.mark.parametrize("sigma", [None, {"u": 1e-6}])
+def test_an_impossible_input_costs_only_the_rows_that_read_it(horizon, sigma):
+    rng = np.random.default_rng(0)
+    u, y, z = rng.uniform(1, 2, (3, 30))
+    equations = ["y[t] = a*y[t-1] + b*sqrt(u[t-1])", "z[t] = a*z[t-1] + b*u[t-1]"]
+    data = {"y": y, "z": z, "u": u}
+    fit = xm.Model(equations, parameters="a b").fit(data, sigma, equation_sigma=0.3)
+    (a, b), spoilt = fit.theta, np.where(np.arange(30) == 10, -1, u)
+    found = fit.predict(data | {"u": spoilt}, horizon=horizon)
+    lost = np.flatnonzero(np.isnan(found["y"].value[5:])) + 5
+    assert list(lost) == list(range(11, 11 + (horizon or 1)))
+    assert np.isfinite(found["z"].value[5:]).all() and np.isfinite(found["y"].stderr[15:]).all()
+    after = fit.predict({name: column[11:] for name, column in data.items()}, horizon=horizon)
+    np.testing.assert_allclose(found["y"].value[15:], after["y"].value[4:], rtol=1e-6)
+    if horizon == 1:
+        np.testing.assert_allclose(found["y"].value[12:], (a * y + b * u**0.5)[11:-1], rtol=1e-6)
+
+
+def test_an_impossible_input_costs_one_row_of_another_input():
+    u, y, w = np.random.default_rng(0).uniform(1, 2, (3, 30))
+    model = xm.Model("y[t] = a*y[t-1] + b*sqrt(u[t-1]) + c*w[t]", parameters="a b c")
+    fit = model.fit({"y": y, "u": u, "w": w})
+    (a, b, c), is_spoilt = fit.theta, np.arange(30) == 10
+    found = fit.predict({"y": y, "u": np.where(is_spoilt, -1, u)}, target="w")["w"]
+    right = (y[1:] - np.where(is_spoilt, np.nan, a * y + b * u**0.5)[:-1]) / c
+    np.testing.assert_allclose(found.value, np.r_[np.nan, right])

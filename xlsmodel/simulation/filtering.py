@@ -65,6 +65,41 @@ def look_ahead(problem: Problem, theta: np.ndarray, horizon: int | None) -> Ahea
     )
 
 
+class _Transition(Transition):
+    """A transition in which a row that has no value does not count, as if it read a gap."""
+
+    _void: np.ndarray | None = None
+
+    def __call__(
+        self, entries: Vector, places: np.ndarray, recent: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        residual, jacobian = super().__call__(entries, places, recent)
+        if self._void is not None:
+            residual[self._void] = jacobian[self._void] = 0.0
+            member, place, number = np.nonzero(self._void)
+            jacobian[member, place, number, 0, number] = 1.0
+        return residual, jacobian
+
+    def solve_where_finite(
+        self, entries: Vector, places: np.ndarray, recent: np.ndarray, readings: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As ``solve``, and which rows are void. Their outputs are set to the ``readings``."""
+        start, count = recent.copy(), len(self.outputs)
+        void, self._void = np.zeros((*recent.shape[:2], count), bool), None
+        for attempt in range(3):
+            jacobian = self.solve(entries, places, recent)
+            failed = ~np.isfinite(recent[:, :, 0].sum(-1) + jacobian.sum((2, 3, 4)))
+            if attempt == 2 or not failed.any():
+                break
+            # First the rows that are outside their domain; then all, where there is no solution.
+            residual, slopes = self(entries, places, start)
+            is_outside = ~np.isfinite(residual + slopes.sum((3, 4)))
+            self._void = void = void | failed[..., None] & (is_outside | bool(attempt))
+            recent[:] = start
+            recent[:, :, 0, :count] = np.where(void, readings, start[:, :, 0, :count])
+        return jacobian, void
+
+
 class _Filter:
     """The new entries of a step are the tracked true values, and then the measured outputs."""
 
@@ -72,7 +107,7 @@ class _Filter:
         spec = problem.spec
         inputs = tuple(sorted(problem.kernel.roles.uncertain - spec.outputs))
         _require_causal(problem, inputs)
-        self.transition = transition = Transition(problem, theta, inputs)
+        self.transition = transition = _Transition(problem, theta, inputs)
         self._problem, self._members = problem, len(theta)
         self._is_linear = transition.problem.kernel.linear_in_data
         self._lags = max(transition.depth, 1)
@@ -154,7 +189,10 @@ class _Filter:
         # A prediction must not start from the measurement that it is to be compared with.
         start = 0.0 if transition.is_explicit else recent[:, :, 1, :count]
         recent[:, :, 0, :count] = np.where(self._generated[at], start, recent[:, :, 0, :count])
-        jacobian = _once(transition.solve(self._problem.values, places, recent))
+        jacobian, void = transition.solve_where_finite(
+            self._problem.values, places, recent, self._values[at, :count]
+        )
+        jacobian = _once(jacobian)
         gain = present_inverse(jacobian)
         matrix = np.zeros((*gain.shape[:2], self.count, self.size))
         matrix[:, :, :count] = -gain @ jacobian[:, :, :, 1:].reshape(*gain.shape[:3], -1)
@@ -172,9 +210,9 @@ class _Filter:
         reach[:, :, tracked:, count : 2 * count] = -np.eye(count)
         noise = np.zeros((*batch, 2, self.count, self.count))
         noise[:, :, 0] = reach @ _once(self._noise[None, at]) @ reach.mT
-        diffuse = np.zeros((len(at), 1, count + tracked))
-        diffuse[:, 0, :count] = ~self._generated[at] & ~self._given[at, :count]
-        diffuse[:, 0, 2 * count :] = self._missing[at, count:]
+        diffuse = np.zeros((*batch, 1, count + tracked), bool)
+        diffuse[..., 0, :count] = void | ~self._generated[at] & ~self._given[at, :count]
+        diffuse[..., 0, 2 * count :] = self._missing[at, count:]
         if diffuse.any():
             noise[:, :, 1] = (reach * diffuse) @ reach.mT
         matrix = np.ascontiguousarray(np.broadcast_to(matrix, (*batch, *matrix.shape[2:])))

@@ -263,7 +263,7 @@ def _solved(
     values, effects = truth.values, truth.effects(fit.uncertainty.root)
     # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
     noise = problem.noise.only(lambda key: key not in unmeasured)
-    entries = truth.inner.entries(problem.noise.uncertain & problem.spec.variable_set)
+    entries = truth.inner.entries(problem.spec.variable_set & problem.noise.uncertain)
     noise = replace(noise, magnitudes=magnitudes(entries, noise.magnitudes, pairing))
     seen = Linearisation(problem.with_noise(noise), theta, entries)
     gaps = seen.root.rows_in(parts).columns_in(noise.free)
@@ -275,9 +275,12 @@ def _solved(
 
 def _without_void_rows(problem: Problem, theta: np.ndarray) -> Problem:
     """Less the rows outside the model's domain, whose NaN would spread through the solve."""
+    residuals = Linearisation(problem, theta).residual
     if not problem.is_separable:
-        return problem
-    is_void = ~np.isfinite(sum(Linearisation(problem, theta).residual.values()))
+        void = {n: mask for n, each in residuals.items() if (mask := ~np.isfinite(each)).any()}
+        void = {number: mask | problem.masked.get(number, False) for number, mask in void.items()}
+        return replace(problem, masked=problem.masked | void)
+    is_void = ~np.isfinite(sum(residuals.values()))
     return problem.without_rows_of(dict.fromkeys(problem.layout.series, is_void))
 
 
