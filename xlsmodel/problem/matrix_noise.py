@@ -94,6 +94,7 @@ def from_weights(
             root, null = (sparse.diags_array(signs, dtype=float) @ each for each in (root, null))
         pieces += _split(root, places, Kind.ROOT, sizes)
         for piece in _split(null, places, Kind.UNWEIGHTED, sizes):
+            assert isinstance(piece.column, Block) and isinstance(piece.values, np.ndarray)
             mask = free.setdefault(piece.column, np.zeros((1, sizes[piece.column]), bool))
             mask[0, piece.indices()[1][piece.values[0] != 0]] = True
             pieces.append(piece)

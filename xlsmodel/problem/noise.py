@@ -85,7 +85,8 @@ class Noise:
         if not masks and not self.free:
             return self
         old = {block for block in self.free if block.kind is Kind.GAP}
-        sizes = {**self.root.sizes, **{block: self.root.sizes[block.source] for block in masks}}
+        sizes = dict(self.root.sizes)
+        sizes.update((block, sizes[block.source]) for block in masks)
         pieces = [p for p in self.root.pieces if p.column not in old]
         pieces += [
             Piece(b.source, b, 0, 0, sizes[b], mask.astype(float)) for b, mask in masks.items()
@@ -109,10 +110,8 @@ class Noise:
 
     def with_equation_errors(self, sigmas: Mapping[Key, Numbers]) -> Noise:
         """The same, with further independent errors of these sizes in the equations."""
-        sizes = {
-            **self.root.sizes,
-            **{Block(Kind.RELAXATION, key): self.root.sizes[key] for key in sigmas},
-        }
+        sizes = dict(self.root.sizes)
+        sizes.update((Block(Kind.RELAXATION, key), sizes[key]) for key in sigmas)
         added = [
             Piece(key, Block(Kind.RELAXATION, key), 0, 0, sizes[key], s)
             for key, s in sigmas.items()
