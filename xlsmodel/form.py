@@ -16,7 +16,8 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.memory import require_memory
-from xlsmodel.problem.input.tables import as_numbers, read_tables
+from xlsmodel.problem.input.numbers import as_numbers
+from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.samples import arrange, by_name, read_columns, read_initial
 from xlsmodel.results.canvas import pyplot

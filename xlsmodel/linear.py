@@ -11,7 +11,7 @@ import scipy.sparse
 
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError
-from xlsmodel.problem.input.tables import as_numbers
+from xlsmodel.problem.input.numbers import as_numbers
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -80,7 +80,7 @@ def using(use, lagged, n):
     """A method of a finished fit. A copy has none of the results that the fit has cached."""
     data = records.noisy_ar(records.AR2, n) if lagged else records.line(n)
     fit = AR2.fit(data, {"y": 1.0}, 1.0) if lagged else LINE.fit(data, COLUMNS)
-    return lambda: use(type(fit)(fit.task, fit.solution), data)
+    return lambda: use(type(fit)(fit.task, fit.run), data)
 
 
 def drawn(fit, _):

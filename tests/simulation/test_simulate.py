@@ -23,7 +23,7 @@ def many(model, params, inputs, **options):
 
 
 def redrawn(fit, runs=RUNS):
-    numbers = fit.solution.phi, fit.uncertainty.variances, fit.truth.values
+    numbers = fit.run.phi, fit.uncertainty.variances, fit.truth.values
     return resample(fit.task.problem, *numbers, 0, runs)
 
 

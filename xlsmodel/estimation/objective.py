@@ -14,13 +14,13 @@ from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.inner.coupled import cost_and_gradient
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
-from xlsmodel.estimation.inner.reml import restriction
+from xlsmodel.estimation.inner.reml import absorbed_shares
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up, gauss_newton
 from xlsmodel.estimation.plan import Plan, make_plan
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.terms.base import Evidence, total
-from xlsmodel.estimation.terms.differences import differences, evaluated, with_slopes
+from xlsmodel.estimation.terms.differences import differences, evaluated, with_curvature
 from xlsmodel.estimation.terms.levels import ExpectedSquares, kept_shares
 from xlsmodel.estimation.whitening import whiten
 from xlsmodel.linalg import small
@@ -185,7 +185,7 @@ class Objective:
             sums.warm,
         )
         if not plan.is_plain:
-            local = self._with_terms(local, phi, *restriction(sums.leverage, turn, plan.count))
+            local = self._with_terms(local, phi, *absorbed_shares(sums.leverage, turn, plan.count))
         if not is_regular and (normals is not None or local.is_blind(plan.count).any()):
             local = self._on_tangent(local, phi, normals)
         return local
@@ -242,7 +242,7 @@ class Objective:
             curvature += self.evidence_sums(phi, basis).metric
             second_order = None if local.second_order is None else np.zeros_like(curvature)
         else:
-            added, slopes = with_slopes(terms, self.problem, phi, basis)
+            added, slopes = with_curvature(terms, self.problem, phi, basis)
             curvature, second_order = local.curvature + basis.mT @ slopes, local.second_order
         if plan.levels:
             if plan.reads_solution:

@@ -158,7 +158,7 @@ class L1(Cost):
 
     def discounts(self, errors: np.ndarray) -> np.ndarray:
         # The level may be unknown, so the yardstick is the errors' own median size.
-        return np.abs(errors) > _OUTLIER * robust_spread(errors)
+        return np.abs(errors) > _OUTLIER * robust_sigma(errors)
 
     def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
         return unit * cvxpy.norm1(errors)
@@ -168,7 +168,7 @@ class L1(Cost):
         return 1 / math.sqrt(2 * math.pi)
 
 
-def robust_spread(errors: np.ndarray) -> float:
+def robust_sigma(errors: np.ndarray) -> float:
     """The standard deviation of normal errors of this median size, less those that L1 made zero."""
     size = np.abs(errors)
     moved = size[size > _ROUNDING * size.max(initial=0)]

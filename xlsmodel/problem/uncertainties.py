@@ -22,14 +22,16 @@ from xlsmodel.symbolic.spec import Spec
 Links = Mapping[tuple[Key, Key], object]
 
 
-class _Estimate(Enum):
+class Unknown(Enum):
+    """The type of ``ESTIMATE``."""
+
     ESTIMATE = "ESTIMATE"
 
     def __repr__(self) -> str:
         return "xm.ESTIMATE"
 
 
-ESTIMATE = _Estimate.ESTIMATE
+ESTIMATE = Unknown.ESTIMATE
 """In place of a standard deviation: estimate it from the data."""
 
 

@@ -106,7 +106,7 @@ def quantile_at(dof: int | None, level: float) -> float:
 def derived(fit: Estimates, quantity: object) -> Estimate:
     """Propagate the covariance to first order, along its root so that no digits cancel."""
     count = fit.task.objective.plan.count
-    theta, root = fit.solution.phi[0, :count], fit.uncertainty.root
+    theta, root = fit.run.phi[0, :count], fit.uncertainty.root
     # A parameter on a bound has no standard error, and nor has anything that depends on it.
     resting = np.eye(count)[fit.uncertainty.unreliable[0, :count]]
     if callable(quantity) and not isinstance(quantity, sympy.Basic):

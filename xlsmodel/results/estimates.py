@@ -33,7 +33,7 @@ class Estimates:
     """A task of one member, and its run. ``listed`` says that the records came as a list."""
 
     task: Task
-    solution: Run
+    run: Run
     listed: bool = False
     reading: Reading = AS_GIVEN
 
@@ -42,13 +42,13 @@ class Estimates:
 
     @cached
     def uncertainty(self) -> Uncertainty:
-        return Uncertainty(self.task, self.solution)
+        return Uncertainty(self.task, self.run)
 
     @cached
     @quietly
     def truth(self) -> Presumed:
         problem = self.task.objective.on(self.task.problem).smoothed.problem
-        phi, details = self.solution.phi, self.solution.details
+        phi, details = self.run.phi, self.run.details
         if not details.standardised:
             return Presumed(problem, phi)
         return Presumed(problem, phi, details.standardised, details.determined)
@@ -66,24 +66,24 @@ class Estimates:
     @property
     def converged(self) -> bool:
         """Whether the estimate passed the test of stationarity."""
-        return bool(self.solution.status[0] == Status.CONVERGED)
+        return bool(self.run.status[0] == Status.CONVERGED)
 
     @property
     def history(self) -> np.ndarray:
         """The objective at each iteration of the run that gave the estimate."""
-        return frozen(self.solution.history[0])
+        return frozen(self.run.history[0])
 
     @cached
     def params(self) -> Named[Any]:
         """parameter → estimate."""
-        return Named(by_parameter(self.task, self.solution.phi[0], self.task.problem.fixed))
+        return Named(by_parameter(self.task, self.run.phi[0], self.task.problem.fixed))
 
     @cached
     @quietly
     def stderr(self) -> Named[float]:
         """parameter → standard error. NaN on a bound, where none is meaningful; 0 if fixed."""
         fixed = dict.fromkeys(self.task.problem.fixed, 0.0)
-        return Named(by_parameter(self.task, self.uncertainty.errors[0], fixed, spread=True))
+        return Named(by_parameter(self.task, self.uncertainty.errors[0], fixed, in_quadrature=True))
 
     @cached
     def theta(self) -> np.ndarray:
@@ -125,7 +125,7 @@ class Estimates:
         errors = self.truth.errors(uncertainty.scale[0], uncertainty.root)
         if uncertainty.is_distorted[0]:
             errors |= {n: np.nan * errors[n] for n in self.task.problem.kernel.roles.uncertain}
-        return Named(by_variable(self.task, errors, self.listed, spread=True))
+        return Named(by_variable(self.task, errors, self.listed, in_quadrature=True))
 
     @cached
     def adjustments(self) -> Named[Any]:
@@ -159,7 +159,9 @@ class Estimates:
     def sigma(self) -> Named[Any]:
         """variable → standard deviation, as given or as estimated."""
         spec, pairing = self.task.spec, self.task.pairing
-        found = by_variable(self.task, self._deviations[0], self.listed, spread=True, brief=True)
+        found = by_variable(
+            self.task, self._deviations[0], self.listed, in_quadrature=True, brief=True
+        )
         relative = self.task.problem.original.noise.magnitudes
         for name in found:
             if pairing.of(name)[0] in relative:
@@ -170,21 +172,21 @@ class Estimates:
     def sigma_stderr(self) -> Named[Any]:
         """variable → the standard error of an estimated sigma; NaN if that is at zero."""
         return Named(
-            by_variable(self.task, self._deviations[1], self.listed, spread=True, brief=True)
+            by_variable(self.task, self._deviations[1], self.listed, in_quadrature=True, brief=True)
         )
 
     @cached
     def equation_sigma(self) -> Named[Any]:
         """equation number → the standard deviation of its errors, as given or as estimated."""
         return Named(
-            by_equation(self.task, self._deviations[0], self.listed, spread=True, brief=True)
+            by_equation(self.task, self._deviations[0], self.listed, in_quadrature=True, brief=True)
         )
 
     @cached
     def equation_sigma_stderr(self) -> Named[Any]:
         """equation number → the standard error of an estimated equation sigma."""
         return Named(
-            by_equation(self.task, self._deviations[1], self.listed, spread=True, brief=True)
+            by_equation(self.task, self._deviations[1], self.listed, in_quadrature=True, brief=True)
         )
 
     @cached
@@ -195,7 +197,7 @@ class Estimates:
         Where one unknown level scales all the errors, it is taken as one; so for ordinary least
         squares this is the residual sum of squares.
         """
-        return float(costs(self.task, self.solution)[0])
+        return float(costs(self.task, self.run)[0])
 
     @property
     def dof(self) -> int:
@@ -223,7 +225,7 @@ class Estimates:
     def loglike(self) -> float | None:
         """The Gaussian log-likelihood of the outputs. None where the inputs are uncertain."""
         rows = self.uncertainty.observations[0]
-        return log_likelihood(self.task.objective, self.solution.phi, rows)
+        return log_likelihood(self.task.objective, self.run.phi, rows)
 
     @property
     def aic(self) -> float | None:
@@ -251,7 +253,7 @@ class Estimates:
         if not hasattr(params, "items"):
             params = {task.spec.parameters: params}
         values = task.pairing.split(self.params) | given_parameters(task, params)
-        objective, phi = task.objective, self.solution.phi.copy()
+        objective, phi = task.objective, self.run.phi.copy()
         phi[0, : objective.plan.count] = [values[name] for name in objective.problem.kernel.free]
         problem = replace(
             objective.problem, fixed={name: values[name] for name in task.problem.fixed}

@@ -13,7 +13,7 @@ from xlsmodel.estimation.solvers.convex.descent import FLOORS
 from xlsmodel.estimation.solvers.convex.joint import Joint
 from xlsmodel.estimation.solvers.convex.route import Iterate
 from xlsmodel.linalg.vectors import Vector
-from xlsmodel.problem.input.tables import as_numbers
+from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.samples import items_of, per_record, place
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.unpack import given_parameters
@@ -85,7 +85,7 @@ def x_step(fit: Estimates, params: Values | None = None) -> HalfStep:
 
 def _iterate(fit: Estimates, params: dict[str, float], relaxed: bool) -> tuple[Joint, Iterate]:
     """The fit's own errors, at its noise levels and these parameters."""
-    run = fit.solution
+    run = fit.run
     objective = fit.task.objective.frozen(run.phi)
     objective = objective.on(replace(objective.problem, precision=np.float64))  # as cvxpy needs
     estimate = run.phi[0, : objective.plan.count]
@@ -99,7 +99,7 @@ def _iterate(fit: Estimates, params: dict[str, float], relaxed: bool) -> tuple[J
 
 
 def _half_step(route: Joint, here: Iterate, moving: Literal["theta", "x"]) -> HalfStep:
-    here = here._replace(state=here.state._replace(pull=0 * here.state.pull))
+    here = here._replace(state=here.state._replace(gradient=0 * here.state.gradient))
     subproblem = route.linearised(here, FLOORS[0], moving=moving).subproblem
     symbols = {
         name: [*map(subproblem.rescaling, symbol)]

@@ -78,9 +78,9 @@ def _figures(task: Task, run: Run) -> Figures:
     numbered = {number: sizes[key] for key, number in problem.layout.errors.items() if key in sizes}
     return Figures(
         params=by_parameter(task, run.phi.T, problem.fixed),
-        stderr=by_parameter(task, uncertainty.errors.T, exact, spread=True),
-        sigma=task.pairing.join(sizes, spec.variables, spread=True),
-        equation_sigma=task.pairing.join(numbered, range(len(spec.equations)), spread=True),
+        stderr=by_parameter(task, uncertainty.errors.T, exact, in_quadrature=True),
+        sigma=task.pairing.join(sizes, spec.variables, in_quadrature=True),
+        equation_sigma=task.pairing.join(numbered, range(len(spec.equations)), in_quadrature=True),
         cost=costs(task, run),
         dof=uncertainty.dof,
         levels=len(problem.noise.levels),

@@ -21,10 +21,10 @@ Source: TypeAlias = str | int
 BySource: TypeAlias = dict[Source, list[np.ndarray]]
 
 
-def by_source(fit: Estimates, vector: Vector, spread: bool = False) -> BySource:
+def by_source(fit: Estimates, vector: Vector, in_quadrature: bool = False) -> BySource:
     """Variables by name and then equations by number, with a list of records for each."""
-    variables = by_variable(fit.task, vector, True, spread)
-    return dict([*variables.items(), *by_equation(fit.task, vector, True, spread).items()])
+    variables = by_variable(fit.task, vector, True, in_quadrature)
+    return dict([*variables.items(), *by_equation(fit.task, vector, True, in_quadrature).items()])
 
 
 def measured(fit: Estimates) -> BySource:
@@ -44,7 +44,7 @@ def as_records(values: np.ndarray | list[np.ndarray]) -> list[np.ndarray]:
 
 def yardstick(fit: Estimates) -> float:
     """The variance that scales all residuals. NaN if it was estimated from mere rounding errors."""
-    local, objective = fit.solution.local, fit.task.objective
+    local, objective = fit.run.local, fit.task.objective
     is_perfect = local.cost[0] <= _ROUNDING_MARGIN * local.rounding_floor[0]
     is_estimated = objective.problem.noise.levels and not objective.plan.levels
     return np.nan if is_estimated and is_perfect else float(fit.uncertainty.scale[0])
@@ -67,7 +67,7 @@ def discounted(fit: Estimates) -> BySource:
         if key in losses:
             errors = np.abs(np.where(sigma > 0, fit.truth.shifts[key] / sigma, 0.0))
             sizes[key] = errors * losses[key].discounts(errors)
-    return by_source(fit, sizes, spread=True)
+    return by_source(fit, sizes, in_quadrature=True)
 
 
 def source_key(source: Source) -> str | Block:

@@ -16,7 +16,7 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
-from xlsmodel.problem.costs import robust_spread
+from xlsmodel.problem.costs import robust_sigma
 from xlsmodel.results.gradient_variance import gradient_variance
 
 
@@ -122,7 +122,7 @@ class Uncertainty:
             return np.ones(len(self._run.phi))
         if self._kinked:
             errors = np.hstack([self._details.standardised[block] for block in self._kinked])
-            return np.square([robust_spread(member) for member in errors])
+            return np.square([robust_sigma(member) for member in errors])
         squares = self._local.cost - self._details.penalty
         return np.where(self.dof > 0, squares / self.dof, np.nan)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.errors import DataError
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
@@ -15,27 +16,27 @@ from xlsmodel.problem.problem import Problem
 
 
 def by_parameter(
-    task: Task, free: np.ndarray, fixed: Mapping[str, Any], spread: bool = False
+    task: Task, free: np.ndarray, fixed: Mapping[str, Any], in_quadrature: bool = False
 ) -> dict[str, Any]:
     """The parameters in their declared order. ``free`` runs over φ along its first axis."""
     values = {**fixed, **dict(zip(task.objective.problem.kernel.free, free, strict=False))}
-    return task.pairing.join(values, task.spec.parameters, spread)
+    return task.pairing.join(values, task.spec.parameters, in_quadrature)
 
 
 def by_variable(
-    task: Task, vector: Vector, listed: bool, spread: bool = False, brief: bool = False
+    task: Task, vector: Vector, listed: bool, in_quadrature: bool = False, brief: bool = False
 ) -> dict[str, Any]:
     """Each variable of a single member. If ``brief``, equal values become one number.
 
-    ``spread`` marks standard deviations, which for a complex variable add in quadrature.
+    ``in_quadrature`` marks standard deviations, whose real and imaginary parts add so.
     """
     problem = task.problem
     if problem.origins:
         problem, vector = problem.origins.problem, _averaged(problem, vector)
     layout, found = problem.layout, {}
-    for name, own in task.pairing.join(vector, task.spec.variables, spread).items():
+    for name, entries in task.pairing.join(vector, task.spec.variables, in_quadrature).items():
         part = task.pairing.of(name)[0]
-        stored = np.broadcast_to(own, (1, layout.sizes[part]))[0]
+        stored = np.broadcast_to(entries, (1, layout.sizes[part]))[0]
         records = [
             stored[span] if layout.lengths[part] else stored[span.start]
             for span in layout.spans(part)
@@ -45,14 +46,15 @@ def by_variable(
 
 
 def by_equation(
-    task: Task, vector: Vector, listed: bool, spread: bool = False, brief: bool = False
+    task: Task, vector: Vector, listed: bool, in_quadrature: bool = False, brief: bool = False
 ) -> dict[int, Any]:
     """The same for the errors of each equation."""
     layout, found = task.problem.layout, {}
     numbered = {number: vector[key] for key, number in layout.errors.items() if key in vector}
-    for number, own in task.pairing.join(numbered, range(len(task.spec.equations)), spread).items():
+    joined = task.pairing.join(numbered, range(len(task.spec.equations)), in_quadrature)
+    for number, errors in joined.items():
         rows = layout.rows[task.pairing.of(number)[0]]
-        stored = np.broadcast_to(own, (1, rows.size))[0]
+        stored = np.broadcast_to(errors, (1, rows.size))[0]
         records = [stored]
         if rows.record is not None:
             owners = rows.record[rows.record >= 0]
@@ -63,7 +65,7 @@ def by_equation(
     return found
 
 
-def _shaped(records: list[Any], listed: bool, brief: bool) -> Any:
+def _shaped(records: list[np.ndarray], listed: bool, brief: bool) -> Numbers | list[np.ndarray]:
     if brief:
         whole = np.hstack(records)
         if len(distinct := np.unique(whole[~np.isnan(whole)])) <= 1:
@@ -84,7 +86,7 @@ def _averaged(problem: Problem, vector: Vector) -> Vector:
     return {source: np.where(count > 0, mean, np.nan) for source, (count, mean) in sums.items()}
 
 
-def given_parameters(task: Task, params: Any) -> dict[str, float]:
+def given_parameters(task: Task, params: object) -> dict[str, float]:
     """The other way: the user's values for some parameters, by the names of their real parts."""
     given = task.pairing.split(parameter_values(task.spec, params, "params"))
     if any(isinstance(value, complex) for value in given.values()):

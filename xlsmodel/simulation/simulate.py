@@ -16,7 +16,8 @@ from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
-from xlsmodel.problem.input.tables import Table, as_numbers, read_table, read_tables
+from xlsmodel.problem.input.numbers import as_numbers
+from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem

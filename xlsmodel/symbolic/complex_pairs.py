@@ -47,17 +47,17 @@ class Pairing(NamedTuple):
         return real
 
     def join(
-        self, values: Mapping[Part, np.ndarray], names: Iterable[Name], spread: bool = False
+        self, values: Mapping[Part, np.ndarray], names: Iterable[Name], in_quadrature: bool = False
     ) -> dict[Name, np.ndarray]:
         """The inverse of ``split``, for some names.
 
-        With ``spread`` the values are standard deviations, which add in quadrature.
+        With ``in_quadrature`` the values are standard deviations, and add as such.
         """
         joined = {}
         for name in names:
             found = [values[part] for part in self.parts.get(name, (name,)) if part in values]
             if len(found) == 2:
-                joined[name] = np.hypot(*found) if spread else found[0] + 1j * found[1]
+                joined[name] = np.hypot(*found) if in_quadrature else found[0] + 1j * found[1]
             elif found:
                 joined[name] = found[0]
         return joined

@@ -24,7 +24,7 @@ def leverage(inner: InnerSolution, jacobian: Vector) -> np.ndarray:
     return inner.system.factor.gram(columns)
 
 
-def restriction(
+def absorbed_shares(
     products: np.ndarray | None, turn: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each level loses, and its Jacobian in the variances.

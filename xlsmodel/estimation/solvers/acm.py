@@ -31,7 +31,7 @@ NEXT_TEST = (1e-4, 0.7)
 _DEFICIENT_SHARE = 1e-8
 
 
-class _Memory(NamedTuple):
+class _Sweep(NamedTuple):
     """``step`` leads to the next θ, and the test is due when its size falls to ``due``.
 
     With exact equations, the multipliers and true values of the last sweep are kept too.
@@ -86,13 +86,13 @@ class ACM(Solver):
         return _theta_step(objective, linearisation, problem.values, multipliers, weight)[0]
 
     def begin(self, objective: Objective, phi: np.ndarray) -> State:
-        return self._sweep(objective, phi, _Memory(phi, np.full(len(phi), self.tol**2), {}, {}))
+        return self._sweep(objective, phi, _Sweep(phi, np.full(len(phi), self.tol**2), {}, {}))
 
     def advance(self, objective: Objective, state: State) -> State:
         phi = objective.region.nearest(state.phi + state.memory.step)
         return self._sweep(objective, phi, state.memory)
 
-    def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Memory) -> State:
+    def _sweep(self, objective: Objective, phi: np.ndarray, memory: _Sweep) -> State:
         """The x̃-step at φ, and the θ-step that follows from it."""
         problem, due = objective.problem, memory.due
         inner = InnerSolution(Linearisation(problem, phi))

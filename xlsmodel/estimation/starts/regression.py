@@ -17,7 +17,7 @@ from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, dot, gram, select
-from xlsmodel.problem.costs import robust_spread
+from xlsmodel.problem.costs import robust_sigma
 from xlsmodel.problem.problem import Problem
 
 # The metric is one along what the data see, and zero along what they do not.
@@ -175,7 +175,7 @@ def initial_variances(problem: Problem, theta: np.ndarray, shares: np.ndarray) -
     for row, residual in linearisation.residual.items():
         misfit = np.square(residual).mean(-1)
         if problem.noise.losses:  # outliers must not set the level that is to discount them
-            misfit = np.fmin(misfit, [robust_spread(member) ** 2 or np.inf for member in residual])
+            misfit = np.fmin(misfit, [robust_sigma(member) ** 2 or np.inf for member in residual])
         rivals = sum(share for share, sums in zip(shares, squares, strict=True) if row in sums)
         for level, sums in enumerate(squares):
             if row in sums:

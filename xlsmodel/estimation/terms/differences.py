@@ -62,7 +62,7 @@ def evaluated(terms: Sequence[Term], problem: Problem, phi: np.ndarray) -> np.nd
     return _extrapolated(on, problem, phi, _VALUE_DRIFT)[0][..., 0]
 
 
-def with_slopes(
+def with_curvature(
     terms: Sequence[Term], problem: Problem, phi: np.ndarray, basis: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same, and the derivatives of its gradient along the basis."""

@@ -28,7 +28,6 @@ from xlsmodel.problem.input.units import Unit
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Table", "as_numbers", "folded", "is_table", "read_table", "read_tables"]
 
 Place = TypeVar("Place")
 

@@ -53,7 +53,7 @@ class Innovations:
             row: system.factor.deficient.get(row, False) | problem.masked.get(row, False)
             for row in problem.equations
         }
-        linearisation = Linearisation(problem, fit.solution.phi, self._entries)
+        linearisation = Linearisation(problem, fit.run.phi, self._entries)
         # The rows without an innovation are those whose pivots depend on the stand-in variances.
         factor = self._cholesky(linearisation)
         self._absent = ~(self._cholesky(linearisation, _BOOST)[0] < _GROWTH * factor[0])

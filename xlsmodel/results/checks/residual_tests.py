@@ -64,9 +64,9 @@ def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Ch
     """
     in_use = np.isfinite(found)
     dof = float(in_use.sum())
-    if dof and fit.task.spec.is_lagged and fit.solution.phi.size:
+    if dof and fit.task.spec.is_lagged and fit.run.phi.size:
         steps = _STEP * small.covariance_root(np.nan_to_num(fit.uncertainty.sandwich[0])).T
-        moved = [correlations(fit, innovations(fit.solution.phi + step)) for step in steps]
+        moved = [correlations(fit, innovations(fit.run.phi + step)) for step in steps]
         jacobian = [(each - found)[in_use] / _STEP for each in moved if each.shape == found.shape]
         if jacobian:
             dof -= np.minimum(np.linalg.svdvals(np.nan_to_num(jacobian)) ** 2, 1.0).sum()

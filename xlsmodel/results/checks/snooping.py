@@ -97,7 +97,7 @@ class Snooping:
         basis, moving = (matrix[:, :count, :count] for matrix in fit.uncertainty.steps)
         jacobian = rotated(jacobian, basis @ moving)
         metric = gram(jacobian, self._system.solve(jacobian).multipliers)
-        _, reaches = fit.task.objective.evidence_residuals(fit.solution.phi)
+        _, reaches = fit.task.objective.evidence_residuals(fit.run.phi)
         reaches = reaches[:, :, :count] @ basis @ moving
         metric = metric + reaches.mT @ reaches
         strengths, directions = np.linalg.eigh(np.nan_to_num(small.confined(metric, moving)))

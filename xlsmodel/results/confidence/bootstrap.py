@@ -34,7 +34,7 @@ def bootstrap(
     their standard errors shrink to match. Where a constraint, a penalty or a kink in the loss
     leaves no standard error to trust, the limits are percentiles of the refits.
     """
-    task, phi, objective = fit.task, fit.solution.phi, fit.task.objective
+    task, phi, objective = fit.task, fit.run.phi, fit.task.objective
     fitted = (task, phi, fit.uncertainty.variances, fit.truth.values)
     jobs = [(*fitted, *batch) for batch in seeded_batches(runs, task.problem.rows, rng)]
     if runs < (least := round(2 / (1 - level)) - 1):

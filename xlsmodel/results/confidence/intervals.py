@@ -44,7 +44,7 @@ def conf_int(
     count = task.objective.plan.count
     if method == "wald" or not count:
         reach = height * fit.uncertainty.errors[0, :count]
-        limits = _within_bounds(fit, fit.solution.phi[0, :count] + [-reach, reach])
+        limits = _within_bounds(fit, fit.run.phi[0, :count] + [-reach, reach])
     elif method == "profile":
         limits = _crossings(fit, np.arange(count), height, n_jobs)
     else:
@@ -80,7 +80,7 @@ def profile(
             f"points must be a whole number from 3 to {_MOST_POINTS:,}, not {points!r}."
         )
     entry, height = free.index(name), quantile(fit, level)
-    centre, error = fit.solution.phi[0, entry], fit.uncertainty.errors[0, entry]
+    centre, error = fit.run.phi[0, entry], fit.uncertainty.errors[0, entry]
     reach = _crossings(fit, np.array([entry]), height, None)[:, 0] - centre
     reach = np.where(np.isfinite(reach), reach, np.nan_to_num(3 * height * error) * np.r_[-1, 1])
     values = centre + reach[:, None] * np.linspace(0, 1, points // 2 + 1)

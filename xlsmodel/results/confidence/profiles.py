@@ -55,25 +55,25 @@ class Profiles:
             )
         # Outside a likelihood the levels have no objective to follow, so they stay as estimated.
         is_calibrated = objective.plan.has_value and not objective.problem.noise.losses
-        profiled = objective if is_calibrated else objective.frozen(fit.solution.phi)
+        profiled = objective if is_calibrated else objective.frozen(fit.run.phi)
         self._task, self._objective, self.moved = fit.task, profiled, moved
-        self._centre = fit.solution.phi[0, : profiled.plan.count + profiled.plan.levels]
+        self._centre = fit.run.phi[0, : profiled.plan.count + profiled.plan.levels]
         self._held = np.arange(len(self._centre)) == moved[:, None]
         self._bounds = _bounds(profiled)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
-        basis = fit.solution.local.basis[0, : len(self._centre), : profiled.plan.count]
+        basis = fit.run.local.basis[0, : len(self._centre), : profiled.plan.count]
         sizes = small.norm(basis[moved])[:, None]
         self._errors = np.sqrt(fit.uncertainty.scale[0]) * sizes[:, 0]
         self._directions = basis[moved] / sizes @ basis.T / sizes
 
         # Levels, and what an edge of the domain holds, start each step where they are.
-        self._is_kept = np.r_[fit.solution.details.pressed[0], np.ones(profiled.plan.levels, bool)]
+        self._is_kept = np.r_[fit.run.details.pressed[0], np.ones(profiled.plan.levels, bool)]
         everyone = np.arange(len(moved))
         least = self._refit(everyone, np.tile(self._centre, (len(moved), 1)))
         self._least, self._unit = self._statistic(everyone, least), fit.uncertainty.scale[0]
         if not is_calibrated:
             # Scale the rise so that, near the estimate, it agrees with the standard error.
-            whole = self._released(objective, everyone, batch.take(fit.solution, 0 * everyone))
+            whole = self._released(objective, everyone, batch.take(fit.run, 0 * everyone))
             held = self._released(profiled, everyone, least)
             self._unit = whole.variance / (held.reach if profiled.plan.has_value else held.variance)
         self._unit = self._unit * np.ones(len(moved))

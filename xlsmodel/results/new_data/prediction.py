@@ -196,7 +196,7 @@ def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
     from xlsmodel.simulation.filtering import look_ahead  # numba is slow to import
 
     problem, root = built.problem, fit.uncertainty.root
-    theta = fit.solution.phi[:, : len(root)]
+    theta = fit.run.phi[:, : len(root)]
     moves = _STEP * np.nan_to_num(root.T)
     ahead = look_ahead(problem, np.vstack([theta, theta + moves, theta - moves]), horizon)
     values: Vector = {}
@@ -250,7 +250,7 @@ def _solved(
     }
     built = _build(fit, spec, blanked, tables, options)
     problem, pairing, _ = built
-    theta = fit.solution.phi[:, : fit.task.objective.plan.count]
+    theta = fit.run.phi[:, : fit.task.objective.plan.count]
     parts = pairing.split(dict.fromkeys(targets, 0.0))
     unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
     if not problem.kernel.linear_in_data and problem.is_separable:
@@ -298,9 +298,7 @@ def _started(fit: Estimates, built: Built) -> Vector:
     samples = np.vstack(np.broadcast_arrays(*(old[name] for name in (*present, *absent)))).T
     is_usable = np.isfinite(samples).all(1)
     if (fitted := fit.task.problem).is_separable and absent:
-        linearisation = Linearisation(
-            replace(fitted, tracked=frozenset(absent)), fit.solution.phi, old
-        )
+        linearisation = Linearisation(replace(fitted, tracked=frozenset(absent)), fit.run.phi, old)
         steepness = np.nan_to_num(
             sum(linearisation.data_jacobian.columns_in(absent).map(abs).row_sums().values())
         )

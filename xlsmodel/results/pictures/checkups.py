@@ -123,7 +123,7 @@ def plot_profiles(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     axes = panels(ax, [1.0] * len(names), stacked=False)
     for k, (panel, (values, rise)) in enumerate(zip(axes, profiles, strict=True)):
         fine = np.linspace(values[0], values[-1], 100)
-        parabola = ((fine - fit.solution.phi[0, k]) / fit.uncertainty.errors[0, k]) ** 2
+        parabola = ((fine - fit.run.phi[0, k]) / fit.uncertainty.errors[0, k]) ** 2
         panel.plot(values, rise, ".-", color=FITTED, label="profile")
         panel.plot(fine, parabola, "--", color="0.5", linewidth=1, label="std. error", scaley=False)
         panel.axhline(quantile(fit, BAND_LEVEL) ** 2, color=FLAGGED, linewidth=0.8, label="95%")

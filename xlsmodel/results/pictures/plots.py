@@ -118,7 +118,7 @@ def _plot_series(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
 def _plot_parity(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """The output of a regression against what the model makes of the measured inputs."""
     (name,), problem = fit.task.spec.outputs, fit.task.problem
-    residual = Linearisation(problem, fit.solution.phi).residual
+    residual = Linearisation(problem, fit.run.phi).residual
     is_blind = np.any([*problem.gaps.values()], axis=0) if problem.gaps else False
     misfit: Vector = {
         key: np.where(is_blind, np.nan, residual[n]) for key, n in problem.layout.errors.items()
@@ -142,7 +142,7 @@ def _plot_parity(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
 
 def _plot_values(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     """Single values side by side, as measured and as reconciled, and how far each one moved."""
-    given, sigmas = measured(fit), by_source(fit, standard_deviations(fit), spread=True)
+    given, sigmas = measured(fit), by_source(fit, standard_deviations(fit), in_quadrature=True)
     scale, names, rows = np.sqrt(fit.uncertainty.scale[0]), [], []
     for name in fit.task.spec.variables:
         for suffix, take in _parts(given[name][0]):

@@ -39,7 +39,7 @@ def doubts(fit: Estimates) -> list[str]:
     """The notes of a summary, the gravest first."""
     if not fit.converged:
         return [
-            f"The solver {Status(fit.solution.status[0])!s}. These numbers are its last iterate, "
+            f"The solver {Status(fit.run.status[0])!s}. These numbers are its last iterate, "
             "not an estimate. Give start=, raise max_iter, or try another solver."
         ]
     checks = (biases, _misfit, _constraints, _levels, _correlation, _robustness, _omissions)

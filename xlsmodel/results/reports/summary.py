@@ -157,7 +157,7 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
         yield "Likelihood", f"log {fit.loglike:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
     if not fit.uncertainty.is_distorted[0]:
         yield "Std. errors", _convention(fit)
-    inner = eliminate(objective.smoothed.problem, fit.solution.phi)
+    inner = eliminate(objective.smoothed.problem, fit.run.phi)
     yield "Factorisation", inner.system.factor.name
 
 

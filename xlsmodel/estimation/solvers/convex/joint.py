@@ -39,11 +39,11 @@ _BALANCINGS = 4
 
 
 class _Residuals(NamedTuple):
-    """``left`` is what remains of the equations; ``pull`` is half the terms' gradient."""
+    """``left`` is what remains of the equations; ``gradient`` is half that of the terms."""
 
     linearisation: Linearisation
     left: np.ndarray
-    pull: np.ndarray
+    gradient: np.ndarray
 
 
 class Linearised(NamedTuple):
@@ -283,14 +283,14 @@ class Joint(Route[_Residuals]):
 
         def merit(there: Iterate[_Residuals], left: np.ndarray, gradient: np.ndarray) -> float:
             """The augmented Lagrangian, with the criterion's terms taken along a chord."""
-            terms = (here.state.pull + gradient) @ (there.z - here.z)[:count]
+            terms = (here.state.gradient + gradient) @ (there.z - here.z)[:count]
             total = subproblem.weight * (there.cost + there.penalty + terms)
             return (total + (multipliers + left / rows) @ (left / rows)) / len(rows)
 
         def gain(there: Iterate[_Residuals]) -> float:
-            return before - merit(there, there.state.left, there.state.pull)
+            return before - merit(there, there.state.left, there.state.gradient)
 
-        before = merit(here, here.state.left, here.state.pull)
+        before = merit(here, here.state.left, here.state.gradient)
         promised = before - float(solved(subproblem.problem.objective.expr)) / len(rows)
         return Proposal(target, measure, gain, promised, linear.units, subproblem)
 
