@@ -311,3 +311,54 @@ def test_37_nested_functions():
     model = xm.Model(f"y = a*{text}", parameters="a k")
     fit = model.fit({"x": x, "y": y}, start={"a": 5, "k": 0.6})
     assert_agrees(fit, *reference(function, x, y, [6, 0.5]))
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "x"),
+    [
+        (
+            "besseli(1, k*x)/besseli(0, k*x)",
+            lambda x, k: special.i1e(k * x) / special.i0e(k * x),
+            np.r_[0:10:21j, 900],
+        ),
+        (
+            "1/x**5/(exp(k/x) - 1)",
+            lambda x, k: np.nan_to_num(1 / x**5 / np.expm1(k / x)),
+            np.linspace(0, 2, 41),
+        ),
+        ("(1 - x)*log(1 - x) + a*k", lambda x, k: k - special.entr(1 - x), np.linspace(0, 1, 11)),
+        (
+            "(1 - cos(k*x))/x**2",
+            lambda x, k: (k * np.sinc(k * x / 2 / np.pi)) ** 2 / 2,
+            np.arange(-1, 1.01, 0.1) * 5,  # holds -1.1e-15
+        ),
+    ],
+)
+def test_rows_that_doubles_cannot_evaluate_as_written(text, shape, x):
+    def function(x, a, k):
+        return a * shape(x, k)
+
+    with np.errstate(all="ignore"):
+        y = noisy(function(x, 2, 1.5), 0.01)
+    fit = xm.Model(f"y = a*{text}", "a k").fit({"x": x, "y": y}, start={"a": 2, "k": 1.5})
+    assert_agrees(fit, *reference(function, x, y, [2, 1.5]))
+
+
+def test_a_row_on_a_jump_is_refused():
+    x = np.linspace(-5, 5, 21)
+    with pytest.raises(xm.DataError, match="row 10"):
+        xm.Model("y = a*x/abs(x) + b", "a b").fit({"x": x, "y": 1 + 2 * np.sign(x)})
+
+
+def test_minimum_of_box_cox_at_the_logarithm():
+    x = np.linspace(0.5, 9, 30)
+    fit = model_of("y = a*(x**k - 1)/k", "a k").fit({"x": x, "y": np.log(x)}, {"y": 0.01})
+    jacobian = np.c_[np.log(x), np.log(x) ** 2 / 2] / 0.01
+    assert_agrees(fit, [1, 0], np.linalg.inv(jacobian.T @ jacobian))
+
+
+def test_box_cox_fixed_at_the_logarithm_on_a_long_record():
+    x = np.linspace(0.5, 9, 50_000)
+    y = noisy(np.log(x), 0.01)
+    fit = model_of("y = a*(x**k - 1)/k", "a k").fit({"x": x, "y": y}, fixed={"k": 0})
+    assert_allclose(fit.params["a"], np.log(x) @ y / np.sum(np.log(x) ** 2), rtol=1e-12)

@@ -85,6 +85,10 @@ def _chained(f: Node, du: Node, dv: Node | None = None) -> Node:
         case "maximum" | "rounded_maximum":
             step = (u - v).call(f.operation.replace("maximum", "step"))
             return step * du + (1 - step) * dv
+        case "stand_in":  # only its value has a slope, which "patched" puts in place
+            return dv
+        case "patched":
+            return du.patched(v.operands[0], dv)
         case "polygamma":
             return (u + 1).call("polygamma", v) * dv
     if du:

@@ -51,6 +51,10 @@ def _polygamma(order: Numbers, u: Numbers) -> Numbers:
 _RECURRENCE = 120
 
 
+def _patched(plain: Numbers, stand_in: Numbers) -> Numbers:
+    return np.where(np.isnan(stand_in), plain, stand_in)[()]
+
+
 def _loggamma(u: Numbers) -> Numbers:
     return (scipy.special.loggamma if np.iscomplexobj(u) else scipy.special.gammaln)(u)
 
@@ -64,6 +68,8 @@ _WRITTEN: dict[str, Callable[..., Numbers]] = {
     "rounded_maximum": _rounded_maximum,
     "rounded_step": lambda u: (1 + np.sign(u) * (1 - _nearness(u)[0] ** 2)) / 2,
     "rounded_impulse": lambda u: np.fmax(np.divide(*_nearness(u)), 0.0),
+    "stand_in": lambda distance, value: np.where(distance < 0, value, np.nan),
+    "patched": _patched,
     "polygamma": _polygamma,
     "loggamma": _loggamma,
 }

@@ -1,7 +1,8 @@
 """The value of an expression where double precision meets ∞ or 0/0 on the way to it.
 
 Only the entries at fault are worked out again. Unbounded exponents resolve nearly all of them, such
-as a zero dose under a logarithm or the tail of a logistic. What cancels to 0/0 needs more digits.
+as a zero dose under a logarithm or the tail of a logistic. What cancels to 0/0, and has no stand-in
+(see ``removable``), needs more digits. Both look from either side.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ import mpmath
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.symbolic.graph.functions import numeric_function
-from xlsmodel.symbolic.graph.nodes import Node
+from xlsmodel.symbolic.graph.functions import SPECIAL, numeric_function
+from xlsmodel.symbolic.graph.nodes import Node, computed
 from xlsmodel.symbolic.graph.walk import leaf_value, walk
 from xlsmodel.symbolic.graph.wide import WideArithmetic
 
@@ -23,10 +24,19 @@ from xlsmodel.symbolic.graph.wide import WideArithmetic
 _AGREEMENT = 1e-9
 # A value that shrinks by this factor from one approach to the nearer is on its way to zero.
 _VANISHING = 1e3
-# An entry takes about a millisecond in many digits. Beyond so many, the rest have no value.
-_MOST_PRECISE = 5_000
-# The two distances from which a limit is approached, and enough bits for five orders to cancel.
-_NEAR, _NEARER, _BITS = 2.0**-200, 2.0**-250, 1_400
+# Entries are worked out in many digits until they have taken so many operations, which is some
+# tenths of a second; the rest are left. A special function counts as hundreds of operations.
+_MOST_WORK, _SPECIAL_WORK = 10_000, 500
+# The argument of an exponential is held below this, as no memory would hold its exponent.
+_LARGEST_EXPONENT = 2**64
+# A limit is approached from these shares of the working bits away, so that five orders can cancel.
+_NEAR, _NEARER = 1 / 7, 1 / 5.6
+# In the larger number of bits, one value of a special function can take mpmath many seconds.
+_BITS, _SPECIAL_BITS = 1_400, 400
+# So it can at a whole order of a Bessel function, which is therefore moved by this.
+_OFF_WHOLE = 2.0**-300
+# An entry beyond the bound on work keeps its value if rounding has spoiled only this share.
+_ROUGH_AGREEMENT = 1e-4
 
 _IN_MPMATH: dict[str, Callable[..., mpmath.mpf]] = {
     "add": operator.add,
@@ -34,6 +44,8 @@ _IN_MPMATH: dict[str, Callable[..., mpmath.mpf]] = {
     "product": operator.mul,
     "divide": operator.truediv,
     "maximum": max,
+    "stand_in": lambda distance, value: value,
+    "patched": lambda plain, stand_in: plain,
     "step": lambda u: (1 + mpmath.sign(u)) / 2,
     "impulse": lambda u: mpmath.mpf(0),
     "absolute": abs,
@@ -48,6 +60,14 @@ class _Marked(NamedTuple):
 
     value: Numbers
     is_suspect: np.ndarray | np.bool_
+
+
+class _Side(NamedTuple):
+    """Limits from one side, NaN where there is none. An open one needs more digits."""
+
+    limit: np.ndarray
+    is_outside: np.ndarray
+    is_open: np.ndarray
 
 
 @np.errstate(all="ignore")
@@ -95,6 +115,12 @@ def with_limits(
 
 def _marked(operation: str, *operands: _Marked) -> _Marked:
     value = numeric_function(operation)(*(operand.value for operand in operands))
+    if operation == "stand_in":
+        return _Marked(value, operands[1].is_suspect)
+    if operation == "patched":
+        plain, stand_in = operands
+        is_plain = np.isnan(stand_in.value)
+        return _Marked(value, np.where(is_plain, plain.is_suspect, stand_in.is_suspect))
     is_suspect = operands[0].is_suspect | operands[-1].is_suspect
     if not np.isfinite(value).all():  # a NaN from finite operands has only left a domain
         is_suspect = is_suspect | np.isinf(value)
@@ -104,45 +130,69 @@ def _marked(operation: str, *operands: _Marked) -> _Marked:
 
 def _limits(nodes: Sequence[Node], entries: dict[Node, np.ndarray], count: int) -> list[np.ndarray]:
     """Each node at these entries; NaN where it has no limit, and ∞ where that is too large."""
-    arithmetic = WideArithmetic()
+    above = below = _approached(nodes, entries, count, upper := WideArithmetic(1))
+    if upper.side_matters:
+        below = _approached(nodes, entries, count, WideArithmetic(-1))
+    is_open = above.is_open | (below.is_open & above.is_outside)
+    limits, parts = _joined(above, below), computed(nodes)
+    special = sum(part.operation in SPECIAL for part in parts)
+    work, bits = len(parts) + _SPECIAL_WORK * special, _SPECIAL_BITS if special else _BITS
+    for entry in np.flatnonzero(is_open.any(0))[: max(_MOST_WORK // work, 1)]:
+        places = np.flatnonzero(is_open[:, entry]).tolist()
+        point = {node: values[entry].item() for node, values in entries.items()}
+        with mpmath.workprec(bits):
+            sides = [_precise([nodes[p] for p in places], point, side) for side in (1, -1)]
+        found = _joined(*sides)
+        limits[places, entry] = found if np.iscomplexobj(limits) else found.real
+    return [row if node.is_complex else row.real for node, row in zip(nodes, limits, strict=True)]
+
+
+def _joined(above: _Side, below: _Side) -> np.ndarray:
+    """A jump has no limit. But a dose or a wavelength of zero has no other side to speak of."""
+    is_jump = np.isfinite(below.limit) & ~_agree(above.limit, below.limit, _AGREEMENT)
+    return np.where(above.is_outside, below.limit, np.where(is_jump, np.nan, above.limit))
+
+
+def _agree(a: np.ndarray, b: np.ndarray, share: float) -> np.ndarray:
+    return (a == b) | (np.abs(a - b) < share * np.abs(a))
+
+
+def _approached(
+    nodes: Sequence[Node], entries: dict[Node, np.ndarray], count: int, arithmetic: WideArithmetic
+) -> _Side:
+    """With unbounded exponents, at all entries at once."""
     wide = walk(
         nodes, lambda n: arithmetic.number(entries[n] if n.reads else leaf_value(n)), arithmetic
     )
-    runs = [np.broadcast_to(number.double(), (2, count)) for number in wide]
-    agree = [(a == b) | (np.abs(a - b) < _AGREEMENT * np.abs(a)) for a, b in runs]
-    limits = [np.where(same, run[0], np.nan) for same, run in zip(agree, runs, strict=True)]
-    is_open = np.array(
-        [~same & ~np.isnan(run).any(0) for same, run in zip(agree, runs, strict=True)]
-    )
-    for limit, number in zip(limits, wide, strict=True):
-        exponents = np.broadcast_to(number.exponent, (2, count))
-        limit[np.isinf(limit) & (np.abs(exponents[0] - exponents[1]) > 1)] = np.nan  # a pole
-    for entry in np.flatnonzero(is_open.any(0))[:_MOST_PRECISE]:
-        places = np.flatnonzero(is_open[:, entry]).tolist()
-        point = {node: values[entry].item() for node, values in entries.items()}
-        for place, limit in zip(places, _precise([nodes[p] for p in places], point), strict=True):
-            is_possible = nodes[place].is_complex or not limit.imag
-            limits[place][entry] = np.real_if_close(limit) if is_possible else np.nan
-    return limits
+    runs = np.stack([np.broadcast_to(number.double(), (2, count)) for number in wide], 1)
+    exponents = np.stack([np.broadcast_to(number.exponent, (2, count)) for number in wide], 1)
+    is_settled, is_outside = _agree(runs[0], runs[1], _AGREEMENT), np.isnan(runs).any(0)
+    is_pole = np.isinf(runs[0]) & (np.abs(exponents[0] - exponents[1]) > 1)
+    limit = np.where(_agree(runs[0], runs[1], _ROUGH_AGREEMENT) & ~is_pole, runs[0], np.nan)
+    return _Side(limit, is_outside, ~is_settled & ~is_outside)
 
 
-@mpmath.workprec(_BITS)
-def _precise(nodes: Sequence[Node], point: dict[Node, float]) -> list[complex]:
-    """The limits at one point, from two directions."""
+def _precise(nodes: Sequence[Node], point: dict[Node, float], side: int) -> _Side:
+    """In many digits, at one point, from two directions on one side of it."""
 
-    def approached(distance: float, directions: np.ndarray) -> list[mpmath.mpf]:
+    def approached(share: float, directions: np.ndarray) -> list[mpmath.mpf]:
+        distance = mpmath.ldexp(1, -round(share * mpmath.mp.prec))
         moved = {
-            node: mpmath.mpmathify(value) + mpmath.mpf(distance) * (abs(value) or 1.0) * direction
+            node: mpmath.mpmathify(value) + distance * (abs(value) or 1.0) * direction
             for (node, value), direction in zip(point.items(), directions.tolist(), strict=True)
         }
         return walk(nodes, lambda n: moved[n] if n.reads else _exact(n), _in_mpmath)
 
-    first, second = np.random.default_rng(0).uniform(0.5, 1.0, (2, len(point)))
-    try:
-        pairs = zip(approached(_NEAR, first), approached(_NEARER, second), strict=True)
-    except (ArithmeticError, TypeError, ValueError):
-        return [np.nan] * len(nodes)
-    return [_limit(near, nearer) for near, nearer in pairs]
+    first, second = side * np.random.default_rng(0).uniform(0.5, 1.0, (2, len(point)))
+    near, nearer = approached(_NEAR, first), approached(_NEARER, second)
+    is_outside = np.array(
+        [
+            mpmath.isnan(v) or bool(v.imag and not n.is_complex)
+            for n, v in zip(nodes, near, strict=True)
+        ]
+    )
+    limit = np.where(is_outside, np.nan, [*map(_limit, near, nearer)])
+    return _Side(limit, is_outside, np.zeros_like(is_outside))
 
 
 def _limit(near: mpmath.mpf, nearer: mpmath.mpf) -> complex:
@@ -159,7 +209,12 @@ def _exact(node: Node) -> mpmath.mpf:
 
 def _in_mpmath(operation: str, *operands: mpmath.mpf) -> mpmath.mpf:
     operation = operation.removeprefix("rounded_")
-    if operation == "exp" and abs(operands[0]) > 2**64:  # no memory would hold its exponent
-        operands = (operands[0] * 2**64 / abs(operands[0]),)
+    if operation in ("exp", "expm1", "sinh", "cosh") and abs(operands[0]) > _LARGEST_EXPONENT:
+        operands = (operands[0] * _LARGEST_EXPONENT / abs(operands[0]),)
+    if operation.startswith("bessel"):
+        operands = (operands[0] + _OFF_WHOLE, operands[1])
     function = _IN_MPMATH.get(operation) or getattr(mpmath, operation.replace("arc", "a"))
-    return function(*operands)
+    try:
+        return function(*operands)
+    except (ArithmeticError, TypeError, ValueError, mpmath.libmp.NoConvergence):
+        return mpmath.nan

@@ -163,6 +163,12 @@ class Node:
         operands = (self, *others)
         return graph.node(function, operands, _fingerprint(function, operands))
 
+    def patched(self, distance: Node, stand_in: Node) -> Node:
+        """The same function, but computed as ``stand_in`` where ``distance`` is negative."""
+        fingerprint = _random("stand_in", distance.fingerprint, stand_in.fingerprint)
+        patch = self.graph.node("stand_in", (distance, stand_in), fingerprint)
+        return self.graph.node("patched", (self, patch), self.fingerprint)
+
 
 class Graph:
     """The nodes of some expressions over the same arguments."""
@@ -228,14 +234,24 @@ def in_pairs(combine: Callable[[Node, Node], Node], nodes: Sequence[Node]) -> No
     return combine(in_pairs(combine, nodes[:half]), in_pairs(combine, nodes[half:]))
 
 
-def ancestry(roots: Iterable[Node], keep: Callable[[Node], object] = lambda _: True) -> list[Node]:
-    """The roots and all that they are made of, operands first. ``keep`` prunes the walk."""
+def ancestry(
+    roots: Iterable[Node], keep: Callable[[Node], object] = lambda n: n.operation != "stand_in"
+) -> list[Node]:
+    """The roots and all that they are made of, operands first.
+
+    ``keep`` prunes the walk; by default of stand-ins, which say nothing of an expression's form.
+    """
     waiting, found = [*roots], set()
     while waiting:
         if (node := waiting.pop()) not in found and keep(node):
             found.add(node)
             waiting += node.operands
     return sorted(found, key=lambda node: node.order)
+
+
+def computed(roots: Iterable[Node]) -> list[Node]:
+    """All the nodes that it takes to evaluate the roots, operands first."""
+    return ancestry(roots, lambda _: True)
 
 
 def _in_order(a: Node, b: Node) -> tuple[Node, Node]:

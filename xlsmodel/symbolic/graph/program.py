@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-
 from typing import cast
 
 import numpy as np
@@ -12,7 +11,7 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.caching import cached
 from xlsmodel.symbolic.graph.functions import numeric_function
 from xlsmodel.symbolic.graph.limits import with_limits
-from xlsmodel.symbolic.graph.nodes import Node, Rank, ancestry
+from xlsmodel.symbolic.graph.nodes import Node, Rank, computed
 from xlsmodel.symbolic.graph.walk import last_uses, leaf_value
 
 # Sums and products of finite numbers have no limit to take.
@@ -56,7 +55,7 @@ class Program:
 
 
 def _compiled(outputs: Sequence[Node], fills: bool) -> Callable[..., list[Numbers]]:
-    nodes = ancestry(outputs)
+    nodes = computed(outputs)
     used = {node.operation for node in nodes} - _POLYNOMIAL
     namespace: dict[str, object] = {name: numeric_function(name) for name in used} | _INTO_MATRIX
     namespace |= {f"c{n.order}": leaf_value(n) for n in nodes if not (n.operands or n.reads)}
@@ -69,7 +68,7 @@ def _source(outputs: Sequence[Node], fills: bool) -> str:
     """A name is used again once its value is not, which lets numpy reuse the memory."""
     names = {argument: f"a{place}" for place, argument in enumerate(outputs[0].graph.arguments)}
     lines, spare = [f"def program({'out, ' * fills}{', '.join(names.values())}):"], list[str]()
-    steps = {node: _written(node) for node in ancestry(outputs) if node.operands}
+    steps = {node: _written(node) for node in computed(outputs) if node.operands}
     needed = set(outputs)
     for node in reversed(steps):  # a difference makes the negative in it needless
         needed.update(steps[node][1] if node in needed else ())

@@ -9,6 +9,7 @@ import sympy
 
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, in_pairs
+from xlsmodel.symbolic.graph.removable import quotient
 
 _RENAMED = {"re": "real", "im": "imag", "atan2": "arctan2"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -64,7 +65,7 @@ class Translation:
                 below.append(self._power(self(factor.base), -self(factor.exp)))
             else:
                 above.append(self(factor))
-        return in_pairs(Node.__mul__, above) / in_pairs(Node.__mul__, below)
+        return quotient(in_pairs(Node.__mul__, above), in_pairs(Node.__mul__, below))
 
     def _power(self, base: Node, exponent: Node) -> Node:
         is_square = base.operation == "multiply" and base.operands[0] is base.operands[1]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from xlsmodel.symbolic.graph.nodes import Node, ancestry
+from xlsmodel.symbolic.graph.nodes import Node, computed
 
 Value = TypeVar("Value")
 
@@ -34,7 +34,7 @@ def walk(
     outputs: Sequence[Node], leaf: Callable[[Node], Value], apply: Callable[..., Value]
 ) -> list[Value]:
     """The outputs, from ``leaf(node)`` and ``apply(operation, *operands)``."""
-    nodes, values = ancestry(outputs), dict[Node, Value]()
+    nodes, values = computed(outputs), dict[Node, Value]()
     ending = last_uses({node: node.operands for node in nodes}, outputs)
     for node in nodes:
         operands = [values[operand] for operand in node.operands]

@@ -23,6 +23,9 @@ _ORDINARY, _LARGEST = 1_000, 1e300
 # Exponents stay exact integers, and of two zeros no power below the eighth hides the difference.
 _DEPTH, _DEPTH_RATIO, _DEPTHS = 2.0**32, 8.0, 6
 
+# The side from which an operand nears zero makes no difference to these.
+_CONTINUOUS = frozenset({"add", "multiply", "product", "exp"})
+
 # A logarithm, rounded up in one run and down in the other, so that lost digits show.
 _ROUNDED = 1 + np.finfo(float).eps * _RUNS
 
@@ -30,15 +33,15 @@ _ROUNDED = 1 + np.finfo(float).eps * _RUNS
 _SLOPES_AT_ZERO = {"erf": 2 / np.sqrt(np.pi)} | dict.fromkeys(
     ("sin", "tan", "sinh", "tanh", "arcsin", "arctan", "arcsinh", "arctanh", "expm1", "log1p"), 1.0
 )
-# The sign of f(u) and the logarithm of its size, for a real u at which f leaves double precision.
+# f(u) as a factor and the logarithm of the rest, for a real u at which f leaves double precision.
+# Bessel functions of all orders share the rest, so that its rounding cancels in their ratios.
 _BEYOND_DOUBLES: dict[str, Callable[..., tuple[Numbers, Numbers]]] = {
-    "expm1": lambda u: (1.0, u),
     "sinh": lambda u: (np.sign(u), np.abs(u) - _LOG_2),
     "cosh": lambda u: (1.0, np.abs(u) - _LOG_2),
     "erfc": lambda u: (1.0, np.log(scipy.special.erfcx(u)) - u * u),
     "gamma": lambda u: (scipy.special.gammasgn(u), scipy.special.gammaln(u)),
-    "besseli": lambda order, u: (1.0, np.log(scipy.special.ive(order, u)) + np.abs(u)),
-    "besselk": lambda order, u: (1.0, np.log(scipy.special.kve(order, u)) - u),
+    "besseli": lambda order, u: (scipy.special.ive(order, u), np.abs(u)),
+    "besselk": lambda order, u: (scipy.special.kve(order, u), -u),
 }
 
 
@@ -53,10 +56,11 @@ class Wide(NamedTuple):
 
 
 class WideArithmetic:
-    """The operations of a graph, for one walk through it."""
+    """The operations of a graph, for one walk through it. Zeros have the sign of ``side``."""
 
-    def __init__(self) -> None:
-        self._zeros = 0
+    def __init__(self, side: int) -> None:
+        self._side, self._zeros = side, 0
+        self.side_matters = False
 
     def number(self, value: Numbers | np.number) -> Wide:
         return self._without_zeros(np.asarray(value) * 1.0, np.zeros(()))
@@ -64,12 +68,15 @@ class WideArithmetic:
     def _without_zeros(self, mantissa: np.ndarray, exponent: np.ndarray) -> Wide:
         if (is_zero := mantissa == 0).any():
             depth = _DEPTH * _DEPTH_RATIO ** ((1 + self._zeros % _DEPTHS) * _RUNS)
-            mantissa, exponent = np.where(is_zero, 1, mantissa), exponent - is_zero * depth
+            mantissa, exponent = np.where(is_zero, self._side, mantissa), exponent - is_zero * depth
             self._zeros += 1
         return _normalised(mantissa, exponent)
 
     def __call__(self, operation: str, u: Wide, v: Wide | None = None) -> Wide:
         operation = operation.removeprefix("rounded_")  # no limit lies within a rounded corner
+        if self._zeros and operation not in _CONTINUOUS:
+            operands = [u] if v is None else [v] if operation == "divide" else [u, v]
+            self.side_matters |= any((w.exponent < -_ORDINARY).any() for w in operands)
         if v is None:
             return self._unary(operation, u)
         match operation:
@@ -83,6 +90,10 @@ class WideArithmetic:
                 return _power(u, v.double())
             case "maximum":
                 return _where(_sum(u, v._replace(mantissa=-v.mantissa))[0] < 0, v, u)
+            case "stand_in":
+                return v._replace(mantissa=np.where(u.mantissa < 0, v.mantissa, np.nan))
+            case "patched":
+                return _where(np.isnan(v.mantissa), u, v)
             case "arctan2":
                 common = np.maximum(u.exponent, v.exponent)
                 u, v = (Wide(side.mantissa, side.exponent - common) for side in (u, v))
@@ -103,7 +114,10 @@ class WideArithmetic:
                 return _normalised(np.asarray(numeric_function(operation)(u.mantissa)), 0.0)
         found = self._as_doubles(operation, u)
         if operation == "log1p":
-            found = _where(u.exponent > _ORDINARY, _normalised(_log(u), 0.0), found)
+            logarithm = self("log", self("add", u, self.number(1.0)))
+            found = _where((u.exponent > _ORDINARY) | (u.double() == -1), logarithm, found)
+        if operation == "expm1":
+            found = _where(np.real(u.double()) > _ORDINARY * _LOG_2, _exp(u.double()), found)
         if operation in _SLOPES_AT_ZERO:
             tangent = _normalised(_SLOPES_AT_ZERO[operation] * u.mantissa, u.exponent)
             found = _where(u.exponent < -_ORDINARY, tangent, found)
@@ -119,11 +133,11 @@ class WideArithmetic:
         found = _where(is_infinite, Wide(np.sign(value), -found.exponent), found)
         if operation not in _BEYOND_DOUBLES or np.iscomplexobj(value):
             return found
-        sign, logarithm = _BEYOND_DOUBLES[operation](*doubles)
+        factor, logarithm = _BEYOND_DOUBLES[operation](*doubles)
         size = _exp(logarithm * _ROUNDED)
-        is_beyond = (is_infinite | (value == 0)) & (np.abs(logarithm) > _ORDINARY * _LOG_2)
-        is_beyond &= np.isfinite(logarithm)
-        return _where(is_beyond, Wide(sign * size.mantissa, size.exponent), found)
+        is_beyond = (is_infinite | (value == 0)) & np.isfinite(logarithm * factor)
+        is_beyond &= (factor != 0) & (np.abs(logarithm) > _ORDINARY * _LOG_2)
+        return _where(is_beyond, _normalised(factor * size.mantissa, size.exponent), found)
 
 
 def _shifted(mantissa: np.ndarray, exponent: np.ndarray) -> np.ndarray:
