@@ -209,8 +209,7 @@ def _row_samples(problem: Problem) -> dict[int, np.ndarray]:
         samples = np.cumsum(layout.measured(layout.series[0])) - 1
         for number, (equation, rows) in enumerate(zip(spec.equations, layout.rows, strict=True)):
             if any(
-                s.variable in layout.series and s.variable not in spec.latent
-                for s in equation.slots
+                s.variable in layout.series and s.variable in spec.measured for s in equation.slots
             ):
                 found[number] = samples[len(samples) - rows.size :]
     return found
@@ -238,7 +237,7 @@ def _unshared(problems: Sequence[Problem]) -> np.ndarray | None:
     for problem in problems:
         layout = problem.layout
         for name in layout.series:
-            if name in problem.gaps and name not in problem.spec.latent:
+            if name in problem.gaps and name in problem.spec.measured:
                 gaps |= problem.gaps[name][0, layout.measured(name)]
         sizes = [layout.rows[number].size + layout.padding for number in _row_samples(problem)]
         if sizes:

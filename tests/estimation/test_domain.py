@@ -220,3 +220,20 @@ def test_a_start_that_leads_to_a_plateau_is_given_up():
     model = xm.Model("y = a*exp(-x/b) + c", "a b c")
     fit = model.fit({"x": x, "y": y}, start={"a": 1, "b": 1, "c": 1})
     assert_allclose(fit.theta, best, rtol=1e-5)
+
+
+def test_a_start_that_overflows_still_chooses_the_alias():
+    x = np.arange(2000.0, 2030)
+    y = noisy(np.exp(0.2 * (x - 2000)) * np.cos(7 * (x - 2000)), 0.1)
+    model = xm.Model("y = a*exp(b*x)*cos(w*(x - 2000))", "a b w")
+    fit = model.fit({"x": x, "y": y}, start={"a": 1, "b": 0.21, "w": 7.01})
+    assert_allclose(fit.theta[1:], [0.2, 7], atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fit_within_rounding_of_its_minimum_has_converged(seed):
+    x = np.linspace(0, 5, 40)
+    y, sigma = noisy(2 * np.exp(-x), 0.01, seed), {"x": 0.01, "y": 0.01}
+    near = xm.Model("y = a*exp(-b*x)", "a b").fit({"x": x, "y": y}, sigma)
+    far = xm.Model("y = a*exp(-b*x) + 1e9", "a b").fit({"x": x, "y": y + 1e9}, sigma)
+    assert_allclose(far.theta, near.theta, rtol=1e-4)

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from xlsmodel.blocks import Kind, is_kind
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.inner.compiled import CompiledRow, compiled_rows
 from xlsmodel.estimation.inner.coupled import CoupledRows
@@ -34,6 +35,15 @@ class Start(Enum):
     BRANCHES = auto()
 
 
+class Guess(Enum):
+    """Where the first starts come from, which ``starts.candidates`` explains."""
+
+    SURVEY = auto()  # θ enters nonlinearly
+    LATENT = auto()  # it multiplies what nobody measured
+    TOTAL = auto()  # it multiplies the noisy samples of a recursion
+    REGRESSION = auto()
+
+
 class Covariance(Enum):
     """Where the variance of the gradient, the middle of the sandwich, comes from."""
 
@@ -50,6 +60,8 @@ class Plan:
     ----------
     count, levels
         φ holds so many free parameters, and then so many unknown variances.
+    has_scale
+        Whether one unknown variance scales all errors, and follows from the cost.
     rows
         The compiled equations, where the rows are independent; otherwise None.
     terms
@@ -60,6 +72,10 @@ class Plan:
         Whether the objective is the cost and nothing more.
     has_value
         Whether the gradient is that of the value, or else only a set of equations.
+    is_robust
+        Whether some errors have a loss.
+    is_direct
+        Whether an evaluation is one linear solve, and the first start nearly always suffices.
     is_reml
         Whether the levels allow for the degrees of freedom that θ takes.
     reads_solution
@@ -68,15 +84,29 @@ class Plan:
 
     count: int
     levels: int
+    has_scale: bool
     rows: tuple[CompiledRow, ...] | None
     terms: tuple[Term, ...]
     is_nonlinear: np.ndarray
     is_plain: bool
     has_value: bool
+    is_robust: bool
+    is_direct: bool
     is_reml: bool
     reads_solution: bool
     covariance: Covariance
+    guess: Guess
     starts: tuple[Start, ...]
+
+    @property
+    def size(self) -> int:
+        """The length of φ."""
+        return self.count + self.levels
+
+    @property
+    def is_chi_square(self) -> bool:
+        """Whether the cost follows χ², as it does for normal errors of given sizes."""
+        return not (self.levels or self.has_scale or self.is_robust)
 
     @property
     def all_terms(self) -> tuple[Term, ...]:
@@ -102,17 +132,25 @@ def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> P
         or any(term.reads_solution for term in criterion.terms)
     )
     covariance = Covariance.OBSERVED if is_robust else Covariance.EXPECTED
+    guess = _guess(structure)
     return Plan(
         count=count,
         levels=levels,
+        has_scale=structure.levels > levels,
         rows=None if levels or reads_solution else compiled_rows(structure),
         terms=_terms(structure, criterion),
         is_nonlinear=1.0 * ~np.isin(np.arange(count + levels), kernel.linear_parameters()),
         is_plain=is_plain,
         has_value=has_value,
+        is_robust=is_robust,
+        is_direct=is_plain
+        and kernel.is_pseudo_linear
+        and not is_robust
+        and guess is not Guess.LATENT,
         is_reml=bool(levels and count and not criterion.is_likelihood),
         reads_solution=reads_solution,
         covariance=Covariance.INFORMATION if is_information else covariance,
+        guess=guess,
         starts=_starts(structure, is_plain, has_value),
     )
 
@@ -126,6 +164,16 @@ def _terms(structure: Structure, criterion: Criterion) -> tuple[Term, ...]:
         return criterion.terms
     share = min(loss.mean_slope for loss in structure.equation_losses)
     return tuple(Weighted(term, share) for term in criterion.terms)
+
+
+def _guess(structure: Structure) -> Guess:
+    kernel, spec = structure.kernel, structure.kernel.spec
+    if not kernel.linear_in_parameters:
+        return Guess.SURVEY
+    if spec.latent:
+        return Guess.LATENT
+    noisy = {moved for moved, source, _ in structure.sparsity if not is_kind(source, Kind.GAP)}
+    return Guess.TOTAL if spec.is_lagged and kernel.coupled & noisy else Guess.REGRESSION
 
 
 def _is_curve(kernel: Kernel) -> bool:

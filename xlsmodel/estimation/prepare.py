@@ -96,7 +96,7 @@ def _require_errors(problem: Problem, options: Options) -> None:
     if not noisy:
         if options.criterion in ("tls", "stls"):
             spec = problem.original.spec
-            measured = tuple(sorted(spec.variable_set - spec.known - spec.latent))
+            measured = tuple(sorted(spec.fallible))
             raise ModelError(
                 f'criterion="{options.criterion}" puts all the error in the measurements, but none '
                 "has a sigma. Give one to each noisy variable, or share an unknown level with "

@@ -26,7 +26,7 @@ def unrecoverable(problem: Problem) -> Vector:
     """The gaps of known variables, and of exact inputs that enter nonlinearly."""
     spec = problem.spec
     lost: Vector = {}
-    for name in (spec.variable_set & problem.gaps.keys()) - problem.noise.noisy - spec.latent:
+    for name in (spec.measured & problem.gaps.keys()) - problem.noise.noisy:
         roles = Roles(frozenset([name]), frozenset(problem.fixed))
         if name in spec.known or not (
             name in spec.outputs or build_kernel(spec, roles).linear_in_data

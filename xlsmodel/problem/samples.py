@@ -90,7 +90,7 @@ def read_columns(
     found: Columns = {}
     for name in spec.variables:
         header = headers.get(name, name)
-        if name not in spec.latent and (name not in optional or header in tables[0]):
+        if name in spec.measured and (name not in optional or header in tables[0]):
             found[name] = []
             for table in tables:
                 found[name].append(table.column(header))
@@ -108,7 +108,7 @@ def headers_of(specs: Sequence[Spec], columns: object) -> dict[str, str]:
     """measured variable → the header that it is read from."""
     variables = [name for spec in specs for name in spec.variables]
     given = {} if columns is None else by_name(columns, variables, "columns", "variable")
-    return {n: str(given.get(n, n)) for s in specs for n in s.variables if n not in s.latent}
+    return {n: str(given.get(n, n)) for s in specs for n in s.variables if n in s.measured}
 
 
 def differenced(spec: Spec, headers: Mapping[str, str]) -> list[str]:

@@ -27,7 +27,7 @@ def unstructured(problem: Problem) -> Problem:
     ``origins`` in the result says which entries each copy was taken from.
     """
     spec, layout, noise = problem.spec, problem.layout, problem.noise
-    if not (spec.is_lagged or spec.is_free_form):
+    if spec.is_static:
         return problem
     if layout.records > 1 or any(
         p.row != p.column for p in noise.root.pieces if p.column not in noise.free

@@ -166,7 +166,7 @@ class Estimates:
         for name in found:
             if pairing.of(name)[0] in relative:
                 found[name] = Relative(frozen(found[name]))
-        return Named({n: size for n, size in found.items() if n not in spec.known | spec.latent})
+        return Named({n: size for n, size in found.items() if n in spec.fallible})
 
     @cached
     def sigma_stderr(self) -> Named[Any]:
@@ -215,8 +215,7 @@ class Estimates:
         from scipy.special import chdtrc
 
         objective = self.task.objective
-        noise = objective.problem.noise
-        if noise.levels or noise.losses or objective.constraints.penalties or self.dof <= 0:
+        if not objective.plan.is_chi_square or objective.constraints.penalties or self.dof <= 0:
             return None
         return float(chdtrc(self.dof, self.cost))
 

@@ -18,7 +18,7 @@ def costs(task: Task, run: Run) -> np.ndarray:
     """``Fit.cost`` for each member."""
     objective, phi = task.objective, run.phi
     problem, noise = objective.problem, objective.problem.noise
-    if noise.losses or objective.constraints.need_cvxpy:
+    if objective.plan.is_robust or objective.constraints.need_cvxpy:
         return run.local.cost
     is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma
     is_ordinary &= noise.level_of.keys() >= {*noise.blocks}
@@ -34,8 +34,10 @@ def costs(task: Task, run: Run) -> np.ndarray:
 def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | None:
     """Of one member with this many independent rows; None where there is no Gaussian one."""
     problem = objective.problem
-    spec, kernel, noise = problem.spec, problem.kernel, problem.noise
-    is_gaussian = not (noise.losses or objective.constraints.need_cvxpy or problem.origins)
+    spec, kernel = problem.spec, problem.kernel
+    is_gaussian = not (
+        objective.plan.is_robust or objective.constraints.need_cvxpy or problem.origins
+    )
     has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
     if not (is_gaussian and has_exact_inputs and kernel.linear_in_data):
         return None
@@ -43,9 +45,7 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
         problem if objective.criterion.is_likelihood else with_diffuse_start(problem), phi
     )
     cost = inner.cost[0]
-    if (
-        noise.levels and not objective.plan.levels
-    ):  # at the scale that makes the likelihood greatest
+    if objective.plan.has_scale:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
     determinants = total(CRITERIA["ml"].terms, inner)[0, 0]
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

@@ -46,7 +46,7 @@ def yardstick(fit: Estimates) -> float:
     """The variance that scales all residuals. NaN if it was estimated from mere rounding errors."""
     local, objective = fit.run.local, fit.task.objective
     is_perfect = local.cost[0] <= _ROUNDING_MARGIN * local.rounding_floor[0]
-    is_estimated = objective.problem.noise.levels and not objective.plan.levels
+    is_estimated = objective.plan.has_scale
     return np.nan if is_estimated and is_perfect else float(fit.uncertainty.scale[0])
 
 

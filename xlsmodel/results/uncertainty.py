@@ -118,7 +118,7 @@ class Uncertainty:
     @cached
     def scale(self) -> np.ndarray:
         """The one variance that scales all errors, where it follows from the cost; or else one."""
-        if self._objective.plan.levels or not self._objective.problem.noise.levels:
+        if not self._objective.plan.has_scale:
             return np.ones(len(self._run.phi))
         if self._kinked:
             errors = np.hstack([self._details.standardised[block] for block in self._kinked])
@@ -132,7 +132,7 @@ class Uncertainty:
         objective = self._objective
         if objective.plan.levels:
             return self._run.phi[:, objective.plan.count :]
-        return self.scale[:, None][:, : len(objective.problem.noise.levels)]
+        return self.scale[:, None][:, : int(objective.plan.has_scale)]
 
     @cached
     def variance_errors(self) -> np.ndarray:

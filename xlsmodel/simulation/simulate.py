@@ -183,7 +183,7 @@ def _simulate(
             "recursion overflows, or there is no solution. Check params and the inputs."
         )
     measured = _measured(true, shifts, problem.noise, pairing)
-    names = [name for name in spec.variables if name not in spec.latent]
+    names = [name for name in spec.variables if name in spec.measured]
     data = _tables(problem, pairing, measured, names, runs, members)
     for record, table in zip(data, tables, strict=True):
         for header in _headers(spec, options):

@@ -73,17 +73,32 @@ class Spec:
 
     @cached
     def outputs(self) -> frozenset[str]:
-        """The variables that the equations generate. The others are inputs."""
+        """The variables that the equations generate."""
         return frozenset(e.output.variable for e in self.equations if e.output)
+
+    @cached
+    def measured(self) -> frozenset[str]:
+        """The variables that have a column."""
+        return self.variable_set - self.latent
+
+    @cached
+    def fallible(self) -> frozenset[str]:
+        """Those of them that may have errors."""
+        return self.measured - self.known
 
     @cached
     def sensors(self) -> frozenset[str]:
         """The outputs that are measured."""
-        return self.outputs - self.latent
+        return self.outputs & self.measured
+
+    @cached
+    def inputs(self) -> frozenset[str]:
+        """The measured variables that no equation generates."""
+        return self.measured - self.outputs
 
     @cached
     def is_lagged(self) -> bool:
-        """Whether the order of the samples matters."""
+        """Whether a row reads more than one sample along the index."""
         return len({shift for equation in self.equations for shift in equation.shifts}) > 1
 
     @cached
@@ -94,6 +109,16 @@ class Spec:
     def counts_samples(self) -> bool:
         """Whether an equation uses the index as a number."""
         return any(INDEX in equation.residual.free_symbols for equation in self.equations)
+
+    @cached
+    def is_static(self) -> bool:
+        """Whether each row reads its own sample alone."""
+        return not (self.is_lagged or self.is_free_form)
+
+    @cached
+    def needs_order(self) -> bool:
+        """Whether the samples must be in the order of time, and evenly spaced."""
+        return self.is_lagged or self.counts_samples
 
     @cached
     def is_complex(self) -> bool:

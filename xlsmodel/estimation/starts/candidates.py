@@ -10,6 +10,7 @@ from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.relaxation import relaxation, relaxed
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.plan import Guess
 from xlsmodel.estimation.solvers.loop import estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import regression
@@ -35,7 +36,7 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     """The starts that are always tried. ``given`` is the user's θ, with NaN where there is none."""
     problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
     given = np.full(count, np.nan) if given is None else given
-    if not problem.kernel.linear_in_parameters:
+    if objective.plan.guess is Guess.SURVEY:
         region = objective.region.resized(count, 0)
         plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
         hints = (np.where(np.isnan(given), each.suggestion, given) for each in objective.evidence)
@@ -44,12 +45,11 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         )
     if objective.region.sphere:
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
-    if problem.spec.latent and count:
+    if objective.plan.guess is Guess.LATENT and count:
         return with_levels(objective, np.where(np.isnan(given), latent_starts(objective, 1), given))
     theta = np.where(np.isnan(given), _least_squares(objective), given)
     found = with_levels(objective, theta[None])
-    is_noisy_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.noise.noisy
-    if is_noisy_recursion and np.isnan(given).all():
+    if objective.plan.guess is Guess.TOTAL and np.isnan(given).all():
         # Least squares takes the noise of a recursion for a lack of memory.
         for phi in found:
             phi[:, :count] = regression.total_least_squares(problem, phi)
@@ -74,7 +74,7 @@ def further_starts(objective: Objective) -> np.ndarray:
     problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
     affordable = _EFFORT / (problem.rows * (1 + count) ** 2)
     draws = _FEWEST + int(min(affordable, _MOST_EACH * count))
-    if problem.spec.latent:
+    if objective.plan.guess is Guess.LATENT:
         thetas = latent_starts(objective, 1 + min(draws, _MOST_LATENT))[1:]
     elif objective.region.sphere:
         thetas = regression.on_sphere(problem, objective.region, levels, draws)

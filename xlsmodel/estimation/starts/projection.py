@@ -246,7 +246,7 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
     data = [*by_slot(entries), cut(problem.times.get(number, 0.0))]
     weights = np.ones((1, 1, size if isinstance(chosen, slice) else len(chosen)))
     if problem.gaps or problem.masked:
-        gaps = {n: mask for n, mask in problem.gaps.items() if n not in problem.spec.latent}
+        gaps: Vector = {n: mask for n, mask in problem.gaps.items() if n in problem.spec.measured}
         masked = cut(problem.masked.get(number, False)) | (weights == 0)
         guessed = masked | (sum(by_slot(gaps)) > 0)
         has_enough = (~guessed).sum(-1, keepdims=True) > 2 * len(binding.columns)

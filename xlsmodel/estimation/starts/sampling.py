@@ -34,11 +34,8 @@ def sample_of(objective: Objective) -> Problem | None:
     if problem.length < _SHORTEST * _LEAST_ROWS or not problem.is_sequential:
         return None
     least = _LEAST_ROWS + _ROWS_EACH * (objective.plan.count + max(spec.depths.values()))
-    is_direct = (
-        objective.plan.is_plain and problem.kernel.is_pseudo_linear and not problem.noise.losses
-    )
-    has_one_start = not (spec.latent or (spec.is_lagged and problem.exact_equations))
-    if problem.length < least * (_SHORTEST_DIRECT if is_direct and has_one_start else _SHORTEST):
+    is_direct = objective.plan.is_direct and not (spec.is_lagged and problem.exact_equations)
+    if problem.length < least * (_SHORTEST_DIRECT if is_direct else _SHORTEST):
         return None
     if spec.is_lagged:
         return problem.window(0, max(problem.length // _LEAST_SHARE, least))
@@ -61,7 +58,7 @@ def from_sample(objective: Objective, solver: Newton, sample: Problem, coarse: R
     on_sample, best, before = objective.on(sample), phi, np.full(len(phi), 0.1)
     values: list[np.ndarray] = []
     warm: Warm = ()
-    rough = _ROUGH_ROBUST if objective.problem.noise.losses else _ROUGH
+    rough = _ROUGH_ROBUST if objective.plan.is_robust else _ROUGH
     for _ in range(min(_MOST_STEPS, solver.max_iter)):
         value, slope, warm = objective.gradient(phi, warm, rough)
         gradient = small.apply((local.basis @ local.tangent).mT, share * slope)

@@ -15,7 +15,7 @@ import numpy as np
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.plan import Start
+from xlsmodel.estimation.plan import Guess, Start
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts, further_starts, with_levels
@@ -196,15 +196,15 @@ _WANTED = {Start.BRANCHES: _forked}
 
 def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
     """Whether a lower minimum may lie at a start that has not been tried."""
-    problem, local, count = objective.problem, run.local, objective.plan.count
-    if Start.FURTHER not in objective.plan.starts:
+    problem, plan, local = objective.problem, objective.plan, run.local
+    if Start.FURTHER not in plan.starts:
         return small.zeros(len(run.phi), bool)
-    doubts, spec, is_long = ~is_sound(run), problem.spec, problem.rows > _LONG
-    if spec.latent:
+    doubts, is_long = ~is_sound(run), problem.rows > _LONG
+    if plan.guess is Guess.LATENT:
         return doubts | (local.cost > ROUNDINGS * local.rounding_floor)
-    if not (is_long and (spec.is_lagged or spec.is_free_form)):
-        excess = np.abs(local.curvature - local.metric)[:, :count, :count]
+    if problem.spec.is_static or not is_long:
+        excess = np.abs(local.curvature - local.metric)[:, : plan.count, : plan.count]
         doubts |= np.maximum.reduce(excess, (1, 2)) > _MOST_EXCESS[is_long]
-    if not (problem.noise.levels or problem.noise.losses):  # five standard deviations of χ²
+    if plan.is_chi_square:  # five standard deviations of it
         doubts |= local.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
     return doubts

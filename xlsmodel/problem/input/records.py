@@ -90,7 +90,7 @@ def read_records(
 ) -> Records:
     """The records that these models are to see, on the grid and in the units of any earlier fit."""
     if isinstance(data, list | tuple) and (
-        time is not None or by is not None or any(s.is_lagged or s.counts_samples for s in specs)
+        time is not None or by is not None or any(s.needs_order for s in specs)
     ):
         data = as_columns(data)
     tables, is_list = read_tables(data if by is None else in_long_form(data))
@@ -153,7 +153,7 @@ class Arranger:
         self._measured = tuple(headers.values())
         # A model that reads its clock at several shifts allows for uneven steps itself.
         self._needs_grid = any(
-            (spec.is_lagged or spec.counts_samples)
+            spec.needs_order
             and not (
                 isinstance(time, str) and folded(time) in map(folded, differenced(spec, headers))
             )

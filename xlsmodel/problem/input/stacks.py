@@ -77,7 +77,7 @@ class Stacks:
             if str(name) in spec.variable_set and differs(guess):
                 raise ModelError(f"start[{name!r}] is shared by all fits, so it must be 1-D.")
         headers = by_name(options.columns, spec.variables, "columns", "variable")
-        measured = [str(headers.get(n, n)) for n in spec.variables if n not in spec.latent]
+        measured = [str(headers.get(n, n)) for n in spec.variables if n in spec.measured]
         self._names = list(dict.fromkeys(measured + self._error_columns))
         shaped = self._from_list(tables) if isinstance(tables, list) else self._from_arrays(tables)
         self.stacks = [stack for each in shaped for stack in self._by_kind(each)]
@@ -150,7 +150,7 @@ class Stacks:
     def _plain_columns(self, tables: Sequence[Any]) -> Sequence[Sequence[np.ndarray]] | None:
         """Each column of each table, if all are plain arrays: a plan checks those by the stack."""
         spec = self._spec
-        if spec.is_lagged or spec.counts_samples or uses_pi(spec) or {*map(type, tables)} != {dict}:
+        if spec.needs_order or uses_pi(spec) or {*map(type, tables)} != {dict}:
             return None
         columns = [[table.get(name) for table in tables] for name in self._names]
         columns += map(list, self._arguments.values())

@@ -145,9 +145,7 @@ class Snooping:
         tried = int((weights > self._least).sum())
         if problem.is_separable and len(problem.equations) == 1:
             tried = min(tried, problem.rows)  # the entries of one row share one test
-        is_scaled = bool(problem.noise.levels) and not (
-            fit.task.objective.plan.levels or problem.noise.losses
-        )
+        is_scaled = fit.task.objective.plan.has_scale and not fit.task.objective.plan.is_robust
         scale = yardstick(fit)
         cost = scale * fit.dof
         for dof in range(fit.dof - 1, is_scaled - 1, -1):

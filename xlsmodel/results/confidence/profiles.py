@@ -54,10 +54,10 @@ class Profiles:
                 'with fixed= instead, or use method="bootstrap".'
             )
         # Outside a likelihood the levels have no objective to follow, so they stay as estimated.
-        is_calibrated = objective.plan.has_value and not objective.problem.noise.losses
+        is_calibrated = objective.plan.has_value and not objective.plan.is_robust
         profiled = objective if is_calibrated else objective.frozen(fit.run.phi)
         self._task, self._objective, self.moved = fit.task, profiled, moved
-        self._centre = fit.run.phi[0, : profiled.plan.count + profiled.plan.levels]
+        self._centre = fit.run.phi[0, : profiled.plan.size]
         self._held = np.arange(len(self._centre)) == moved[:, None]
         self._bounds = _bounds(profiled)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
@@ -177,8 +177,4 @@ class Profiles:
 
 def _bounds(objective: Objective) -> np.ndarray:
     bounds = objective.region.bounds
-    return (
-        _UNBOUNDED.repeat(objective.plan.count + objective.plan.levels, -1)
-        if bounds is None
-        else bounds
-    )
+    return _UNBOUNDED.repeat(objective.plan.size, -1) if bounds is None else bounds

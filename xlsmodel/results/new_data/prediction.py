@@ -83,7 +83,7 @@ def predict(
     tables, is_list = read_tables(data)
     headers = headers_for(fit, tables[0])
     present = read_columns(spec, tables, headers, spec.variables)
-    targets = _targets(spec, target, spec.variable_set - spec.latent - present.keys())
+    targets = _targets(spec, target, spec.measured - present.keys())
     # Only an output or a target may be absent; reading again names any other that is.
     columns = read_columns(spec, tables, headers, {*targets, *spec.outputs})
     if spec.is_lagged and spec.outputs.issuperset(targets):
@@ -107,7 +107,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
     task, spec = fit.task, fit.task.spec
     require_count("steps", steps)
     require_memory(8.0 * steps, f"{steps:,} steps")
-    if not (spec.is_lagged or spec.counts_samples):
+    if not spec.needs_order:
         raise ModelError("this model has no lags, so nothing to continue. Use predict(new_data).")
     targets = _targets(spec, None, frozenset())
     problem = task.problem.original
@@ -115,11 +115,11 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
     past = {name: [records[record]] for name, records in past.items()}
     series = {name for name in spec.series if np.ndim(past[name][-1])}
     table = read_table({} if inputs is None else inputs, "The inputs")
-    needed = series - spec.outputs - spec.latent
+    needed = series & spec.inputs
     optional = spec.variable_set - (needed if inputs is not None else set())
     future = read_columns(spec, [table], headers_for(fit, table), optional)
-    columns = {name: [np.asarray(past[name][-1])] for name in spec.variable_set - spec.latent}
-    for name in series - spec.latent:
+    columns = {name: [np.asarray(past[name][-1])] for name in spec.measured}
+    for name in series & spec.measured:
         (added,) = future.get(name, [np.array(np.nan)]) if name in needed else [np.array(np.nan)]
         if added.shape not in ((), (steps,)):
             raise DataError(f"the input {name} has {added.size} values, but needs {steps}.")
@@ -180,7 +180,7 @@ def _build(
     ]
     whole = {}
     for name in spec.variables:
-        if name not in spec.latent:
+        if name in spec.measured:
             shape = np.shape(as_records(fit.presumed[name])[0]) if spec.is_free_form else None
             shapes = lengths if name in spec.series or shape is None else [shape] * len(tables)
             arrays = columns.get(name) or [np.full(each, np.nan) for each in shapes]
@@ -228,11 +228,11 @@ def _solved(
     spec, equations = fit.task.spec, range(len(fit.task.spec.equations))
     readings = columns.keys() - {*targets}
     if spec.doubt:  # a lone curve has no direction, and is drawn from whichever side is given
-        is_forward = len(equations) == 1 and not (spec.is_lagged or spec.is_free_form)
+        is_forward = len(equations) == 1 and spec.is_static
     else:
         is_forward = spec.outputs >= {*targets} and not readings & spec.outputs
     if not is_forward and not readings & (readings if spec.doubt else spec.outputs):
-        others = sorted((spec.outputs or spec.variable_set) - spec.latent - {*targets})
+        others = sorted((spec.sensors if spec.outputs else spec.measured) - {*targets})
         advice = f"Give readings of {listed(others)}." if others else "Name fewer targets."
         raise DataError(f"there is nothing to predict {listed(targets)} from. {advice}")
     sigmas = new_sigmas(fit, tables, sigma, exact=readings if is_forward else ())
@@ -241,7 +241,7 @@ def _solved(
     unknown = [name for name in targets if is_unknown or sigmas.get(name, 0.0) is None]
 
     # A gap in an exact variable may only drop its rows, so each target has a sigma for now.
-    bare = {name for name in targets if name not in spec.latent and not sigmas.get(name)}
+    bare = {name for name in targets if name in spec.measured and not sigmas.get(name)}
     options = options_for(fit, tables, sigmas | dict.fromkeys(bare, 1.0))
     if spec.known.intersection(targets):
         spec = replace(spec, known=spec.known.difference(targets))

@@ -108,7 +108,7 @@ def _read(
     spec, reading = fit.task.spec, fit.reading
     first = read_tables(data)[0][0]
     # Where each row stands by itself, a new table needs neither clock nor labels.
-    if spec.is_lagged or spec.counts_samples or spec.is_free_form:
+    if spec.needs_order or not spec.is_static:
         if time is None and (reading.time is False or _has(first, reading.time)):
             time = reading.time
         if by is None and _has(first, reading.by):

@@ -41,7 +41,8 @@ def is_curve(fit: Estimates) -> bool:
     return (
         len(spec.equations) == 1
         and len(spec.equations[0].slots) == len(spec.variables) == len(problem.layout.series) == 2
-        and not (spec.is_lagged or spec.is_free_form or spec.counts_samples or spec.latent)
+        and spec.is_static
+        and not (spec.needs_order or spec.latent)
         and not fit.task.pairing.parts
     )
 

@@ -68,7 +68,7 @@ def _suited(fit: Estimates) -> Picture:
         return plot_curve
     equation, *others = spec.equations
     is_explicit = equation.output and equation.left == equation.output.symbol
-    is_static = not (spec.is_lagged or spec.is_free_form or spec.latent or others)
+    is_static = spec.is_static and not (spec.latent or others)
     is_regression = is_explicit and is_static and len(spec.variables) > 1
     return _plot_parity if is_regression and has_row_by_row_output(fit) else _plot_series
 

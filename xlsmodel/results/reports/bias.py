@@ -42,7 +42,7 @@ def biases(fit: Estimates) -> Iterator[str]:
             f"The equations are nonlinear in {_names(task, curved_in)}, measured with error. That "
             "leaves a bias, of the order of the error's variance times the curvature."
         )
-    inputs = problem.spec.variable_set - problem.spec.outputs - problem.spec.latent
+    inputs = problem.spec.inputs
     if problem.noise.losses and (weak := inputs & noisy & problem.kernel.coupled):
         yield f"A robust loss leaves a bias when an input is noisy ({_names(task, weak)})."
     is_dynamic = problem.spec.is_lagged and problem.spec.outputs and not problem.spec.doubt
@@ -97,7 +97,7 @@ def _inconsistency(task: Task) -> str | None:
 def _as_declared(fit: Estimates) -> Task:
     """The default fit of the same measurements. It raises if the errors were in other columns."""
     spec, values = fit.task.spec, measured(fit)
-    names = [name for name in values if name not in spec.latent]
+    names = [name for name in values if name in spec.measured]
     records = [{name: values[name][k] for name in names} for k in range(len(values[names[0]]))]
     options = fit.task.options._replace(criterion="auto", solver="auto", columns=None)
     return prepare(spec, read_tables(records if fit.listed else records[0])[0], options)

@@ -58,7 +58,7 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
         "Converged" + f", but {listed(flaws)}" * bool(flaws) if fit.converged else "NOT CONVERGED"
     )
     objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
-    extras = ["a robust loss"] * bool(objective.problem.noise.losses)
+    extras = ["a robust loss"] * objective.plan.is_robust
     extras += ["a penalty"] * bool(objective.constraints.penalties)
     method = f"{objective.criterion.title} ({fit.criterion})"
     method += f" with {listed(extras)}" * bool(extras)

@@ -57,7 +57,7 @@ def derive(
     taken = {*spec.parameters, *spec.variables}
     taken.update(str(s) for each in [*levels.values(), *scatter.values()] for s in each.atoms())
     i, count = (_fresh(letter, taken) for letter in "in")
-    generic = n is None and not spec.is_lagged and not spec.is_free_form
+    generic = n is None and spec.is_static
     rows = [_Row(number, i) for number in range(len(spec.equations))] if generic else _rows(spec, n)
     _require_small(len(rows), MAX_ROWS, "rows")
     _require_small(len(spec.parameters), MAX_PARAMETERS, "parameters")
@@ -73,7 +73,7 @@ def derive(
         x: sympy.S.Zero if name in spec.latent else sympy.IndexedBase(name)[at]
         for x, (name, at) in samples.items()
     }
-    noisy = [x for x, (name, _) in samples.items() if name not in spec.latent]
+    noisy = [x for x, (name, _) in samples.items() if name in spec.measured]
     free = [x for x in samples if x not in noisy]
     variances = [_at(levels[samples[x][0]], samples[x][1]) ** 2 for x in noisy]
     errors = [_at(scatter.get(number, sympy.S.Zero), at) ** 2 for number, at in rows]

@@ -74,7 +74,7 @@ class Route(ABC, Generic[Kept]):
 
     def __init__(self, objective: Objective, solver: str) -> None:
         self.objective, self.solver = objective, solver
-        self.size = objective.plan.count + objective.plan.levels
+        self.size = objective.plan.size
         self.terms = ConvexTerms(objective.problem, objective.constraints, objective.region)
 
     @abstractmethod
