@@ -16,7 +16,8 @@ _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})", re.IGNORECA
 _TIME_OF_DAY = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([AP]M)?", re.IGNORECASE)
 _DATE_AND_TIME = re.compile(r"(.+?)(?:,? |T)(\d{1,2}:\d\d[\d:.]*(?: ?[AP]M)?)", re.IGNORECASE)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,.]? ", re.IGNORECASE)
-_SEPARATORS = re.compile(r"[-/.,_ 年月日년월일]+")
+# The escapes stand for year, month and day in Chinese, Japanese and Korean.
+_SEPARATORS = re.compile(r"[-/.,_ \u5e74\u6708\u65e5\ub144\uc6d4\uc77c]+")
 # As in a file's name, 2024-01-31_12-30-00. ISO 8601 would take the minutes for a zone.
 _STAMP = re.compile(r"^(\d{4})[-_]?(\d\d)[-_]?(\d\d)[-_ T](\d\d)[-_.](\d\d)(?:[-_.](\d\d))?$")
 _YEAR_LAST = re.compile(r"( \d\d:\d\d:\d\d)(?: UTC| GMT)?( \d{4})$")  # as C's ctime writes it

@@ -14,9 +14,11 @@ from xlsmodel.problem.input.foreign import as_array, index_of, length_of
 from xlsmodel.problem.input.selections import Selection
 from xlsmodel.problem.input.tables import Table
 
+# The escapes are the words in Russian, a capital sigma, and the words in Chinese and Japanese.
 _TOTAL = re.compile(
-    r"\b(totals?|totale|totaal|sums?|summe|somme|suma|(ins)?gesamt|all|overall|итого|всего|Σ)\b"
-    r"|[合总總][计計]",
+    r"\b(totals?|totale|totaal|sums?|summe|somme|suma|(ins)?gesamt|all|overall"
+    r"|\u0438\u0442\u043e\u0433\u043e|\u0432\u0441\u0435\u0433\u043e|\u03a3)\b"
+    r"|[\u5408\u603b\u7e3d][\u8ba1\u8a08]",
     re.IGNORECASE,
 )
 # The entries above a total may have been rounded after it was taken.
