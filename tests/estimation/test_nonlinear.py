@@ -13,6 +13,7 @@ from scipy.optimize import brentq, curve_fit, least_squares
 from scipy.spatial.transform import Rotation
 
 import xlsmodel as xm
+from tests import curves
 
 model_of = cache(xm.Model)
 DECAY = model_of("y = a*exp(-b*x) + c", "a b c")
@@ -460,3 +461,19 @@ def test_three_overlapping_peaks_need_no_start(seed):
     text = " + ".join(f"a{k}*exp(-(x - m{k})**2/(2*w{k}**2))" for k in range(3))
     model = xm.Model(f"y = {text} + c", "a0 a1 a2 m0 m1 m2 w0 w1 w2 c")
     assert model.fit({"x": x, "y": y}).cost == pytest.approx(least, rel=1e-6)
+
+
+def test_a_long_record_keeps_a_start_beside_a_fast_wave():
+    """Every fifth row would see this wave as a slow one."""
+    x, start = np.linspace(0, 100, 5000), {"a": 0.7, "w": 125.664, "p": 0}
+    y = np.random.default_rng(0).normal(sin(125.66 * x + 0.3) + 3 * sin(0.23 * x), 0.1)
+    best = curve_fit(lambda x, a, w, p: a * sin(w * x + p), x, y, [*start.values()])[0]
+    fit = xm.Model("y = a*sin(w*x + p)", "a w p").fit({"x": x, "y": y}, start=start)
+    assert_allclose(fit.theta, best, rtol=1e-3)
+
+
+def test_a_skewed_step_is_not_taken_for_its_mirror_image():
+    curve = curves.draw(272)
+    assert "exp(-exp(" in curve.text
+    fit = xm.Model(curve.text, list(curve.truth)).fit({"x": curve.x, "y": curve.y})
+    assert curve.cost(fit.theta) <= curve.cost([*curve.truth.values()])

@@ -198,12 +198,12 @@ class Problem:
             layout = layout.with_origins([layout.origins[member] for member in members])
         return replace(taken, layout=layout, members=len(members))
 
-    def window(self, start: int, stop: int, step: int = 1) -> Problem:
+    def window(self, start: int, stop: int) -> Problem:
         """A stretch of a sequential problem. A lagged one is only cut short."""
         cut = self.length - stop
         return self._part(
-            lambda size: slice(start, size - cut, step),
-            lambda size: len(range(start, size - cut, step)),
+            lambda size: slice(start, size - cut),
+            lambda size: len(range(start, size - cut)),
         )
 
     def picked(self, samples: np.ndarray) -> Problem:

@@ -20,6 +20,8 @@ _CRAWL = 1e-3
 CHUNK = 60_000
 # What rounding leaves of a perfect fit, as a share of the cost of a poor one.
 PERFECT = 1e-20
+# Costs within this share differ only by a symmetry of the model.
+EQUAL = 1e-6
 # Neighbouring residuals of noise are correlated by less than so many standard deviations.
 _WHITE = 2.5
 # How odd a negative rate or width is, and a negative amplitude, beside a whole turn of an angle.
@@ -99,10 +101,16 @@ def oddness(excerpt: Excerpt, theta: np.ndarray, periods: np.ndarray) -> np.ndar
     return (theta < 0) @ prices + np.abs(theta) @ np.where(periods > 0, 1 / periods, 0.0)
 
 
+def sign_changes(excerpt: Excerpt, count: int) -> np.ndarray:
+    """Rows of factors: all ones, and then −1 for each parameter that is not solved for."""
+    searched = [k for k in range(count) if k not in excerpt.linear]
+    return 1.0 - 2 * (np.array([-1, *searched])[:, None] == np.arange(count))
+
+
 def tidied(excerpt: Excerpt, field: Field, periods: np.ndarray, floor: np.ndarray) -> Field:
     """Change signs, and turn angles by half a circle, where that fits as well and is less odd."""
     is_angle, unit = periods > 0, np.eye(len(periods))
-    flips = 1 - 2 * np.vstack([0 * periods, np.delete(unit, excerpt.linear, axis=0)])
+    flips = sign_changes(excerpt, len(periods))
     turns = np.zeros((1, len(periods)))
     if is_angle.any():
         flips = np.vstack([flips, flips * (1 - 2 * is_angle)])
@@ -113,7 +121,7 @@ def tidied(excerpt: Excerpt, field: Field, periods: np.ndarray, floor: np.ndarra
         moved -= np.where(is_angle, periods * np.round(moved / periods), 0.0)
         theta, cost = scored(excerpt, moved.reshape(members, -1, count))
         theta, cost = theta.reshape(members, kept, -1, count), cost.reshape(members, kept, -1)
-        is_equal = cost <= (field.cost * (1 + 1e-6) + floor)[..., None]
+        is_equal = cost <= (field.cost * (1 + EQUAL) + floor)[..., None]
         choice = np.where(is_equal, oddness(excerpt, theta, periods), np.inf).argmin(-1)
         theta = np.take_along_axis(theta, choice[..., None, None], 2)[:, :, 0]
         field = Field(theta, field.cost)

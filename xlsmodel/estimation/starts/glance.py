@@ -9,12 +9,14 @@ import numpy as np
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.starts.draws import Draws
 from xlsmodel.estimation.starts.field import (
+    EQUAL,
     PERFECT,
     inside,
     is_white,
     oddness,
     refined,
     scored,
+    sign_changes,
     tidied,
 )
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
@@ -41,10 +43,15 @@ class Glance(NamedTuple):
 
     def leaves_noise(self, theta: np.ndarray) -> np.ndarray:
         """Whether θ explains so much, and leaves so little pattern, that none can do better."""
-        residuals = self.excerpt.project(theta[:, None])[1][:, 0]
-        residuals = np.take_along_axis(residuals, self.inputs.argsort(-1), -1)
-        is_clear = np.vecdot(residuals, residuals) < _CLEAR * self.typical
-        return is_clear & is_white(residuals, PERFECT * self.typical)
+        trials = self.excerpt.project(theta[:, None] * sign_changes(self.excerpt, theta.shape[1]))[
+            1
+        ]
+        costs = np.vecdot(trials, trials)
+        is_clear, floor = costs < _CLEAR * self.typical[:, None], PERFECT * self.typical
+        # The mirror image of a skewed feature fits nearly as well, and may be the true one.
+        is_other = np.abs(costs - costs[:, :1]) > EQUAL * costs[:, :1] + floor[:, None]
+        residuals = np.take_along_axis(trials[:, 0], self.inputs.argsort(-1), -1)
+        return is_clear[:, 0] & ~(is_clear & is_other).any(1) & is_white(residuals, floor)
 
     def tidied(self, theta: np.ndarray) -> np.ndarray | None:
         """θ with its signs put right, if it has become odder than the start was."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
@@ -213,8 +213,15 @@ class Projected(Objective):
         return units
 
 
+@lru_cache(maxsize=8)
+def uneven(size: int, count: int) -> np.ndarray:
+    """Some rows from all along, unevenly spaced so that a wave has no aliases among them."""
+    jitter = np.random.default_rng(0).random(count)
+    return ((np.arange(count) + jitter) * size / count).astype(int)
+
+
 def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndarray) -> Excerpt:
-    """A few hundred rows, unevenly spaced so that a wave has no aliases among them."""
+    """A few hundred rows of each equation."""
     variances = problem.noise.unit_root.columns_in(set(problem.noise.blocks)).row_squares()
     most = _ROWS + _ROWS_EACH * len(given)
     equations = [_rows(problem, number, entries, variances, most) for number in problem.equations]
@@ -228,8 +235,7 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
     size, reads, _, _ = problem.layout.rows[number]
     chosen: slice | np.ndarray = slice(None)
     if size > most:
-        jitter = np.random.default_rng(0).random(most)
-        chosen = ((np.arange(most) + jitter) * size / most).astype(int)
+        chosen = uneven(size, most)
         # An edge of the domain is first met where an input is least or greatest.
         for each, read in zip(equation.slots, reads, strict=True) if binding.template.edges else ():
             if each != equation.output:

@@ -12,6 +12,7 @@ from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.loop import Run, estimate, preceded
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.solvers.step import newton_step
+from xlsmodel.estimation.starts.projection import uneven
 from xlsmodel.estimation.starts.race import ROUNDINGS
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem
@@ -29,7 +30,7 @@ _ROUGH, _ROUGH_ROBUST = 3e-2, 1e-5
 
 
 def sample_of(objective: Objective) -> Problem | None:
-    """The part to solve first: every few rows of a static problem, the first of a lagged one."""
+    """The part to solve first: scattered rows of a static problem, the first of a lagged one."""
     problem, spec = objective.problem, objective.problem.spec
     if problem.length < _SHORTEST * _LEAST_ROWS or not problem.is_sequential:
         return None
@@ -39,7 +40,7 @@ def sample_of(objective: Objective) -> Problem | None:
         return None
     if spec.is_lagged:
         return problem.window(0, max(problem.length // _LEAST_SHARE, least))
-    return problem.window(0, problem.length, min(problem.length // least, _WIDEST_STRIDE) | 1)
+    return problem.picked(uneven(problem.length, max(problem.length // _WIDEST_STRIDE, least)))
 
 
 def is_typical(objective: Objective, run: Run, sample: Problem, coarse: Run) -> np.ndarray:
