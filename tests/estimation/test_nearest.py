@@ -86,3 +86,21 @@ def test_a_large_offset_costs_only_its_own_digits():
     near, far = (model.fit({"x": x, "y": y + c}, {"x": 0.01, "y": 0.01}) for c in (0, 1e9))
     assert far.cost == pytest.approx(near.cost, rel=1e-4)
     assert_allclose(far.presumed["x"], near.presumed["x"], atol=1e-4)
+
+
+@pytest.mark.parametrize("text", CURVES)
+@pytest.mark.parametrize("n", [2, 60])
+def test_data_with_no_noise(text, n):
+    x, start = np.linspace(0.3, 2, n), {"a": 2.1, "b": 0.8}
+    data = {"x": x, "y": CURVES[text](x, 2, 0.7)}
+    fit = xm.Model(f"y = {text}", "a b").fit(data, {"x": 0.2, "y": 0.2}, start=start)
+    assert_allclose(fit.theta, [2, 0.7], rtol=1e-10)
+
+
+@pytest.mark.parametrize("sy", [1e-3, 1e-7])
+def test_a_reading_beyond_a_crest_is_nearest_to_the_crest(sy):
+    data = {"x": np.array([1.4, 0.3, 2.5, 1.0]), "y": np.array([1.2, 0.3, 0.6, 0.8])}
+    fit = xm.Model("y = a*sin(x)", "a").fit(data, {"x": 0.1, "y": sy}, fixed={"a": 1})
+    true = np.arcsin([1, 0.3, 0.6, 0.8]) * [1, 1, -1, 1] + [0, 0, np.pi, 0]
+    cost = np.square((true - data["x"]) / 0.1).sum() + (0.2 / sy) ** 2
+    assert fit.cost == pytest.approx(cost, rel=1e-6)  # that of an exact y

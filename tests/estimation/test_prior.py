@@ -110,6 +110,7 @@ def test_intervals_and_many_fits():
     [
         ({"prior": {"a": 1.2}}, xm.DataError, "a value and its sigma"),
         ({"prior": {"a": (1.2, 0)}}, xm.DataError, "use fixed="),
+        ({"prior": {"a": (1.2, np.inf)}}, xm.DataError, "give no prior"),
         ({"prior": {"a": (np.nan, 1)}}, xm.DataError, "not missing"),
         ({"prior": {"a": (1j, 1)}}, xm.DataError, "is real"),
         ({"prior": {"d": (1, 1)}}, xm.ModelError, "not a parameter"),
@@ -120,3 +121,13 @@ def test_intervals_and_many_fits():
 def test_refusals(options, error, words):
     with pytest.raises(error, match=words):
         PARABOLA.fit(points(), **options)
+
+
+@pytest.mark.parametrize("text", ["a*x + b*y + c = 0", "a*y = b*exp(c*x)"])
+def test_it_sets_the_scale_of_a_homogeneous_model(text):
+    model, data, sigma = xm.Model(text, "a b c"), points(), {"x": 0.1, "y": 0.3}
+    fit, held = (
+        model.fit(data, sigma, prior={"a": (2, 0.1)}),
+        model.fit(data, sigma, fixed={"a": 2}),
+    )
+    assert_allclose([*fit.theta, fit.cost], [*held.theta, held.cost], rtol=1e-5)

@@ -93,3 +93,12 @@ def test_refusals():
         xm.StudentT(0)
     with pytest.raises(xm.ModelError, match="not convex"):
         LINE.fit(points(0, 4), {"y": 0.3}, loss=xm.StudentT(4), constraints="y >= 2")
+
+
+@pytest.mark.parametrize("outlier", [100, 999, 1e6])
+def test_a_noisy_input_lets_no_steep_line_through_an_outlier(outlier):
+    data, sigma = points(0, 30, n=30), {"x": 0.05, "y": 0.3}
+    data["y"][2] = outlier
+    fit = LINE.fit(data, sigma, loss=xm.StudentT())
+    data["y"][2] = np.nan
+    assert_allclose(fit.theta, LINE.fit(data, sigma, loss=xm.StudentT()).theta, atol=0.01)

@@ -91,9 +91,10 @@ def rows_without_value(objective: Objective, phi: np.ndarray) -> XLSError | None
         return None
     if void.share == 1 and (cure := new_origin(problem)) and _overflows(problem, allowed[:1]):
         return ConvergenceError(f"{void.text}. {cure}.")
+    advice = _CORRECT + ", or change the values in fixed=" * bool(problem.fixed)
     if problem.kernel.linear_in_parameters:
-        return DataError(f"{void.text}. {_CORRECT}.")
-    advice = _CORRECT + ", or give a start= at which they have one" * (void.share > 0.5)
+        return DataError(f"{void.text}. {advice}.")
+    advice += ", or give a start= at which they have one" * (void.share > 0.5)
     return ConvergenceError(f"{void.text}, at any parameters that were tried. {advice}.")
 
 

@@ -178,15 +178,17 @@ class CurvedRow(WhitenedRow):
 
     @cached
     def probe(self) -> Program:
-        """The row's cost at u, and on the tangent; Newton's step in u; and ∂²g/∂u² / √Γ."""
+        """The fields of ``estimation.inner.nearest.Probe``."""
         value, u, graph = self._template.value, self._u, self._template.graph
         multiplier = self._misfit / self._variance
-        curvature = self._variance + multiplier * self._second * self._rest
-        # Beyond the centre of curvature Newton's step would climb, and Gauss-Newton's does not.
-        curvature = curvature.call("maximum", self._variance / graph.constant(4))
+        # V λ equals g in the end. It is the better guess on the way, but not at a fold. Beyond the
+        # centre of curvature Newton's step would climb, and Gauss-Newton's does not.
+        bent = (multiplier * self._rest * self._second).call("maximum", value * self._second)
+        curvature = (self._variance + bent).call("maximum", self._variance / graph.constant(4))
         step = -(u * self._rest + value * self._slope) / curvature
         costs = u * u + value * value / self._rest, multiplier * self._misfit
-        return Program([*costs, step, self._second * self._weight], value)
+        stiffness = (curvature * self._weight) / self._rest.call("sqrt")
+        return Program([*costs, step, stiffness, self._second * self._weight, value], value)
 
 
 @lru_cache(maxsize=256)

@@ -27,6 +27,25 @@ _CUT, _MOST_PASSES = 0.4, 200
 _FEW = 300
 # A rise of the cost by this share may be rounding.
 _BLUR = 1e-3
+# The typical distance is the median of about so many rows.
+_POLLED = 100
+# The tangent allows for a miss across the curve, which may therefore be so many times the goal.
+_ACROSS = 100
+
+
+class Probe(NamedTuple):
+    """For each row at some u: its cost there, and on the tangent; and Newton's step.
+
+    The step times ``stiffness`` is the root of what the cost can still lose. ``turn`` is
+    ∂²g/∂u² / √Γ, and ``value`` is g.
+    """
+
+    merit: np.ndarray
+    cost: np.ndarray
+    step: np.ndarray
+    stiffness: np.ndarray
+    turn: np.ndarray
+    value: np.ndarray
 
 
 class Curve(NamedTuple):
@@ -46,12 +65,12 @@ class Curve(NamedTuple):
             moved[slot] = size * u[..., rows] + reading
         return moved
 
-    def probe(self, u: np.ndarray) -> np.ndarray:
-        found = np.empty((len(self.row.probe.outputs), *u.shape))
+    def probe(self, u: np.ndarray) -> Probe:
+        found = np.empty((len(Probe._fields), *u.shape))
         for first in range(0, u.shape[-1], STRETCH):
             rows = slice(first, first + STRETCH)
             self.row.probe.fill(found[..., rows], *self.at(u, rows))
-        return found
+        return Probe(*found)
 
     def among(self, places: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> Curve:
         """Some entries of that shape, in one line."""
@@ -80,17 +99,18 @@ def nearest(
 ) -> Nearest:
     """From these values of u, until steps are below ``tolerance`` times the typical distance."""
     found = curve.probe(u)
-    if masked is not None:
-        np.copyto(found, 0.0, where=masked)
-    typical = np.sqrt(found[1].mean(-1, keepdims=True))
-    u, costs, seconds = _descended(curve, u, found, tolerance * typical)
+    for output in () if masked is None else found:
+        np.copyto(output, 0.0, where=masked)
+    some = np.sort(found.cost[:, :: 1 + u.shape[1] // _POLLED])
+    typical = np.sqrt(some[:, some.shape[1] // 2, None])
+    u, costs, turns = _descended(curve, u, found, tolerance * typical)
     is_forked = np.zeros(len(u), bool)
     if not has_rivals:
         return Nearest(u, is_forked)
     # Nothing beyond the distance already found can be nearer. A sample may rest on a straight
     # part, so the sharpest turn that any meets stands for all.
     reach = np.sqrt(costs)
-    turn = reach * np.abs(seconds).max(-1, keepdims=True)
+    turn = reach * np.abs(turns).max(-1, keepdims=True)
     for least, share in RIVALS:
         members, rows = np.nonzero(turn > least)
         if not len(rows):
@@ -102,45 +122,48 @@ def nearest(
         gain = np.where(np.abs(rival - u[places]) > margin, costs[places] - cost, -np.inf)
         is_forked[places[0][gain > -CLOSE_RIVAL]] = True
         if len(won := np.flatnonzero(gain > 0)):
-            won = won[gain[won].argsort()]  # of a row's two rivals, the better is written last
+            # A rough search can only promise a gain.
             places, sharp = (places[0][won], places[1][won]), sharp.among((won,), far.shape)
             goal = tolerance * typical[places[0], 0]
-            u[places], costs[places], _ = _descended(
-                sharp, rival[won], sharp.probe(rival[won]), goal
-            )
+            rival, cost, _ = _descended(sharp, rival[won], sharp.probe(rival[won]), goal)
+            won = np.flatnonzero(cost < costs[places])
+            won = won[np.argsort(-cost[won])]  # of a row's two rivals, the better is written last
+            places = places[0][won], places[1][won]
+            u[places], costs[places] = rival[won], cost[won]
     return Nearest(u, is_forked)
 
 
 def _descended(
-    curve: Curve, u: np.ndarray, found: np.ndarray, goal: np.ndarray, passes: int = _MOST_PASSES
+    curve: Curve, u: np.ndarray, here: Probe, goal: np.ndarray, passes: int = _MOST_PASSES
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Newton's method from u, where the probe has ``found`` this: u, its cost, and the turn there.
+    """Newton's method from u: where it ends, the cost there, and the turn.
 
     The last step, which is below the ``goal``, is still taken.
     """
     for left in range(passes, 0, -1):
-        merit, costs, step, seconds = found
-        is_going = np.abs(step) > goal
+        is_going = np.abs(here.step) * np.maximum(here.stiffness, _ACROSS) > _ACROSS * goal
         going = int(np.count_nonzero(is_going))
         if not going or u.size > max(2 * going, _FEW):
-            ended = u + step
+            ended = u + here.step
             if going:
                 places = np.nonzero(is_going)
                 goal = np.broadcast_to(goal, u.shape)[places]
-                kept = np.array([output[places] for output in found])
-                ended[places], costs[places], seconds[places] = _descended(
+                kept = Probe(*(output[places] for output in here))
+                ended[places], here.cost[places], here.turn[places] = _descended(
                     curve.among(places, u.shape), u[places], kept, goal, left
                 )
-            return ended, costs, seconds
-        ahead = u + step
-        tried = curve.probe(ahead)
-        if len((worse := np.nonzero(~(tried[0] <= merit) & is_going))[0]):
+            return ended, here.cost, here.turn
+        there = curve.probe(ahead := u + here.step)
+        # A step that leaves g as it is has met rounding. A masked row takes none.
+        is_stuck = (there.value == here.value) | (here.step == 0)
+        there.step[is_stuck] = 0.0
+        if len((worse := np.nonzero(~((there.merit <= here.merit) | is_stuck)))[0]):
             # Near the end a gain is lost in rounding, and a shrinking step vouches for it.
-            is_blurred = tried[0][worse] < (1 + _BLUR) * merit[worse]
-            is_vouched = is_blurred & (np.abs(tried[2][worse]) < _CUT * np.abs(step[worse]))
+            is_blurred = there.merit[worse] < (1 + _BLUR) * here.merit[worse]
+            is_vouched = is_blurred & (np.abs(there.step[worse]) < _CUT * np.abs(here.step[worse]))
             worse = tuple(axis[~is_vouched] for axis in worse)
-            for new, old in zip((ahead, *tried), (u, *found), strict=True):
+            for new, old in zip((ahead, *there), (u, *here), strict=True):
                 new[worse] = old[worse]
-            tried[2][worse] *= _CUT
-        u, found = ahead, tried
-    return np.where(np.abs(found[2]) > goal, np.nan, u + found[2]), found[1], found[3]
+            there.step[worse] *= _CUT
+        u, here = ahead, there
+    return np.where(is_going, np.nan, u + here.step), here.cost, here.turn

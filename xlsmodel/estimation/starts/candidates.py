@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -36,13 +37,10 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     """The starts that are always tried. ``given`` is the user's θ, with NaN where there is none."""
     problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
     given = np.full(count, np.nan) if given is None else given
+    if objective.evidence and problem.kernel.scalable and not objective.region.sphere:
+        return with_levels(objective, _at_evidence(objective, given))
     if objective.plan.guess is Guess.SURVEY:
-        region = objective.region.resized(count, 0)
-        plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
-        hints = (np.where(np.isnan(given), each.suggestion, given) for each in objective.evidence)
-        return with_levels(
-            objective, np.concatenate([survey(plain, theta) for theta in (given, *hints)])
-        )
+        return surveyed(objective, given)
     if objective.region.sphere:
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
     if objective.plan.guess is Guess.LATENT and count:
@@ -58,6 +56,28 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
             waves[:, :count] = regression.spectral(problem, waves)
             return np.stack([_by_continuation(objective, found[0]), waves, *found[1:]])
     return found
+
+
+def surveyed(objective: Objective, given: np.ndarray) -> np.ndarray:
+    """The best of a survey from the user's θ, and of one from what each piece of evidence says."""
+    region = objective.region.resized(objective.plan.count, 0)
+    plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
+    hints = (np.where(np.isnan(given), each.suggestion, given) for each in objective.evidence)
+    return with_levels(
+        objective, np.concatenate([survey(plain, theta) for theta in (given, *hints)])
+    )
+
+
+def _at_evidence(objective: Objective, given: np.ndarray) -> np.ndarray:
+    """θ with what the evidence says held fixed, since a homogeneous model alone gives zeros."""
+    problem, said = objective.problem, np.fmin.reduce([e.suggestion for e in objective.evidence])
+    is_open = np.isnan(said)
+    fixed = dict(compress(zip(problem.kernel.free, said, strict=True), ~is_open))
+    held = Objective(replace(problem, fixed={**problem.fixed, **fixed}), CRITERIA["xls"])
+    others = first_starts(held, given[is_open])
+    thetas = np.tile(said, (*others.shape[:2], 1))
+    thetas[..., is_open] = others
+    return thetas
 
 
 def _least_squares(objective: Objective) -> np.ndarray:

@@ -18,7 +18,12 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
-from xlsmodel.estimation.starts.candidates import first_starts, further_starts, with_levels
+from xlsmodel.estimation.starts.candidates import (
+    first_starts,
+    further_starts,
+    surveyed,
+    with_levels,
+)
 from xlsmodel.estimation.starts.glance import glance
 from xlsmodel.estimation.starts.race import HEAT, ROUNDINGS, is_sound, race
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
@@ -118,11 +123,21 @@ def _nearby(attempt: Attempt) -> Found | None:
 
 
 def _convex(attempt: Attempt) -> Found:
-    """A loss that discounts far outliers wholly has many minima; Huber's has one near the best."""
-    guide = attempt.objective.with_losses(lambda loss: loss if loss.is_convex else Huber())
-    phi = attempt._replace(given=attempt.partial).loosely(guide, _COARSE).phi
-    run = attempt.race(phi[None])
-    return Found(run, is_sound(run) & (not guide.plan.has_value))
+    """A loss that discounts far outliers wholly has many minima; a convex one leads near the best.
+
+    Noisy inputs would let a steep curve pass through an outlier, so a survey holds them exact.
+    """
+    objective = attempt.objective
+    guide = objective.with_losses(lambda loss: loss if loss.is_convex else Huber())
+    if objective.problem.spec.is_static and objective.plan.guess is not Guess.LATENT:
+        run = attempt.race(surveyed(objective, attempt.partial))
+    else:
+        run = attempt.race(
+            attempt._replace(given=attempt.partial).loosely(guide, _COARSE).phi[None]
+        )
+    return Found(
+        run, is_sound(run) & (objective.plan.guess is Guess.SURVEY or not guide.plan.has_value)
+    )
 
 
 def _guide(attempt: Attempt) -> Found:

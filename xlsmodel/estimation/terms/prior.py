@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError
 from xlsmodel.estimation.terms.base import Evidence
 from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.noise import LARGEST_ERROR
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -49,6 +51,12 @@ def priors(
             isinstance(pair, tuple | list | np.ndarray) and np.iterable(pair) and len(pair) == 2
         ):
             raise DataError(f"prior[{key!r}] must be a value and its sigma, not {pair!r}.")
+        if isinstance(sigma := pair[1], Real) and not 1 / LARGEST_ERROR < sigma < LARGEST_ERROR:
+            raise DataError(
+                f"the sigma in the prior of {key} is {sigma:g}, but must lie between "
+                f"{1 / LARGEST_ERROR:g} and {LARGEST_ERROR:g}. To hold {key} at its value, use "
+                "fixed=; to leave it free, give no prior."
+            )
     values, sigmas = (parameter_values(spec, {k: p[i] for k, p in given}, "prior") for i in (0, 1))
     rows = []
     for name, sigma in sigmas.items():
@@ -56,10 +64,7 @@ def priors(
         if parts[0] not in free:
             raise ModelError(f"{name} is fixed, and so takes no prior. Give only one of the two.")
         if isinstance(sigma, complex) or not sigma > 0:
-            raise DataError(
-                f"the sigma in the prior of {name} is {sigma:g}, but must be positive. To hold "
-                f"{name} at its value, use fixed=."
-            )
+            raise DataError(f"the sigma in the prior of {name} is {sigma:g}, but must be positive.")
         if value.imag and len(parts) == 1:
             raise DataError(f"{name} is real in this fit, but its prior has the value {value}.")
         for part, number in zip(parts, (value.real, value.imag), strict=False):
