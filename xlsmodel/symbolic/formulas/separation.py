@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import sympy
@@ -39,6 +40,7 @@ class Separation(NamedTuple):
     entries: tuple[tuple[Entry, ...], ...]
 
 
+@lru_cache(maxsize=32)
 def separate(kernel: Kernel) -> Separation:
     """Split a model that is linear in its uncertain data. If it is pseudo-linear, v is [1, θ]."""
     require_linear_in_data(kernel)
