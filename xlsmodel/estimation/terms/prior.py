@@ -51,7 +51,8 @@ def priors(
             isinstance(pair, tuple | list | np.ndarray) and np.iterable(pair) and len(pair) == 2
         ):
             raise DataError(f"prior[{key!r}] must be a value and its sigma, not {pair!r}.")
-        if isinstance(sigma := pair[1], Real) and not 1 / LARGEST_ERROR < sigma < LARGEST_ERROR:
+        sigma = float(pair[1]) if isinstance(pair[1], Real) else 1.0  # other types are read below
+        if not 1 / LARGEST_ERROR < sigma < LARGEST_ERROR:
             raise DataError(
                 f"the sigma in the prior of {key} is {sigma:g}, but must lie between "
                 f"{1 / LARGEST_ERROR:g} and {LARGEST_ERROR:g}. To hold {key} at its value, use "
@@ -59,16 +60,18 @@ def priors(
             )
     values, sigmas = (parameter_values(spec, {k: p[i] for k, p in given}, "prior") for i in (0, 1))
     rows = []
-    for name, sigma in sigmas.items():
+    for name, deviation in sigmas.items():
         parts, value = pairing.of(name), complex(values[name])
         if parts[0] not in free:
             raise ModelError(f"{name} is fixed, and so takes no prior. Give only one of the two.")
-        if isinstance(sigma, complex) or not sigma > 0:
-            raise DataError(f"the sigma in the prior of {name} is {sigma:g}, but must be positive.")
+        if isinstance(deviation, complex) or not deviation > 0:
+            raise DataError(
+                f"the sigma in the prior of {name} is {deviation:g}, but must be positive."
+            )
         if value.imag and len(parts) == 1:
             raise DataError(f"{name} is real in this fit, but its prior has the value {value}.")
         for part, number in zip(parts, (value.real, value.imag), strict=False):
-            rows.append((free.index(part), number, sigma / np.sqrt(len(parts))))
+            rows.append((free.index(part), number, deviation / np.sqrt(len(parts))))
     columns, means, deviations = map(list, zip(*rows, strict=True))
     suggestion = np.full(len(free), np.nan)
     suggestion[columns] = means
