@@ -79,6 +79,7 @@ def test_with_the_l1_loss():
 def test_it_separates_parameters_that_the_data_cannot():
     fit = xm.Model("y = a + b", "a b").fit({"y": [3.0, 5.0]}, {"y": 2**0.5}, prior={"a": (1, 0.5)})
     assert_allclose([fit.params["b"], fit.stderr["a"], fit.stderr["b"]], [3, 0.5, 1.25**0.5])
+    assert "with a prior" in fit.summary()
 
 
 def test_it_chooses_among_aliases():

@@ -34,6 +34,7 @@ class CompiledRow:
 
     def __init__(self, binding: Binding, row: WhitenedRow, pieces: list[int], count: int) -> None:
         self.binding, self.row, self.pieces, self._count = binding, row, pieces, count
+        self.is_correlated = len({loading.source for loading in row.loadings}) < len(pieces)
         self._width = width = len(row.columns)
         # An equation that lacks some parameters has narrower matrices.
         columns = [binding.columns[k] for k in row.columns]

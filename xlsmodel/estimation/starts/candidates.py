@@ -83,7 +83,7 @@ def _at_evidence(objective: Objective, given: np.ndarray) -> np.ndarray:
 def _least_squares(objective: Objective) -> np.ndarray:
     """θ as if the measurements were exact, which is a Gauss-Newton step from zero."""
     problem, plan = objective.problem, objective.plan
-    if plan.rows is None:
+    if plan.rows is None or any(equation.is_correlated for equation in plan.rows):
         return regression.least_squares(problem, plan.levels)
     local = objective(np.zeros((problem.members, plan.count)))
     return -small.apply(local.basis, local.gradient)

@@ -60,6 +60,7 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
     objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
     extras = ["a robust loss"] * objective.plan.is_robust
     extras += ["a penalty"] * bool(objective.constraints.penalties)
+    extras += ["a prior"] * bool(objective.evidence)
     method = f"{objective.criterion.title} ({fit.criterion})"
     method += f" with {listed(extras)}" * bool(extras)
     return f"{state}: {method} by {fit.solver}, {steps}."
