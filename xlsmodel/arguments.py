@@ -57,5 +57,7 @@ Covariances: TypeAlias = "Mapping[Any, Matrix]"
 Relations: TypeAlias = "Formulae | Callable[..., cvxpy.Constraint | Iterable[cvxpy.Constraint]]"
 Penalty: TypeAlias = "Formulae | Callable[..., cvxpy.Expression]"
 
-Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator
+Seed: TypeAlias = (
+    int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
+)
 AxesLike: TypeAlias = "Axes | Sequence[Axes] | np.ndarray"

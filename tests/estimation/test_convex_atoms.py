@@ -133,7 +133,7 @@ def test_each_solver_with_each_atom(use, name, solver, capfd):
     except xm.ModelError as error:
         assert "cannot take" in str(error) and not needed <= CONES.get(solver, set())
     except xm.ConvergenceError as error:
-        # OSQP can implicit the corner of a linear subproblem for ever, and must then say so.
+        # OSQP can circle the corner of a linear subproblem for ever, and must then say so.
         assert solver == "OSQP" and needed == {"linear"} and "user_limit" in str(error)
     else:
         assert_allclose(fit.theta, theta, atol=2e-5)

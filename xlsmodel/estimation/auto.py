@@ -13,7 +13,7 @@ from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
 from xlsmodel.estimation.solvers.loop import Solver
 from xlsmodel.estimation.solvers.newton import Newton
-from xlsmodel.estimation.terms.determinants import OutputDeterminant
+from xlsmodel.estimation.terms.determinants import OutputDeterminant, generic_theta, varies
 from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -50,11 +50,8 @@ def consistent_criterion(problem: Problem) -> str:
 def _determinant_varies(problem: Problem) -> bool:
     if problem.is_sequential and not problem.masked:
         problem = problem.window(0, min(problem.length, 20 + problem.length - problem.sizes[0]))
-    theta = np.random.default_rng(0).uniform(0.1, 0.4, (1, len(problem.kernel.free)))
-    first = problem.take(np.arange(1))
-    return not (
-        np.abs(OutputDeterminant()(InnerSolution(Linearisation(first, theta)))[:, 1:]) < 1e-9
-    ).all()
+    first, theta = problem.take(np.arange(1)), generic_theta(len(problem.kernel.free))
+    return varies(OutputDeterminant()(InnerSolution(Linearisation(first, theta))))
 
 
 def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Criterion:

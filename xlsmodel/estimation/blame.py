@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.blocks import error_key
 from xlsmodel.errors import ConvergenceError, DataError, XLSError, listed
 from xlsmodel.estimation.identifiability import declared_names
@@ -15,7 +16,6 @@ from xlsmodel.estimation.starts.draws import Draws
 from xlsmodel.estimation.starts.projection import excerpt_of
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
-from xlsmodel.problem.noise import LARGEST_ERROR
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.printing import slot_text
 

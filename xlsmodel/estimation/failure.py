@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.errors import (
     ConvergenceError,
     XLSError,
@@ -30,7 +31,6 @@ from xlsmodel.estimation.solvers.convex import ConvexACM
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
-from xlsmodel.problem.noise import LARGEST_ERROR
 
 # Errors so many times what they would be alone are the mark of a far origin.
 _ENTANGLED = 100

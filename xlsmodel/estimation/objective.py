@@ -140,6 +140,11 @@ class Objective:
         return self.with_losses(lambda loss: loss if loss.is_smooth else GAUSSIAN)
 
     @property
+    def needs_cvxpy(self) -> bool:
+        """Whether it has a constraint, penalty or loss that Newton's method cannot take."""
+        return self.constraints.need_cvxpy or self.smoothed is not self
+
+    @property
     def is_joint(self) -> bool:
         """Whether the true values cannot be eliminated, and are unknowns of a convex subproblem."""
         return bool(self.constraints.signals) or self.smoothed is not self

@@ -26,11 +26,15 @@ class Region:
             return self
         return replace(self, bounds=self.bounds[members])
 
+    def box(self, count: int) -> np.ndarray:
+        """The bounds of the first ``count`` entries of φ, infinite where there are none."""
+        return np.tile(_UNBOUNDED, count) if self.bounds is None else self.bounds[..., :count]
+
     def resized(self, count: int, levels: int) -> Region:
         """For ``count`` parameters followed by ``levels`` variances, which are not negative."""
         if self.bounds is None and not levels:
             return self
-        bounds = np.tile(_UNBOUNDED, count) if self.bounds is None else self.bounds[..., :count]
+        bounds = self.box(count)
         variances = np.tile([[[0.0], [np.inf]]], (len(bounds), 1, levels))
         return replace(self, bounds=np.concatenate([bounds, variances], axis=-1))
 
@@ -38,6 +42,11 @@ class Region:
         """The same, with the entries of φ that the mask marks held at their values."""
         bounds = _UNBOUNDED if self.bounds is None else self.bounds
         return replace(self, bounds=np.where(held[..., None, :], phi[:, None], bounds))
+
+    def releasing(self, freed: np.ndarray) -> Region:
+        """The same, with no bounds on the entries of φ that the mask marks."""
+        box = self.box(freed.shape[-1])
+        return replace(self, bounds=np.where(freed[..., None, :], _UNBOUNDED, box))
 
     def nearest(self, phi: np.ndarray) -> np.ndarray:
         if self.sphere:

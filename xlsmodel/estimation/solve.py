@@ -59,7 +59,7 @@ def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) ->
     if len(given) and not np.isnan(given).any():
         levels = first_starts(smoothed, given)[0, :, len(given) :]
         return _run(objective, solver, np.hstack([np.tile(given, (len(levels), 1)), levels]))
-    is_same = smoothed is objective and not objective.constraints.need_cvxpy
+    is_same = not objective.needs_cvxpy
     phi = (
         solver.own_start(objective) if np.isnan(given).all() and not objective.plan.levels else None
     )
@@ -105,7 +105,7 @@ def _run(objective: Objective, solver: Solver, phi: np.ndarray) -> Run:
         is_sound(run), np.where(converged, update.status, Status.OUT_OF_STEPS), run.status
     )
     local = smoothed(phi)._replace(warm=())
-    if smoothed is not objective or objective.constraints.need_cvxpy:  # only the solver knows it
+    if objective.needs_cvxpy:  # only the solver knows it
         local = local._replace(cost=run.local.cost)
     return run._replace(phi=phi, local=local, status=status, start=phi)
 

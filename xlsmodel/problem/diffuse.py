@@ -19,10 +19,8 @@ def initial_entries(problem: Problem, read: Vector) -> Vector:
     """Of the outputs' entries that are ``read``, those that no row generates."""
     layout, spec = problem.layout, problem.spec
     found: Vector = {name: read[name] & layout.measured(name) for name in spec.outputs}
-    for number, (equation, rows) in enumerate(zip(spec.equations, layout.rows, strict=True)):
-        if equation.output:
-            generated = rows.reads[equation.slots.index(equation.output)]
-            found[equation.output.variable][:, generated] &= problem.masked.get(number, False)
+    for number, (name, generated) in layout.output_reads.items():
+        found[name][:, generated] &= problem.masked.get(number, False)
     return found
 
 

@@ -43,6 +43,17 @@ class Rows(NamedTuple):
     record: np.ndarray | None
 
 
+class OutputRead(NamedTuple):
+    """The variable that an equation generates, and the entry of it for each row."""
+
+    variable: str
+    entries: Read
+
+    @property
+    def first(self) -> int:
+        return self.entries.start if isinstance(self.entries, slice) else int(self.entries[0])
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """The storage of a model's variables, and the rows of its equations.
@@ -108,6 +119,15 @@ class Layout:
             tuple(zip((slot.variable for slot in equation.slots), rows.reads, strict=True))
             for equation, rows in zip(self.spec.equations, self.rows, strict=True)
         )
+
+    @cached
+    def output_reads(self) -> Mapping[int, OutputRead]:
+        """By the number of each equation that has an output."""
+        return {
+            number: OutputRead(*self.reads[number][equation.slots.index(equation.output)])
+            for number, equation in enumerate(self.spec.equations)
+            if equation.output
+        }
 
     @cached
     def joins(self) -> Vector:

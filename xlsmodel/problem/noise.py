@@ -14,9 +14,6 @@ from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.costs import GAUSSIAN, Cost
 
-# A standard deviation must lie between this and its inverse, for its square to be a double.
-LARGEST_ERROR = 1e150
-
 
 @dataclass(frozen=True, eq=False)
 class Noise:

@@ -9,14 +9,14 @@ from math import inf
 
 import numpy as np
 
-from xlsmodel.arrays import Numbers
+from xlsmodel.arrays import LARGEST_ERROR, Numbers
 from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.layout import Layout
-from xlsmodel.problem.noise import LARGEST_ERROR, Noise
+from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.samples import per_record, place
 from xlsmodel.problem.uncertainties import Uncertainties
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError, listed
-from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg.kalman import kalman
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector
@@ -125,7 +124,7 @@ class _Filter:
             self._missing[:-1, k] |= ~problem.layout.measured(name) & ~self._given[:-1, k]
         self._generated = np.zeros((shape[0], len(transition.outputs)), bool)
         shifts: dict[Key, int] = dict.fromkeys(transition.tracked, 0)
-        reads = output_reads(problem)
+        reads = problem.layout.output_reads
         for key, number in problem.layout.errors.items():
             masked = problem.masked.get(number, np.zeros((1, 1), bool))
             self._generated[reads[number].entries, number] = ~masked[0]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xlsmodel.estimation.inner.generated import Generated, output_reads
+from xlsmodel.estimation.inner.generated import Generated
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.choice import factorise
@@ -86,7 +86,7 @@ def _march(transition: Transition, entries: Vector, errors: Vector) -> Vector:
         (_members(entries, errors), depth + problem.sizes[transition.outputs[0]], count)
     )
     shocks = np.zeros_like(series[:, depth:])
-    for number, (name, read) in output_reads(problem).items():
+    for number, (name, read) in problem.layout.output_reads.items():
         series[:, depth:, number], shocks[:, read, number] = entries[name], errors.get(number, 0.0)
     places = np.arange(shocks.shape[1])
     for place in places if depth else ():

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.errors import DataError
-from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
@@ -28,7 +27,7 @@ def keeping(problem: Problem, kept: Columns) -> Problem:
     """The problem with these outputs as given, less their rows. They may stop early, or be NaN."""
     layout = problem.layout
     values, gaps, masked = {**problem.values}, {**problem.gaps}, {**problem.masked}
-    for number, (name, read) in output_reads(problem).items():
+    for number, (name, read) in problem.layout.output_reads.items():
         if name in kept:
             padded = [
                 np.r_[record, np.full(max(n - len(record), 0), np.nan)]
@@ -113,7 +112,7 @@ def _steady(
         return None
     if np.abs(np.linalg.eigvals(companion)).max() > 1 - _UNIT_ROOT:
         return None
-    problem, reads = transition.problem, output_reads(transition.problem)
+    problem, reads = transition.problem, transition.problem.layout.output_reads
     probes: Vector = {}
     for key, number in problem.layout.errors.items():
         probes[key] = np.zeros((count, 1, problem.sizes[key]))

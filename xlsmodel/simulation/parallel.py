@@ -8,12 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.simulation.simulate import Seed, generator
+from xlsmodel.simulation.simulate import generator
+
+if TYPE_CHECKING:
+    from xlsmodel.arguments import Seed
 
 Result = TypeVar("Result")
 
@@ -30,7 +33,7 @@ def batches(members: int, rows: int) -> list[slice]:
     return [slice(k * members // count, (k + 1) * members // count) for k in range(count)]
 
 
-def seeded_batches(runs: int, rows: int, rng: Seed) -> list[tuple[int, np.random.Generator]]:
+def seeded_batches(runs: int, rows: int, rng: Seed | None) -> list[tuple[int, np.random.Generator]]:
     """The number of runs in each batch of a simulation, and a generator of its own."""
     if not isinstance(runs, Integral) or not 2 <= int(runs) <= MOST_RUNS:
         raise ModelError(f"runs must be a whole number from 2 to {MOST_RUNS:,}, not {runs!r}.")

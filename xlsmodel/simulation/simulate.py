@@ -6,12 +6,11 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
@@ -29,14 +28,8 @@ from xlsmodel.simulation.transition import has_outputs
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec
 
-Seed: TypeAlias = (
-    int
-    | Sequence[int]
-    | np.random.SeedSequence
-    | np.random.BitGenerator
-    | np.random.Generator
-    | None
-)
+if TYPE_CHECKING:
+    from xlsmodel.arguments import Seed
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +50,12 @@ class Simulation:
 
 
 def simulate(
-    spec: Spec, params: object, n_or_inputs: object, options: Options, truth: object, rng: Seed
+    spec: Spec,
+    params: object,
+    n_or_inputs: object,
+    options: Options,
+    truth: object,
+    rng: Seed | None,
 ) -> Simulation:
     """One draw. See ``Model.simulate``."""
     return _simulate(spec, params, n_or_inputs, options, truth, rng, 1, 0)
@@ -69,7 +67,7 @@ def simulate_many(
     n_or_inputs: object,
     options: Options,
     truth: object,
-    rng: Seed,
+    rng: Seed | None,
     runs: int,
 ) -> Simulation:
     """Independent draws, in arrays with one row for each; a scalar is a row of one."""
@@ -79,7 +77,12 @@ def simulate_many(
 
 @np.errstate(all="ignore")
 def resample(
-    problem: Problem, phi: np.ndarray, variances: np.ndarray, entries: Vector, rng: Seed, runs: int
+    problem: Problem,
+    phi: np.ndarray,
+    variances: np.ndarray,
+    entries: Vector,
+    rng: Seed | None,
+    runs: int,
 ) -> Problem:
     """A batch drawn from a fitted problem of one member, whose true values are ``entries``.
 
@@ -104,7 +107,7 @@ def resample(
     return replace(problem, values=values, noise=noise, members=runs)
 
 
-def generator(rng: Seed) -> np.random.Generator:
+def generator(rng: Seed | None) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
@@ -123,7 +126,7 @@ def _simulate(
     n_or_inputs: object,
     options: Options,
     truth: object,
-    rng: Seed,
+    rng: Seed | None,
     runs: int,
     members: int | slice,
 ) -> Simulation:
@@ -234,7 +237,7 @@ def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generat
 
 
 def _require_rows(problem: Problem) -> None:
-    for number, read in output_reads(problem).items():
+    for number, read in problem.layout.output_reads.items():
         name, stop = read.variable, read.first + problem.sizes[number]
         if problem.gaps.get(name, np.zeros((1, 1), bool))[:, stop:].any():
             raise DataError(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.estimation.inner.generated import output_reads
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Index, Vector
@@ -45,7 +44,7 @@ class Transition:
     """
 
     def __init__(self, problem: Problem, theta: np.ndarray, inputs: tuple[str, ...] = ()) -> None:
-        reads = output_reads(problem).values()
+        reads = problem.layout.output_reads.values()
         self.outputs = [read.variable for read in reads]
         self.tracked = [*self.outputs, *inputs]
         self.problem = problem = noiseless(problem, frozenset(self.tracked))

@@ -138,6 +138,9 @@ class CurvedRow(WhitenedRow):
             for loading, size in zip(loadings, template.extra_nodes, strict=True)
             if loading.slot == slot
         )
+        # Each slot that u moves, with the place of its loading: just before u, among the arguments.
+        places = enumerate(loadings, -len(loadings) - 1)
+        self.moves = [(each.slot, place) for place, each in places if each.source == self.source]
         self._u, self._slope = template.graph.argument(Rank.SAMPLE), self._effects[self.source]
         self._second = template.data_hessian[slot, slot] * (size * size)
         others = (effect for source, effect in self._effects.items() if source != self.source)

@@ -2,32 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from xlsmodel.linalg.stencil import Stencil, between
-from xlsmodel.linalg.vectors import Index
 from xlsmodel.problem.problem import Problem
-
-
-class OutputRead(NamedTuple):
-    """The variable that an equation generates, and the entry of it for each row."""
-
-    variable: str
-    entries: Index
-
-    @property
-    def first(self) -> int:
-        return self.entries.start if isinstance(self.entries, slice) else int(self.entries[0])
-
-
-def output_reads(problem: Problem) -> dict[int, OutputRead]:
-    """By the number of each equation that has an output."""
-    rows = problem.layout.rows
-    return {
-        number: OutputRead(e.output.variable, rows[number].reads[e.slots.index(e.output)])
-        for number, e in enumerate(problem.spec.equations)
-        if e.output
-    }
 
 
 class Generated:
@@ -38,7 +14,7 @@ class Generated:
 
     def __init__(self, problem: Problem) -> None:
         sizes, masked, pieces = problem.sizes, problem.masked, []
-        for number, (name, entries) in output_reads(problem).items():
+        for number, (name, entries) in problem.layout.output_reads.items():
             size, live = sizes[number], 1.0 * ~masked[number] if number in masked else 1
             pieces.append(between(name, number, entries, slice(0, size), size, live))
         self.placement = Stencil(pieces, sizes)

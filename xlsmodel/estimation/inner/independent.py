@@ -89,9 +89,7 @@ class IndependentRows(Evaluator):
             if not isinstance(row, CurvedRow):
                 found.append(_Placed(rows, arguments))
                 continue
-            loadings = enumerate(row.loadings, -len(row.loadings) - 1)  # they come before u
-            moves = [(each.slot, place) for place, each in loadings if each.source == row.source]
-            curve = Curve(row, moves, arguments)
+            curve = Curve(row, arguments)
             u = np.nan_to_num(warm[0].errors[number]) if warm else np.zeros((len(phi), rows.size))
             points = nearest(curve, u, rows.masked, tolerance, has_rivals)
             found.append(_Placed(rows, arguments, curve, points))

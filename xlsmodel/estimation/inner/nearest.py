@@ -49,10 +49,9 @@ class Probe(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """Some rows, by their arguments. ``moves`` pairs each slot that u moves with its loading."""
+    """Some rows, by their arguments."""
 
     row: CurvedRow
-    moves: Sequence[tuple[int, int]]
     arguments: Sequence[Numbers | None]
 
     def at(self, u: np.ndarray, rows: slice) -> list[Numbers | None]:
@@ -60,7 +59,7 @@ class Curve(NamedTuple):
         moved = [*self.arguments, u]
         if u.shape[-1] > STRETCH:
             moved = [select(values, rows) for values in moved]
-        for slot, loading in self.moves:
+        for slot, loading in self.row.moves:
             size, reading = cast(Numbers, moved[loading]), cast(Numbers, moved[slot])
             moved[slot] = size * u[..., rows] + reading
         return moved

@@ -8,7 +8,7 @@ import numpy as np
 
 from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.caching import cached
-from xlsmodel.estimation.inner.generated import Generated, output_reads
+from xlsmodel.estimation.inner.generated import Generated
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
@@ -40,7 +40,7 @@ class Recursion:
             if problem is linearisation.problem
             else Linearisation(problem, linearisation.phi, linearisation.entries)
         )
-        reads = output_reads(problem)
+        reads = problem.layout.output_reads
         assert len(reads) == len(problem.equations)
         self._generated = Generated(problem)
         self._firsts: dict[Key, int] = {number: read.first for number, read in reads.items()}

@@ -11,6 +11,11 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import traces
 
+# θ is drawn from this range, in which a recursion is stable and no coefficient vanishes.
+_GENERIC = (0.1, 0.4)
+# A gradient below this is rounding error.
+_NO_EFFECT = 1e-9
+
 
 @dataclass(frozen=True)
 class NoiseDeterminant(Term):
@@ -30,3 +35,13 @@ class OutputDeterminant(Term):
     def __call__(self, inner: InnerSolution) -> np.ndarray:
         value, gradient = Recursion(inner.linearisation).log_determinant()
         return packed(inner, -2 * value, -gradient)
+
+
+def generic_theta(count: int) -> np.ndarray:
+    """A point at which to ask whether a determinant ``varies``."""
+    return np.random.default_rng(0).uniform(*_GENERIC, (1, count))
+
+
+def varies(determinant: np.ndarray) -> bool:
+    """Whether θ has a part in a determinant, which comes packed with its gradient."""
+    return not (np.abs(determinant[:, 1:]) < _NO_EFFECT).all()

@@ -9,15 +9,15 @@ import numpy as np
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed, total
-from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
+from xlsmodel.estimation.terms.determinants import (
+    NoiseDeterminant,
+    OutputDeterminant,
+    generic_theta,
+    varies,
+)
 from xlsmodel.problem.diffuse import diffuse_start, diffuse_start_alone, from_complete_start
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.problem import Problem
-
-# θ is drawn from this range, in which a recursion is stable and no coefficient vanishes.
-_GENERIC = (0.1, 0.4)
-# A gradient below this is rounding error.
-_NO_EFFECT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,12 @@ def with_diffuse_start(problem: Problem) -> Problem:
         return problem
     if not spec.outputs <= {*problem.layout.series}:
         return problem
-    theta = np.random.default_rng(0).uniform(*_GENERIC, (1, len(spec.parameters)))
-    theta = theta.repeat(problem.members, axis=0)
+    theta = generic_theta(len(spec.parameters)).repeat(problem.members, axis=0)
     for together in range(len(sensors), 0, -1):
         started = replace(problem, diffuse_start=diffuse_start(problem, together))
         if not started.diffuse_start:
             return started
         linearisation = Linearisation(diffuse_start_alone(replace(started, fixed={})), theta)
         if not linearisation.system.factor.deficient:
-            gradient = _determinants(linearisation)[:, 1:]
-            return problem if (np.abs(gradient) < _NO_EFFECT).all() else started
+            return started if varies(_determinants(linearisation)) else problem
     return started

@@ -7,10 +7,10 @@ from numbers import Real
 
 import numpy as np
 
+from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.errors import DataError, ModelError
 from xlsmodel.estimation.terms.base import Evidence
 from xlsmodel.problem.build import parameter_values
-from xlsmodel.problem.noise import LARGEST_ERROR
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of
 from xlsmodel.symbolic.complex_pairs import Pairing

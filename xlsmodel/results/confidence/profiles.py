@@ -27,7 +27,6 @@ _TOLERANCE, _LEAST_BRACKET = 1e-6, 1e-9
 # Until a crossing is bracketed, each trial is at most so many times as far out as the last.
 _GROWTH = 3
 _REFIT = Newton(100)
-_UNBOUNDED = np.array([[[-np.inf], [np.inf]]])
 
 
 class _Released(NamedTuple):
@@ -43,7 +42,7 @@ class Profiles:
 
     def __init__(self, fit: Estimates, moved: np.ndarray) -> None:
         objective = fit.task.objective
-        if objective.constraints.need_cvxpy or objective.smoothed is not objective:
+        if objective.needs_cvxpy:
             raise ModelError(
                 "a profile takes simple bounds and the Huber loss, but no other constraint, "
                 'penalty or loss. Use method="bootstrap".'
@@ -59,7 +58,7 @@ class Profiles:
         self._task, self._objective, self.moved = fit.task, profiled, moved
         self._centre = fit.run.phi[0, : profiled.plan.size]
         self._held = np.arange(len(self._centre)) == moved[:, None]
-        self._bounds = _bounds(profiled)
+        self._bounds = profiled.region.box(profiled.plan.size)
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
         basis = fit.run.local.basis[0, : len(self._centre), : profiled.plan.count]
         sizes = small.norm(basis[moved])[:, None]
@@ -162,8 +161,7 @@ class Profiles:
 
     def _released(self, objective: Objective, members: np.ndarray, run: Run) -> _Released:
         local, held = run.local, np.arange(run.phi.shape[1]) == self.moved[members, None]
-        bounds = np.where(held[:, None], _UNBOUNDED, _bounds(objective))
-        objective = replace(objective, region=replace(objective.region, bounds=bounds))
+        objective = replace(objective, region=objective.region.releasing(held))
         uncertainty = Uncertainty(replace(self._task, objective=objective), run)
         tangent = holding(local, uncertainty.on_bound)
         inverse = small.inverse(small.confined(local.curvature, tangent))
@@ -173,8 +171,3 @@ class Profiles:
             small.diagonal(reach @ local.basis.mT)[held],
             small.diagonal(uncertainty.sandwich)[held],
         )
-
-
-def _bounds(objective: Objective) -> np.ndarray:
-    bounds = objective.region.bounds
-    return _UNBOUNDED.repeat(objective.plan.size, -1) if bounds is None else bounds

@@ -112,8 +112,7 @@ def _made_consistent(fit: Estimates) -> Task:
         region=objective.region.resized(objective.plan.count, levels),
         has_levels=bool(levels),
     )
-    is_smooth = objective.smoothed is objective and not objective.constraints.need_cvxpy
-    solver = SOLVERS["newton" if is_smooth else "cvxpy"]
+    solver = SOLVERS["cvxpy" if objective.needs_cvxpy else "newton"]
     return replace(task, objective=better, solver=solver).on(task.problem)
 
 

@@ -15,6 +15,7 @@ import sympy
 from sympy import ImmutableMatrix as Matrix
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.symbolic.formulas.closed_form import Definitions, HeldInverse, closed_form, solved
 from xlsmodel.symbolic.formulas.derivation import Derivation
@@ -28,7 +29,6 @@ MAX_ROWS = 12
 MAX_PARAMETERS = 12
 MAX_ENTRIES = 200  # terms in all the rows of A
 MAX_REPEATED = 2_000  # terms of Γ, counted once for each equation of stationarity
-_LARGEST_SIGMA = 1e150  # its square is still a double
 
 Total = Callable[[sympy.Expr], sympy.Expr]
 # The index of a row or a sample: a number, or an expression in the symbol for any row.
@@ -199,7 +199,7 @@ def _levels(given: object, choices: Sequence[Name], argument: str) -> dict[Name,
         if isinstance(value, str):
             value = sympy.Symbol(name_of(value))
         elif isinstance(value, Real) and not isinstance(value, sympy.Expr):
-            value = literal(float(value)) if 0 <= float(value) < _LARGEST_SIGMA else value
+            value = literal(float(value)) if 0 <= float(value) < LARGEST_ERROR else value
         if not isinstance(value, sympy.Expr) or value.is_negative or value is sympy.nan:
             raise DataError(
                 f"{argument}[{key!r}] is {value!r}, but derive needs a non-negative number, a "
