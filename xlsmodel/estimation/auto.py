@@ -40,11 +40,23 @@ def consistent_criterion(problem: Problem) -> str:
         return plain
     if not uncertain and not _determinant_varies(problem):
         return plain
-    # Each record that starts from noisy, unknown samples adds a little bias to the likelihood.
-    records = problem.layout.records
-    is_fragmented = records > 4 and records**2 > problem.rows and diffuse_samples(problem) > 0
     has_likelihood = uncertain <= spec.outputs and problem.kernel.linear_in_data
-    return "ml" if has_likelihood and not is_fragmented else "debiased"
+    return "ml" if has_likelihood and not _is_fragmented(problem) else "debiased"
+
+
+def _is_fragmented(problem: Problem) -> bool:
+    """Whether a recursion starts from unknown values so often that its likelihood is biased.
+
+    It starts in each record, and again after each row that a missing input has taken away.
+    """
+    records = problem.layout.records
+    if not (problem.spec.is_lagged and problem.kernel.roles.uncertain):
+        return False
+    for masked in problem.masked.values() if problem.spec.inputs & problem.gaps.keys() else ():
+        stretches = (np.diff(masked, prepend=True) & ~masked).sum(-1)
+        if (stretches > records).any():
+            return True
+    return records > 4 and records**2 > problem.rows and diffuse_samples(problem) > 0
 
 
 def _determinant_varies(problem: Problem) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.identifiability import require_distinct_levels
-from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.relative import expected_magnitudes
 from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.loop import Run, Solver, Status, estimate, preceded
 from xlsmodel.estimation.solvers.newton import Newton
@@ -18,7 +18,6 @@ from xlsmodel.estimation.starts.race import is_lower, is_sound
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
-from xlsmodel.problem.build import magnitudes
 
 # Rounds that update the levels or the weights converge linearly, and usually within ten.
 _MOST_ROUNDS = 100
@@ -122,9 +121,7 @@ def _reweighted(task: Task, run: Run) -> tuple[Task, Run]:
     """Make relative errors proportional to the true values, and refit until those converge."""
     for _ in range(_MOST_ROUNDS):
         problem, before = task.problem, run.phi
-        old = problem.noise.magnitudes
-        entries = eliminate(task.objective.smoothed.problem, before).entries(old)
-        new = magnitudes(entries, old, task.pairing)
+        old, new = problem.noise.magnitudes, expected_magnitudes(task, before)
         task = task.on(problem.with_noise(replace(problem.noise, magnitudes=new)))
         earlier = (values[:-1] for values in run.history)
         run = preceded(_run(task.objective, task.solver, before), earlier)

@@ -1,7 +1,7 @@
 """Which variable each equation generates.
 
-It is the lone variable on the left, or else the one newest term whose coefficient holds no
-parameter. Likelihoods and the removal of bias depend on the answer, so a guess is reported.
+It is the lone variable on the left, unless a parameter scales it and another variable stands plain
+and is as new. Likelihoods and the removal of bias depend on the answer, so a guess is reported.
 """
 
 from __future__ import annotations
@@ -95,20 +95,37 @@ def _claim(
     on_left = equation.left.free_symbols
     left = [slot for slot in slots if slot.symbol in on_left]
     lone = len(set(map(_series, left))) == 1
-    if lone and _unscaled(equation.left, left[-1:], parameters):
-        candidates, written = [newest[_series(left[-1])]], left[-1]
+    later = max(slots, key=lambda slot: slot.offset)
+    leading = [slot for slot in newest.values() if slot.fixed or slot.offset == later.offset]
+    own = newest[_series(left[-1])] if lone else None
+    # tau*(y[t] - y[t-1]) = u[t] - y[t] is no formula for u, though u alone stands plain.
+    on_right = {newest[_series(s)] for s in slots if s.symbol in equation.right.free_symbols}
+    is_subject = leading == [own] or (own in leading and own in on_right)
+    if own and _unscaled(equation.left, left[-1:], parameters):
+        candidates, written = [own], left[-1]
+    elif own and is_subject and _is_monotone(equation, own):
+        return _Claim([own])
     elif plain := _unscaled(equation.residual, list(newest.values()), parameters):
         written = max(plain, key=lambda slot: slot.offset)
         candidates = [slot for slot in plain if slot.fixed or slot.offset == written.offset]
     else:
-        guess = [newest[_series(left[-1])]] if lone else []
-        return _Claim(guess, "has a parameter on the newest term of every variable")
-    later = max(slots, key=lambda slot: slot.offset)
+        scaled = leading if len(leading) == 1 else [own] if own else []
+        if scaled and scaled[0] in leading and _is_monotone(equation, scaled[0]):
+            return _Claim(scaled)
+        return _Claim([own] if own else [], "has a parameter on the newest term of every variable")
     if written.fixed or later.offset == written.offset:
         return _Claim(candidates)
     return _Claim(
         candidates, f"seems to generate {written.variable} from a later sample of {later.variable}"
     )
+
+
+def _is_monotone(equation: Equation, slot: Slot) -> bool:
+    """Whether the slope in this slot cannot pass through zero, as it does on a circle."""
+    terms = (term for term in sympy.Add.make_args(equation.residual) if term.has(slot.symbol))
+    slope = sympy.factor_terms(sympy.Add(*terms).diff(slot.symbol))
+    factors = (each.as_base_exp() for each in sympy.Mul.make_args(slope) if each.has(slot.symbol))
+    return not any(power.is_Integer and power.is_positive for _, power in factors)
 
 
 def _unscaled(
