@@ -5,14 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.estimation.criteria import CRITERIA, Criterion
+from xlsmodel.estimation.criteria import CRITERIA, Criterion, debiased, likelihood
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import diffuse_samples, with_outputs
 from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.reviews.curvature import Curvature
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
 from xlsmodel.estimation.solvers.loop import Solver
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.task import Review
 from xlsmodel.estimation.terms.determinants import OutputDeterminant, generic_theta, varies
 from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.options import Options
@@ -23,25 +26,44 @@ from xlsmodel.symbolic.linearity import require_pseudo_linear
 SOLVERS: dict[str, Solver] = {"newton": Newton(), "acm": ACM(), "cvxpy": Convex()}
 
 
-def consistent_criterion(problem: Problem) -> str:
-    """The simplest criterion whose estimates tend to the true parameters."""
-    spec, noise = problem.spec, problem.noise
-    uncertain = problem.kernel.roles.uncertain
-    plain = "xls" if noise.noisy & spec.variable_set else "ls"
+def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterion:
+    """The simplest criterion that allows for the equation errors in whatever θ multiplies.
+
+    The mean of J'λ has a part from them only if they reach an output that θ acts on, and that
+    output is either uncertain or has a Jacobian that θ changes. Other biases are left to reviews.
+    """
+    spec, noise, kernel = problem.spec, problem.noise, problem.kernel
+    plain = CRITERIA["xls" if noise.noisy & spec.variable_set else "ls"]
     is_system = len({equation.text for equation in spec.equations}) > 1
-    if not noise.noisy & problem.layout.errors.keys() or not problem.kernel.free:
+    if not noise.noisy & problem.layout.errors.keys() or not kernel.free:
         return plain
     if spec.doubt:
         # For a regression, or exact and complete data of one equation, the choice changes nothing.
-        if not spec.is_free_form and (is_system or (spec.is_lagged and problem.kernel.coupled)):
+        if not spec.is_free_form and (is_system or (spec.is_lagged and kernel.coupled)):
             raise ModelError(f"the estimate depends on which variable is the output: {spec.doubt}")
         return plain
-    if not with_outputs(problem).kernel.coupled & spec.outputs:
+    if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs:
         return plain
-    if not uncertain and not _determinant_varies(problem):
+    if not kernel.roles.uncertain and not _determinant_varies(problem):
         return plain
-    has_likelihood = uncertain <= spec.outputs and problem.kernel.linear_in_data
-    return "ml" if has_likelihood and not _is_fragmented(problem) else "debiased"
+    if _against_likelihood(problem, constraints) or _is_fragmented(problem):
+        return CRITERIA["debiased"]
+    return likelihood(problem)
+
+
+def _against_likelihood(problem: Problem, constraints: Constraints) -> str | None:
+    """What would have to be otherwise for the outputs to have one."""
+    kernel = problem.kernel
+    if inputs := kernel.roles.uncertain - problem.spec.outputs:
+        return f"{listed(sorted(inputs))} would have to be exact and complete"
+    if not kernel.linear_in_data and (
+        problem.noise.losses or constraints.signals or kernel.cornered
+    ):
+        return (
+            "with a loss, a corner or a constraint on true values, the equations would have to be "
+            "linear in the uncertain variables"
+        )
+    return None
 
 
 def _is_fragmented(problem: Problem) -> bool:
@@ -66,38 +88,52 @@ def _determinant_varies(problem: Problem) -> bool:
     return varies(OutputDeterminant()(InnerSolution(Linearisation(first, theta))))
 
 
-def choose_criterion(options: Options, problem: Problem, solver: Solver) -> Criterion:
+def choose_criterion(
+    options: Options, problem: Problem, solver: Solver, constraints: Constraints
+) -> Criterion:
     name, spec = options.criterion, problem.spec
-    if name == "auto":
-        by_the_paper = options.weights is not None or solver.name == "acm"
-        return CRITERIA["xls" if by_the_paper else consistent_criterion(problem)]
-    criterion = CRITERIA[name]
+    if _is_left_to_us(options, solver):
+        return consistent_criterion(problem, constraints)
+    criterion = CRITERIA["xls" if name == "auto" else name]
     if not criterion.terms:
         return criterion
     if solver.name == "acm":
         raise ModelError(
             f'ACM minimises the XLS cost alone. For criterion="{name}", use solver="newton".'
         )
+    if name == "debiased" and not problem.noise.noisy & problem.layout.errors.keys():
+        return debiased()
     if spec.doubt:
         raise ModelError(f'criterion="{name}" needs the output of each equation, but {spec.doubt}')
-    inputs = problem.kernel.roles.uncertain - spec.outputs
-    if criterion.is_likelihood and (inputs or not problem.kernel.linear_in_data):
-        fault = (
-            f"{listed(sorted(inputs))} would have to be exact and complete"
-            if inputs
-            else ("the equations would have to be linear in the uncertain variables")
-        )
-        raise ModelError(f'there is no likelihood here: {fault}. Use criterion="debiased".')
-    if (
-        criterion.has_value
-        and with_outputs(problem).kernel.curved_in & spec.outputs
-        and not problem.kernel.linear_in_data
-    ):
+    if criterion.is_likelihood:
+        if fault := _against_likelihood(problem, constraints):
+            raise ModelError(f'there is no likelihood here: {fault}. Use criterion="debiased".')
+        return likelihood(problem)
+    is_curved = with_outputs(problem).kernel.curved_in & spec.outputs
+    if criterion.has_value and is_curved and not problem.kernel.linear_in_data:
         raise ModelError(
             f'criterion="{name}" needs equations that are linear in their uncertain outputs. '
-            'Use criterion="debiased".'
+            'Use criterion="auto".'
         )
     return criterion
+
+
+def choose_reviews(options: Options, objective: Objective, solver: Solver) -> tuple[Review, ...]:
+    """The biases that this model can have, and that its criterion does not yet remove."""
+    problem, is_asked = objective.problem, options.criterion == "debiased"
+    if not (is_asked or _is_left_to_us(options, solver)) or not objective.plan.count:
+        return ()
+    spec, kernel, found = problem.spec, problem.kernel, list[Review]()
+    # Exact equations leave their outputs no room to scatter along the surface.
+    has_room = spec.doubt or not kernel.roles.uncertain <= spec.outputs or objective.criterion.terms
+    if kernel.curved_in and has_room and not (objective.criterion.is_likelihood or kernel.cornered):
+        found.append(Curvature(0.0) if is_asked else Curvature())
+    return tuple(found)
+
+
+def _is_left_to_us(options: Options, solver: Solver) -> bool:
+    """Weights and ACM are the paper's own, and ask for the XLS cost itself."""
+    return options.criterion == "auto" and options.weights is None and solver.name != "acm"
 
 
 def choose_solver(

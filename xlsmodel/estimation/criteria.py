@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from xlsmodel.estimation.terms.base import Term
 from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
+from xlsmodel.estimation.terms.laplace import Laplace
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
 
@@ -48,6 +50,12 @@ def _unstructured(problem: Problem) -> Problem:
     return unstructured(_exact_equations(problem))
 
 
+@lru_cache(maxsize=32)
+def debiased(*terms: Term) -> Criterion:
+    """The XLS equations, less these parts of their mean."""
+    return Criterion("debiased", "XLS with its bias removed", terms)
+
+
 CRITERIA = {
     criterion.name: criterion
     for criterion in (
@@ -62,6 +70,14 @@ CRITERIA = {
             (NoiseDeterminant(), OutputDeterminant(), DiffuseStart()),
             is_likelihood=True,
         ),
-        Criterion("debiased", "XLS with its bias removed", (Bias(),)),
+        debiased(Bias()),
     )
 }
+_LAPLACE = Criterion(
+    "ml", "maximum likelihood, after Laplace", (Laplace(), DiffuseStart()), is_likelihood=True
+)
+
+
+def likelihood(problem: Problem) -> Criterion:
+    """It is exact where the equations are linear in their uncertain variables."""
+    return CRITERIA["ml"] if problem.kernel.linear_in_data else _LAPLACE

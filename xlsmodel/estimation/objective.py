@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.reml import absorbed_shares
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up, gauss_newton
-from xlsmodel.estimation.plan import Plan, make_plan
+from xlsmodel.estimation.plan import Covariance, Plan, make_plan
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.terms.base import Evidence, total
 from xlsmodel.estimation.terms.differences import differences, evaluated, with_curvature
-from xlsmodel.estimation.terms.levels import ExpectedSquares, kept_shares
+from xlsmodel.estimation.terms.levels import kept_shares
 from xlsmodel.estimation.whitening import whiten
 from xlsmodel.linalg import small
 from xlsmodel.problem.constraints import Constraints
@@ -101,9 +101,15 @@ class Objective:
     def rows(self) -> int:
         return self.problem.rows
 
-    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+    def __getstate__(self) -> dict[str, object]:
         """Without what is cached, since generated functions do not pickle."""
-        return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def extending(cls, objective: Objective, **more: Any) -> Self:
+        """The same objective as one of this class, which has ``more`` fields."""
+        shared = {field.name: getattr(objective, field.name) for field in fields(Objective)}
+        return cls(**shared, **more)
 
     def take(self, members: np.ndarray) -> Self:
         problem, region = self.problem.take(members), self.region.take(members)
@@ -189,7 +195,7 @@ class Objective:
             small.zeros(len(phi)) if sums.deficient is None else sums.deficient,
             sums.warm,
         )
-        if not plan.is_plain:
+        if not plan.is_plain and plan.covariance is not Covariance.SCORES:
             local = self._with_terms(local, phi, *absorbed_shares(sums.leverage, turn, plan.count))
         if not is_regular and (normals is not None or local.is_blind(plan.count).any()):
             local = self._on_tangent(local, phi, normals)
@@ -234,7 +240,7 @@ class Objective:
     ) -> LocalModel:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
         plan, basis = self.plan, local.basis
-        terms = (*plan.terms, ExpectedSquares(absorbed)) if plan.levels else plan.terms
+        terms = plan.with_levels(absorbed)
         if plan.reads_solution:
 
             def whole(problem: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:

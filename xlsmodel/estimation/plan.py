@@ -50,6 +50,7 @@ class Covariance(Enum):
     INFORMATION = auto()  # the curvature itself, as for a likelihood
     EXPECTED = auto()  # the stated law of the errors
     OBSERVED = auto()  # the residuals, since a robust fit trusts no law
+    SCORES = auto()  # the evaluator, which then also gives the whole of the equations
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +109,15 @@ class Plan:
         """Whether the cost follows χ², as it does for normal errors of given sizes."""
         return not (self.levels or self.has_scale or self.is_robust)
 
+    def with_levels(self, absorbed: np.ndarray | float) -> tuple[Term, ...]:
+        """The terms, and the one for any levels, of which fitting θ has ``absorbed`` so much."""
+        if not self.levels or any(term.covers_levels for term in self.terms):
+            return self.terms
+        return (*self.terms, ExpectedSquares(absorbed))
+
     @property
     def all_terms(self) -> tuple[Term, ...]:
-        return (*self.terms, ExpectedSquares()) if self.levels else self.terms
+        return self.with_levels(0.0)
 
     def evaluator(self, problem: Problem) -> Evaluator:
         if self.rows is not None:
@@ -124,7 +131,7 @@ def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> P
     count, levels = len(kernel.free), structure.levels * has_levels
     is_plain = not (criterion.terms or levels)
     is_information = criterion.is_likelihood and not is_robust
-    has_value = criterion.has_value and (is_plain or kernel.linear_in_data)
+    has_value = criterion.has_value and (is_plain or kernel.linear_in_data or is_information)
     has_value &= is_information or not levels
     reads_solution = not is_plain and (
         not kernel.linear_in_data

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
-from xlsmodel.estimation.auto import choose_criterion, choose_solver
+from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
@@ -43,7 +43,7 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         constraints = with_signals(problem, constraints)
         used = informative(problem, constraints.signals)
     solver = choose_solver(options.solver, used, constraints, pairing.whole(spec, used.kernel))
-    criterion = choose_criterion(options, used, solver)
+    criterion = choose_criterion(options, used, solver, constraints)
     if criterion.is_likelihood:
         used = in_use(problem, constraints.signals, is_likelihood=True)
     evidence = priors(spec, pairing, free, options)
@@ -57,7 +57,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         held = bool(region.sphere) + region.is_complex + sum(each.rows for each in evidence)
         _require_rows(used, max(len(free) - held, 0))
     objective = Objective(used, criterion, region, bool(levels), constraints, evidence)
-    return Task(spec, pairing, options, problem, objective, solver, start)
+    reviews = choose_reviews(options, objective, solver)
+    return Task(spec, pairing, options, problem, objective, solver, start, reviews)
 
 
 def _needs_level(problem: Problem) -> bool:

@@ -34,8 +34,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
 
     Call it with numpy's floating-point warnings off: a failed trial step is a NaN by design.
     """
-    objective, solver = task.objective, task.solver
-    given = np.array([task.start.get(name, np.nan) for name in objective.problem.kernel.free])
+    objective, solver, given = task.objective, task.solver, task.given
     if objective.plan.levels > 1:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
+import numpy as np
+
+from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.solvers.loop import Solver
+from xlsmodel.estimation.solvers.loop import Run, Solver
 from xlsmodel.estimation.terms.diffuse import in_use
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -18,7 +24,8 @@ class Task:
     """A fit that is ready to run.
 
     ``spec`` is the model as declared. ``problem`` has every row, as the criterion sees them;
-    the objective's own has only those that inform the parameters.
+    the objective's own has only those that inform the parameters. ``reviews`` are still to look at
+    the answer, and those in ``unmended`` found a bias that no refit could remove.
     """
 
     spec: Spec
@@ -28,9 +35,58 @@ class Task:
     objective: Objective
     solver: Solver
     start: dict[str, float]
+    reviews: tuple[Review, ...] = ()
+    unmended: tuple[Review, ...] = ()
+
+    @property
+    def given(self) -> np.ndarray:
+        """The user's start as θ, with NaN where there is none."""
+        return np.array(
+            [self.start.get(name, np.nan) for name in self.objective.problem.kernel.free]
+        )
 
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""
         objective = self.objective
         used = in_use(problem, objective.constraints.signals, objective.criterion.is_likelihood)
         return replace(self, problem=problem, objective=objective.on(used))
+
+    def take(self, members: np.ndarray) -> Task:
+        """Some members, in their order."""
+        if len(members) == self.problem.members:
+            return self
+        return replace(
+            self, problem=self.problem.take(members), objective=self.objective.take(members)
+        )
+
+    def by(self, criterion: Criterion) -> Task:
+        """The same fit by a criterion that has terms, and so has every unknown level in φ."""
+        objective, levels = self.objective, len(self.objective.problem.noise.levels)
+        region = objective.region.resized(objective.plan.count, levels)
+        objective = replace(objective, criterion=criterion, region=region, has_levels=bool(levels))
+        return replace(self, objective=objective).on(self.problem)
+
+
+class Review(ABC):
+    """A bias that only a fit can show to be there, or to matter. ``cause`` words it."""
+
+    cause: ClassVar[str]
+
+    @abstractmethod
+    def finds(self, task: Task, run: Run) -> np.ndarray:
+        """Whether each member has it. The runs of some may have failed."""
+
+    @property
+    @abstractmethod
+    def remedies(self) -> tuple[Remedy, ...]:
+        """The ways to remove it, best first. Each is tried where the ones before it failed."""
+
+
+class Refit(NamedTuple):
+    """A better fit, and its φ to start from: NaN for a member that it does not suit."""
+
+    task: Task
+    start: np.ndarray
+
+
+Remedy = Callable[[Task, Run], Refit | None]

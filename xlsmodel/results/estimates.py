@@ -10,7 +10,7 @@ import numpy as np
 from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.failure import faults
-from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
@@ -262,7 +262,7 @@ class Estimates:
 
 def solved(task: Task, listed: bool = False) -> Estimates:
     """The estimates of an auxiliary fit, which raises whatever is wrong with it."""
-    task, run = solve(task)
+    ((_, task, run),) = settle(task)
     if fault := faults(task, run).get(0):
         raise fault
     return Estimates(task, run, listed)

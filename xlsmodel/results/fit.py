@@ -10,7 +10,7 @@ import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.failure import faults
-from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.options import Options
@@ -201,7 +201,7 @@ def fitted(
 
     As for ``solve``, numpy's warnings must be off.
     """
-    task, run = solve(task)
+    ((_, task, run),) = settle(task)
     fit = Fit(task, run, listed, reading)
     fault = faults(task, run).get(0)
     if isinstance(fault, ConvergenceError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.criteria import likelihood
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.recursion import diffuse_samples
 from xlsmodel.estimation.objective import Objective
@@ -39,7 +39,7 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
         objective.plan.is_robust or objective.constraints.need_cvxpy or problem.origins
     )
     has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
-    if not (is_gaussian and has_exact_inputs and kernel.linear_in_data):
+    if not (is_gaussian and has_exact_inputs) or kernel.cornered:
         return None
     inner = eliminate(
         problem if objective.criterion.is_likelihood else with_diffuse_start(problem), phi
@@ -47,5 +47,5 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     cost = inner.cost[0]
     if objective.plan.has_scale:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
-    determinants = total(CRITERIA["ml"].terms, inner)[0, 0]
+    determinants = total(likelihood(problem).terms, inner)[0, 0]
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

@@ -16,6 +16,8 @@ from xlsmodel.linalg import small
 def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.ndarray:
     """J'PJ, and what a recursion, estimated levels or a robust loss change in it."""
     local, plan, count = run.local, objective.plan, objective.plan.count
+    if plan.covariance is Covariance.SCORES:
+        return local.metric
     inner, variance = eliminate(objective.problem, run.phi), np.zeros_like(local.metric)
     for term in plan.all_terms:
         variance += term.score_variance(inner, local.norms)

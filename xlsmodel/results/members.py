@@ -11,7 +11,7 @@ from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError, ModelError, XLSError
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
@@ -48,8 +48,8 @@ def fit_stack(spec: Spec, options: Options, stack: Stack) -> list[Part]:
     """Fit a stack as one batch; if it is refused, by halves, down to the members at fault."""
     members = stack.members
     try:
-        task, run = solve(prepare(spec, [stack.table()], options))
-        found = faults(task, run)
+        settled = settle(prepare(spec, [stack.table()], options))
+        return [_part(spec, options, stack, *each) for each in settled]
     except XLSError as error:
         # The members of a stack are of one kind, so what the options cannot do holds for all.
         if len(members) == 1 or isinstance(error, ModelError):
@@ -58,17 +58,21 @@ def fit_stack(spec: Spec, options: Options, stack: Stack) -> list[Part]:
             ]
         halves = np.array_split(np.arange(len(members)), 2)
         return [part for half in halves for part in fit_stack(spec, options, stack.take(half))]
-    problem = task.objective.problem
-    if (
-        problem.masked and len(members) > 1
-    ):  # prepare counts the usable rows of its best member only
+
+
+def _part(
+    spec: Spec, options: Options, stack: Stack, places: np.ndarray, task: Task, run: Run
+) -> Part:
+    problem, members, found = task.objective.problem, stack.members[places], faults(task, run)
+    # prepare counts the usable rows of its best member only.
+    if problem.masked and len(stack.members) > 1:
         for place in np.flatnonzero(problem.surplus <= run.phi.shape[1]).tolist():
             try:
-                prepare(spec, [stack.take(np.array([place])).table()], options)
+                prepare(spec, [stack.take(places[[place]]).table()], options)
             except DataError as error:
                 found[place] = error.with_traceback(None)
     failures = {int(members[place]): fault for place, fault in found.items()}
-    return [Part(members, _figures(task, run), failures)]
+    return Part(members, _figures(task, run), failures)
 
 
 def _figures(task: Task, run: Run) -> Figures:

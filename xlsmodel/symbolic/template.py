@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal
+from operator import mul
+from typing import Literal, NamedTuple
 
 import sympy
 
@@ -25,6 +26,19 @@ _ROUGH = frozenset({"maximum", "absolute", "sign", "step", "impulse", "arctan2"}
 @lru_cache(maxsize=256)
 def placeholders(prefix: str, count: int) -> tuple[sympy.Symbol, ...]:
     return tuple(sympy.Symbol(f"{prefix}{i}") for i in range(count))
+
+
+class Contraction(NamedTuple):
+    """Derivatives up to the third, as the gradient of one weighted sum of the first and second.
+
+    ``program`` takes a weight for the slope in each of the ``varying`` slots, and one for each
+    entry of ``data_hessian``. It gives the sum's derivatives in ``slots`` and ``parameters``.
+    """
+
+    varying: list[int]
+    slots: list[int]
+    parameters: list[int]
+    program: Program
 
 
 class Template:
@@ -102,6 +116,16 @@ class Template:
         """The values of ``jacobian``, ``mixed`` and ``parameter_hessian``, in that order."""
         tables = (self.jacobian.values(), self.mixed.values(), self.parameter_hessian.values())
         return self.program([node for table in tables for node in table])
+
+    @cached
+    def contraction(self) -> Contraction:
+        varying = sorted({a for a, _ in self.mixed}.union(*self.data_hessian))
+        twin = self.with_arguments([Rank.SAMPLE] * (len(varying) + len(self.data_hessian)))
+        nodes = [*map(twin.data_jacobian.__getitem__, varying), *twin.data_hessian.values()]
+        total = twin.graph.total(map(mul, twin.extra_nodes, nodes))
+        in_data, in_parameters = dict(twin._data.gradient(total)), dict(twin._free.gradient(total))
+        program = twin.program([*in_data.values(), *in_parameters.values()])
+        return Contraction(varying, [*in_data], [*in_parameters], program)
 
     def with_parameters(self, positions: tuple[int | None, ...]) -> Program:
         """g, and its derivatives in these parameters; None is one that the equation lacks."""

@@ -14,12 +14,15 @@ from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.merit import CornerMerit, Merit
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine, dot
 from xlsmodel.problem.problem import Problem
 
 TOLERANCE = 1e-7
 # Weights are kept above this while iterating, so that every step goes downhill.
 _LEAST_WEIGHT = 0.02
+# Once a whole step, squared, is below this share of a row's cost, the exact Hessian takes over.
+_NEAR = 0.01
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
 # A cut shortens a step by this factor. After so many it is dropped, so as to stay in the domain.
@@ -60,7 +63,7 @@ class IteratedSolution(InnerSolution):
             cold = self._nearest_to(problem.first_guesses)
             self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.linearisation, residual = self._move_to(self._u)
-        self._damping = np.ones((len(phi), 1))
+        self._damping, self._is_near = np.ones((len(phi), 1)), np.zeros((len(phi), 1), bool)
         self._merit = CornerMerit() if problem.kernel.cornered else Merit()
         self._length: Numbers = 1.0
         self._iterate(residual, tolerance * self._merit.fineness, passes)
@@ -85,6 +88,9 @@ class IteratedSolution(InnerSolution):
                     return
                 break
             residual = self._search(step, size, residual, variances)
+            if not (problem.is_separable or problem.noise.losses or problem.kernel.cornered):
+                is_short = size < _NEAR * self.cost[:, None] / problem.rows
+                self._is_near = is_short & (self._length == 1)
         # A missing entry may have no value that satisfies its equation.
         is_moving = size > _SIGNIFICANT * self.cost[:, None] / size.shape[1] + 1e6 * rounding
         self.sample_costs = np.where(is_moving, np.inf, self.sample_costs)
@@ -121,19 +127,24 @@ class IteratedSolution(InnerSolution):
             for block, loss in noise.losses.items()
             if block in costed
         }
+        coupling = None
         if self.multipliers and self.linearisation.hessian:
-            blocks = (*self.problem.noise.blocks, *(free if self.problem.kernel.cornered else ()))
-            hessian = self.linearisation.weighted_hessian(self.multipliers)
-            for block, extra in hessian.diagonal_of(blocks).items():
+            extras, coupling = _split(self.linearisation.weighted_hessian(self.multipliers))
+            for block, extra in extras.items():
                 base = weights.get(block, 1.0 * (block not in free))
-                weights[block] = np.maximum(base + extra, _LEAST_WEIGHT * base)
-        system = KKTSystem(self.problem, self.linearisation.whitened, weights)
+                safe = np.maximum(base + extra, _LEAST_WEIGHT * base)
+                weights[block] = np.where(self._is_near, base + extra, safe)
+            is_coupled = coupling.pieces and self._is_near.any()
+            coupling = coupling.map(self._is_near.__mul__) if is_coupled else None
+        system = KKTSystem(self.problem, self.linearisation.whitened, weights, coupling)
         solution = system.solve_accurately(residual, force)
         self._limits = self._barrier.limits(self._u, solution.steps)
         if self._limits:
             for block, limit in self._limits.items():
                 force[block] = np.where(np.isnan(limit), force.get(block, 0.0), RIGID * limit)
-            system = KKTSystem(self.problem, self.linearisation.whitened, self._held(weights))
+            system = KKTSystem(
+                self.problem, self.linearisation.whitened, self._held(weights), coupling
+            )
             solution = system.solve_accurately(residual, force)
         self.multipliers = solution.multipliers
         return solution
@@ -209,11 +220,9 @@ class IteratedSolution(InnerSolution):
             for block, loss in noise.losses.items()
             if block in self._u
         }
-        hessian = self.linearisation.weighted_hessian(self.multipliers)
-        diagonal = hessian.where(lambda piece: piece.row == piece.column and piece.is_diagonal)
-        for block, extra in diagonal.row_sums().items():
+        extras, coupling = _split(self.linearisation.weighted_hessian(self.multipliers))
+        for block, extra in extras.items():
             weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
-        coupling = hessian.where(lambda piece: piece.row != piece.column or not piece.is_diagonal)
         return KKTSystem(self.problem, self.linearisation.whitened, self._held(weights), coupling)
 
     @property
@@ -222,6 +231,13 @@ class IteratedSolution(InnerSolution):
 
     def standardised(self, blocks: Collection[Key]) -> Vector:
         return {block: u for block, u in self._u.items() if block in blocks}
+
+
+def _split(hessian: Stencil) -> tuple[Vector, Stencil]:
+    """Its diagonal, and the rest."""
+    diagonal = hessian.where(lambda piece: piece.row == piece.column and piece.is_diagonal)
+    rest = hessian.where(lambda piece: piece.row != piece.column or not piece.is_diagonal)
+    return diagonal.row_sums(), rest
 
 
 def _invertible(curvature: Numbers) -> np.ndarray:

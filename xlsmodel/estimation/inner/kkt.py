@@ -145,13 +145,32 @@ class KKTSystem:
 
     def variances(self, root: Stencil) -> Vector:
         """The variance of each entry of ``root`` u, given the equations."""
-        folded = root.where(lambda piece: piece.column not in self.explicit)
-        reach = folded @ self.folded.T + root.columns_in(self.explicit)
-        pattern = (reach.T @ reach).pattern()
+        return {name: np.maximum(v, 0.0) for name, v in self.covariances(root, root).items()}
+
+    def covariances(self, left: Stencil, right: Stencil) -> Vector:
+        """The diagonal of ``left`` K⁻¹ ``right``', whose columns are blocks of u or equations."""
+        (folded, reach), (other, far) = self._reach(left), self._reach(right)
+        pattern = (reach.T @ far).pattern()
+        pattern = (pattern if left is right else pattern + pattern.T).merged(lambda _: 0.0)
         inverse = pattern.merged(self.factorised(self.matrix + pattern, _DEFICIENT_SHARE).inverse)
-        explained = (reach @ inverse @ reach.T).diagonal_of(root.sizes)
-        total = combine(folded.outer(folded).diagonal_of(root.sizes), explained, -1)
-        return {name: np.maximum(values, 0.0) for name, values in total.items()}
+        explained = (reach @ inverse @ far.T).diagonal_of(left.sizes)
+        whole = folded.scaled({}, self.compliance) @ other.T
+        return combine(whole.diagonal_of(left.sizes), explained, -1)
+
+    def _reach(self, stencil: Stencil) -> tuple[Stencil, Stencil]:
+        """Its folded columns, and the right-hand side that each of its rows gives the matrix."""
+        rows = stencil.columns_in(self.problem.equations)
+        folded = stencil.where(
+            lambda piece: piece.column not in self.explicit and type(piece.column) is not int
+        )
+        reach = folded @ self._compliant.T + stencil.columns_in(self.explicit)
+        return folded, reach + rows.map(np.negative)
+
+    def log_determinant(self) -> np.ndarray:
+        """log abs(det K), with the weights that were folded away."""
+        sizes = self.problem.sizes
+        folded = (np.log(np.abs(c)).mean(-1) * sizes[b] for b, c in self.compliance.items())
+        return self.factor.log_determinant() - sum(folded)
 
 
 class KKTSolution:

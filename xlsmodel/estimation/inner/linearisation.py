@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from xlsmodel.blocks import error_key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.linalg.stencil import Piece, Stencil, between
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
 
@@ -79,6 +80,14 @@ class Linearisation:
         variable = self.problem.spec.equations[number].slots[slot].variable
         values = self._counted(number, values)
         return between(number, variable, slice(0, rows.size), rows.reads[slot], rows.size, values)
+
+    def selector(self, number: int, slot: int) -> Stencil:
+        """From a variable to what one slot reads of it, in each row that counts."""
+        return Stencil([self._piece(number, slot, 1.0)], self.problem.sizes)
+
+    def slot_root(self, number: int, slot: int) -> Stencil:
+        """The same from u."""
+        return self.selector(number, slot) @ self.root
 
     def derivatives(self, entries: Vector, spare: int = 0) -> Derivatives:
         """At these true values. The Jacobian has ``spare`` further columns of zeros."""
@@ -161,8 +170,26 @@ class Linearisation:
         sizes = {name: np.abs(values) for name, values in self.entries.items()}
         return self.data_jacobian.map(abs)(sizes)
 
+    def contracted(self, number: int, weights: Sequence[Numbers]) -> tuple[Vector, np.ndarray]:
+        """The gradient in the entries, and in θ, of an equation's ``Contraction``."""
+        problem, binding = self.problem, self.problem.kernel.bindings[number]
+        _, slots, parameters, program = binding.template.contraction
+        data, rows = problem.slots(number, self.entries), np.ones_like(self.residual[number])
+        found = program(*binding.arguments(data, self._theta, problem.times.get(number), *weights))
+        slopes = (self._counted(number, rows * values) for values in found)
+        in_data, in_theta = Vector(), np.zeros((len(self.phi), self.count))
+        for slot, slope in zip(slots, slopes, strict=False):
+            in_data = combine(in_data, self.selector(number, slot).T({number: np.asarray(slope)}))
+        for k, slope in zip(parameters, slopes, strict=True):
+            in_theta[:, binding.columns[k]] = np.sum(slope, -1)
+        return in_data, in_theta
+
     def weighted_hessian(self, multipliers: Vector) -> Stencil:
         """Σ λ ∂²g/∂u², the curvature that a nonlinear model adds to the weights."""
+        return self.root.T @ self.data_hessian(multipliers) @ self.root
+
+    def data_hessian(self, multipliers: Vector) -> Stencil:
+        """Σ λ ∂²g/∂x²."""
         pieces = []
         for number, a, b, values in self.hessian:
             rows = self.problem.layout.rows[number]
@@ -173,4 +200,4 @@ class Linearisation:
                 pieces.append(
                     between(*blocks, rows.reads[down], rows.reads[across], rows.size, weighted)
                 )
-        return self.root.T @ Stencil(pieces, self.problem.sizes) @ self.root
+        return Stencil(pieces, self.problem.sizes)

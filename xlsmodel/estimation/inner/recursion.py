@@ -14,7 +14,7 @@ from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.factors.scaling import balance
 from xlsmodel.linalg.stencil import Piece, Stencil
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
 # The rows of Ty are scaled down by this, so that pivoting keeps to K for the columns of K.
@@ -61,15 +61,31 @@ class Recursion:
         present = data_jacobian.columns_in(self._problem.spec.outputs)
         return present.where(lambda p: p.j == self._firsts[p.row]) if self._is_causal else present
 
+    @cached
+    def _factorised(self) -> tuple[Stencil, Factor]:
+        matrix = self._generated.jacobian(self._present(self._linearisation.data_jacobian))
+        return matrix, factorise(matrix, scales=self._scales(matrix), inverted=True)
+
     def log_determinant(self) -> tuple[np.ndarray, np.ndarray]:
         """log abs(det Ty), and its gradient in θ."""
-        matrix = self._generated.jacobian(self._present(self._linearisation.data_jacobian))
-        factor = factorise(matrix, scales=self._scales(matrix), inverted=True)
+        _, factor = self._factorised
         gradient = np.zeros((len(self._linearisation.phi), self._linearisation.count))
         for k, change in enumerate(self._linearisation.mixed):
             gradient[:, k] = factor.trace(self._present(change) @ self._generated.placement)
         singular = sum(mask.any(-1) for mask in factor.deficient.values())
         return np.where(singular, -np.inf, factor.log_determinant()), gradient
+
+    def gradient_in_data(self) -> Vector:
+        """That of log abs(det Ty) in the true values."""
+        linearisation, (matrix, factor) = self._linearisation, self._factorised
+        weights, found = matrix.merged(factor.inverse) @ self._generated.placement.T, Vector()
+        for number, a, b, values in linearisation.hessian:
+            for slot, other in dict.fromkeys([(a, b), (b, a)]):
+                own = (weights @ linearisation.selector(number, slot).T).diagonal_of([number])
+                shape = np.ones_like(linearisation.residual[number])
+                slopes: Vector = {row: shape * weight * values for row, weight in own.items()}
+                found = combine(found, linearisation.selector(number, other).T(slopes))
+        return found
 
     def _scales(self, matrix: Stencil) -> tuple[Vector, Vector]:
         """Rows in units of their errors, and columns that then have a unit sum."""

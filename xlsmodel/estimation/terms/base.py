@@ -17,10 +17,12 @@ class Term(ABC):
 
     Without ``has_value``, the gradient is that of nothing, and the criterion is a set of equations.
     A term that ``reads_solution`` needs λ or the true values, and not just the linearisation.
+    One that ``covers_levels`` gives its own gradient in them, in place of ``ExpectedSquares``.
     """
 
     has_value: ClassVar[bool] = True
     reads_solution: ClassVar[bool] = False
+    covers_levels: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, inner: InnerSolution) -> np.ndarray:

@@ -9,8 +9,7 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import XLSError, listed
-from xlsmodel.estimation.auto import SOLVERS, consistent_criterion
-from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.auto import SOLVERS, choose_reviews, consistent_criterion
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.tables import read_tables
@@ -86,7 +85,7 @@ def _inconsistency(task: Task) -> str | None:
     if name not in ("xls", "ls", "jmap") or (name == "jmap" and not uncertain):
         return None
     try:
-        if not CRITERIA[consistent_criterion(problem)].terms:
+        if not consistent_criterion(problem, task.objective.constraints).terms:
             return None
     except XLSError:
         return f"{name} may not tend to the true values, depending on which variable is the output"
@@ -105,15 +104,10 @@ def _as_declared(fit: Estimates) -> Task:
 
 def _made_consistent(fit: Estimates) -> Task:
     task, objective = fit.task, fit.task.objective
-    levels = len(objective.problem.noise.levels)
-    better = replace(
-        objective,
-        criterion=CRITERIA[consistent_criterion(objective.problem)],
-        region=objective.region.resized(objective.plan.count, levels),
-        has_levels=bool(levels),
-    )
     solver = SOLVERS["cvxpy" if objective.needs_cvxpy else "newton"]
-    return replace(task, objective=better, solver=solver).on(task.problem)
+    better = task.by(consistent_criterion(objective.problem, objective.constraints))
+    reviews = choose_reviews(task.options._replace(criterion="auto"), better.objective, solver)
+    return replace(better, solver=solver, reviews=reviews)
 
 
 def _sized(fit: Estimates, cause: str, alternative: Callable[[Estimates], Task]) -> str:

@@ -1,0 +1,1 @@
+"""Biases that the default fit looks for in its first answer, and then removes."""

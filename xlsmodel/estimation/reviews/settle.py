@@ -1,0 +1,76 @@
+"""Solve a task, and refit those members in which one of its reviews finds a bias."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation import batch
+from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.starts.race import is_sound
+from xlsmodel.estimation.task import Remedy, Task
+
+
+class Settled(NamedTuple):
+    """Some members of a batch, by their places in it, with the task that they came to."""
+
+    members: np.ndarray
+    task: Task
+    run: Run
+
+    def where(self, mask: np.ndarray) -> list[Settled]:
+        """These of its members, if there are any."""
+        places = np.flatnonzero(mask)
+        if len(places) in (0, len(mask)):
+            return [self] * bool(len(places))
+        return [Settled(self.members[places], self.task.take(places), batch.take(self.run, places))]
+
+    @property
+    def is_sound(self) -> np.ndarray:
+        return is_sound(self.run) & ~self.run.local.is_blind(self.task.objective.plan.count)
+
+
+def settle(task: Task) -> list[Settled]:
+    """As ``solve``, but members that need different estimators come back apart."""
+    task, run = solve(task)
+    return _reviewed(Settled(np.arange(len(run.phi)), task, run))
+
+
+def _reviewed(whole: Settled) -> list[Settled]:
+    if not whole.task.reviews:
+        return [whole]
+    review, *others = whole.task.reviews
+    whole = whole._replace(task=replace(whole.task, reviews=tuple(others)))
+    is_biased = review.finds(whole.task, whole.run)
+    done, left = whole.where(~is_biased), whole.where(is_biased)
+    for remedy in review.remedies:
+        if left:
+            mended, left = _remedied(left[0], remedy)
+            done += mended
+    for part in left:
+        unmended = (*part.task.unmended, review)
+        done.append(part._replace(task=replace(part.task, unmended=unmended)))
+    return [each for part in done for each in _reviewed(part)]
+
+
+def _remedied(part: Settled, remedy: Remedy) -> tuple[list[Settled], list[Settled]]:
+    """The members that it mends, and the others as they were."""
+    refit = remedy(part.task, part.run)
+    if refit is None or not (is_mended := np.isfinite(refit.start).all(-1)).any():
+        return [], [part]
+    places = np.flatnonzero(is_mended)
+    again = Settled(part.members[places], *solve(refit.task.take(places), refit.start[places]))
+    is_mended[places] = again.is_sound
+    return again.where(again.is_sound), part.where(~is_mended)
+
+
+def with_levels(task: Task, run: Run) -> np.ndarray:
+    """φ, with the common variance as an entry of its own where it followed from the cost."""
+    objective = task.objective
+    if not objective.plan.has_scale:
+        return run.phi
+    freedom = np.maximum(objective.problem.surplus - objective.plan.count, 1)
+    return np.column_stack([run.phi, run.local.cost / freedom])

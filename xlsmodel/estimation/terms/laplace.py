@@ -1,0 +1,97 @@
+"""The likelihood of equations that are nonlinear in their uncertain outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlsmodel.blocks import Key
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.pairs import Pair, covariances, curvature_pairs, mean_curvature
+from xlsmodel.estimation.inner.recursion import Recursion
+from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.estimation.terms.base import Term, packed
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.vectors import Vector, combine, dot
+
+
+@dataclass(frozen=True)
+class Laplace(Term):
+    """log det K − 2 log abs(det Ty) at the best true values, where K has the exact Hessian.
+
+    K changes with φ directly, and through the true values and λ. One more solve with K, the
+    adjoint, gives that second part for every entry of φ.
+    """
+
+    reads_solution = True
+    covers_levels = True
+
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        linearisation, multipliers, system = inner.linearisation, inner.multipliers, inner.curved
+        problem, root = inner.problem, linearisation.root
+        hessian, recursion = linearisation.data_hessian(multipliers), Recursion(linearisation)
+        bends, slopes = curvature_pairs(linearisation), _slope_pairs(linearisation)
+        levels = _level_pairs(linearisation, hessian)
+        among = iter(covariances(system, [*bends, *slopes, *levels.values()]))
+        of_bends, of_slopes = ([next(among) for _ in pairs] for pairs in (bends, slopes))
+
+        in_data, in_theta = _at_fixed_solution(inner, of_bends, of_slopes)
+        in_data = combine(in_data, recursion.gradient_in_data(), -2)
+        in_multipliers = mean_curvature(linearisation, of_bends)
+        adjoint = system.solve(combine({}, in_multipliers, -2), root.T(in_data))
+        moves, weights = root(adjoint.steps), adjoint.multipliers
+        jacobian, changes, _ = linearisation.derivatives(linearisation.entries)
+        in_theta -= dot(jacobian, weights).T
+        for k, change in enumerate(changes):
+            in_theta[:, k] -= dot(change(moves), multipliers)
+        output_value, output_gradient = recursion.log_determinant()
+        value = system.log_determinant() - 2 * output_value
+        found = packed(inner, value, in_theta / 2 - output_gradient)
+
+        # More variance moves the true values as a shift of the data would.
+        transposed = linearisation.data_jacobian.T
+        in_shifts = combine(combine(in_data, hessian(moves), -1), transposed(weights), -1)
+        for block, explained in zip(levels, among, strict=True):
+            unit = problem.noise.unit_root.columns_in([block])
+            own = combine((unit.T @ hessian @ unit).diagonal_of([block]), {block: explained}, -1)
+            direct = own[block].mean(-1) * problem.sizes[block]
+            moved = dot(unit.T(in_shifts), unit.T(transposed(multipliers)))
+            column = 1 + linearisation.count + problem.noise.level_of[block]
+            found[:, column] += (direct - moved) / 2
+        return found
+
+
+def _slope_pairs(linearisation: Linearisation) -> list[Pair]:
+    """Each slot whose slope varies, with its own row's multiplier."""
+    problem = linearisation.problem
+    return [
+        (linearisation.slot_root(number, slot), Stencil.diagonal({number: 1.0}, problem.sizes))
+        for number, binding in enumerate(problem.kernel.bindings)
+        for slot in binding.template.contraction.varying
+    ]
+
+
+def _level_pairs(linearisation: Linearisation, hessian: Stencil) -> dict[Key, Pair]:
+    """For each block with an unknown level, the row that more such errors would add to K."""
+    noise, found = linearisation.problem.noise, {}
+    for block in noise.level_of if linearisation.phi.shape[1] > linearisation.count else ():
+        unit = noise.unit_root.columns_in([block]).T
+        border = unit @ hessian @ linearisation.root + unit @ linearisation.data_jacobian.T
+        found[block] = border, border
+    return found
+
+
+def _at_fixed_solution(
+    inner: InnerSolution, of_bends: list[np.ndarray], of_slopes: list[np.ndarray]
+) -> tuple[Vector, np.ndarray]:
+    """The partial derivatives of log det K in the true values, and in θ."""
+    linearisation, bends, slopes = inner.linearisation, iter(of_bends), iter(of_slopes)
+    in_data, in_theta = Vector(), np.zeros((len(linearisation.phi), linearisation.count))
+    for number, binding in enumerate(inner.problem.kernel.bindings):
+        template, multipliers = binding.template, inner.multipliers[number]
+        weights = [2 * next(slopes) for _ in template.contraction.varying]
+        weights += [(1 + (a != b)) * multipliers * next(bends) for a, b in template.data_hessian]
+        own, in_parameters = linearisation.contracted(number, weights)
+        in_data, in_theta = combine(in_data, own), in_theta + in_parameters
+    return in_data, in_theta
