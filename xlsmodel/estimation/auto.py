@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.estimation.criteria import CRITERIA, Criterion, debiased, likelihood
+from xlsmodel.estimation.criteria import CRITERIA, LAPLACE, Criterion, debiased, likelihood
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import diffuse_samples, with_outputs
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.reviews.curvature import Curvature
+from xlsmodel.estimation.reviews.folds import Folds
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
 from xlsmodel.estimation.solvers.loop import Solver
@@ -121,12 +122,14 @@ def choose_criterion(
 def choose_reviews(options: Options, objective: Objective, solver: Solver) -> tuple[Review, ...]:
     """The biases that this model can have, and that its criterion does not yet remove."""
     problem, is_asked = objective.problem, options.criterion == "debiased"
+    if objective.criterion is LAPLACE:
+        return (Folds(),)
     if not (is_asked or _is_left_to_us(options, solver)) or not objective.plan.count:
         return ()
     spec, kernel, found = problem.spec, problem.kernel, list[Review]()
     # Exact equations leave their outputs no room to scatter along the surface.
     has_room = spec.doubt or not kernel.roles.uncertain <= spec.outputs or objective.criterion.terms
-    if kernel.curved_in and has_room and not (objective.criterion.is_likelihood or kernel.cornered):
+    if kernel.curved_in and has_room and not kernel.cornered:
         found.append(Curvature(0.0) if is_asked else Curvature())
     return tuple(found)
 

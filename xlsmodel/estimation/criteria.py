@@ -10,7 +10,7 @@ from xlsmodel.estimation.terms.base import Term
 from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
-from xlsmodel.estimation.terms.laplace import Laplace
+from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
 
@@ -73,11 +73,12 @@ CRITERIA = {
         debiased(Bias()),
     )
 }
-_LAPLACE = Criterion(
-    "ml", "maximum likelihood, after Laplace", (Laplace(), DiffuseStart()), is_likelihood=True
+LAPLACE, TEMPERED_LAPLACE = (
+    Criterion("ml", "maximum likelihood, after Laplace", (term, DiffuseStart()), is_likelihood=True)
+    for term in (Laplace(), TemperedLaplace())
 )
 
 
 def likelihood(problem: Problem) -> Criterion:
     """It is exact where the equations are linear in their uncertain variables."""
-    return CRITERIA["ml"] if problem.kernel.linear_in_data else _LAPLACE
+    return CRITERIA["ml"] if problem.kernel.linear_in_data else LAPLACE

@@ -194,6 +194,8 @@ def _is_curve(kernel: Kernel) -> bool:
 def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Start, ...]:
     kernel, is_robust = structure.kernel, bool(structure.losses)
     is_one_step = is_plain and kernel.is_pseudo_linear and not (is_robust or kernel.coupled)
+    # Far from its answer, Laplace's likelihood is slow and has no meaning.
+    can_scatter = has_value and (is_plain or kernel.linear_in_data)
     applies = {
         Start.SAMPLE: not is_one_step,
         Start.GIVEN: bool(kernel.free),
@@ -202,7 +204,7 @@ def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Star
         Start.GUIDE: not has_value,
         Start.GLANCE: is_plain and not is_robust and _is_curve(kernel),
         Start.FIRST: True,
-        Start.FURTHER: has_value and kernel.linear_in_parameters and bool(kernel.coupled),
+        Start.FURTHER: can_scatter and kernel.linear_in_parameters and bool(kernel.coupled),
         Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,
     }
     return tuple(start for start in Start if applies[start])

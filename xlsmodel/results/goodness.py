@@ -41,11 +41,14 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     has_exact_inputs = not spec.doubt and kernel.roles.uncertain <= spec.outputs
     if not (is_gaussian and has_exact_inputs) or kernel.cornered:
         return None
-    inner = eliminate(
-        problem if objective.criterion.is_likelihood else with_diffuse_start(problem), phi
-    )
+    criterion = objective.criterion
+    if not criterion.is_likelihood:
+        criterion, problem = likelihood(problem), with_diffuse_start(problem)
+    inner = eliminate(problem, phi)
     cost = inner.cost[0]
     if objective.plan.has_scale:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
-    determinants = total(likelihood(problem).terms, inner)[0, 0]
+    determinants = total(criterion.terms, inner)[0, 0]
+    if np.isnan(determinants):
+        return None
     return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)

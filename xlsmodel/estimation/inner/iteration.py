@@ -212,15 +212,15 @@ class IteratedSolution(InnerSolution):
     def system(self) -> KKTSystem:
         return KKTSystem(self.problem, self.linearisation.whitened)
 
-    @cached
-    def curved(self) -> KKTSystem:
+    def bent(self, share: float) -> KKTSystem:
         noise = self.problem.noise
         weights = {
             block: _invertible(loss.curvature(self._u[block]))
             for block, loss in noise.losses.items()
             if block in self._u
         }
-        extras, coupling = _split(self.linearisation.weighted_hessian(self.multipliers))
+        multipliers = combine({}, self.multipliers, share)
+        extras, coupling = _split(self.linearisation.weighted_hessian(multipliers))
         for block, extra in extras.items():
             weights[block] = weights.get(block, 1.0 * (block not in noise.free)) + extra
         return KKTSystem(self.problem, self.linearisation.whitened, self._held(weights), coupling)

@@ -62,9 +62,13 @@ class InnerSolution:
         """Where to resume the iteration from, if there is one."""
         return ()
 
-    @property
+    @cached
     def curved(self) -> KKTSystem:
         """The system whose weights are the exact curvature of the cost in u."""
+        return self.bent(1.0)
+
+    def bent(self, share: float) -> KKTSystem:
+        """The same, with only a share of the equations' own curvature."""
         return self.system
 
     def standardised(self, blocks: Collection[Key]) -> Vector:

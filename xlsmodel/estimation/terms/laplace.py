@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xlsmodel.blocks import Key
+from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.pairs import Pair, covariances, curvature_pairs, mean_curvature
 from xlsmodel.estimation.inner.recursion import Recursion
@@ -14,6 +15,12 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine, dot
+
+# At a fold, a true value is about to leave its minimum for another. It is near once the curvature
+# of one row has added so many times to a variance.
+_FOLD = 3.0
+# The share of the equations' curvature that a tempered K has.
+_TEMPER = 0.75
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,8 @@ class Laplace(Term):
     covers_levels = True
 
     def __call__(self, inner: InnerSolution) -> np.ndarray:
-        linearisation, multipliers, system = inner.linearisation, inner.multipliers, inner.curved
+        linearisation, multipliers = inner.linearisation, inner.multipliers
+        system = self._system(inner)
         problem, root = inner.problem, linearisation.root
         hessian, recursion = linearisation.data_hessian(multipliers), Recursion(linearisation)
         bends, slopes = curvature_pairs(linearisation), _slope_pairs(linearisation)
@@ -46,7 +54,7 @@ class Laplace(Term):
         for k, change in enumerate(changes):
             in_theta[:, k] -= dot(change(moves), multipliers)
         output_value, output_gradient = recursion.log_determinant()
-        value = system.log_determinant() - 2 * output_value
+        value = self._log_determinant(inner, system, in_multipliers) - 2 * output_value
         found = packed(inner, value, in_theta / 2 - output_gradient)
 
         # More variance moves the true values as a shift of the data would.
@@ -60,6 +68,32 @@ class Laplace(Term):
             column = 1 + linearisation.count + problem.noise.level_of[block]
             found[:, column] += (direct - moved) / 2
         return found
+
+    def _system(self, inner: InnerSolution) -> KKTSystem:
+        return inner.curved
+
+    def _log_determinant(
+        self, inner: InnerSolution, system: KKTSystem, means: Vector
+    ) -> np.ndarray:
+        """NaN near a fold, where it falls without bound and would attract any search."""
+        widening = [(-2 * inner.multipliers[row] * mean).max(-1) for row, mean in means.items()]
+        return np.where(np.max(widening, axis=0) < _FOLD, system.log_determinant(), np.nan)
+
+
+@dataclass(frozen=True)
+class TemperedLaplace(Laplace):
+    """The same equations to the order of Laplace's method, with a K that cannot be singular."""
+
+    has_value = False
+
+    def _system(self, inner: InnerSolution) -> KKTSystem:
+        return inner.bent(_TEMPER)
+
+    def _log_determinant(
+        self, inner: InnerSolution, system: KKTSystem, means: Vector
+    ) -> np.ndarray:
+        straight = inner.system.log_determinant()
+        return straight + (system.log_determinant() - straight) / _TEMPER
 
 
 def _slope_pairs(linearisation: Linearisation) -> list[Pair]:
