@@ -12,6 +12,8 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.reviews.curvature import Curvature
 from xlsmodel.estimation.reviews.folds import Folds
+from xlsmodel.estimation.reviews.losses import Losses
+from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
 from xlsmodel.estimation.solvers.loop import Solver
@@ -127,10 +129,13 @@ def choose_reviews(options: Options, objective: Objective, solver: Solver) -> tu
     if not (is_asked or _is_left_to_us(options, solver)) or not objective.plan.count:
         return ()
     spec, kernel, found = problem.spec, problem.kernel, list[Review]()
+    least = 0.0 if is_asked else NEGLIGIBLE
     # Exact equations leave their outputs no room to scatter along the surface.
     has_room = spec.doubt or not kernel.roles.uncertain <= spec.outputs or objective.criterion.terms
     if kernel.curved_in and has_room and not kernel.cornered:
-        found.append(Curvature(0.0) if is_asked else Curvature())
+        found.append(Curvature(least))
+    if problem.noise.losses and kernel.coupled:
+        found.append(Losses(least))
     return tuple(found)
 
 

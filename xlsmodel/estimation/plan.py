@@ -169,8 +169,8 @@ def _terms(structure: Structure, criterion: Criterion) -> tuple[Term, ...]:
     """
     if not structure.equation_losses or (criterion.has_value and not criterion.is_likelihood):
         return criterion.terms
-    share = min(loss.mean_slope for loss in structure.equation_losses)
-    return tuple(Weighted(term, share) for term in criterion.terms)
+    share = structure.error_share
+    return tuple(Weighted(term, share) if term.is_weighted else term for term in criterion.terms)
 
 
 def _guess(structure: Structure) -> Guess:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _SIGMA_PER_MEDIAN = 1.4826  # of the sizes of normal errors
 _ROUNDING = 1e-8  # the share of the largest error below which a convex solver means zero
-_OUTLIER = 3  # standard deviations
+_OUTLIER, _CORNER = 3, 0.05  # standard deviations
 
 
 class Cost(ABC):
@@ -56,6 +56,11 @@ class Cost(ABC):
             f"{self} is not convex, so it goes neither with ACM, nor with L1, nor with constraints "
             "or penalties on true values. Use xm.Huber()."
         )
+
+    @property
+    def rounded(self) -> Cost:
+        """A smooth cost that differs little from this one."""
+        return self
 
     # An unknown level solves Σ ψ² × level_weight = its mean. The defaults suit a cost that is
     # −2 log of the errors' density, once level_weight is e/ψ.
@@ -164,8 +169,28 @@ class L1(Cost):
         return unit * cvxpy.norm1(errors)
 
     @property
+    def rounded(self) -> Cost:
+        return _RoundedL1(_CORNER)
+
+    @property
     def mean_slope(self) -> float:
         return 1 / math.sqrt(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class _RoundedL1(Huber):
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        return Huber(self.k)(errors) / (2 * self.k)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return super().gradient(errors) / (2 * self.k)
+
+    def curvature(self, errors: np.ndarray) -> np.ndarray:
+        return super().curvature(errors) / (2 * self.k)
+
+    @property
+    def mean_slope(self) -> float:
+        return L1().mean_slope
 
 
 def robust_sigma(errors: np.ndarray) -> float:

@@ -37,6 +37,11 @@ class Structure(NamedTuple):
     equation_losses: frozenset[Cost]
     levels: int
 
+    @property
+    def error_share(self) -> float:
+        """How much of their pull the losses leave to normal equation errors."""
+        return min((loss.mean_slope for loss in self.equation_losses), default=1.0)
+
 
 def form_of(piece: Piece, length: int) -> Form:
     if not (piece.is_diagonal and piece.size == length):

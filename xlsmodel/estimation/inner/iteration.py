@@ -41,7 +41,7 @@ class IteratedSolution(InnerSolution):
     """The minimum over the true values by Newton's method in u, with a line search.
 
     Where samples are independent, each has a step length of its own, so that one awkward point
-    holds back no other.
+    holds back no other. If ``linear`` is given, its equations stand for the problem's.
     """
 
     def __init__(
@@ -51,12 +51,14 @@ class IteratedSolution(InnerSolution):
         warm: WarmStart | None,
         tolerance: float = TOLERANCE,
         passes: int = 200,
+        linear: Linearisation | None = None,
     ) -> None:
         self.problem, self._phi = problem, phi
         self._root = problem.noise.at(phi[:, len(problem.kernel.free) :])
         self._barrier = DomainBarrier(problem, self._root)
         self._limits: Vector = {}
-        self._linear = Linearisation(problem, phi) if problem.kernel.linear_in_data else None
+        is_linear = problem.kernel.linear_in_data
+        self._linear = linear or (Linearisation(problem, phi) if is_linear else None)
         self._u, self.multipliers = warm or (self._nearest_to(problem.first_guesses), {})
         self.linearisation, residual = self._move_to(self._u)
         if warm and not (kept := np.isfinite(dot(residual, residual))).all():
@@ -70,6 +72,7 @@ class IteratedSolution(InnerSolution):
 
     def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
         problem, converged = self.problem, np.zeros(len(self._phi), bool)
+        near = np.full((len(self._phi), 1), _NEAR)
         for count in range(passes):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
@@ -89,8 +92,9 @@ class IteratedSolution(InnerSolution):
                 break
             residual = self._search(step, size, residual, variances)
             if not (problem.is_separable or problem.noise.losses or problem.kernel.cornered):
-                is_short = size < _NEAR * self.cost[:, None] / problem.rows
-                self._is_near = is_short & (self._length == 1)
+                is_whole = np.equal(self._length, 1)
+                near = np.where(self._is_near & ~is_whole, _NEAR * near, near)  # it met a saddle
+                self._is_near = is_whole & (size < near * self.cost[:, None] / problem.rows)
         # A missing entry may have no value that satisfies its equation.
         is_moving = size > _SIGNIFICANT * self.cost[:, None] / size.shape[1] + 1e6 * rounding
         self.sample_costs = np.where(is_moving, np.inf, self.sample_costs)

@@ -87,6 +87,12 @@ class Recursion:
                 found = combine(found, linearisation.selector(number, other).T(slopes))
         return found
 
+    def response(self, errors: Vector) -> Vector:
+        """Ty⁻¹e: how far these errors of the equations move the outputs."""
+        matrix = self._generated.jacobian(self._linearisation.data_jacobian)
+        rows: Vector = {self._problem.layout.errors[key]: e for key, e in errors.items()}
+        return self._generated.placement(factorise(matrix, scales=self._scales(matrix)).solve(rows))
+
     def _scales(self, matrix: Stencil) -> tuple[Vector, Vector]:
         """Rows in units of their errors, and columns that then have a unit sum."""
         rows: Vector = {

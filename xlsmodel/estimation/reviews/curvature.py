@@ -13,7 +13,7 @@ from xlsmodel.estimation.curves.grid import Readings, grid_for, is_curve
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.reviews.settle import with_levels
+from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE, in_errors, scale_of, with_levels
 from xlsmodel.estimation.solvers.loop import Run, estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
@@ -21,10 +21,9 @@ from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Refit, Remedy, Review, Task
 from xlsmodel.estimation.terms.curvature import CurvatureBias, mean_residual, pull
-from xlsmodel.linalg import small
 
-# In standard errors: a bias that is left alone, and one that the second order may leave.
-NEGLIGIBLE, _LEFT_OVER = 0.1, 0.03
+# The bias that the second order may leave, in standard errors.
+_LEFT_OVER = 0.03
 _ROUGH = Newton(10, 1e-2)
 
 
@@ -60,14 +59,12 @@ class _Size(NamedTuple):
 def _gauged(task: Task, run: Run) -> _Size:
     """Roughly, and at little cost: on a sample, with the readings for the true values."""
     objective = task.objective.smoothed
-    problem, count = sample_of(objective) or objective.problem, objective.plan.count
+    problem = sample_of(objective) or objective.problem
     inner = InnerSolution(Linearisation(problem, run.phi, problem.values | problem.first_guesses))
     means = {row: np.nan_to_num(m, posinf=0, neginf=0) for row, m in mean_residual(inner).items()}
     gradient, squares = pull(inner, means)
-    reach = (run.local.basis @ run.local.tangent)[:, :count].mT
-    scale = with_levels(task, run)[:, -1] if objective.plan.has_scale else 1.0
-    bias = small.norm(small.apply(reach, gradient)) * objective.rows / problem.rows
-    return _Size(bias * np.sqrt(scale), np.sqrt(squares * scale / problem.rows))
+    bend = np.sqrt(squares * scale_of(task, run) / problem.rows)
+    return _Size(in_errors(task, run, gradient, problem), bend)
 
 
 def _to_second_order(task: Task, run: Run) -> Refit:

@@ -65,12 +65,3 @@ def _remedied(part: Settled, remedy: Remedy) -> tuple[list[Settled], list[Settle
     again = Settled(part.members[places], *solve(refit.task.take(places), refit.start[places]))
     is_mended[places] = again.is_sound
     return again.where(again.is_sound), part.where(~is_mended)
-
-
-def with_levels(task: Task, run: Run) -> np.ndarray:
-    """φ, with the common variance as an entry of its own where it followed from the cost."""
-    objective = task.objective
-    if not objective.plan.has_scale:
-        return run.phi
-    freedom = np.maximum(objective.problem.surplus - objective.plan.count, 1)
-    return np.column_stack([run.phi, run.local.cost / freedom])

@@ -23,6 +23,8 @@ class Term(ABC):
     has_value: ClassVar[bool] = True
     reads_solution: ClassVar[bool] = False
     covers_levels: ClassVar[bool] = False
+    # Whether it shrinks as a robust loss weakens the equation errors.
+    is_weighted: ClassVar[bool] = True
 
     @abstractmethod
     def __call__(self, inner: InnerSolution) -> np.ndarray:

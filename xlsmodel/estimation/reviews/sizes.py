@@ -1,0 +1,35 @@
+"""How large a bias is, beside the errors of the fit that has it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.task import Task
+from xlsmodel.linalg import small
+from xlsmodel.problem.problem import Problem
+
+# In standard errors. It adds 1% to the mean squared error.
+NEGLIGIBLE = 0.1
+
+
+def in_errors(task: Task, run: Run, gradient: np.ndarray, sample: Problem) -> np.ndarray:
+    """The most standard errors by which this mean of a sample's J'λ moves any combination of θ."""
+    objective = task.objective
+    reach = (run.local.basis @ run.local.tangent)[:, : objective.plan.count].mT
+    shift = small.norm(small.apply(reach, gradient)) * objective.rows / sample.rows
+    return shift * np.sqrt(scale_of(task, run))
+
+
+def scale_of(task: Task, run: Run) -> np.ndarray:
+    """The common variance, where it follows from the cost; or else one."""
+    objective = task.objective
+    if not objective.plan.has_scale:
+        return np.ones(len(run.phi))
+    return run.local.cost / np.maximum(objective.problem.surplus - objective.plan.count, 1)
+
+
+def with_levels(task: Task, run: Run) -> np.ndarray:
+    """φ, with that variance as an entry of its own."""
+    has_scale = task.objective.plan.has_scale
+    return np.column_stack([run.phi, scale_of(task, run)]) if has_scale else run.phi.copy()

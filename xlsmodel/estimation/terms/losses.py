@@ -1,0 +1,72 @@
+"""The part of the mean of J'λ that a robust loss adds, where θ multiplies uncertain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xlsmodel.estimation.inner.iteration import IteratedSolution
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.recursion import Recursion
+from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
+from xlsmodel.estimation.terms.base import Term, packed
+from xlsmodel.linalg.vectors import Vector, combine, dot
+from xlsmodel.problem.problem import Problem
+
+# So many rows are simulated, in a number of records within these limits.
+_ROWS, _FEWEST, _MOST = 10_000, 2, 32
+
+
+@dataclass(frozen=True)
+class LossBias(Term):
+    """−E[λ' Tk (x̂ − x̂₂ + Ty⁻¹ê₂)], less the share of that for squares which other terms remove.
+
+    A subscript 2 marks the answer for squares, whose error is independent of the residuals. No
+    formula gives the mean, so it is taken over normal residuals, drawn with a fixed seed.
+    """
+
+    has_value = False
+    is_weighted = False
+
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        given, noise = inner.linearisation, inner.problem.noise
+        if not noise.losses:
+            return packed(inner, 0.0, 0.0)
+        records = int(np.clip(_ROWS // inner.problem.rows, _FEWEST, _MOST))
+        members = np.tile(np.arange(len(given.phi)), records)
+        rounded = replace(noise, losses={b: loss.rounded for b, loss in noise.losses.items()})
+        problem = inner.problem.with_noise(rounded).take(members)
+        entries = {key: v[members] if len(v) > 1 else v for key, v in given.entries.items()}
+        linear = Linearisation(problem, given.phi[members], entries)
+        residual = linear.whitened(_draws(inner.problem, records, len(given.phi)))
+        linear.residual, linear.hessian = combine(combine({}, linear.residual, 0.0), residual), []
+
+        plain = InnerSolution(linear)
+        robust = IteratedSolution(problem, linear.phi, WarmStart({}, {}), linear=linear)
+        coupled = problem.kernel.coupled
+        moves = combine(robust.shifts(coupled), plain.shifts(coupled), -1)
+        found = [dot(change(moves), robust.multipliers) for change in linear.mixed]
+        if problem.noise.noisy & problem.layout.errors.keys() and not problem.spec.doubt:
+            response = Recursion(linear).response(plain.shifts(problem.layout.errors))
+            rest = combine(robust.multipliers, plain.multipliers, -problem.structure.error_share)
+            found = [
+                b + dot(change(response), rest)
+                for b, change in zip(found, linear.mixed, strict=True)
+            ]
+        bias = np.stack([b + 0 * robust.cost for b in found], -1)
+        return packed(inner, 0.0, -bias.reshape(records, len(given.phi), -1).mean(0))
+
+
+def _draws(problem: Problem, records: int, members: int) -> Vector:
+    """u for each record, the same for all members. Independent rows get theirs by their rank."""
+    rng, found = np.random.default_rng(0), Vector()
+    for block in problem.noise.blocks:
+        found[block] = rng.normal(size=(records, 1, problem.sizes[block]))
+    if problem.is_separable:
+        ranks = np.lexsort(np.broadcast_arrays(*problem.values.values())).argsort()
+        found = {block: u[:, 0, ranks] for block, u in found.items()}
+    return {
+        block: (u + np.zeros((members, 1))).reshape(records * members, -1)
+        for block, u in found.items()
+    }
