@@ -45,7 +45,7 @@ Names: TypeAlias = str | sympy.Basic | sympy.MatrixBase | Iterable["Names"]
 Values: TypeAlias = Mapping[Any, ArrayLike]
 # The parameters by name, or in their declared order.
 Parameters: TypeAlias = Values | ArrayLike
-Initial: TypeAlias = Values | float
+Initial: TypeAlias = Values | float | Literal["stationary"]
 
 # A standard deviation, or as text the column that holds it.
 Sigma: TypeAlias = ArrayLike | Relative | Unknown

@@ -16,6 +16,7 @@ class Kind(StrEnum):
     ALIGNED = "aligned errors of"
     RELAXATION = "relaxation of"
     OUTPUT = "output of equation"
+    START = "start of"
 
     __hash__ = str.__hash__  # Enum's own is written in Python, and keys are hashed all the time
 

@@ -203,6 +203,7 @@ class Model:
             ``Weights``, in place of all the above.
         initial
             The samples before the record: None (unknown), 0, or variable → values, oldest first.
+            ``"stationary"`` starts a stable linear recursion in its stationary law.
         criterion
             ``"auto"``, ``"xls"``, ``"jmap"``, ``"ml"``, ``"debiased"``, ``"ls"``, ``"tls"`` or
             ``"stls"``. The default is XLS, with its bias removed where it has one.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import signal, stats
+from scipy import optimize, signal, stats
 
 import xlsmodel as xm
 
@@ -35,11 +35,11 @@ def test_a_weak_state_is_not_pulled_to_nothing():
     assert abs(loaded.params["b"]) == pytest.approx(direct.equation_sigma[0], rel=1e-5)
 
 
-@pytest.mark.parametrize("missing", [[0], [0, 1, 2], [1]])
-def test_a_latent_recursion_starts_after_early_gaps(missing):
+@pytest.mark.parametrize("missing", [[0], [0, 1, 2], [1], [0, 2, 3]])
+def test_a_latent_recursion_starts_at_its_first_reading(missing):
     y = recursion([0.6, 0.2], 150, 0, sigma=0.5)
-    later = xm.models.ar(2).fit({"y": y[missing[-1] + 1 :]}, {"y": 0.5}, xm.ESTIMATE)
     y[missing] = np.nan
+    later = xm.models.ar(2).fit({"y": y[np.isnan(y).argmin() :]}, {"y": 0.5}, xm.ESTIMATE)
     fit = STATE.fit({"y": y}, {"y": 0.5}, {0: xm.ESTIMATE})
     assert fit.theta == pytest.approx(later.theta, rel=1e-6)
 
@@ -47,8 +47,18 @@ def test_a_latent_recursion_starts_after_early_gaps(missing):
 @pytest.mark.parametrize("seed", range(8))
 def test_one_early_gap_does_not_collapse_the_higher_lags(seed):
     y = recursion([0.5, 0.2, -0.2, 0.1], 200, seed)
-    expected = sm.tsa.AutoReg(y[3:], 4, trend="n").fit().params
     y[2] = np.nan
+    rows = np.column_stack([y[4 - lag : 200 - lag] for lag in range(5)])
+    rows, spread = np.nan_to_num(rows, nan=y[1]), np.nanmean(np.diff(y) ** 2)
+
+    def deviance(phi):
+        reach, misfit = np.r_[phi[1:4], np.zeros(193)], rows @ np.r_[1, -phi[:4]]
+        variance = np.exp(phi[4])
+        along = variance + spread * reach @ reach
+        squares = (misfit @ misfit - spread * (reach @ misfit) ** 2 / along) / variance
+        return squares + 195 * phi[4] + np.log(along)
+
+    expected = optimize.minimize(deviance, [0.5, 0.2, -0.2, 0.1, 0], jac="3-point").x[:4]
     assert xm.models.ar(4).fit({"y": y}).theta == pytest.approx(expected, abs=1e-6)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xlsmodel.estimation.terms.base import Term
 from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
+from xlsmodel.estimation.terms.stationary import MovingPrior
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
 
@@ -65,3 +66,4 @@ CRITERIA = {
         Criterion("debiased", "XLS with its bias removed", (Bias(),)),
     )
 }
+STATIONARY_ML = replace(CRITERIA["ml"], terms=(*CRITERIA["ml"].terms, MovingPrior()))

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_solver
-from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.criteria import CRITERIA, STATIONARY_ML
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.solvers.convex import with_signals
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.diffuse import in_use
 from xlsmodel.estimation.terms.prior import priors
+from xlsmodel.estimation.terms.stationary import require_likelihood
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.constraints import Constraints, read_constraints
 from xlsmodel.problem.gaps import informative
@@ -43,7 +44,9 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         constraints = with_signals(problem, constraints)
         used = informative(problem, constraints.signals)
     solver = choose_solver(options.solver, used, constraints, pairing.whole(spec, used.kernel))
-    criterion = choose_criterion(options, used, solver)
+    if used.is_stationary:
+        require_likelihood(used, options, constraints, solver.name)
+    criterion = STATIONARY_ML if used.is_stationary else choose_criterion(options, used, solver)
     if criterion.is_likelihood:
         used = in_use(problem, constraints.signals, is_likelihood=True)
     evidence = priors(spec, pairing, free, options)

@@ -111,7 +111,12 @@ def zeros(shape: int | tuple[int, ...], dtype: type = float) -> np.ndarray:
 
 def covariance_root(covariance: np.ndarray) -> np.ndarray:
     """R with R R' = covariance, which may be singular and in mixed units."""
-    sizes = np.sqrt(np.maximum(np.diagonal(covariance), 0.0))
-    sizes = np.where(sizes > 0, sizes, 1.0)
-    strengths, directions = np.linalg.eigh(np.nan_to_num(covariance / np.outer(sizes, sizes)))
-    return sizes[:, None] * directions * np.sqrt(np.maximum(strengths, 0.0))
+    sizes = np.sqrt(np.maximum(diagonal(covariance), 0.0))
+    sizes = np.where(sizes > 0, sizes, 1.0)[..., None]
+    strengths, directions = np.linalg.eigh(np.nan_to_num(covariance / (sizes * sizes.mT)))
+    return sizes * directions * np.sqrt(np.maximum(strengths, 0.0))[..., None, :]
+
+
+def triangular_root(roots: np.ndarray) -> np.ndarray:
+    """The square, lower triangular L with L L' = R R', for matrices R that are wide or square."""
+    return np.asarray(np.linalg.qr(roots.mT, "r")).mT

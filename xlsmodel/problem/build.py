@@ -27,12 +27,15 @@ from xlsmodel.problem.sample_noise import build_noise
 from xlsmodel.problem.samples import (
     Columns,
     arrange,
+    is_stationary,
     items_of,
     per_record,
     place,
     read_initial,
 )
+from xlsmodel.problem.stationary import as_stationary, require_recursion
 from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe
+from xlsmodel.problem.white import reaching_back, with_earlier_noise
 from xlsmodel.symbolic.complex_pairs import Pairing, pair_up
 from xlsmodel.symbolic.names import name_of, names_of, split_name
 from xlsmodel.symbolic.spec import Spec
@@ -61,7 +64,11 @@ def build_problem(
     fixed = parameter_values(spec, options.fixed, "fixed")
     start, guesses = _starts(spec, options.start)
     pairing = _pairing(spec, columns, options.real, fixed | start)
-    initial = read_initial(spec, options.initial)
+    if has_law := is_stationary(options.initial):
+        require_recursion(spec)
+    initial = read_initial(spec, 0.0 if has_law else options.initial)
+    white = _white(spec, options, initial) if spec.latent else {}
+    initial |= white
     if pairing.parts:
         columns, initial = pairing.split(columns), pairing.split(initial)
         fixed, start = pairing.split(fixed), pairing.split(start)
@@ -78,6 +85,8 @@ def build_problem(
     gaps = _fill_gaps(values, placed, pairing)
 
     noise = _noise(spec, options, pairing, layout, tables, gaps, needs_errors)
+    if white:
+        noise = with_earlier_noise(noise, layout, pairing.split(white))
     if noise.magnitudes:
         noise = replace(noise, magnitudes=magnitudes(values, noise.magnitudes, pairing))
     members = _members(values, noise) if tables[0].batched else 1
@@ -95,7 +104,17 @@ def build_problem(
             n: np.copysign(1, np.sign(values[n]).sum(-1, keepdims=True)) for n in names
         }
         problem = replace(problem, sides=sides)
-    return Built(problem, pairing, start)
+    return Built(as_stationary(problem) if has_law else problem, pairing, start)
+
+
+def _white(spec: Spec, options: Options, initial: Collection[str]) -> dict[str, float]:
+    """The mean of each white variable whose samples before the record are to be noise."""
+    equations = {name: n for name, n in reaching_back(spec).items() if name not in initial}
+    # A matrix says nothing of the rows before its own.
+    if not equations or options.weights is not None:
+        return {}
+    in_matrices = {key for pair in describe(spec, options).covariance for key in pair}
+    return {name: 0.0 for name, number in equations.items() if error_key(number) not in in_matrices}
 
 
 def magnitudes(values: Vector, names: Collection[Key], pairing: Pairing) -> Vector:

@@ -10,6 +10,7 @@ from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.white import reaching_back
 
 # Without a stretch that has no gaps, a diffuse start ends at this many times the samples it needs.
 _PATIENCE = 3
@@ -24,27 +25,27 @@ def initial_entries(problem: Problem, read: Vector) -> Vector:
     return found
 
 
-def from_complete_start(problem: Problem) -> Problem:
-    """The problem without the rows before each record's first stretch that has no gaps.
-
-    Where that would cost half the measurements, only the gaps that the record begins with go.
-    """
+def from_first_reading(problem: Problem) -> Problem:
+    """The problem without the rows that read outputs before any of a record's was measured."""
     layout, spec = problem.layout, problem.spec
-    sensors = sorted(spec.sensors)
-    shape = problem.members, problem.length
-    known = np.array([np.broadcast_to(~problem.gaps.get(n, np.False_), shape) for n in sensors])
-    depths = [spec.depths[name] for name in spec.outputs]
-    # Any sensor tells of a latent state, but a measured one needs its own.
-    whole = np.asarray(known.any(0) if spec.latent else known.all(0))
-    needed = sum(depths) if spec.latent else max(depths)
-    early = np.zeros(shape, bool)
-    for span in layout.spans(sensors[0]):
-        counts = known[:, :, span].sum(0)
-        is_start = _streaks(whole[:, span][:, ::-1])[:, ::-1] >= needed
-        leading, late = (np.logical_and.accumulate(mask, 1) for mask in (counts == 0, ~is_start))
-        is_costly = 2 * (late * counts).sum(-1, keepdims=True) > counts.sum(-1, keepdims=True)
-        early[:, span] = np.where(is_costly, leading, late)
-    return problem.without_rows_of(dict.fromkeys(spec.outputs, early)) if early.any() else problem
+    carried = spec.outputs - reaching_back(spec).keys()
+    if carried & layout.preceded:
+        return problem
+    unseen = _seen(problem, problem.entries_read()).sum(0) == 0
+    early = np.zeros_like(unseen)
+    for span in layout.spans(min(spec.sensors)):
+        early[:, span] = np.logical_and.accumulate(unseen[:, span], 1)
+    return problem.without_rows_of(dict.fromkeys(carried, early)) if early.any() else problem
+
+
+def _seen(problem: Problem, read: Vector) -> np.ndarray:
+    """For each measured output, the readings among the entries that are ``read``."""
+    return np.array(
+        [
+            read[name] & ~problem.gaps.get(name, np.False_) & problem.layout.measured(name)
+            for name in sorted(problem.spec.sensors)
+        ]
+    )
 
 
 def _streaks(marked: np.ndarray) -> np.ndarray:
@@ -64,7 +65,7 @@ def diffuse_start(problem: Problem, together: int) -> Vector:
     initial = initial_entries(problem, read)
     known = {name: ~problem.gaps.get(name, np.zeros((1, 1), bool)) for name in initial}
     sensors = sorted(spec.sensors)
-    seen = np.array([read[name] & known[name] & layout.measured(name) for name in sensors])
+    seen = _seen(problem, read)
     counts = np.sum(list(initial.values()), axis=0)
     hidden = np.any([initial[name] & ~known[name] for name in initial], axis=0)
     inside = np.zeros_like(hidden)
@@ -103,7 +104,7 @@ def diffuse_start_alone(problem: Problem) -> Problem:
     scales = {key: scale for key, scale in problem.diffuse_start.items() if isinstance(key, str)}
     masked: Vector = {number: ~problem.diffuse_start[number] for number in problem.equations}
     noise = Noise(Stencil.diagonal(scales, problem.layout.sizes))
-    alone = replace(problem, noise=noise, masked=masked, diffuse_start={})
+    alone = replace(problem, noise=noise, masked=masked, diffuse_start={}, is_stationary=False)
     if alone.is_sequential:
         # A window keeps at least two rows of each equation.
         live = (np.flatnonzero(~mask.all(0)).max(initial=1) for mask in masked.values())

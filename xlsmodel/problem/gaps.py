@@ -12,11 +12,17 @@ from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Roles, build_kernel
 
 
-def filled(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Each gap as the mean of its nearest measured neighbours, or zero if there are none."""
-    n = values.shape[1]
+def neighbours(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest measured place at or before each place, and at or after it; or one outside."""
+    n = gaps.shape[1]
     before = np.maximum.accumulate(np.where(gaps, -1, np.arange(n)), axis=1)
     after = np.minimum.accumulate(np.where(gaps, n, np.arange(n))[:, ::-1], axis=1)[:, ::-1]
+    return before, after
+
+
+def filled(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Each gap as the mean of its nearest measured neighbours, or zero if there are none."""
+    n, (before, after) = values.shape[1], neighbours(gaps)
     before, after = np.where(before < 0, after, before), np.where(after == n, before, after)
     left, right = (np.take_along_axis(values, at.clip(0, n - 1), 1) for at in (before, after))
     return np.nan_to_num(left / 2 + right / 2, nan=0.0)

@@ -92,6 +92,10 @@ class Layout:
         """The place of each record's samples in a variable's array."""
         return self._spans[name]
 
+    def starts(self, name: Key) -> np.ndarray:
+        """The place of each record's first sample."""
+        return np.array([span.start for span in self.spans(name)])
+
     @cached
     def _spans(self) -> dict[Key, tuple[slice, ...]]:
         @cache  # most variables have the same lengths, and there may be thousands of records

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.blocks import Block, Key, Kind
+from xlsmodel.blocks import Block, Key, Kind, is_kind
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
@@ -23,6 +23,7 @@ class Noise:
     unit level. A block in ``free`` costs nothing where its mask is true, and is unused elsewhere.
     ``level_of`` gives the unknown variance that scales a block, and ``levels`` the variables and
     equations that each one stands for. ``magnitudes`` scale rows whose errors are relative.
+    A block of the kind START is no error, but a prior on entries that a record starts from.
     """
 
     root: Stencil
@@ -34,7 +35,10 @@ class Noise:
 
     @cached
     def unit_root(self) -> Stencil:
-        return self.root.scaled(self.magnitudes, {}) if self.magnitudes else self.root
+        if not self.magnitudes:
+            return self.root
+        errors = self.root.where(lambda piece: piece.column not in self.starts)
+        return errors.scaled(self.magnitudes, {}) + self.root.columns_in(self.starts)
 
     @cached
     def blocks(self) -> tuple[Key, ...]:
@@ -42,14 +46,24 @@ class Noise:
         return tuple(dict.fromkeys(p.column for p in self.root.pieces if p.column not in self.free))
 
     @cached
+    def starts(self) -> frozenset[Key]:
+        """Those of them that are priors on the start of a record."""
+        return frozenset([block for block in self.blocks if is_kind(block, Kind.START)])
+
+    @cached
+    def error_blocks(self) -> frozenset[Key]:
+        """The others."""
+        return frozenset(self.blocks) - self.starts
+
+    @cached
     def noisy(self) -> frozenset[Key]:
         """The variables and equations that have errors."""
-        return frozenset([p.row for p in self.root.pieces if p.column not in self.free])
+        return frozenset([p.row for p in self.root.pieces if p.column in self.error_blocks])
 
     @cached
     def uncertain(self) -> frozenset[Key]:
-        """Those that have errors or gaps."""
-        return frozenset([piece.row for piece in self.root.pieces]) if self.free else self.noisy
+        """Those that have errors, gaps or a prior."""
+        return frozenset([piece.row for piece in self.root.pieces])
 
     def cost_of(self, block: Key) -> Cost:
         return self.losses.get(block, GAUSSIAN)
@@ -62,7 +76,7 @@ class Noise:
     @cached
     def has_one_scale(self) -> bool:
         """Whether a single unknown variance scales every error."""
-        return len(self.levels) == 1 and all(block in self.level_of for block in self.blocks)
+        return len(self.levels) == 1 and self.error_blocks <= self.level_of.keys()
 
     def at(self, variances: np.ndarray) -> Stencil:
         """F at the variances (members, levels); at unit level if there are none."""
@@ -91,9 +105,18 @@ class Noise:
         kept = {block: mask for block, mask in self.free.items() if block not in old}
         return replace(self, root=Stencil(pieces, sizes), free=kept | masks)
 
+    def with_start(self, pieces: list[Piece]) -> Noise:
+        """The same with further columns, of the kind START, each as long as its variable."""
+        sizes = {**self.root.sizes, **{p.column: self.root.sizes[p.row] for p in pieces}}
+        return replace(self, root=Stencil(self.root.pieces + pieces, sizes))
+
     def only(self, keep: Callable[[Key], bool]) -> Noise:
         """The same, with the variables and equations that are not kept made exact."""
-        root = self.root.where(lambda piece: piece.column in self.free or keep(piece.row))
+        errors = self.root.where(lambda p: p.column in self.error_blocks and keep(p.row))
+        kept = {*self.free, *(Block(Kind.START, piece.column) for piece in errors.pieces)}
+        root = self.root.where(
+            lambda p: p.column in kept or (p.column in self.error_blocks and keep(p.row))
+        )
         blocks = {piece.column for piece in root.pieces}
         used = sorted({level for block, level in self.level_of.items() if block in blocks})
         return Noise(

@@ -46,6 +46,7 @@ class Problem:
     equations are evaluated. If the variables are copies, ``origins`` says of what.
     ``diffuse_start`` marks each record's first rows and measurements, if a likelihood needs them.
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
+    If it ``is_stationary``, the outputs before each record have a prior that depends on φ.
     """
 
     layout: Layout
@@ -62,6 +63,7 @@ class Problem:
     origins: Origins | None = None
     diffuse_start: Vector = field(default_factory=dict)
     sides: Vector = field(default_factory=dict)
+    is_stationary: bool = False
 
     @cached
     def spec(self) -> Spec:

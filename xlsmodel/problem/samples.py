@@ -161,10 +161,24 @@ def _require_separate(
                 found.pop(name, None)
 
 
+def is_stationary(initial: object) -> bool:
+    """Whether ``initial`` asks for the stationary law, which is all that text can mean there."""
+    if isinstance(initial, str) and initial != "stationary":
+        raise ModelError(
+            f'initial is None, "stationary", a number or a mapping, and not {initial!r}.'
+        )
+    return isinstance(initial, str)
+
+
 def read_initial(spec: Spec, initial: object) -> dict[str, object]:
     """variable → the samples before the record."""
     if initial is None:
         return {}
+    if is_stationary(initial):
+        raise ModelError(
+            'initial="stationary" is a law that depends on the parameters, but here the samples '
+            "before the record must be numbers. Give those, or leave initial out."
+        )
     if not isinstance(initial, Mapping):
         return {name: initial for name in spec.series if spec.depths[name]}
     given = {name_of(key): value for key, value in initial.items()}
@@ -220,6 +234,13 @@ def place(layout: Layout, name: Key, arrays: Sequence[np.ndarray], what: str) ->
     for span, array in zip(spans, arrays, strict=True):
         stored[:, span] = array
     return stored
+
+
+def held_before(layout: Layout, values: np.ndarray) -> np.ndarray:
+    """A series, as if it had had the first value of each record ever since before it."""
+    held, starts = values.copy(), layout.starts(layout.series[0])[:, None]
+    held[:, starts - 1 - np.arange(layout.padding)] = values[:, starts]
+    return held
 
 
 def per_record(value: object, records: int) -> Sequence[object]:

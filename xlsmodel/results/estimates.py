@@ -145,7 +145,7 @@ class Estimates:
         noise = replace(problem.noise, magnitudes={})
         keys = (*problem.spec.variables, *problem.layout.errors)
         sizes: Vector = dict.fromkeys(keys, np.zeros(()))
-        root = noise.at(uncertainty.variances).columns_in(set(noise.blocks))
+        root = noise.at(uncertainty.variances).columns_in(noise.error_blocks)
         sizes |= {key: np.sqrt(squares) for key, squares in root.row_squares().items()}
         shares = uncertainty.variance_errors[0] / uncertainty.variances[0] / 2
         errors = {

@@ -11,6 +11,7 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.stationary import settled
 
 # Newton's method may begin by throwing a gap far out, from where it only halves the distance.
 _MOST_STEPS = 40
@@ -46,7 +47,7 @@ class Presumed:
         standardised: Vector | None = None,
         determined: Vector | None = None,
     ) -> None:
-        self.problem = rest = problem
+        self.problem = problem = rest = settled(problem, phi)
         self.inner = self._open = eliminate(problem, phi)
         self._given = None
         if determined and any(map(np.any, determined.values())):

@@ -16,7 +16,8 @@ from xlsmodel.linalg.kalman import kalman
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
-from xlsmodel.simulation.transition import Transition, has_outputs, present_inverse
+from xlsmodel.problem.stationary import steady_state
+from xlsmodel.problem.transition import Transition, has_outputs, present_inverse
 
 # The numbers in the largest array of one stretch of samples.
 _STRETCH = 500_000
@@ -132,12 +133,21 @@ class _Filter:
         # The covariance of the equation errors, followed by the adjustments.
         keys: list[Key] = [*problem.layout.errors, *transition.tracked]
         self._noise = np.zeros((shape[0], len(keys), len(keys)))
-        root = problem.noise.at(np.zeros((1, 0))).columns_in(problem.noise.blocks)
-        for piece in (root @ root.T).pieces:
+        root = problem.noise.at(np.zeros((1, 0)))
+        errors, priors = map(root.columns_in, (problem.noise.error_blocks, problem.noise.starts))
+        for piece in (errors @ errors.T).pieces:
             i, j = piece.indices()
             now = i + shifts[piece.row] == j + shifts[piece.column]
             where = (i + shifts[piece.row])[now], keys.index(piece.row), keys.index(piece.column)
             self._noise[where] += np.broadcast_to(piece.values, (1, piece.size))[0, now]
+        # Before a record, a prior stands in for the equation of an output, and nothing is read.
+        for piece in (priors @ priors.T).pieces:
+            down, across = (transition.outputs.index(str(name)) for name in piece[:2])
+            self._noise[:-1, down, across] += np.atleast_2d(piece.values)[0]
+            self._missing[:, down] |= self._given[:, down]
+        self._law = steady_state(problem, theta) if problem.is_stationary else None
+        if self._law:
+            self._missing[:, : len(reads)] |= self._given[:, : len(reads)]
 
     def follow(
         self,
@@ -214,8 +224,26 @@ class _Filter:
         diffuse[..., 0, 2 * count :] = self._missing[at, count:]
         if diffuse.any():
             noise[:, :, 1] = (reach * diffuse) @ reach.mT
-        matrix = np.ascontiguousarray(np.broadcast_to(matrix, (*batch, *matrix.shape[2:])))
+        matrix = np.broadcast_to(matrix, (*batch, *matrix.shape[2:])).copy()
+        self._begin(places, matrix, offsets, noise)
         return matrix, offsets, noise
+
+    def _begin(
+        self, places: np.ndarray, matrix: np.ndarray, offsets: np.ndarray, noise: np.ndarray
+    ) -> None:
+        """At those places that precede a record, make the outputs follow any stationary law."""
+        if (law := self._law) is None:
+            return
+        count, tracked = len(law.transition.outputs), len(self.transition.tracked)
+        columns = np.flatnonzero(np.arange(self.size) % tracked < count)
+        for lag in range(1, law.transition.depth + 1):
+            _, steps, records = np.intersect1d(places, law.starts - lag, return_indices=True)
+            if len(steps):
+                weights, constants, covariance = (v[:, records] for v in law.given_earlier(lag))
+                rows = np.zeros((*weights.shape[:3], self.size))
+                rows[..., columns[: weights.shape[3]]] = weights
+                matrix[:, steps, :count], offsets[:, steps, :count] = rows, constants
+                noise[:, steps, 0, :count, :count] = covariance
 
 
 def _once(values: np.ndarray) -> np.ndarray:

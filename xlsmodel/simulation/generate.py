@@ -12,7 +12,7 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
-from xlsmodel.simulation.transition import MOST_PASSES, TOLERANCE, Transition, noiseless
+from xlsmodel.problem.transition import MOST_PASSES, TOLERANCE, Transition, noiseless
 
 # A row holds when it is off by this share of its terms, which is some hundreds of roundings.
 _ROUNDING = 1e-13

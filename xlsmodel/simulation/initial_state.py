@@ -9,18 +9,10 @@ import numpy as np
 
 from xlsmodel.errors import DataError
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.samples import Columns, place
-from xlsmodel.simulation.transition import MOST_PASSES, TOLERANCE, Transition, present_inverse
-
-# Where rounding keeps Newton's method from its tolerance, a last step below this share will do.
-_NEARLY_STEADY = 1e-6
-# A pole this near the unit circle is on it: a repeated one is found to only half the digits.
-_UNIT_ROOT = 1e-7
-# A step this small is on its way to a steady state of zero.
-_UNDERFLOW = 1e-300
+from xlsmodel.problem.samples import Columns, held_before, place
+from xlsmodel.problem.steady import SteadyState
 
 
 def keeping(problem: Problem, kept: Columns) -> Problem:
@@ -43,82 +35,37 @@ def keeping(problem: Problem, kept: Columns) -> Problem:
 
 
 def with_initial_state(
-    problem: Problem, initial: Collection[str], rng: np.random.Generator, runs: int
+    problem: Problem, initial: Collection[str], rng: np.random.Generator, runs: int, needs_law: bool
 ) -> Vector:
     """The values, with samples before each record for the variables that are not in ``initial``.
 
     Inputs have always had their first value. Outputs come from the steady state that this gives,
-    or are zero for a linear recursion that has none.
+    or are zero for a linear recursion that has none, unless it ``needs_law``.
     """
     layout, spec = problem.layout, problem.spec
     entries, wanted = {name: values.copy() for name, values in problem.values.items()}, []
     for name in sorted(layout.preceded.intersection(layout.series).difference(initial)):
-        spans = layout.spans(name)
-        for span in spans if name not in spec.outputs else ():
-            before = slice(span.start - layout.padding, span.start)
-            entries[name][:, before] = entries[name][:, span.start]
-        if name in spec.outputs and any(
-            problem.gaps[name][0, span][: spec.depths[name]].any() for span in spans
+        if name not in spec.outputs:
+            entries[name] = held_before(layout, entries[name])
+        elif any(
+            problem.gaps[name][0, span][: spec.depths[name]].any() for span in layout.spans(name)
         ):
             wanted.append(name)
     if not wanted:
         return entries
-    transition = Transition(problem, np.zeros((1, 0)))
+    law = SteadyState(problem, np.zeros((1, 0)), entries)
+    outputs, depth = law.transition.outputs, law.transition.depth
     started = entries | {name: entries[name].repeat(runs, 0) for name in wanted}
-    for span in layout.spans(wanted[0]):
-        drawn = _steady(transition, entries, span.start, problem.noise.root, rng, runs)
-        if drawn is not None:
+    for record, first in enumerate(law.starts):
+        if law.is_stable[0, record]:
+            root = small.covariance_root(law.root[0, record] @ law.root[0, record].T)
+            drawn = (rng.standard_normal((runs, len(root))) @ root.T).reshape(runs, depth, -1)
             for name in wanted:
-                before = slice(span.start - transition.depth, span.start)
-                started[name][:, before] = drawn[:, ::-1, transition.outputs.index(name)]
-        elif not transition.problem.kernel.linear_in_data:
+                state = (law.level[0, record] + drawn)[:, ::-1, outputs.index(name)]
+                started[name][:, first - depth : first] = state
+        elif needs_law or not law.transition.problem.kernel.linear_in_data:
             raise DataError(
                 "this recursion has no stable steady state to start from. Give the samples "
                 f"before the record with initial={{{wanted[0]!r}: values}}."
             )
     return started
-
-
-def _steady(
-    transition: Transition,
-    entries: Vector,
-    first: int,
-    root: Stencil,
-    rng: np.random.Generator,
-    runs: int,
-) -> np.ndarray | None:
-    """Outputs (runs, lags, outputs) before ``first``, newest first, from the steady state.
-
-    The inputs and the errors, whose ``root`` is F, are taken to have always been as they are
-    there. A nonlinear recursion is linearised. The result is None if there is no stable state.
-    """
-    from scipy.linalg import solve_discrete_lyapunov
-
-    count, places = len(transition.outputs), np.array([first])
-    size, level = count * transition.depth, np.ones(count)
-    for _ in range(MOST_PASSES):
-        residual, jacobian = transition(
-            entries, places, np.tile(level, (1, 1, transition.depth + 1, 1))
-        )
-        change = small.apply(small.inverse(jacobian[0].sum(2)), residual[0])[0]
-        level = level - change
-        if not (np.abs(change) > TOLERANCE * np.abs(level)).any():
-            break
-    gain = present_inverse(jacobian)[0, 0]
-    companion = np.eye(size, k=-count)
-    companion[:count] = -gain @ jacobian[0, 0, :, 1:].reshape(count, size)
-    is_steady = (np.abs(change) <= _NEARLY_STEADY * np.abs(level) + _UNDERFLOW).all()
-    if not (is_steady and np.isfinite(companion).all() and np.isfinite(level).all()):
-        return None
-    if np.abs(np.linalg.eigvals(companion)).max() > 1 - _UNIT_ROOT:
-        return None
-    problem, reads = transition.problem, transition.problem.layout.output_reads
-    probes: Vector = {}
-    for key, number in problem.layout.errors.items():
-        probes[key] = np.zeros((count, 1, problem.sizes[key]))
-        probes[key][:, 0, first - reads[number].first] = gain[:, number]
-    shocks = np.zeros((size, size))
-    for weights in root.T(probes).values():
-        shocks[:count, :count] += weights[:, 0] @ weights[:, 0].T
-    state_root = small.covariance_root(solve_discrete_lyapunov(companion, shocks))
-    return level + (rng.standard_normal((runs, size)) @ state_root.T).reshape(runs, -1, count)

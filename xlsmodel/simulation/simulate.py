@@ -20,11 +20,19 @@ from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.samples import Columns, by_name, per_record, read_columns, read_initial
+from xlsmodel.problem.samples import (
+    Columns,
+    by_name,
+    is_stationary,
+    per_record,
+    read_columns,
+    read_initial,
+)
+from xlsmodel.problem.stationary import require_recursion, settled
+from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.generate import generate, project
 from xlsmodel.simulation.initial_state import keeping, with_initial_state
-from xlsmodel.simulation.transition import has_outputs
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec
 
@@ -86,14 +94,18 @@ def resample(
 ) -> Problem:
     """A batch drawn from a fitted problem of one member, whose true values are ``entries``.
 
-    The inputs, the first samples and the gaps stay as they are, and all errors are fresh. A
-    member whose outputs cannot be generated holds NaN.
+    The inputs, the first samples and the gaps stay as they are. All errors are fresh, and so is
+    whatever has a law before the record. A member whose outputs cannot be generated holds NaN.
     """
     spec, noise, theta = problem.spec, problem.noise, phi[:1, : len(problem.kernel.free)]
     fitted = problem.values | entries
     true = {n: np.where(np.isnan(fitted[n]), v, fitted[n]) for n, v in problem.values.items()}
     known = replace(noise, magnitudes={}).frozen(np.atleast_2d(variances))
-    errors, shifts = _draw(problem, known, generator(rng), runs)
+    started = settled(problem.with_noise(known), theta)
+    errors, shifts = _draw(started, started.noise, generator(rng), runs)
+    for name in {piece.row for piece in started.noise.root.columns_in(started.noise.starts).pieces}:
+        before = started.values[name] + shifts[name]
+        true[name] = np.where(problem.layout.measured(name), true[name], before)
     if errors and has_outputs(spec) and not (spec.doubt and spec.is_lagged):
         true = generate(problem, theta, true, errors)
     elif errors:
@@ -152,7 +164,9 @@ def _simulate(
     samples = sum(map(sum, shapes))
     stored = 2 * len(spec.variables)  # as data and as truth
     require_memory(8.0 * runs * samples * stored, f"{runs:,} by {samples:,} samples")
-    initial = read_initial(spec, options.initial)
+    if needs_law := is_stationary(options.initial):
+        require_recursion(spec)
+    initial = {} if needs_law else read_initial(spec, options.initial)
     firsts = [
         as_numbers(each, f"initial[{name!r}]")
         for name, start in initial.items()
@@ -176,7 +190,7 @@ def _simulate(
         kept = pairing.split({name: records for name, records in held.items() if name in made})
         problem = keeping(problem, kept)
         _require_rows(problem)
-        entries = with_initial_state(problem, pairing.split(initial), rng, runs)
+        entries = with_initial_state(problem, pairing.split(initial), rng, runs, needs_law)
         true = generate(problem, theta, entries, errors)
     else:
         true = _satisfy(problem, pairing.split(dict.fromkeys(inputs.keys() - held, 0.0)), errors)

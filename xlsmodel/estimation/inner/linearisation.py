@@ -13,6 +13,7 @@ from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.linalg.stencil import Piece, Stencil, between
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.stationary import StationaryStart
 
 
 class SecondDerivative(NamedTuple):
@@ -40,10 +41,12 @@ class Linearisation:
     """g and T at φ, which holds the free parameters and then any unknown variances.
 
     ``data_jacobian`` is T, with a −1 for each equation's own errors, so that g − e = 0 is exact.
-    ``hessian`` lists ∂²g/∂x².
+    ``hessian`` lists ∂²g/∂x². A stationary ``start`` is settled at φ, in ``problem``.
     """
 
     def __init__(self, problem: Problem, phi: np.ndarray, entries: Vector | None = None) -> None:
+        self.start = StationaryStart(problem, phi) if problem.is_stationary else None
+        problem = self.start.problem if self.start else problem
         self.problem, self.phi = problem, phi
         self.entries = entries or problem.values
         self.residual: Vector = {}

@@ -16,6 +16,7 @@ from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import LocalModel, Objective
+from xlsmodel.estimation.stability import stabilised
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector
 
@@ -146,7 +147,7 @@ class Solver(ABC):
 
 def estimate(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     """Iterate from one start for each member. A member that ends leaves the batch."""
-    state = solver.begin(objective, objective.nearest(start))
+    state = solver.begin(objective, stabilised(objective, objective.nearest(start)))
     members, goal = np.arange(len(start)), solver.tol**2
     values: list[np.ndarray] = []
     ended: list[tuple[np.ndarray, np.ndarray, np.ndarray, Outcome]] = []

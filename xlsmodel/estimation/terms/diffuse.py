@@ -15,9 +15,16 @@ from xlsmodel.estimation.terms.determinants import (
     generic_theta,
     varies,
 )
-from xlsmodel.problem.diffuse import diffuse_start, diffuse_start_alone, from_complete_start
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.diffuse import (
+    diffuse_start,
+    diffuse_start_alone,
+    from_first_reading,
+    initial_entries,
+)
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.stand_ins import with_stand_ins
 
 
 @dataclass(frozen=True)
@@ -50,28 +57,43 @@ def in_use(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Pro
     if not is_likelihood:
         return used
     started = with_diffuse_start(used)
-    if not started.diffuse_start or spared or problem.layout.preceded:
+    if not started.diffuse_start or spared:
         return started
     # Gaps in a diffuse start make false peaks, where an initial entry has no effect.
-    later = from_complete_start(used)
-    return started if later is used else with_diffuse_start(later)
+    later = from_first_reading(used)
+    completed = with_stand_ins(later, _first_readings(later))
+    return started if completed is used else with_diffuse_start(completed)
+
+
+def _first_readings(problem: Problem) -> Vector:
+    """The entries of the measured outputs that would start each record, were none missing."""
+    sensors = problem.spec.sensors
+    initial = initial_entries(problem, problem.entries_read())
+    gaps = {name: mask for name, mask in problem.gaps.items() if name not in sensors}
+    start = _shortest_start(replace(problem, gaps=gaps))[0] if problem.spec.latent else {}
+    return {name: initial[name] | (start.get(name, 0.0) > 0) for name in sorted(sensors)}
 
 
 def with_diffuse_start(problem: Problem) -> Problem:
     """With the shortest starts that determine the initial entries, unless θ has no part in that."""
     spec = problem.spec
-    sensors = spec.sensors
     is_recursion = spec.is_lagged and not spec.is_free_form and not spec.doubt
-    if not (is_recursion and sensors and spec.outputs & problem.gaps.keys()):
+    if not (is_recursion and spec.sensors and spec.outputs & problem.gaps.keys()):
         return problem
     if not spec.outputs <= {*problem.layout.series}:
         return problem
-    theta = generic_theta(len(spec.parameters)).repeat(problem.members, axis=0)
-    for together in range(len(sensors), 0, -1):
-        started = replace(problem, diffuse_start=diffuse_start(problem, together))
-        if not started.diffuse_start:
-            return started
-        linearisation = Linearisation(diffuse_start_alone(replace(started, fixed={})), theta)
+    start, has_effect = _shortest_start(problem)
+    return replace(problem, diffuse_start=start) if has_effect else problem
+
+
+def _shortest_start(problem: Problem) -> tuple[Vector, bool]:
+    """The diffuse start, and whether it may depend on θ."""
+    theta = generic_theta(len(problem.spec.parameters)).repeat(problem.members, axis=0)
+    for together in range(len(problem.spec.sensors), 0, -1):
+        if not (start := diffuse_start(problem, together)):
+            return start, False
+        alone = diffuse_start_alone(replace(problem, diffuse_start=start, fixed={}))
+        linearisation = Linearisation(alone, theta)
         if not linearisation.system.factor.deficient:
-            return started if varies(_determinants(linearisation)) else problem
-    return started
+            return start, varies(_determinants(linearisation))
+    return start, True

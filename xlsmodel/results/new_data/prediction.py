@@ -18,6 +18,7 @@ from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, is_nested, read_columns, read_initial, require_names
+from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates
@@ -34,7 +35,6 @@ from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.samples import as_records, with_gaps
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
-from xlsmodel.simulation.transition import has_outputs
 from xlsmodel.symbolic.spec import Spec
 
 # The step, in standard errors, over which a filter's response to the parameters is taken.
@@ -133,10 +133,12 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
             before = np.nan_to_num(sigma) if np.ndim(sigma) else np.full(len(past[name][-1]), sigma)
             sigma = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
         sigmas[name] = Relative(sigma) if isinstance(fitted, Relative) else sigma
-    initial = {
-        name: given[record] if isinstance(given, Sequence) and is_nested(given) else given
-        for name, given in read_initial(spec, task.options.initial).items()
-    }
+    initial = task.options.initial
+    if not problem.is_stationary:
+        initial = {
+            name: given[record] if isinstance(given, Sequence) and is_nested(given) else given
+            for name, given in read_initial(spec, initial).items()
+        }
     options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)
     built = _build(fit, spec, columns, [table], options)
     whole = _wrapped(fit, built, _filtered(fit, built, 1), targets, [], False)

@@ -10,12 +10,12 @@ from xlsmodel.errors import ModelError
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.samples import read_columns
+from xlsmodel.problem.transition import has_outputs
 from xlsmodel.results.estimates import Estimates, solved
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.noise import NewSigmas, new_sigmas, options_for, require_known
 from xlsmodel.results.new_data.prediction import Prediction, predict
 from xlsmodel.results.samples import as_records
-from xlsmodel.simulation.transition import has_outputs
 
 
 @dataclass(frozen=True, repr=False)

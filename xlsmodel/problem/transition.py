@@ -72,29 +72,52 @@ class Transition:
         ``recent`` (members, places, lags, tracked) holds the values at and before each place, and
         ``entries`` the other variables. Where a row does not count, its output is left as it is.
         """
-        problem, count = self.problem, len(self.outputs)
+        count = len(self.outputs)
         residual = np.zeros((*recent.shape[:2], count))
         jacobian = np.zeros((*residual.shape, *recent.shape[2:]))
-        for number, (binding, slots, lags, first) in enumerate(self._rules):
-            reads, wanted = problem.layout.rows[number].reads, places - first
-            rows = np.minimum(np.maximum(wanted, 0), problem.sizes[number] - 1)
-            data = [
-                recent[:, :, lag, self.tracked.index(slot.variable)]
-                if slot.variable in self.tracked
-                else entries[slot.variable][:, read][:, rows % _length(read)]
-                for slot, lag, read in zip(slots, lags, reads, strict=True)
-            ]
-            times = problem.times[number][:, rows] if problem.times else None
+        for number, (binding, slots, lags, _) in enumerate(self._rules):
+            data, times, live = self._rows(number, entries, places, recent)
             g, derivatives, _ = binding.in_data(data, self._theta, times)
-            live = rows == wanted
-            if number in problem.masked:
-                live = live & ~problem.masked[number][:, rows]
             residual[..., number] = np.where(live, g, 0.0)
             for slot, derivative in derivatives.items():
                 column = self.tracked.index(slots[slot].variable)
                 jacobian[:, :, number, lags[slot], column] = np.where(live, derivative, 0.0)
             jacobian[:, :, number, 0, number] += ~live
         return residual, jacobian
+
+    def in_parameters(
+        self, entries: Vector, places: np.ndarray, recent: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The derivatives of both in each free parameter, along a further axis in front."""
+        residuals = np.zeros((len(self.problem.kernel.free), *recent.shape[:2], len(self.outputs)))
+        jacobians = np.zeros((*residuals.shape, *recent.shape[2:]))
+        for number, (binding, slots, lags, _) in enumerate(self._rules):
+            data, times, live = self._rows(number, entries, places, recent)
+            found = binding.in_parameters(data, self._theta, times)
+            for k, derivative in found.jacobian.items():
+                residuals[k, :, :, number] = np.where(live, derivative, 0.0)
+            for (slot, k), derivative in found.mixed.items():
+                column = self.tracked.index(slots[slot].variable)
+                jacobians[k, :, :, number, lags[slot], column] = np.where(live, derivative, 0.0)
+        return residuals, jacobians
+
+    def _rows(
+        self, number: int, entries: Vector, places: np.ndarray, recent: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray | None, np.ndarray]:
+        """For one equation's rows at these places: what each slot reads, t, and which count."""
+        problem, (_, slots, lags, first) = self.problem, self._rules[number]
+        reads, wanted = problem.layout.rows[number].reads, places - first
+        rows = np.minimum(np.maximum(wanted, 0), problem.sizes[number] - 1)
+        data = [
+            recent[:, :, lag, self.tracked.index(slot.variable)]
+            if slot.variable in self.tracked
+            else entries[slot.variable][:, read][:, rows % _length(read)]
+            for slot, lag, read in zip(slots, lags, reads, strict=True)
+        ]
+        live = rows == wanted
+        if number in problem.masked:
+            live = live & ~problem.masked[number][:, rows]
+        return data, problem.times[number][:, rows] if problem.times else None, live
 
     def solve(
         self, entries: Vector, places: np.ndarray, recent: np.ndarray, errors: Numbers = 0.0
@@ -141,4 +164,4 @@ def _length(read: Index) -> int:
 def noiseless(problem: Problem, tracked: frozenset[str]) -> Problem:
     """The bare equations, with derivatives in these variables alone."""
     noise = Noise(Stencil([], problem.layout.sizes))
-    return replace(problem, noise=noise, tracked=tracked, precision=np.float64)
+    return replace(problem, noise=noise, tracked=tracked, precision=np.float64, is_stationary=False)
