@@ -263,6 +263,7 @@ def test_predictions_begin_with_the_stationary_law():
     assert found.value[1] == pytest.approx(theirs.fittedvalues)
     assert found.stderr[1] ** 2 == pytest.approx(theirs.forecasts_error_cov[0, 0])
     assert fit.predict({"y": y}, horizon=3)["y"].value[:3] == pytest.approx(3.0)
+    assert fit.score({"y": y}).loglike == pytest.approx(theirs.llf)
     assert fit.forecast(4)["y"].value == pytest.approx(theirs.forecast(4))
 
 

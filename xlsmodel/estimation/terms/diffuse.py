@@ -60,9 +60,12 @@ def in_use(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Pro
     if not started.diffuse_start or spared:
         return started
     # Gaps in a diffuse start make false peaks, where an initial entry has no effect.
-    later = from_first_reading(used)
+    spec = problem.spec
+    # A stand-in tells of a latent state only through its own row, so that must stay for now.
+    unlagged = frozenset(name for name in spec.sensors if not spec.depths[name])
+    later = from_first_reading(informative(problem, unlagged))
     completed = with_stand_ins(later, _first_readings(later))
-    return started if completed is used else with_diffuse_start(completed)
+    return started if completed is used else with_diffuse_start(informative(completed))
 
 
 def _first_readings(problem: Problem) -> Vector:

@@ -63,7 +63,9 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     spec, (tables, listed) = fit.task.spec, read_tables(data)
     sigmas = new_sigmas(fit, tables, sigma)
     require_known(sigmas, sigmas)
-    options = options_for(fit, tables, sigmas)._replace(fixed=dict(fit.params), criterion="xls")
+    options = options_for(fit, tables, sigmas)._replace(
+        fixed=dict(fit.params), criterion="ml" if fit.task.problem.is_stationary else "xls"
+    )
     held = solved(prepare(spec, tables, options), listed)
     pvalue = held.pvalue
     if pvalue is not None and fit.task.objective.problem.noise.has_one_scale:
