@@ -121,6 +121,23 @@ def test_a_series_that_starts_late_costs_the_other_nothing():
     assert fit.dof == 199 + 110 - 4
 
 
+def test_two_sensors_of_one_sample_do_not_determine_two_initial_entries():
+    model = xm.Model("s[t] = a*s[t-1] + b*s[t-2]; y = s; z = h*s", "h a b", latent="s")
+    errors = {"y": 0.5, "z": 1.0}, {0: 1.0}
+    data = model.simulate([2, 0.1, 0.1], 60, *errors, rng=1).data
+    data["y"][1:4] = data["z"][:20] = np.nan
+    fit = model.fit(data, *errors)
+    theirs = sm.tsa.DynamicFactor(np.column_stack([data["y"], data["z"]]), 1, 2)
+
+    def loglike(theta):
+        return theirs.loglike(np.r_[1, theta[0], 0.25, 1, theta[1:]])
+
+    best = optimize.minimize(lambda theta: -loglike(theta), [2, 0, 0], method="Nelder-Mead").x
+    errors = np.sqrt(np.diag(np.linalg.inv(-sm.tools.numdiff.approx_hess3(best, loglike))))
+    assert fit.theta == pytest.approx(best, abs=0.3 * errors.min())
+    assert [*fit.stderr.values()] == pytest.approx(errors, rel=0.1)
+
+
 @pytest.mark.parametrize("sigma", [None, 0.5])
 def test_units_and_offsets_do_not_move_a_start_with_gaps(sigma):
     y = series([0.6, 0.2], gaps=[0, 2, 3, 5])

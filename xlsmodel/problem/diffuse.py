@@ -115,3 +115,13 @@ def diffuse_start_alone(problem: Problem) -> Problem:
     read = alone.entries_read()
     gaps = {name: mask & read[name] for name, mask in alone.gaps.items() if name in read}
     return alone.with_noise(alone.noise.with_gaps(gaps))
+
+
+def reads_initial_entries(alone: Problem, problem: Problem) -> bool:
+    """Whether a diffuse start reaches every unmeasured initial entry of the whole problem."""
+    read = alone.entries_read()
+    return all(
+        (hidden := mask & problem.gaps.get(name, np.False_)).sum()
+        == (hidden[:, : alone.length] & read[name]).sum()
+        for name, mask in initial_entries(problem, problem.entries_read()).items()
+    )

@@ -21,6 +21,7 @@ from xlsmodel.problem.diffuse import (
     diffuse_start_alone,
     from_first_reading,
     initial_entries,
+    reads_initial_entries,
 )
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.problem import Problem
@@ -97,6 +98,6 @@ def _shortest_start(problem: Problem) -> tuple[Vector, bool]:
             return start, False
         alone = diffuse_start_alone(replace(problem, diffuse_start=start, fixed={}))
         linearisation = Linearisation(alone, theta)
-        if not linearisation.system.factor.deficient:
+        if reads_initial_entries(alone, problem) and not linearisation.system.factor.deficient:
             return start, varies(_determinants(linearisation))
     return start, True
