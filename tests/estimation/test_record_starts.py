@@ -78,6 +78,18 @@ def test_a_moving_average_predicts_from_its_first_reading():
     assert found.stderr[1:] ** 2 == pytest.approx(theirs[0].forecasts_error_cov[0, 0])
 
 
+def test_a_long_moving_average_and_a_batch_of_them():
+    y = series([], [0.5, 0.3], 5000).cumsum()
+    fit = IMA.fit({"y": y}, equation_sigma={1: E})
+    assert fit.loglike == pytest.approx(peer(np.diff(y), (0, 0, 2), "n").loglike(estimates(fit)))
+    sigmas = np.array([[1.0], [3.0]]) * np.ones(30)
+    tables = [{"y": y[:30], "s": each} for each in sigmas]
+    held = {"m": 0.5, "n": 0.3}
+    costs = IMA.fit_many(tables, equation_sigma={1: "s"}, fixed=held, progress=False).cost
+    steps, cov = np.diff(y[:30]), linalg.toeplitz(np.r_[1.34, 0.65, 0.3, np.zeros(26)])
+    assert costs == pytest.approx(steps @ np.linalg.solve(cov, steps) / np.array([1, 9]))
+
+
 def test_correlated_white_variables_are_so_before_the_record():
     text = "x[t] = e[t] + a*f[t-1]; y[t] = f[t] + b*e[t-1]; e[t] = 0; f[t] = 0"
     data = {"x": series([], [0.3], 30, 1), "y": series([], [0.3], 30, 2)}
@@ -200,14 +212,20 @@ def test_a_latent_state_with_two_sensors():
     assert_is_peak(fit, lambda phi: theirs.loglike(np.r_[phi[:2], 0.25, 0.49, phi[2:]]))
 
 
-def test_inputs_have_always_had_their_first_value():
+@pytest.mark.parametrize(
+    ("text", "latent", "noisy"),
+    [
+        ("y[t] = b*x[t] + a*(y[t-1] - b*x[t-1])", None, 0),
+        ("y[t] = b*x[t] + s[t]; s[t] = a*s[t-1]", "s", 1),
+    ],
+)
+def test_inputs_have_always_had_their_first_value(text, latent, noisy):
     """Which makes a regression with autoregressive errors exact."""
     x = 4 + series([0.5], seed=3)
     y = 2 * x + series([0.7])
-    model = xm.Model("y[t] = b*x[t] + a*(y[t-1] - b*x[t-1])", "b a")
-    assert_is_peak(
-        model.fit({"x": x, "y": y}, **STATIONARY), peer(y, (1, 0, 0), "n", exog=x).loglike
-    )
+    model = xm.Model(text, "b a", latent=latent)
+    fit = model.fit({"x": x, "y": y}, equation_sigma={noisy: E}, **STATIONARY)
+    assert_is_peak(fit, peer(y, (1, 0, 0), "n", exog=x).loglike)
 
 
 def test_each_record_starts_from_its_own_inputs():
@@ -240,6 +258,14 @@ def test_many_fits_and_a_start_that_is_unstable():
     for a, y in zip(many.params["a"], rows, strict=True):
         best = optimize.minimize_scalar(deviance, bounds=(0, 1), args=(y,), options={"xatol": 1e-9})
         assert a == pytest.approx(best.x, abs=1e-6)
+
+
+def test_two_poles_near_the_circle_are_reached():
+    rows = 1e4 + np.random.default_rng(0).normal(size=(300, 80)).cumsum(1).cumsum(1)
+    model = xm.Model("y[t] = c + a*y[t-1] + b*y[t-2] + d*y[t-3]", "c a b d")
+    for y in rows[[32, 74]]:
+        fit = model.fit({"y": y}, **STATIONARY)
+        assert fit.loglike == pytest.approx(peer(y, (3, 0, 0)).loglike(estimates(fit)), abs=1e-4)
 
 
 def test_the_profile_stays_inside_the_unit_circle():

@@ -20,7 +20,7 @@ from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added
 from xlsmodel.estimation.plan import Plan, make_plan
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.terms.base import Evidence, total
-from xlsmodel.estimation.terms.differences import differences, evaluated, with_curvature
+from xlsmodel.estimation.terms.differences import EXACT_STEP, differences, evaluated, with_curvature
 from xlsmodel.estimation.terms.levels import ExpectedSquares, kept_shares
 from xlsmodel.estimation.whitening import whiten
 from xlsmodel.linalg import small
@@ -242,7 +242,8 @@ class Objective:
                 inner = eliminate(problem, moved, warm)
                 return np.stack([total(terms, inner), cost_and_gradient(inner)], 1)
 
-            both, slopes = differences(whole, self.problem, phi, basis, _ITERATED_STEP)
+            step = EXACT_STEP if self.problem.is_stationary else _ITERATED_STEP
+            both, slopes = differences(whole, self.problem, phi, basis, step)
             added, curvature = both[:, 0], basis.mT @ slopes.sum(1)[:, 1:]
             curvature += self.evidence_sums(phi, basis).metric
             second_order = None if local.second_order is None else np.zeros_like(curvature)

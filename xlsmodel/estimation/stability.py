@@ -6,7 +6,6 @@ import numpy as np
 
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.linalg import small
-from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import steady_state
 
 _MOST_STEPS = 30
@@ -27,28 +26,28 @@ def stabilised(objective: Objective, phi: np.ndarray) -> np.ndarray:
 
 
 def _inside(objective: Objective, phi: np.ndarray) -> np.ndarray:
-    """Newton's method on the size of the largest pole, in the metric of the cost."""
+    """Newton's method on how far the poles lie outside, in the metric of the cost."""
     problem, count, region = objective.problem, objective.plan.count, objective.region
     # A record cannot tell a pole that is nearer the circle than this from one on it.
     margin = 1 / (2 + max(problem.layout.samples))
+
+    def excess(point: np.ndarray, margin: float) -> np.ndarray:
+        """Over all poles, since the largest alone has a kink where two of them meet."""
+        sizes = np.abs(steady_state(problem, point).poles) / (1 - margin)
+        return np.asarray(np.log(np.maximum(sizes, 1.0)).sum((1, 2)))[:, None]
+
     local, (lower, upper) = objective(phi), region.box(phi.shape[1]).transpose(1, 0, 2)
     is_held = (lower == upper) | (np.arange(phi.shape[1]) >= count) + np.zeros(phi.shape, bool)
     step = _STEP * np.sqrt(local.cost)[:, None]
     for _ in range(_MOST_STEPS):
-        radius = _radius(problem, phi)
-        if not (is_outside := radius > 1 - margin / 2).any():
+        if not (is_outside := excess(phi, margin / 2) > 0).any():
             break
         basis = local.basis @ small.projector(local.basis * is_held[:, :, None])
-        moved = [_radius(problem, phi + step * column) for column in basis.transpose(2, 0, 1)]
-        slope = (np.stack(moved, 1) - radius[:, None]) / step
-        change = small.apply(
-            basis, slope * ((1 - margin - radius) / np.vecdot(slope, slope))[:, None]
-        )
-        aim = np.where(is_outside[:, None] & np.isfinite(change) & ~is_held, phi + change, phi)
+        here = excess(phi, margin)
+        moved = [excess(phi + step * column, margin) for column in basis.transpose(2, 0, 1)]
+        slope = (np.hstack(moved) - here) / step
+        change = -small.apply(basis, slope) * here / np.vecdot(slope, slope)[:, None]
+        aim = np.where(is_outside & np.isfinite(change) & ~is_held, phi + change, phi)
         phi = region.nearest(aim)
         is_held |= (aim < lower) | (aim > upper)
     return phi
-
-
-def _radius(problem: Problem, phi: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(steady_state(problem, phi).poles).max((1, 2)))

@@ -221,7 +221,11 @@ class Problem:
         layout = self.layout
         samples = (kept(self.length) - layout.padding,)
         lengths = tuple((name, layout.lengths[name] and samples) for name in self.spec.variables)
-        pieces = [Piece(*p[:4], kept(p.size), p.values) for p in self.noise.root.pieces]
+        whole = (
+            _lengthened(p, self.length) if p.column in self.noise.starts else p
+            for p in self.noise.root.pieces
+        )
+        pieces = [Piece(*p[:4], kept(p.size), p.values) for p in whole]
         sizes = {block: kept(size) for block, size in self.sizes.items()}
         part = self._map(lambda values: select(values, index(values.shape[1])), pieces, sizes)
         return replace(part, layout=build_layout(self.spec, lengths, 1, layout.preceded))
@@ -284,3 +288,9 @@ class Problem:
             for name, mask in self.noise.gaps.items()
         }
         return replace(self, masked=masked, noise=self.noise.with_gaps(remaining))
+
+
+def _lengthened(piece: Piece, length: int) -> Piece:
+    """A diagonal that ends early, with zeros up to the end."""
+    values = np.pad(piece.values, [(0, 0), (0, length - piece.size)])
+    return Piece(*piece[:4], length, values)

@@ -42,8 +42,9 @@ def with_earlier_noise(noise: Noise, layout: Layout, names: Collection[str]) -> 
     for number, (name, _) in layout.output_reads.items():
         if name not in names:
             continue
-        size, is_before = layout.sizes[name], ~layout.measured(name)
         starts = layout.starts(name)
+        size = int(starts[-1])
+        is_before = ~layout.measured(name)[:size]
         first_rows = starts[np.searchsorted(starts, np.flatnonzero(is_before))] - layout.padding
         for piece in noise.root.rows_in([error_key(number)]).pieces:
             sigmas = np.atleast_2d(select(piece.values, first_rows))

@@ -109,6 +109,8 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     problem, levels = objective.problem, objective.plan.levels
     if not levels:
         return thetas
+    # Near a unit root the stationary mean of a rough θ is far off, and would pass for noise.
+    problem = replace(problem, is_stationary=False) if problem.is_stationary else problem
     divisions = [np.ones(levels)]
     is_noisy_recursion = problem.spec.is_lagged and problem.kernel.roles.uncertain
     if levels > 1 and is_noisy_recursion and len(thetas) == 1:

@@ -17,7 +17,7 @@ _BATCH_ROWS = 50_000
 # How steady the terms of a short record must be for it to stand for a long one.
 _VALUE_DRIFT, _CURVATURE_DRIFT = 1e-10, 1e-5
 # The step of a difference, as a share of the residuals. Exact gradients allow a short one.
-_STEP = 1e-6
+EXACT_STEP = 1e-6
 # The first short record has so many samples, and so many more for each lag.
 _SHORTEST, _PER_LAG = 120, 5
 # Three short records save time only if the whole is this many times as long as one.
@@ -71,7 +71,7 @@ def with_curvature(
         return total(terms, InnerSolution(Linearisation(part, moved)))
 
     def on(short: Problem) -> np.ndarray:
-        share = _STEP * np.sqrt(problem.rows / short.rows)
+        share = EXACT_STEP * np.sqrt(problem.rows / short.rows)
         base, derivatives = differences(at, short, phi, basis, share)
         return np.concatenate([base[..., None], derivatives], axis=-1)
 
