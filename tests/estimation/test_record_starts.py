@@ -346,5 +346,7 @@ def test_what_has_no_stationary_law_is_refused(text, options, reason):
 def test_other_calls_refuse_a_law_that_they_cannot_have():
     with pytest.raises(xm.DataError, match="no stable steady state"):
         AR1.simulate([0, 1], 20, equation_sigma=1.0, **STATIONARY)
+    with pytest.raises(xm.DataError, match="record 1 is empty"):
+        AR1.fit([{"y": series([0.5])}, {"y": []}], **STATIONARY)
     with pytest.raises(xm.ModelError, match="must be numbers"):
         AR1.compile(5, **STATIONARY)

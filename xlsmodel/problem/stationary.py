@@ -8,7 +8,7 @@ import numpy as np
 
 from xlsmodel.blocks import Block, Kind
 from xlsmodel.caching import cached
-from xlsmodel.errors import ModelError, listed
+from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Piece
 from xlsmodel.linalg.vectors import Vector
@@ -47,6 +47,8 @@ def as_stationary(problem: Problem) -> Problem:
     spec, layout = problem.spec, problem.layout
     if scalars := sorted(spec.outputs - {*layout.series}):
         raise refusal(f"needs a series of {listed(scalars)}, and not one number")
+    if 0 in layout.samples:
+        raise DataError(f"record {layout.samples.index(0)} is empty, and so has no start.")
     if not replace(problem, tracked=spec.outputs).kernel.linear_in_data:
         raise refusal("needs equations that are linear in their outputs and noisy inputs")
     # Inputs have always had their first value. For outputs it only serves the search for starts.

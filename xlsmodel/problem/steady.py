@@ -17,7 +17,7 @@ UNIT_ROOT = 1e-7
 _NEARLY_STEADY = 1e-6
 # A step this small is on its way to a steady state of zero.
 _UNDERFLOW = 1e-300
-# After so many doublings of time the slowest stable pole has left nothing; nor has a smaller power.
+# So many doublings of time outlast the slowest stable pole. Fewer do, once this little is left.
 _MOST_DOUBLINGS, _FORGOTTEN = 30, 1e-20
 # An entry of the state follows from the others if they leave less than this share of its sigma.
 _DEPENDENT = 1e-10

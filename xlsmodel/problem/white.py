@@ -47,7 +47,7 @@ def with_earlier_noise(noise: Noise, layout: Layout, names: Collection[str]) -> 
         is_before = ~layout.measured(name)[:size]
         first_rows = starts[np.searchsorted(starts, np.flatnonzero(is_before))] - layout.padding
         for piece in noise.root.rows_in([error_key(number)]).pieces:
-            sigmas = np.atleast_2d(select(piece.values, first_rows))
+            sigmas = np.atleast_2d(select(piece.values, first_rows.clip(max=piece.size - 1)))
             values, block = np.zeros((len(sigmas), size)), Block(Kind.START, piece.column)
             values[:, is_before] = sigmas
             pieces.append(Piece(name, block, 0, 0, size, values))

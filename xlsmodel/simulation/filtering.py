@@ -143,7 +143,7 @@ class _Filter:
         # Before a record, a prior stands in for the equation of an output, and nothing is read.
         for piece in (priors @ priors.T).pieces:
             down, across = (transition.outputs.index(str(name)) for name in piece[:2])
-            self._noise[:-1, down, across] += np.atleast_2d(piece.values)[0]
+            self._noise[piece.rows, down, across] += np.atleast_2d(piece.values)[0]
             self._missing[:, down] |= self._given[:, down]
         self._law = steady_state(problem, theta) if problem.is_stationary else None
         if self._law:
