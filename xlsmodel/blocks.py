@@ -17,6 +17,7 @@ class Kind(StrEnum):
     RELAXATION = "relaxation of"
     OUTPUT = "output of equation"
     PAIR = "pair"
+    START = "start of"
 
     __hash__ = str.__hash__  # Enum's own is written in Python, and keys are hashed all the time
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from xlsmodel.estimation.terms.base import Term
@@ -11,6 +11,7 @@ from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
 from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
+from xlsmodel.estimation.terms.stationary import MovingPrior
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
 
@@ -73,6 +74,7 @@ CRITERIA = {
         debiased(Bias()),
     )
 }
+_STATIONARY = replace(CRITERIA["ml"], terms=(*CRITERIA["ml"].terms, MovingPrior()))
 LAPLACE, TEMPERED_LAPLACE = (
     Criterion("ml", "maximum likelihood, after Laplace", (term, DiffuseStart()), is_likelihood=True)
     for term in (Laplace(), TemperedLaplace())
@@ -81,4 +83,6 @@ LAPLACE, TEMPERED_LAPLACE = (
 
 def likelihood(problem: Problem) -> Criterion:
     """It is exact where the equations are linear in their uncertain variables."""
+    if problem.is_stationary:
+        return _STATIONARY
     return CRITERIA["ml"] if problem.kernel.linear_in_data else LAPLACE

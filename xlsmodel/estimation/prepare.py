@@ -57,8 +57,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         held = bool(region.sphere) + region.is_complex + sum(each.rows for each in evidence)
         _require_rows(used, max(len(free) - held, 0))
     objective = Objective(used, criterion, region, bool(levels), constraints, evidence)
-    reviews = choose_reviews(options, objective, solver)
-    return Task(spec, pairing, options, problem, objective, solver, start, reviews)
+    task = Task(spec, pairing, options, problem, objective, solver, start)
+    return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task
 
 
 def _needs_level(problem: Problem) -> bool:

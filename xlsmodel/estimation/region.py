@@ -30,12 +30,13 @@ class Region:
         """The bounds of the first ``count`` entries of φ, infinite where there are none."""
         return np.tile(_UNBOUNDED, count) if self.bounds is None else self.bounds[..., :count]
 
-    def resized(self, count: int, levels: int) -> Region:
-        """For ``count`` parameters followed by ``levels`` variances, which are not negative."""
+    def resized(self, count: int, levels: int, signed: int = 0) -> Region:
+        """For ``count`` parameters, and ``levels`` that are not negative but for the last few."""
         if self.bounds is None and not levels:
             return self
         bounds = self.box(count)
         variances = np.tile([[[0.0], [np.inf]]], (len(bounds), 1, levels))
+        variances[:, 0, levels - signed :] = -np.inf
         return replace(self, bounds=np.concatenate([bounds, variances], axis=-1))
 
     def holding(self, held: np.ndarray, phi: np.ndarray) -> Region:

@@ -35,7 +35,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     Call it with numpy's floating-point warnings off: a failed trial step is a NaN by design.
     """
     objective, solver, given = task.objective, task.solver, task.given
-    if objective.plan.levels > 1:
+    if objective.plan.levels > 1 and start is None:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:
         run = _run(objective, solver, start)

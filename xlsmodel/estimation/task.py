@@ -60,17 +60,23 @@ class Task:
         )
 
     def by(self, criterion: Criterion) -> Task:
-        """The same fit by a criterion that has terms, and so has every unknown level in φ."""
-        objective, levels = self.objective, len(self.objective.problem.noise.levels)
-        region = objective.region.resized(objective.plan.count, levels)
-        objective = replace(objective, criterion=criterion, region=region, has_levels=bool(levels))
-        return replace(self, objective=objective).on(self.problem)
+        """The same fit by another criterion, with every unknown level in φ."""
+        objective, noise = self.objective, self.objective.problem.noise
+        if len(noise.levels) > objective.plan.levels:
+            region = objective.region.resized(objective.plan.count, len(noise.levels))
+            objective = replace(objective, region=region, has_levels=True)
+        return replace(self, objective=replace(objective, criterion=criterion)).on(self.problem)
 
 
 class Review(ABC):
     """A bias that only a fit can show to be there, or to matter. ``cause`` words it."""
 
     cause: ClassVar[str]
+
+    @property
+    def is_demanded(self) -> bool:
+        """Whether the user asked for the remedy, so that its failure is the fit's."""
+        return False
 
     @abstractmethod
     def finds(self, task: Task, run: Run) -> np.ndarray:

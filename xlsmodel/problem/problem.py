@@ -46,6 +46,7 @@ class Problem:
     equations are evaluated. If the variables are copies, ``origins`` says of what.
     ``diffuse_start`` marks each record's first rows and measurements, if a likelihood needs them.
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
+    If it ``is_stationary``, the outputs before each record have a prior that depends on φ.
     """
 
     layout: Layout
@@ -62,6 +63,7 @@ class Problem:
     origins: Origins | None = None
     diffuse_start: Vector = field(default_factory=dict)
     sides: Vector = field(default_factory=dict)
+    is_stationary: bool = False
 
     @cached
     def spec(self) -> Spec:
@@ -219,7 +221,11 @@ class Problem:
         layout = self.layout
         samples = (kept(self.length) - layout.padding,)
         lengths = tuple((name, layout.lengths[name] and samples) for name in self.spec.variables)
-        pieces = [Piece(*p[:4], kept(p.size), p.values) for p in self.noise.root.pieces]
+        whole = (
+            _lengthened(p, self.length) if p.column in self.noise.starts else p
+            for p in self.noise.root.pieces
+        )
+        pieces = [Piece(*p[:4], kept(p.size), p.values) for p in whole]
         sizes = {block: kept(size) for block, size in self.sizes.items()}
         part = self._map(lambda values: select(values, index(values.shape[1])), pieces, sizes)
         return replace(part, layout=build_layout(self.spec, lengths, 1, layout.preceded))
@@ -282,3 +288,9 @@ class Problem:
             for name, mask in self.noise.gaps.items()
         }
         return replace(self, masked=masked, noise=self.noise.with_gaps(remaining))
+
+
+def _lengthened(piece: Piece, length: int) -> Piece:
+    """A diagonal that ends early, with zeros up to the end."""
+    values = np.pad(piece.values, [(0, 0), (0, length - piece.size)])
+    return Piece(*piece[:4], length, values)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import combinations_with_replacement
 from math import inf
 
 import numpy as np
@@ -14,18 +13,14 @@ from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.correlations import Correlations, cholesky
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.samples import per_record, place
 from xlsmodel.problem.uncertainties import Uncertainties
 
-# A pivot of a correlation matrix below this is zero, and then what it divides must be as well.
-_ZERO_PIVOT = 1e-8
-_ZERO_REMAINDER = 1e-7
-
 Sigmas = Mapping[Key, Numbers]
-Correlations = Mapping[tuple[Key, Key], Numbers]
 
 
 def build_noise(
@@ -204,18 +199,14 @@ def _correlated(
         k: k if sizes[k] == longest else Block(Kind.ALIGNED, k) for k in group
     }
     sizes.update(dict.fromkeys(blocks.values(), longest))
-    factor: dict[tuple[Key, Key], Numbers] = {}
-    pieces = []
-    for b, a in combinations_with_replacement(group, 2):
-        rest = _aligned(correlations.get((a, b), correlations.get((b, a), float(a == b))), longest)
-        rest = rest - sum(factor[a, c] * factor[b, c] for c in group[: group.index(b)])
-        pivot = np.sqrt(np.maximum(rest, 0.0)) if a == b else factor[b, b]
-        if np.any((pivot < _ZERO_PIVOT) & (np.abs(rest) > _ZERO_REMAINDER)):
+    pieces, aligned = [], {pair: _aligned(values, longest) for pair, values in correlations.items()}
+    for (a, b), entry in cholesky(group, aligned).items():
+        if np.isnan(entry).any():
             raise DataError(f"the correlations of {listed(group)} are not positive semi-definite.")
-        factor[a, b] = pivot if a == b else rest / np.where(pivot < _ZERO_PIVOT, np.inf, pivot)[()]
-        if np.any(factor[a, b]):
-            values = _aligned(sigmas[a], longest) * factor[a, b]
-            pieces.append(_diagonal(a, blocks[b], values, layout, sizes))
+        if np.any(entry):
+            pieces.append(
+                _diagonal(a, blocks[b], _aligned(sigmas[a], longest) * entry, layout, sizes)
+            )
     return pieces
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
+from itertools import combinations
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -68,7 +69,7 @@ class Uncertainties(NamedTuple):
     """The error model, keyed by variable or by ``error_key``.
 
     Each entry of ``levels`` lists the keys that one unknown variance scales. ``gains`` multiply
-    the standard deviations.
+    the standard deviations. The correlations of the ``unknown_links`` are to be estimated.
     """
 
     sigma: Mapping[Key, object]
@@ -80,6 +81,7 @@ class Uncertainties(NamedTuple):
     losses: tuple[Cost | None, Cost | None]
     absolute: bool
     gains: Mapping[Key, float]
+    unknown_links: tuple[tuple[Key, Key], ...] = ()
 
     def split(self, parts: Mapping[Key, tuple[Key, ...]]) -> Uncertainties:
         """The same errors, circular, on the real and imaginary parts of complex quantities."""
@@ -160,16 +162,25 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
     for a, b in covariances:
         if a == b and a in sigmas:
             raise ModelError(f"{a} has both a sigma and a covariance. Give only one of them.")
+    if correlation is ESTIMATE:
+        correlation = dict.fromkeys(combinations(range(len(spec.equations)), 2), ESTIMATE)
+        if not correlation:
+            raise ModelError(
+                "correlation=xm.ESTIMATE is for the errors of several equations, and the model has "
+                'one. For two variables, name them: correlation={("x", "y"): xm.ESTIMATE}.'
+            )
+    correlations = _links(spec, correlation, "correlation")
     return Uncertainties(
         sigmas,
         tuple(levels),
         frozenset(relative),
-        _links(spec, correlation, "correlation"),
+        {pair: value for pair, value in correlations.items() if value is not ESTIMATE},
         covariances,
         weights,
         (loss, equation_loss),
         bool(absolute_sigma or levels),
         {},
+        tuple(pair for pair, value in correlations.items() if value is ESTIMATE),
     )
 
 

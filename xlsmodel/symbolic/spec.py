@@ -97,6 +97,12 @@ class Spec:
         return self.measured - self.outputs
 
     @cached
+    def instant(self) -> frozenset[str]:
+        """The variables that some equation reads at the time of its output."""
+        pairs = ((slot, e.output) for e in self.equations if e.output for slot in e.slots)
+        return frozenset(slot.variable for slot, output in pairs if slot.offset == output.offset)
+
+    @cached
     def is_lagged(self) -> bool:
         """Whether a row reads more than one sample along the index."""
         return len({shift for equation in self.equations for shift in equation.shifts}) > 1

@@ -15,7 +15,7 @@ from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added
 from xlsmodel.estimation.terms.base import Term, total
 from xlsmodel.estimation.whitening import rotated
 from xlsmodel.linalg import small
-from xlsmodel.linalg.vectors import Vector, dot, gram, stack
+from xlsmodel.linalg.vectors import Vector, combine, dot, gram, stack
 from xlsmodel.problem.problem import Problem
 
 
@@ -62,8 +62,8 @@ class CoupledRows(Evaluator):
         shifts: list[Vector] = [{}] * count
         for level in range(size - count):
             # More variance moves the true values as a shift of the data would.
-            forces = linearisation.level_jacobians[level].T(multipliers)
-            shifts.append(inner.problem.noise.unit_root({b: -force for b, force in forces.items()}))
+            noise, forces = inner.problem.noise, linearisation.level_jacobians[level].T(multipliers)
+            shifts.append(noise.unit_root(noise.directions[level](combine({}, forces, -1))))
             for row, values in linearisation.data_jacobian(shifts[-1]).items():
                 jacobian[row][count + level] = values
         jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)

@@ -14,6 +14,7 @@ from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.linalg.stencil import Piece, Stencil, between
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.stationary import StationaryStart
 
 
 class SecondDerivative(NamedTuple):
@@ -41,10 +42,12 @@ class Linearisation:
     """g and T at φ, which holds the free parameters and then any unknown variances.
 
     ``data_jacobian`` is T, with a −1 for each equation's own errors, so that g − e = 0 is exact.
-    ``hessian`` lists ∂²g/∂x².
+    ``hessian`` lists ∂²g/∂x². A stationary ``start`` is settled at φ, in ``problem``.
     """
 
     def __init__(self, problem: Problem, phi: np.ndarray, entries: Vector | None = None) -> None:
+        self.start = StationaryStart(problem, phi) if problem.is_stationary else None
+        problem = self.start.problem if self.start else problem
         self.problem, self.phi = problem, phi
         self.entries = entries or problem.values
         self.residual: Vector = {}
@@ -138,15 +141,15 @@ class Linearisation:
         """For each unknown variance, its part of G at unit level."""
         noise = self.problem.noise
         unit = self.data_jacobian @ noise.unit_root
-        return [
-            unit.columns_in({block for block, j in noise.level_of.items() if j == level})
-            for level in range(len(noise.levels))
-        ]
+        return [unit.columns_in({p.row for p in each.pieces}) for each in noise.directions]
 
     @cached
     def level_covariances(self) -> list[Stencil]:
-        """∂Γ/∂σ² for each variance in φ."""
-        return [g.outer(g) for g in self.level_jacobians] if self.phi.shape[1] > self.count else []
+        """∂Γ/∂σ² for each level in φ."""
+        if self.phi.shape[1] == self.count:
+            return []
+        pairs = zip(self.level_jacobians, self.problem.noise.directions, strict=True)
+        return [(jacobian @ direction).outer(jacobian) for jacobian, direction in pairs]
 
     @cached
     def system(self) -> KKTSystem:

@@ -16,7 +16,8 @@ def leverage(inner: InnerSolution, jacobian: Vector) -> np.ndarray:
     linearisation = inner.linearisation
     in_theta = {row: columns[: linearisation.count] for row, columns in jacobian.items()}
     weighted = inner.system.solve(in_theta).multipliers
-    moved = [part(part.T(weighted)) for part in linearisation.level_jacobians]
+    pairs = zip(linearisation.level_jacobians, inner.problem.noise.directions, strict=True)
+    moved = [part(direction(part.T(weighted))) for part, direction in pairs]
     columns = {
         row: np.concatenate([first, *(each.get(row, 0.0) + 0 * first for each in moved)])
         for row, first in in_theta.items()

@@ -80,9 +80,12 @@ class InnerSolution:
         noise, found = self.problem.noise, []
         errors = self.standardised(noise.losses.keys())
         weights = {block: noise.cost_of(block).level_weight(u) for block, u in errors.items()}
-        for jacobian in self.linearisation.level_jacobians:
+        for jacobian, direction in zip(
+            self.linearisation.level_jacobians, noise.directions, strict=True
+        ):
             forces = jacobian.T(self.multipliers)
-            found.append(dot(forces, {b: times(weights.get(b, 1), f) for b, f in forces.items()}))
+            weighted = {block: times(weights.get(block, 1), f) for block, f in forces.items()}
+            found.append(dot(direction(forces), weighted))
         return found
 
     def shifts(self, keys: Collection[Key]) -> Vector:

@@ -48,7 +48,7 @@ def _reviewed(whole: Settled) -> list[Settled]:
     done, left = whole.where(~is_biased), whole.where(is_biased)
     for remedy in review.remedies:
         if left:
-            mended, left = _remedied(left[0], remedy)
+            mended, left = _remedied(left[0], remedy, review.is_demanded)
             done += mended
     for part in left:
         unmended = (*part.task.unmended, review)
@@ -56,12 +56,12 @@ def _reviewed(whole: Settled) -> list[Settled]:
     return [each for part in done for each in _reviewed(part)]
 
 
-def _remedied(part: Settled, remedy: Remedy) -> tuple[list[Settled], list[Settled]]:
+def _remedied(part: Settled, remedy: Remedy, is_final: bool) -> tuple[list[Settled], list[Settled]]:
     """The members that it mends, and the others as they were."""
     refit = remedy(part.task, part.run)
     if refit is None or not (is_mended := np.isfinite(refit.start).all(-1)).any():
         return [], [part]
     places = np.flatnonzero(is_mended)
     again = Settled(part.members[places], *solve(refit.task.take(places), refit.start[places]))
-    is_mended[places] = again.is_sound
-    return again.where(again.is_sound), part.where(~is_mended)
+    is_mended[places] = is_kept = again.is_sound | is_final
+    return again.where(is_kept), part.where(~is_mended)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlsmodel.blocks import Key
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.pairs import Pair, covariances, curvature_pairs, mean_curvature
 from xlsmodel.estimation.inner.recursion import Recursion
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
-from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, combine, dot
 
 # At a fold, a true value is about to leave its minimum for another. It is near once the curvature
@@ -40,8 +39,10 @@ class Laplace(Term):
         problem, root = inner.problem, linearisation.root
         hessian, recursion = linearisation.data_hessian(multipliers), Recursion(linearisation)
         bends, slopes = curvature_pairs(linearisation), _slope_pairs(linearisation)
-        levels = _level_pairs(linearisation, hessian)
-        among = iter(covariances(system, [*bends, *slopes, *levels.values()]))
+        directions = problem.noise.directions[: linearisation.phi.shape[1] - linearisation.count]
+        levels = [(level, tie) for level, each in enumerate(directions) for tie in each.pieces]
+        borders = [_borders(linearisation, hessian, tie) for _, tie in levels]
+        among = iter(covariances(system, [*bends, *slopes, *borders]))
         of_bends, of_slopes = ([next(among) for _ in pairs] for pairs in (bends, slopes))
 
         in_data, in_theta = _at_fixed_solution(inner, of_bends, of_slopes)
@@ -60,13 +61,15 @@ class Laplace(Term):
         # More variance moves the true values as a shift of the data would.
         transposed = linearisation.data_jacobian.T
         in_shifts = combine(combine(in_data, hessian(moves), -1), transposed(weights), -1)
-        for block, explained in zip(levels, among, strict=True):
-            unit = problem.noise.unit_root.columns_in([block])
-            own = combine((unit.T @ hessian @ unit).diagonal_of([block]), {block: explained}, -1)
-            direct = own[block].mean(-1) * problem.sizes[block]
-            moved = dot(unit.T(in_shifts), unit.T(transposed(multipliers)))
-            column = 1 + linearisation.count + problem.noise.level_of[block]
-            found[:, column] += (direct - moved) / 2
+        for (level, tie), explained in zip(levels, among, strict=True):
+            unit = problem.noise.unit_root.columns_in([tie.row])
+            other = problem.noise.unit_root @ Stencil([tie], problem.sizes).T
+            own = combine(
+                (unit.T @ hessian @ other).diagonal_of([tie.row]), {tie.row: explained}, -1
+            )
+            direct = own[tie.row].mean(-1) * problem.sizes[tie.row]
+            moved = dot(unit.T(in_shifts), other.T(transposed(multipliers)))
+            found[:, 1 + linearisation.count + level] += (direct - moved) / 2
         return found
 
     def _system(self, inner: InnerSolution) -> KKTSystem:
@@ -106,14 +109,11 @@ def _slope_pairs(linearisation: Linearisation) -> list[Pair]:
     ]
 
 
-def _level_pairs(linearisation: Linearisation, hessian: Stencil) -> dict[Key, Pair]:
-    """For each block with an unknown level, the row that more such errors would add to K."""
-    noise, found = linearisation.problem.noise, {}
-    for block in noise.level_of if linearisation.phi.shape[1] > linearisation.count else ():
-        unit = noise.unit_root.columns_in([block]).T
-        border = unit @ hessian @ linearisation.root + unit @ linearisation.data_jacobian.T
-        found[block] = border, border
-    return found
+def _borders(linearisation: Linearisation, hessian: Stencil, tie: Piece) -> Pair:
+    """The rows that further errors in the two blocks of a tie would add to K."""
+    unit = linearisation.problem.noise.unit_root.columns_in([tie.row, tie.column]).T
+    border = unit @ hessian @ linearisation.root + unit @ linearisation.data_jacobian.T
+    return border.rows_in([tie.row]), Stencil([tie], border.sizes) @ border
 
 
 def _at_fixed_solution(

@@ -10,12 +10,12 @@ from xlsmodel.errors import ModelError
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.samples import read_columns
+from xlsmodel.problem.transition import has_outputs
 from xlsmodel.results.estimates import Estimates, solved
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.noise import NewSigmas, new_sigmas, options_for, require_known
 from xlsmodel.results.new_data.prediction import Prediction, predict
 from xlsmodel.results.samples import as_records
-from xlsmodel.simulation.transition import has_outputs
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +63,9 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     spec, (tables, listed) = fit.task.spec, read_tables(data)
     sigmas = new_sigmas(fit, tables, sigma)
     require_known(sigmas, sigmas)
-    options = options_for(fit, tables, sigmas)._replace(fixed=dict(fit.params), criterion="xls")
+    options = options_for(fit, tables, sigmas)._replace(
+        fixed=dict(fit.params), criterion="ml" if fit.task.problem.is_stationary else "xls"
+    )
     held = solved(prepare(spec, tables, options), listed)
     pvalue = held.pvalue
     if pvalue is not None and fit.task.objective.problem.noise.has_one_scale:

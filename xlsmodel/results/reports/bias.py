@@ -9,7 +9,8 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import XLSError, listed
-from xlsmodel.estimation.auto import SOLVERS, choose_reviews, consistent_criterion
+from xlsmodel.estimation.auto import SOLVERS, choose_reviews
+from xlsmodel.estimation.consistency import consistent_criterion
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.tables import read_tables
@@ -106,8 +107,9 @@ def _made_consistent(fit: Estimates) -> Task:
     task, objective = fit.task, fit.task.objective
     solver = SOLVERS["cvxpy" if objective.needs_cvxpy else "newton"]
     better = task.by(consistent_criterion(objective.problem, objective.constraints))
-    reviews = choose_reviews(task.options._replace(criterion="auto"), better.objective, solver)
-    return replace(better, solver=solver, reviews=reviews)
+    better = replace(better, solver=solver, options=task.options._replace(criterion="auto"))
+    reviews = (review for review in choose_reviews(better) if not review.is_demanded)
+    return replace(better, reviews=tuple(reviews))
 
 
 def _sized(fit: Estimates, cause: str, alternative: Callable[[Estimates], Task]) -> str:

@@ -1,0 +1,88 @@
+"""Which criterion tends to the true parameters, as far as the model and its errors can tell."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xlsmodel.errors import ModelError, listed
+from xlsmodel.estimation.criteria import CRITERIA, Criterion, likelihood
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.recursion import diffuse_samples, with_outputs
+from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.estimation.terms.determinants import OutputDeterminant, generic_theta, varies
+from xlsmodel.problem.constraints import Constraints
+from xlsmodel.problem.problem import Problem
+
+
+def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterion:
+    """The simplest criterion that allows for the equation errors in whatever θ multiplies.
+
+    The mean of J'λ has a part from them only if they reach an output that θ acts on, and that
+    output is either uncertain or has a Jacobian that θ changes. Other biases are left to reviews.
+    """
+    spec, noise, kernel = problem.spec, problem.noise, problem.kernel
+    if problem.is_stationary:
+        return likelihood(problem)
+    plain = CRITERIA["xls" if noise.noisy & spec.variable_set else "ls"]
+    is_system = len({equation.text for equation in spec.equations}) > 1
+    if not noise.noisy & problem.layout.errors.keys() or not kernel.free:
+        return plain
+    if spec.doubt:
+        # For a regression, or exact and complete data of one equation, the choice changes nothing.
+        if not spec.is_free_form and (is_system or (spec.is_lagged and kernel.coupled)):
+            raise ModelError(f"the estimate depends on which variable is the output: {spec.doubt}")
+        return plain
+    if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs:
+        return plain
+    if not (kernel.roles.uncertain or _shares_errors(problem) or _determinant_varies(problem)):
+        return plain
+    if against_likelihood(problem, constraints) or _is_fragmented(problem):
+        return CRITERIA["debiased"]
+    return likelihood(problem)
+
+
+def against_likelihood(problem: Problem, constraints: Constraints) -> str | None:
+    """What would have to be otherwise for the outputs to have one."""
+    kernel = problem.kernel
+    if inputs := kernel.roles.uncertain - problem.spec.outputs:
+        return f"{listed(sorted(inputs))} would have to be exact and complete"
+    if not kernel.linear_in_data and (
+        problem.noise.losses or constraints.signals or kernel.cornered
+    ):
+        return (
+            "with a loss, a corner or a constraint on true values, the equations would have to be "
+            "linear in the uncertain variables"
+        )
+    return None
+
+
+def _is_fragmented(problem: Problem) -> bool:
+    """Whether a recursion starts from unknown values so often that its likelihood is biased.
+
+    It starts in each record, and again after each row that a missing input has taken away.
+    """
+    records = problem.layout.records
+    if not (problem.spec.is_lagged and problem.kernel.roles.uncertain):
+        return False
+    for masked in problem.masked.values() if problem.spec.inputs & problem.gaps.keys() else ():
+        stretches = (np.diff(masked, prepend=True) & ~masked).sum(-1)
+        if (stretches > records).any():
+            return True
+    return records > 4 and records**2 > problem.rows and diffuse_samples(problem) > 0
+
+
+def _determinant_varies(problem: Problem) -> bool:
+    if problem.is_sequential and not problem.masked:
+        problem = problem.window(0, min(problem.length, 20 + problem.length - problem.sizes[0]))
+    first, theta = problem.take(np.arange(1)), generic_theta(len(problem.kernel.free))
+    return varies(OutputDeterminant()(InnerSolution(Linearisation(first, theta))))
+
+
+def _shares_errors(problem: Problem) -> bool:
+    """Whether θ multiplies an output whose own error may be correlated with that row's."""
+    spec, kernel = problem.spec, with_outputs(problem).kernel
+    return bool(problem.noise.links) and any(
+        slot.variable in spec.outputs and equation.output and slot.offset == equation.output.offset
+        for equation, binding in zip(spec.equations, kernel.bindings, strict=True)
+        for slot in (equation.slots[place] for place, _ in binding.template.mixed)
+    )

@@ -1,0 +1,176 @@
+"""Errors whose correlations are unknown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import chain, combinations, compress
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.blocks import Key
+from xlsmodel.errors import IdentifiabilityError, ModelError, listed
+from xlsmodel.estimation.consistency import consistent_criterion
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.reviews.sizes import with_levels
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.step import holding, resting
+from xlsmodel.estimation.starts.race import is_sound
+from xlsmodel.estimation.task import Refit, Remedy, Review, Task
+from xlsmodel.estimation.terms.levels import ExpectedSquares
+from xlsmodel.linalg import small
+from xlsmodel.problem.correlations import cholesky
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.uncertainties import describe
+
+Links = tuple[tuple[Key, Key], ...]
+
+# Correlations that nobody asked for need a score test with this chance, among so many equations.
+_CHANCE, _MOST_EQUATIONS = 1e-3, 10
+# Each must also keep the information of so many rows, or this share of it, once the other unknowns
+# have had theirs. For an instrument, that is the usual F of its first stage.
+_FEWEST_ROWS, _AMPLE = 10, 0.5
+# A smaller share than this is rounding error.
+_NONE = 1e-5
+
+
+def asked_review(task: Task) -> Correlation | None:
+    """For the correlations that the user asked for."""
+    spec, options, problem = task.spec, task.options, task.problem
+    if options.correlation is None or not (links := describe(spec, options).unknown_links):
+        return None
+    if task.pairing.parts or problem.noise.losses or problem.origins:
+        raise ModelError(
+            'a correlation cannot be estimated for complex data, under a loss or by "tls". '
+            "Give it as a number."
+        )
+    for key in dict.fromkeys(chain(*links)):
+        if not _stands_alone(problem, key):
+            raise ModelError(
+                f"the correlation of {key} is to be estimated, so it needs a series of errors with "
+                "a sigma or an unknown level, and no given correlation or covariance."
+            )
+    return Correlation(links, is_asked=True)
+
+
+def default_review(task: Task) -> Correlation | None:
+    """For all the equations of a system, if nothing at all was said of its errors."""
+    options, problem, pairing = task.options, task.problem, task.pairing
+    if not 1 < len(problem.equations) <= _MOST_EQUATIONS or pairing.parts or problem.spec.doubt:
+        return None
+    described = options.sigma, options.equation_sigma, options.correlation, options.covariance
+    if any(each is not None for each in described) or problem.noise.losses:
+        return None
+    keys = [key for key in problem.layout.errors if _stands_alone(problem, key)]
+    return Correlation(tuple(combinations(keys, 2))) if keys[1:] else None
+
+
+def _stands_alone(problem: Problem, key: Key) -> bool:
+    noise = problem.noise
+    pieces = [p for p in noise.root.pieces if key in (p.row, p.column)]
+    own = [p.row == p.column for p in pieces if p.column in noise.error_blocks]
+    return own == [True] and problem.sizes[key] > 1
+
+
+class _Score(NamedTuple):
+    """For each member, which links the data can tell, and the χ² against their being zero."""
+
+    is_told: np.ndarray
+    statistic: np.ndarray
+
+
+@dataclass(frozen=True)
+class Correlation(Review):
+    """``links`` are pairs of equations' errors, or of variables."""
+
+    links: Links
+    is_asked: bool = False
+
+    cause = "the errors of the equations are correlated"
+
+    @property
+    def is_demanded(self) -> bool:
+        return self.is_asked
+
+    def finds(self, task: Task, run: Run) -> np.ndarray:
+        from scipy.special import chdtrc
+
+        is_told, statistic = self._score(task, run)
+        if not self.is_asked:
+            return is_sound(run) & (chdtrc(is_told.sum(-1), statistic) < _CHANCE) & is_told.any(-1)
+        is_usable = is_sound(run) & ~run.local.is_blind(task.objective.plan.count)
+        if pairs := [*compress(self.links, (~is_told & is_usable[:, None]).any(0))]:
+            raise IdentifiabilityError(
+                f"the correlation of {listed(pairs[0])} cannot be told from the other unknowns. "
+                "Where one equation reads another's output, that other needs an input of its own, "
+                "as an instrument. Otherwise give the correlation as a number, or leave it out."
+            )
+        return is_usable
+
+    @property
+    def remedies(self) -> tuple[Remedy, ...]:
+        return (self._estimated,)
+
+    def _score(self, task: Task, run: Run) -> _Score:
+        linked, phi = _with_links(task, run, self.links)
+        objective, first = linked.objective, phi.shape[1] - len(self.links)
+        local, count = objective(phi), objective.plan.count
+        # At zero the observed information of the levels may be indefinite; the expected is not.
+        expected = ExpectedSquares().score_variance(eliminate(objective.problem, phi), local.norms)
+        information = local.curvature.copy()
+        information[:, count:, count:] = small.congruent(expected, local.basis)[:, count:, count:]
+        own = small.diagonal(information).copy()
+        tangent = holding(local, resting(objective.region, phi))
+        information, gradient = small.confined(information, tangent), local.gradient
+        is_told, statistic = np.ones(phi.shape, bool), np.zeros(len(phi))
+        least = _NONE if self.is_asked else min(_FEWEST_ROWS / objective.problem.length, _AMPLE)
+        for k in range(phi.shape[1]):
+            pivot = information[:, k, k]
+            is_told[:, k] = pivot > (least if k >= first else _NONE) * own[:, k]
+            weights = np.where(is_told[:, k, None], information[:, :, k] / pivot[:, None], 0.0)
+            if k >= first:
+                statistic += np.where(is_told[:, k], gradient[:, k] ** 2 / pivot, 0.0)
+                gradient = gradient - weights * gradient[:, k, None]
+            information = information - weights[:, :, None] * information[:, None, k]
+        return _Score(is_told[:, first:], statistic)
+
+    def _estimated(self, task: Task, run: Run) -> Refit:
+        is_told = self._score(task, run).is_told
+        links, is_told = tuple(compress(self.links, is_told.any(0))), is_told[:, is_told.any(0)]
+        linked, phi = _with_links(task, run, links)
+        objective, first = linked.objective, phi.shape[1] - len(links)
+        if not is_told.all():  # members of a batch may differ
+            held = np.pad(~is_told, [(0, 0), (first, 0)])
+            objective = replace(objective, region=objective.region.holding(held, phi))
+        phi[:, first:] = _covariances(objective.problem, phi, is_told)
+        return Refit(replace(linked, objective=objective), phi)
+
+
+def _with_links(task: Task, run: Run, links: Links) -> tuple[Task, np.ndarray]:
+    """The fit with these covariances among its unknowns, and its φ while they are zero."""
+    objective, noise = task.objective, task.problem.noise.with_links(links)
+    problem = objective.problem.with_noise(objective.problem.noise.with_links(links))
+    region = objective.region.resized(objective.plan.count, len(noise.levels), len(links))
+    is_free = task.options.criterion == "auto" and task.solver.name != "acm"
+    criterion = (
+        consistent_criterion(problem, objective.constraints) if is_free else objective.criterion
+    )
+    objective = replace(objective, criterion=criterion, region=region, has_levels=True)
+    linked = replace(task, objective=objective).on(task.problem.with_noise(noise))
+    return linked, np.pad(with_levels(task, run), [(0, 0), (0, len(links))])
+
+
+def _covariances(problem: Problem, phi: np.ndarray, is_told: np.ndarray) -> np.ndarray:
+    """Those of the presumed errors, or zeros where these would not be a covariance."""
+    noise, keys = problem.noise, [*dict.fromkeys(chain(*problem.noise.links))]
+    errors, shortest = (
+        eliminate(problem, phi).standardised(keys),
+        min(problem.sizes[k] for k in keys),
+    )
+    unit = {k: u[:, -shortest:] / small.norm(u[:, -shortest:])[:, None] for k, u in errors.items()}
+    found = is_told * np.transpose([np.vecdot(unit[a], unit[b]) for a, b in noise.links])
+    factor = cholesky(keys, dict(zip(noise.links, found.T, strict=True)))
+    is_definite = (factor[keys[-1], keys[-1]] > 0)[:, None]
+    levels = phi[:, len(problem.kernel.free) :].copy()
+    levels[:, -len(noise.links) :] = 1.0
+    return np.where(is_definite, found / noise.correlations(levels), 0.0)
