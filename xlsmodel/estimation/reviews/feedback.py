@@ -31,7 +31,7 @@ _RIDGE = 1e-10
 
 
 def may_feed_back(problem: Problem) -> bool:
-    """Whether a closed loop would bias the fit: exact and complete readings are proof against it."""
+    """Whether a closed loop would bias the fit, as it cannot with exact and complete readings."""
     spec, uncertain = problem.spec, problem.kernel.roles.uncertain
     is_recursion = spec.is_lagged and not (spec.doubt or spec.is_free_form)
     inputs = spec.inputs.intersection(problem.layout.series)
