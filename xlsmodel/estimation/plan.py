@@ -33,6 +33,8 @@ class Start(Enum):
     FIRST = auto()
     FURTHER = auto()
     BRANCHES = auto()
+    INVERTIBLE = auto()
+    FORWARDS = auto()
 
 
 class Guess(Enum):
@@ -187,6 +189,7 @@ def _is_curve(kernel: Kernel) -> bool:
 def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Start, ...]:
     kernel, is_robust = structure.kernel, bool(structure.losses)
     is_one_step = is_plain and kernel.is_pseudo_linear and not (is_robust or kernel.coupled)
+    is_filter = kernel.spec.is_lagged and kernel.linear_in_data and bool(kernel.coupled)
     applies = {
         Start.SAMPLE: not is_one_step,
         Start.GIVEN: bool(kernel.free),
@@ -197,5 +200,7 @@ def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Star
         Start.FIRST: True,
         Start.FURTHER: has_value and kernel.linear_in_parameters and bool(kernel.coupled),
         Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,
+        Start.INVERTIBLE: has_value and is_filter and bool(kernel.spec.latent),
+        Start.FORWARDS: has_value and is_filter and bool(kernel.spec.inputs),
     }
     return tuple(start for start in Start if applies[start])

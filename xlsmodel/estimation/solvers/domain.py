@@ -17,6 +17,7 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.sums import Warm
 from xlsmodel.estimation.objective import EPSILON, LocalModel, Objective, along
 from xlsmodel.estimation.solvers.loop import Run, Solver, Status, boxed, estimate, preceded
+from xlsmodel.estimation.solvers.saddles import past_saddles
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem
@@ -46,8 +47,8 @@ class Edge(NamedTuple):
 
 
 def descend(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
-    """``estimate``, continued along any edge that stops it."""
-    run = estimate(objective, solver, start)
+    """``estimate``, continued past any saddle, and along any edge that stops it."""
+    run = past_saddles(objective, solver, estimate(objective, solver, start))
     if small.every(run.status == int(Status.CONVERGED)):
         return run
     if not any(binding.template.edges for binding in objective.problem.kernel.bindings):

@@ -14,10 +14,11 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess
 from xlsmodel.estimation.solvers.loop import estimate
 from xlsmodel.estimation.solvers.newton import Newton
-from xlsmodel.estimation.starts import regression
+from xlsmodel.estimation.starts import lags, regression
 from xlsmodel.estimation.starts.latent import latent_starts, latent_variances
 from xlsmodel.estimation.starts.survey import survey
 from xlsmodel.linalg import small
+from xlsmodel.problem.problem import Problem
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
 _EFFORT = 1e5
@@ -31,6 +32,8 @@ _DOMINANT, _MOST_TURNS = 16, 4
 _RELAXATIONS = 0.3 * 0.15 ** np.arange(10)
 # A stage of the continuation need only be rough. The last raises the cost by less than this share.
 _STAGE, _LEAST_RISE = Newton(15, 1e-2), 0.02
+# Steiglitz and McBride's iteration need not settle, so it gives a start after each of these steps.
+_PREFILTERINGS = (3, 6)
 
 
 def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
@@ -52,9 +55,12 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         for phi in found:
             phi[:, :count] = regression.total_least_squares(problem, phi)
         if problem.exact_equations:
-            waves = found[0].copy()
-            waves[:, :count] = regression.spectral(problem, waves)
-            return np.stack([_by_continuation(objective, found[0]), waves, *found[1:]])
+            if lags.recursions(problem):
+                thetas = _by_prefiltering(problem, found[0], theta)
+            else:
+                thetas = [regression.spectral(problem, found[0])]
+            others = [np.hstack([each, found[0, :, count:]]) for each in thetas]
+            return np.stack([_by_continuation(objective, found[0]), *others, *found[1:]])
     return found
 
 
@@ -101,6 +107,8 @@ def further_starts(objective: Objective) -> np.ndarray:
     else:
         phi = with_levels(objective, _least_squares(objective)[None])[0]
         thetas = regression.scattered(problem, phi, draws)
+        if lags.recursions(problem):  # any other exact recursion has begun with this one
+            thetas = np.concatenate([thetas, regression.spectral(problem, phi)[None]])
     return with_levels(objective, thetas)
 
 
@@ -124,6 +132,14 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
             ]
         found += [np.concatenate([theta, each], axis=1) for each in variances]
     return np.stack(found)
+
+
+def _by_prefiltering(problem: Problem, phi: np.ndarray, theta: np.ndarray) -> list[np.ndarray]:
+    """Steiglitz and McBride's iterates from θ, with the variances in φ."""
+    iterates, variances = [theta], phi[:, theta.shape[1] :]
+    for _ in range(max(_PREFILTERINGS)):
+        iterates.append(regression.prefiltered(problem, np.hstack([iterates[-1], variances])))
+    return [iterates[step] for step in _PREFILTERINGS]
 
 
 def _by_continuation(objective: Objective, phi: np.ndarray) -> np.ndarray:

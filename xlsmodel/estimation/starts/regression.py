@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
@@ -114,6 +115,18 @@ def total_least_squares(problem: Problem, phi: np.ndarray) -> np.ndarray:
     direction = np.linalg.eigh(small.tamed(noise))[1][:, :, -1] * scale
     theta = regression.theta + small.apply(regression.basis, direction[:, 1:] / direction[:, :1])
     return np.where(np.isfinite(theta), theta, regression.theta)
+
+
+def prefiltered(problem: Problem, phi: np.ndarray) -> np.ndarray:
+    """Least squares on rows that φ has whitened: a step of Steiglitz and McBride's iteration."""
+    linearisation = Linearisation(problem, phi)
+    inner, count = InnerSolution(linearisation), linearisation.count
+    jacobian = linearisation.derivatives(linearisation.entries).jacobian
+    basis, _, gradient = normal_equations(
+        regression_sums(jacobian, inner.system.factor.gram, inner.multipliers), count, None
+    )
+    theta = phi[:, :count] - small.apply(basis, gradient)
+    return np.where(np.isfinite(theta).all(-1, keepdims=True), theta, phi[:, :count])
 
 
 def scattered(problem: Problem, phi: np.ndarray, count: int) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Newton's method from automatic starts, with more of them wherever the answer is in doubt.
 
 The driver goes once through the strategies that the Plan names. Each says which members it wants,
-and runs for those; a member that one of them has answered is wanted only for its branches.
+and runs for those; a member that one of them has answered is wanted only for its branches, or
+for roots outside the unit circle.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.starts.candidates import (
     first_starts,
     further_starts,
@@ -25,7 +27,14 @@ from xlsmodel.estimation.starts.candidates import (
     with_levels,
 )
 from xlsmodel.estimation.starts.glance import glance
-from xlsmodel.estimation.starts.race import HEAT, ROUNDINGS, is_sound, race
+from xlsmodel.estimation.starts.race import (
+    HEAT,
+    ROUNDINGS,
+    SMALLER,
+    is_sound,
+    race,
+    size_of_average,
+)
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
 from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
@@ -51,6 +60,13 @@ class Attempt(NamedTuple):
     def partial(self) -> np.ndarray:
         """The user's θ to build on. One that is complete has been tried, and has failed."""
         return self.given if small.some(np.isnan(self.given)) else self.given * np.nan
+
+    @property
+    def has_followed_start(self) -> bool:
+        """Whether a complete start has led to a minimum, which is then the one that was meant."""
+        return (
+            self.best is not None and not np.isnan(self.given).any() and is_sound(self.best).all()
+        )
 
     def race(self, starts: np.ndarray) -> Run:
         return race(self.objective, self.solver, starts, self.best)
@@ -183,6 +199,28 @@ def _branches(attempt: Attempt) -> Found:
     return Found(run, is_sound(run))
 
 
+def _invertible(attempt: Attempt) -> Found | None:
+    """A moving average with roots outside the unit circle has a twin with them inside."""
+    if attempt.has_followed_start:
+        return None
+    assert attempt.best is not None
+    objective, problem = attempt.objective, attempt.objective.problem
+    theta = attempt.best.phi[:, : objective.plan.count]
+    twin = lags.moved_inside(problem, lags.averages(problem), theta, lags.mirror_image)
+    run = attempt.race(with_levels(objective, twin[None]))
+    return Found(run, is_sound(run))
+
+
+def _forwards(attempt: Attempt) -> Found | None:
+    """A recursion that runs away may have a rival that does not."""
+    if attempt.has_followed_start:
+        return None
+    assert attempt.best is not None
+    objective = attempt.objective
+    run = attempt.race(with_levels(objective, forwards.stable_starts(objective, attempt.best.phi)))
+    return Found(run, is_sound(run))
+
+
 STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.SAMPLE: _sample,
     Start.GIVEN: _given,
@@ -193,6 +231,8 @@ STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.FIRST: _first,
     Start.FURTHER: _further,
     Start.BRANCHES: _branches,
+    Start.INVERTIBLE: _invertible,
+    Start.FORWARDS: _forwards,
 }
 
 
@@ -206,7 +246,24 @@ def _forked(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
     return is_sound(best) & objective.evaluator.is_forked(best.phi)
 
 
-_WANTED = {Start.BRANCHES: _forked}
+def _not_invertible(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
+    if not lags.averages(objective.problem):
+        return np.zeros_like(is_open)
+    return SMALLER * size_of_average(objective, best.phi) > 1
+
+
+def _running_away(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
+    problem = objective.problem
+    if not (lags.recursions(problem) and (forwards.largest_pole(problem, best.phi) > 1).any()):
+        return np.zeros_like(is_open)
+    return forwards.misfit(problem, best.phi)[0]
+
+
+_WANTED = {
+    Start.BRANCHES: _forked,
+    Start.INVERTIBLE: _not_invertible,
+    Start.FORWARDS: _running_away,
+}
 
 
 def is_doubtful(objective: Objective, run: Run) -> np.ndarray:

@@ -42,11 +42,19 @@ class Alternation(Descent):
         # Half-steps cannot reach the constraints where those tie θ to the true values.
         if self.step is not None and not self._is_inside:
             super().advance()
-        self._halves = halves = relaxed_route(objective, self.phi, solver)
+        self._halves = relaxed_route(objective, self.phi, solver)
+        self._goal = max(tol**2, _LEAST_GAP)
+        self._begin_sweeps()
+
+    def resume(self, phi: np.ndarray) -> None:
+        super().resume(phi)
+        self._begin_sweeps()
+
+    def _begin_sweeps(self) -> None:
+        halves = self._halves
         u = self.route.standardised(self.here)
         self._iterate = halves.at(halves.joined(self.phi, u)) if u else halves.start(self.phi)
         self._offset: np.ndarray | float = 0.0
-        self._goal = max(tol**2, _LEAST_GAP)
         self._due, self._tested = self._goal, np.inf
 
     def advance(self) -> None:

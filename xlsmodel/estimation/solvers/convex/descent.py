@@ -14,6 +14,7 @@ from xlsmodel.estimation.solvers.convex.reduced import Reduced
 from xlsmodel.estimation.solvers.convex.route import ActiveSet, Iterate, Proposal, Route
 from xlsmodel.estimation.solvers.convex.subproblem import Unbounded, inaccurate
 from xlsmodel.estimation.solvers.loop import Details, Outcome, boxed
+from xlsmodel.estimation.solvers.saddles import way_down
 from xlsmodel.linalg.vectors import dot
 
 # Changes of the cost below this share of it are lost in the solver's tolerance.
@@ -111,11 +112,34 @@ class Descent:
             )
 
     def confirm(self) -> None:
-        """Withdraw the claim to have converged, unless the last subproblem stands an audit."""
+        """Withdraw the claim to have converged at a saddle, or if the subproblem fails an audit."""
         assert self.step is not None
         if cause := objection(self.step.subproblem, self.route.solver):
             self.gap, self.stalled = np.inf, True
             self.fault = inaccurate(self.route.solver, cause)
+        elif (lower := self._way_down(self.step)) is not None:
+            self.resume(lower[0])
+
+    def resume(self, phi: np.ndarray) -> None:
+        """Go on from another point, with at least one step."""
+        self.here, self._recent = self.route.start(phi), []
+        self.examine()
+        self.gap = np.inf
+
+    def _way_down(self, step: Proposal) -> np.ndarray | None:
+        """A subproblem is convex even where the objective is not, so it sees no saddle."""
+        route, here = self.route, self.here
+        if not isinstance(route, Reduced):
+            return None
+
+        def merit(phi: np.ndarray) -> float:
+            there = route.at(phi[0])
+            is_allowed = step.subproblem.allows(there.values, _TIGHT_SLACK)
+            return there.value + there.penalty if is_allowed or phi is start else np.inf
+
+        start, normals = here.z[None], route.active_set(here, step).normals
+        normals = np.pad(normals[normals.any(1)], [(0, 0), (0, route.objective.plan.levels)])
+        return way_down(route.objective, start, route.local(here), merit, normals)
 
     def _meets_equations(self) -> bool:
         """Whether the true values are near some that satisfy the exact equations."""
