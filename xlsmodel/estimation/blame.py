@@ -54,7 +54,7 @@ def out_of_range(task: Task, problem: Problem, phi: np.ndarray) -> XLSError | No
         return None
     return ConvergenceError(
         f"the fit did not converge: {listed(names)} ran towards the end of the range of double "
-        f"precision, 1e-308 to 1e308. {cure or 'Change the units of the data'}."
+        f"precision, 1e-308 to 1e308. {cure or 'Change the units of the data'}, or give start=."
     )
 
 

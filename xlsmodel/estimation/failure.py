@@ -62,7 +62,7 @@ def _fault(task: Task, run: Run, member: int) -> XLSError | None:
         fault := contradiction(objective, phi, local.rounding_floor[member])
     ):
         return fault
-    fault = unidentified(task, run, member)
+    fault = unidentified(task, objective, batch.take(run, np.array([member])))
     if not fault and status is Status.STALLED:
         fault = rows_in_the_way(objective, phi, batch.take(local, np.array([member])))
     if not fault and status:
@@ -77,9 +77,9 @@ def _not_converged(
     task: Task, status: Status, iterations: int, merged: Sequence[str] = (), cure: str | None = None
 ) -> str:
     if cure and not task.objective.problem.kernel.linear_in_parameters:
-        advice = cure
+        advice = f"{cure}, or give start="
     elif status is Status.STALLED and len(merged) > 1:
-        advice = f"There {listed(merged)} have all but the same effect. Fix one, or make them one"
+        advice = f"There {listed(merged)} have all but the same effect. Give start=, or fix one"
     elif task.problem.noise.magnitudes and status is Status.OUT_OF_STEPS:
         advice = (
             "Relative errors cannot converge where a true value tends to zero. Give such readings "
@@ -98,10 +98,11 @@ def _not_converged(
     elif task.solver.name == "acm":
         advice = 'Use solver="newton", which needs far fewer steps, or raise max_iter'
     else:
-        advice = "Check that the model and the sigmas suit the data, give start=, or raise max_iter"
+        advice = "Give start=, or raise max_iter"
     return (
-        f"the fit did not converge: the {task.solver.name} solver {status!s}, after {iterations} "
-        f"iterations. {advice}; strict=False returns the last iterate."
+        f"the fit did not converge: the search failed when the {task.solver.name} solver "
+        f"{status!s}, after {iterations} iterations. {advice}; strict=False returns the last "
+        "iterate."
     )
 
 

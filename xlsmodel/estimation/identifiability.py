@@ -7,15 +7,17 @@ from itertools import compress
 import numpy as np
 
 from xlsmodel.errors import (
+    ConvergenceError,
     IdentifiabilityError,
     XLSError,
     listed,
 )
 from xlsmodel.estimation.inner.linearisation import Linearisation
-from xlsmodel.estimation.objective import LEAST_SEEN, LocalModel, Objective
+from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.solvers.loop import Run
-from xlsmodel.estimation.solvers.step import resting
 from xlsmodel.estimation.starts.candidates import first_starts
+from xlsmodel.estimation.starts.collapse import has_collapsed, unseen
+from xlsmodel.estimation.starts.race import inflation
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
@@ -23,8 +25,8 @@ from xlsmodel.linalg.vectors import stack
 
 # Two effects coincide if a parameter's error is this many times what it would be alone.
 _MERGED = 1e5
-# A parameter, and a level, take part in an unseen direction if they have this share of it.
-_PARAMETER_SHARE, _LEVEL_SHARE = 1e-4, 1e-3
+# A level takes part in an unseen direction if it has this share of it.
+_LEVEL_SHARE = 1e-3
 # An eigenvalue below this, of the correlations between the levels' effects, is rounding error.
 _DEPENDENT = 1e-10
 
@@ -33,9 +35,7 @@ def merged_parameters(
     task: Task, local: LocalModel, member: int, least: float = _MERGED
 ) -> list[str]:
     """The parameters whose effects have come to coincide, as those of two equal poles do."""
-    count = task.objective.plan.count
-    inflation = small.norm(local.basis[member, :count]) * local.norms[member, :count]
-    return declared_names(task, inflation > least)
+    return declared_names(task, inflation(local)[member, : task.objective.plan.count] > least)
 
 
 def declared_names(task: Task, is_chosen: np.ndarray) -> list[str]:
@@ -44,32 +44,21 @@ def declared_names(task: Task, is_chosen: np.ndarray) -> list[str]:
     return [name for name in task.spec.parameters if free.intersection(task.pairing.of(name))]
 
 
-def unidentified(task: Task, run: Run, member: int) -> XLSError | None:
-    """The error, if some direction of θ is neither seen by the data nor held by a constraint."""
-    objective, count = task.objective, task.objective.plan.count
-    local, details = run.local, run.details
-    if not count or not np.isfinite(local.metric[member]).all() or details.ties[member]:
+def unidentified(task: Task, objective: Objective, run: Run) -> XLSError | None:
+    """The error, if the data see and the constraints hold too little of one member's θ."""
+    if not (names := declared_names(task, unseen(objective, run))):
         return None
-    basis, phi = local.basis[member, :count, :count], run.phi[[member]]
-    normals = [basis * resting(objective.take(np.array([member])).region, phi)[0, :count, None]]
-    normals += [details.normals[member] @ basis, basis[details.pressed[member]]]
-    if objective.region.sphere:
-        normals.append(objective.region.normals(phi)[0, :, :count] @ basis)
-    across = small.projector(np.concatenate(normals)[None])
-    strengths, directions = np.linalg.eigh(
-        small.confined(local.metric[[member], :count, :count], across)[0]
-    )
-    if strengths[0] >= LEAST_SEEN:
-        return None
-    parts = (
-        np.abs(basis @ directions[:, strengths < LEAST_SEEN]) * local.norms[member, :count, None]
-    )
-    names = declared_names(task, (parts > _PARAMETER_SHARE * parts.max(0)).any(1))
     if len(names) > 1:
         cause = f"{listed(names)} cannot be told apart"
         advice = "Fix or drop one, or supply data that separate them"
     else:
         cause, advice = f"{names[0]} has no effect", "Fix it or drop it"
+    if has_collapsed(objective, run):
+        return ConvergenceError(
+            f"the fit did not converge: the search failed. It ended at a point where {cause}, "
+            "which is not so elsewhere. Give start= with rough values of the parameters. If a "
+            "good start ends here too, a model with fewer parameters fits as well."
+        )
     if not objective.problem.kernel.linear_in_parameters:
         cause, advice = f"{cause} where the fit ended", f"{advice}, or give another start="
     return IdentifiabilityError(f"on these data, {cause}. {advice}.")

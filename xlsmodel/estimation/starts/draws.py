@@ -36,6 +36,12 @@ _PLACES: dict[type, Place] = {
 }
 # Waves are drawn evenly up to so many cycles, since the draws needed grow with them.
 _MOST_CYCLES = 1000
+# Each attempt reaches so many times as many. Gaps within this share of whole steps are a grid.
+_FASTER, _OFF_GRID = 5, 0.02
+# The share of positive factors, in the first attempt and in later ones.
+_POSITIVE, _POSITIVE_LATER = 0.65, 0.95
+# The chance that each of some further rows has a say in the size of a factor.
+_NARROWED = (0.7,) * 8
 # Enough sets of random numbers for most models, which then draw none anew.
 _KEPT_DRAWS = 64
 
@@ -45,11 +51,15 @@ class Draws:
 
     ``periods`` is 2π, in its own units, for a parameter that is an angle, and otherwise zero.
     ``terms`` lists the parameters that each term of the equations was the first to use, and
-    ``cycles`` is the most that a wave may make across the data.
+    ``cycles`` is the most that a wave may make across the data. ``has_faster_waves`` is set if the
+    rows could tell of more.
+
+    Each ``attempt`` after the first has other numbers, narrower features and faster waves.
     """
 
-    def __init__(self, excerpt: Excerpt, given: np.ndarray, count: int) -> None:
-        self._uniforms, self._count, self._excerpt = _uniforms(count), count, excerpt
+    def __init__(self, excerpt: Excerpt, given: np.ndarray, count: int, attempt: int = 0) -> None:
+        self._uniforms, self._count, self._excerpt = _uniforms(count, attempt), count, excerpt
+        self._attempt, self.has_faster_waves = attempt, False
         # Members share their draws until one depends on data in which they differ.
         self.theta = given[None, None].repeat(count, 1)
         self.periods = np.zeros(len(given))
@@ -198,18 +208,24 @@ class Draws:
         self, symbol: sympy.Expr, carrier: Carrier, place: Place, is_plain: bool = False
     ) -> np.ndarray:
         """Values whose product with the carrier suits its place."""
-        sign = np.where(self._uniform() < 0.65, 1.0, -1.0)
+        sign = np.where(
+            self._uniform() < (_POSITIVE_LATER if self._attempt else _POSITIVE), 1.0, -1.0
+        )
         if carrier is None:
             return sign * self._log_uniform(0.1, 10)
         if _is_wave(carrier, place):
-            span = np.ptp(carrier.imag if place == "exponent" else carrier.real, -1, keepdims=True)
+            times = carrier.imag if place == "exponent" else carrier.real
+            span = np.ptp(times, -1, keepdims=True)
             if not span.any():
                 period = 2 * np.pi / np.abs(carrier[..., :1])
                 if is_plain and np.ptp(period) == 0:
                     self.periods[self._columns[symbol]] = period.flat[0]
                 return period * (self._uniform() - 0.5)
-            # Up to the Nyquist frequency, beyond which evenly spaced rows give only aliases.
+            # At first up to the Nyquist frequency of the mean spacing.
             most = max(self._rows.size - 1, 1) / 2
+            limit = max(most, _unaliased(times[0, 0]))
+            most = min(most * _FASTER**self._attempt, limit)
+            self.has_faster_waves |= 1.01 * most < limit
             self.cycles = max(self.cycles, even := min(most, _MOST_CYCLES))
             is_even = self._uniform() < 0.75
             cycles = np.where(is_even, even * self._uniform(), self._log_uniform(0.1, most))
@@ -219,6 +235,12 @@ class Draws:
         if place != "sum":
             change = np.abs(self._some(carrier) - self._some(carrier))
             size = np.where((change > 0) & (self._uniform() < 0.7), change, size)
+        if self._attempt:  # the least of several rows makes a feature that covers few of them
+            for share in _NARROWED:
+                other = np.abs(self._some(carrier))
+                size = np.where(
+                    (other > 0) & (other < size) & (self._uniform() < share), other, size
+                )
         return sign * self._log_uniform(0.1, 20) / np.where(size > 0, size, _typical(carrier))
 
     def _uniform(self) -> np.ndarray:
@@ -234,10 +256,20 @@ class Draws:
         return values[:, np.arange(self._count)[:, None] % values.shape[1], rows]
 
 
-def _uniforms(count: int) -> Iterator[np.ndarray]:
+def _unaliased(times: np.ndarray) -> float:
+    """The cycles that can be told apart and drawn: on a grid, those below its Nyquist frequency."""
+    gaps = np.diff(np.unique(times))
+    if not len(gaps):
+        return 0.0
+    steps = gaps / gaps.min()
+    is_grid = np.abs(steps - np.round(steps)).max() < _OFF_GRID
+    return min(steps.sum() / 2, _MOST_CYCLES) if is_grid else _MOST_CYCLES
+
+
+def _uniforms(count: int, attempt: int) -> Iterator[np.ndarray]:
     """The same sequence for every fit. Most take few, and those are drawn once."""
-    yield from _first_uniforms(count)
-    random = np.random.default_rng(1)
+    yield from () if attempt else _first_uniforms(count)
+    random = np.random.default_rng(1 + attempt)
     while True:
         yield (random.permutation(count)[:, None] + 0.5) / count
 

@@ -7,17 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.plan import Start
 from xlsmodel.estimation.solvers.domain import descend
-from xlsmodel.estimation.solvers.loop import Run, Status
+from xlsmodel.estimation.solvers.loop import Run, Status, preceded
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import forwards, lags
+from xlsmodel.linalg import small
 
 # Starts run side by side while they have no more rows than this between them.
 _BATCH_ROWS = 200_000
-# Of several starts for a linear model, only the leader goes on after this many steps.
-HEAT = 20
+# Of several starts, only the leader goes on after this many steps: if θ enters linearly, or not.
+HEAT, _LEG = 20, 60
+# A leg leads nowhere if it gains less than this share of the cost, and inflates errors beyond this.
+_LEAST_GAIN, _CANCELLING = 0.01, 1e4
 # Values are tied within this share of the cost, within so many rounding floors, and within what
 # differences leave of a criterion's terms.
 _TIE, ROUNDINGS, _TIE_OF_TERMS = 1e-7, 1e3, 1e-6
@@ -29,13 +32,26 @@ def is_sound(run: Run) -> np.ndarray:
     return run.status == int(Status.CONVERGED)
 
 
-def race(objective: Objective, solver: Newton, starts: np.ndarray, best: Run | None) -> Run:
-    """Run from every start, and keep for each member the first of its best runs."""
+def misfits(objective: Objective, run: Run) -> np.ndarray:
+    """Whether a cost that follows χ² is five of its standard deviations too high."""
+    rows = objective.problem.rows
+    return run.local.cost > rows + 5 * (2 * rows) ** 0.5
+
+
+def race(
+    objective: Objective, solver: Newton, starts: np.ndarray, best: Run | None, is_own: bool = False
+) -> Run:
+    """Run from every start, and keep for each member the first of its best runs.
+
+    If the start ``is_own``, the user chose it, and it gets all its steps.
+    """
     count, members, size = starts.shape
+    is_patient = is_own or objective.problem.kernel.linear_in_parameters
     if count == 1 and best is None:
-        return descend(objective, solver, starts[0])
-    has_heat = objective.problem.kernel.linear_in_parameters and solver.max_iter > HEAT
-    brief = replace(solver, max_iter=HEAT) if has_heat else solver
+        return (descend if is_patient else _in_legs)(objective, solver, starts[0])
+    heat = HEAT if objective.problem.kernel.linear_in_parameters else _LEG
+    has_heat = solver.max_iter > heat
+    brief = replace(solver, max_iter=heat) if has_heat else solver
     together, leader = max(_BATCH_ROWS // (members * objective.rows), 1), None
     for first in range(0, count, together):
         group = starts[first : first + together]
@@ -51,9 +67,41 @@ def race(objective: Objective, solver: Newton, starts: np.ndarray, best: Run | N
     if not len(hopeful):
         return best
     leading = objective.take(hopeful)
-    run = descend(leading, solver, leader.start[hopeful])
+    if is_patient:
+        run = descend(leading, solver, leader.start[hopeful])
+    else:
+        run = _with_further_legs(leading, solver, batch.take(leader, hopeful))
     run = _better(leading, batch.take(best, hopeful), run, Status.CONVERGED)
     return batch.updated(best, hopeful, np.ones(len(hopeful), bool), run)
+
+
+def _in_legs(objective: Objective, solver: Newton, start: np.ndarray) -> Run:
+    run = descend(objective, replace(solver, max_iter=min(_LEG, solver.max_iter)), start)
+    return run if small.every(is_sound(run)) else _with_further_legs(objective, solver, run)
+
+
+def _with_further_legs(objective: Objective, solver: Newton, run: Run) -> Run:
+    """Go on after a first leg, unless terms only cancel ever more closely, for little gain."""
+    for taken in range(_LEG, solver.max_iter, _LEG):
+        if not len(members := np.flatnonzero(run.status == Status.OUT_OF_STEPS)):
+            break
+        before, leg = batch.take(run, members), min(_LEG, solver.max_iter - taken)
+        after = descend(objective.take(members), replace(solver, max_iter=leg), before.phi)
+        is_lost = (
+            (after.status == Status.OUT_OF_STEPS)
+            & (before.local.value - after.local.value < _LEAST_GAIN * before.local.cost)
+            & (inflation(after.local).max(-1) > inflation(before.local).max(-1).clip(_CANCELLING))
+        )
+        after = preceded(after, (values[:-1] for values in before.history))._replace(
+            start=before.start, status=np.where(is_lost, Status.STALLED, after.status)
+        )
+        run = batch.updated(run, members, np.ones(len(members), bool), after)
+    return run
+
+
+def inflation(local: LocalModel) -> np.ndarray:
+    """How many times larger each parameter's error is than it would be alone."""
+    return small.norm(local.basis) * local.norms
 
 
 def _better(objective: Objective, best: Run | None, run: Run, wanted: Status) -> Run:
@@ -76,17 +124,22 @@ def _is_preferred(objective: Objective, run: Run, best: Run) -> np.ndarray:
     return np.where(runs_away == ran_away, wins, now < before)
 
 
+def margin(objective: Objective, run: Run, best: Run) -> np.ndarray:
+    """The difference in value that the tolerance of a run, or rounding, would explain."""
+    rounding = np.fmin(best.local.rounding_floor, run.local.rounding_floor)
+    of_terms = 0 if objective.plan.is_plain else _TIE_OF_TERMS
+    return _TIE * best.local.cost + ROUNDINGS * rounding + of_terms
+
+
 def is_lower(objective: Objective, run: Run, best: Run) -> np.ndarray:
-    """By more than the tolerance of a run, or rounding, would explain."""
-    local, plan = best.local, objective.plan
-    rounding = np.fmin(local.rounding_floor, run.local.rounding_floor)
-    margin = _TIE * local.cost + ROUNDINGS * rounding + (0 if plan.is_plain else _TIE_OF_TERMS)
-    wins = run.local.value < local.value - margin
+    """By more than the margin; or within it, and nearer to an invertible moving average."""
+    local, tie = best.local, margin(objective, run, best)
+    wins = run.local.value < local.value - tie
     if objective.problem.spec.latent:
         size, before = (size_of_average(objective, each.phi) for each in (run, best))
-        wins |= (run.local.value < local.value + margin) & (size < SMALLER * before)
+        wins |= (run.local.value < local.value + tie) & (size < SMALLER * before)
     # At vast parameters rounding makes rows look dependent, and their cost is lost with them.
-    return wins & (run.local.deficient <= local.deficient) & plan.has_value
+    return wins & (run.local.deficient <= local.deficient) & objective.plan.has_value
 
 
 def size_of_average(objective: Objective, phi: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
-from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.starts.candidates import (
@@ -26,12 +26,14 @@ from xlsmodel.estimation.starts.candidates import (
     surveyed,
     with_levels,
 )
+from xlsmodel.estimation.starts.collapse import has_collapsed
 from xlsmodel.estimation.starts.glance import glance
 from xlsmodel.estimation.starts.race import (
     HEAT,
     ROUNDINGS,
     SMALLER,
     is_sound,
+    misfits,
     race,
     size_of_average,
 )
@@ -64,12 +66,11 @@ class Attempt(NamedTuple):
     @property
     def has_followed_start(self) -> bool:
         """Whether a complete start has led to a minimum, which is then the one that was meant."""
-        return (
-            self.best is not None and not np.isnan(self.given).any() and is_sound(self.best).all()
-        )
+        is_complete = not np.isnan(self.given).any()
+        return is_complete and self.best is not None and bool(is_sound(self.best).all())
 
-    def race(self, starts: np.ndarray) -> Run:
-        return race(self.objective, self.solver, starts, self.best)
+    def race(self, starts: np.ndarray, is_own: bool = False) -> Run:
+        return race(self.objective, self.solver, starts, self.best, is_own)
 
     def loosely(self, objective: Objective, tol: float) -> Run:
         """A search of its own, for a smaller or simpler problem."""
@@ -102,7 +103,18 @@ def search(objective: Objective, solver: Newton, given: np.ndarray) -> Run:
                 best = batch.updated(best, members, wanted[members], found.run)
                 is_open[members] = ~found.is_answered
     assert best is not None
-    return best
+    return _without_collapses(objective, best)
+
+
+def _without_collapses(objective: Objective, run: Run) -> Run:
+    """A run that has converged only because some parameters lost their effect has failed."""
+    if not small.some(is_blind := run.local.is_blind(objective.plan.count)):
+        return run
+    status = run.status.copy()
+    for member in np.flatnonzero(is_blind & is_sound(run))[:, None]:
+        if has_collapsed(objective.take(member), batch.take(run, member)):
+            status[member] = Status.STALLED
+    return run._replace(status=status)
 
 
 def _sample(attempt: Attempt) -> Found | None:
@@ -123,7 +135,7 @@ def _given(attempt: Attempt) -> Found | None:
     if small.some(np.isnan(attempt.given)):
         return None
     theta = attempt.given[None, None].repeat(attempt.objective.problem.members, 1)
-    run = attempt.race(with_levels(attempt.objective, theta))
+    run = attempt.race(with_levels(attempt.objective, theta), is_own=True)
     # On a plateau, where a parameter has lost its effect, it has found none.
     is_blind = run.local.is_blind(len(attempt.given))
     return Found(run, is_sound(run) & ~is_blind)
@@ -277,6 +289,6 @@ def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
     if problem.spec.is_static or not is_long:
         excess = np.abs(local.curvature - local.metric)[:, : plan.count, : plan.count]
         doubts |= np.maximum.reduce(excess, (1, 2)) > _MOST_EXCESS[is_long]
-    if plan.is_chi_square:  # five standard deviations of it
-        doubts |= local.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
+    if plan.is_chi_square:
+        doubts |= misfits(objective, run)
     return doubts

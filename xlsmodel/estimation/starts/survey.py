@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
-from itertools import pairwise
 
 import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.starts.draws import Draws
+from xlsmodel.estimation.starts.exploration import draw_count, explore, has_pattern
 from xlsmodel.estimation.starts.field import (
     CHUNK,
-    PERFECT,
     Field,
-    inside,
-    is_white,
     oddness,
     refined,
     scored,
@@ -27,20 +22,16 @@ from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
-# Draws for each pair of the parameters that are searched for, up to a limit; and for each cycle
-# that a wave may make, up to another.
-_DRAWS, _MOST_DRAWS, _DRAWS_A_CYCLE, _MOST_CANDIDATES = 48, 1000, 8, 6000
-# Candidates that are refined for each such parameter, and at most.
-_KEPT, _MOST_KEPT = 4, 16
-# Terms are drawn again for so many rounds, while the best cost falls below this share.
-_MOST_ROUNDS, _PROGRESS = 8, 0.98
-# While the residuals show a pattern, so many rounds may bring no such progress.
-_MOST_IDLE = 3
+# The most attempts, each with draws of its own.
+_ATTEMPTS = 4
+# A wave has been found if it leaves less than this share of what a typical draw leaves. One from a
+# later attempt, which may be an alias, must gain more than this χ².
+_CLEAR, _CHANCE = 0.2, 10.0
 # Each start costs a run on the whole problem.
 _MOST_STARTS = 3
 # The excerpt cannot tell between costs within the first ratio, and those within the second are
 # tied. Fits are the same if their residuals differ by this share of the cost.
-_CLOSE, _TIED, _SAME = 1.5, 1.002, 0.03
+_CLOSE, TIED, _SAME = 1.5, 1.002, 0.03
 
 
 def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
@@ -53,17 +44,12 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
         return np.tile(given, (1, problem.members, 1))
     if (anchor := _anchor(objective)) is not None:
         return _anchored(objective, given, anchor)
-    excerpt = excerpt_of(problem, objective.region, _entries(problem), given)
+    excerpt = excerpt_of(problem, objective.region, entries_of(problem), given)
     searched = np.isnan(np.delete(given, excerpt.linear)).sum()
-    count = min(_DRAWS * searched**2, _MOST_DRAWS) or 1
-    cycles = Draws(excerpt.take(np.arange(1)), given, 1).cycles
-    count = min(count + int(_DRAWS_A_CYCLE * cycles * searched), _MOST_CANDIDATES)
+    count = draw_count(excerpt, given, searched, 0)
     together = max(20 * CHUNK // (count * excerpt.rows), 1)
     parts = np.array_split(np.arange(problem.members), -(-problem.members // together))
-    found = [
-        _search(problem, excerpt.take(part), given, count, min(_KEPT * searched, _MOST_KEPT) or 1)
-        for part in parts
-    ]
+    found = [_search(problem, excerpt.take(part), given, searched) for part in parts]
     starts, is_useful = batch.joined(found)
     return starts.swapaxes(0, 1)[is_useful.any(0)]
 
@@ -71,7 +57,7 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
 def improved(objective: Objective, given: np.ndarray) -> np.ndarray:
     """The user's complete start, refined on the excerpt: (members, parameters)."""
     problem, region = objective.problem, objective.region.resized(len(given), 0)
-    excerpt = excerpt_of(problem, region, _entries(problem), given)
+    excerpt = excerpt_of(problem, region, entries_of(problem), given)
     field = scored(excerpt, np.tile(given, (problem.members, 1, 1)))
     return refined(problem, excerpt, field).theta[:, 0]
 
@@ -105,7 +91,7 @@ def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarra
     return found
 
 
-def _entries(problem: Problem) -> Vector:
+def entries_of(problem: Problem) -> Vector:
     """The measurements, with latent variables as the user guessed them, or as a mild θ does."""
     entries, unknown = (
         problem.values | problem.first_guesses,
@@ -121,34 +107,33 @@ def _entries(problem: Problem) -> Vector:
 
 
 def _search(
-    problem: Problem, excerpt: Excerpt, given: np.ndarray, count: int, kept: int
+    problem: Problem, excerpt: Excerpt, given: np.ndarray, searched: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The starts (members, starts, parameters), and which of them are worth a run."""
-    drawn = Draws(excerpt, given, count)
-    pool = inside(drawn.theta, excerpt.region.bounds)
-    field = scored(excerpt, pool)
-    floor = PERFECT * np.sort(field.cost, axis=1)[:, count // 10, None]
-    field = refined(problem, excerpt, field.best(kept))
-    searched = ([k for k in term if k not in excerpt.linear] for term in drawn.terms)
-    # One draw seldom suits every term of a sum, so each is drawn again with the others in place.
-    terms = [term for term in searched if term]
-    size = min(max(count // max(len(terms), 1), int(_DRAWS_A_CYCLE * drawn.cycles)), count)
-    idle = 0
-    for number in range(_MOST_ROUNDS if len(terms) > 1 else 0):
-        before = field.cost[:, :1]
-        share = pool.take(number * size + np.arange(size), 1, mode="wrap")
-        # Two terms may have come to share one feature, and then must move together.
-        sets = [a + b for a, b in pairwise(terms + terms[:1])] if idle else terms
-        redrawn = [np.isin(np.arange(len(given)), columns) for columns in sets]
-        mixed = [scored(excerpt, np.where(mask, share, field.theta[:, :1])) for mask in redrawn]
-        rivals = reduce(Field.beside, (each.best(_KEPT) for each in mixed))
-        field = field.beside(refined(problem, excerpt, rivals)).best(kept)
-        if not (field.cost[:, :1] < _PROGRESS * before - floor).any():
-            idle += 1
-            residuals = excerpt.project(field.theta[:, :1])[1]
-            if idle == _MOST_IDLE or is_white(residuals, floor).all():
-                break
-    return _distinct(excerpt, tidied(excerpt, field, drawn.periods, floor), drawn.periods, floor)
+    """The starts (members, starts, parameters), and which of them are worth a run.
+
+    Further attempts are made for the members in doubt, until two of them agree.
+    """
+    first = found = explore(problem, excerpt, given, searched, 0)
+    field, members = first.field, np.arange(excerpt.members)
+    is_confirmed = first.is_confirmed
+    for attempt in range(1, _ATTEMPTS):
+        best, floor = batch.take(field, members), first.floor[members]
+        is_doubtful = np.zeros(len(members), bool)
+        if found.drawn.has_faster_waves:  # a wrong wave leaves no pattern, but explains little
+            is_doubtful |= best.cost[:, 0] > _CLEAR * first.typical[members]
+        if not is_confirmed.all():
+            is_doubtful |= ~is_confirmed & has_pattern(problem, excerpt.take(members), best, floor)
+        if not is_doubtful.any():
+            break
+        members, best, floor = batch.take((members, best, floor), np.flatnonzero(is_doubtful))
+        found = explore(problem, excerpt.take(members), given, searched, attempt)
+        before, now = best.cost[:, 0], found.field.cost[:, 0]
+        is_confirmed = np.abs(now - before) <= (TIED - 1) * before + floor[:, 0]
+        is_gain = now < before * np.exp(-_CHANCE / excerpt.rows * bool(found.drawn.cycles))
+        both = best.beside(found.field).best(best.cost.shape[1])
+        field = batch.updated(field, members, is_gain, found.field if found.drawn.cycles else both)
+    periods, floor = first.drawn.periods, first.floor
+    return _distinct(excerpt, tidied(excerpt, field, periods, floor), periods, floor)
 
 
 def _distinct(
@@ -163,7 +148,7 @@ def _distinct(
         first = is_left.argmax(1)
         apart = residual - residual[members, first, None]
         is_same = ~(np.vecdot(apart, apart) > _SAME * field.cost[:, :1] + floor)
-        is_tied = is_same & (field.cost <= _TIED * field.cost[members, first, None] + floor)
+        is_tied = is_same & (field.cost <= TIED * field.cost[members, first, None] + floor)
         starts.append(field.theta[members, np.where(is_tied, oddities, np.inf).argmin(1)])
         is_left &= ~is_same
         is_useful.append(is_left.any(1))

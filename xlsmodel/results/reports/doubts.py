@@ -12,6 +12,7 @@ from xlsmodel.estimation.solvers.loop import Status
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.bias import biases
 from xlsmodel.results.reports.report import chance, counted
+from xlsmodel.results.reports.twins import equal_minima
 from xlsmodel.results.samples import (
     as_records,
     discounted,
@@ -43,7 +44,7 @@ def doubts(fit: Estimates) -> list[str]:
             "not an estimate. Give start=, raise max_iter, or try another solver."
         ]
     checks = (biases, _misfit, _constraints, _levels, _correlation, _robustness, _omissions)
-    return [note for check in checks for note in check(fit)]
+    return [note for check in (equal_minima, *checks) for note in check(fit)]
 
 
 def misfits(fit: Estimates) -> bool:

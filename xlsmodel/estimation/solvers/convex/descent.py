@@ -129,7 +129,7 @@ class Descent:
     def _way_down(self, step: Proposal) -> np.ndarray | None:
         """A subproblem is convex even where the objective is not, so it sees no saddle."""
         route, here = self.route, self.here
-        if not isinstance(route, Reduced):
+        if type(route) is Joint:
             return None
 
         def merit(phi: np.ndarray) -> float:
