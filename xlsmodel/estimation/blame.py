@@ -22,6 +22,8 @@ from xlsmodel.symbolic.printing import slot_text
 # A parameter beyond the first, or below its inverse, is running out of double precision. Where a
 # variable is far from its origin, so is one beyond the second: it would only take more steps.
 _LARGEST, _EXTREME = 1e290, 1e60
+# Data beyond this, or below its inverse, may be what took it there.
+_ODD = 1e10
 # Random parameters at which to look for the rows that never have a value; and their rows in all.
 _DRAWS, _DRAWN_ROWS = 200, 5_000_000
 # A value for every parameter that is no whole power, and cancels nothing.
@@ -52,9 +54,12 @@ def out_of_range(task: Task, problem: Problem, phi: np.ndarray) -> XLSError | No
     largest = _EXTREME if cure else _LARGEST
     if not (names := declared_names(task, (sizes > largest) | (1 / sizes > largest) & (sizes > 0))):
         return None
+    reaches = (np.abs(problem.values[name]).max() for name in problem.spec.measured)
+    if not cure and all(not reach or 1 / _ODD < reach < _ODD for reach in reaches):
+        return None  # in ordinary units, it is the search that has run off
     return ConvergenceError(
         f"the fit did not converge: {listed(names)} ran towards the end of the range of double "
-        f"precision, 1e-308 to 1e308. {cure or 'Change the units of the data'}, or give start=."
+        f"precision, 1e-308 to 1e308. {cure or 'Change the units of the data'}."
     )
 
 

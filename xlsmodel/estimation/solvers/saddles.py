@@ -49,12 +49,15 @@ def _continued(objective: Objective, solver: Solver, run: Run) -> Run:
 
 
 def _is_suspect(objective: Objective, phi: np.ndarray, local: LocalModel) -> np.ndarray:
-    """Where Newton's method has not seen the curvature in every direction that is open."""
-    suspect = _is_blind(objective, local)
-    if objective.region.bounds is not None and small.some(held := _on_one_bound(objective, phi)):
-        least = np.linalg.eigvalsh(small.tamed(_curvature(local)))[:, 0]
-        suspect = suspect | (held.any(-1) & (least < _CONCAVE))
-    return suspect & objective.plan.has_value
+    """Where a bound has kept Newton's method from testing the curvature."""
+    if objective.region.bounds is None or not objective.plan.has_value:
+        return small.zeros(len(phi), bool)
+    box = objective.region.bounds
+    is_held = (resting(objective.region, phi) & (box[:, 0] < box[:, 1])).any(-1)
+    if not small.some(is_held):
+        return np.asarray(is_held)
+    is_concave = np.linalg.eigvalsh(small.tamed(_curvature(local)))[:, 0] < _CONCAVE
+    return np.asarray(is_held & (is_concave | _is_blind(objective, local)))
 
 
 def way_down(
@@ -111,11 +114,6 @@ def _is_blind(objective: Objective, local: LocalModel) -> np.ndarray:
     if objective.problem.kernel.linear_in_parameters or objective.region.sphere:
         return small.zeros(len(local.value), bool)
     return local.is_blind(objective.plan.count)
-
-
-def _on_one_bound(objective: Objective, phi: np.ndarray) -> np.ndarray:
-    box = objective.region.box(phi.shape[1])
-    return resting(objective.region, phi) & (box[:, 0] < box[:, 1])
 
 
 def _curvature(local: LocalModel) -> np.ndarray:

@@ -32,8 +32,10 @@ _DOMINANT, _MOST_TURNS = 16, 4
 _RELAXATIONS = 0.3 * 0.15 ** np.arange(10)
 # A stage of the continuation need only be rough. The last raises the cost by less than this share.
 _STAGE, _LEAST_RISE = Newton(15, 1e-2), 0.02
-# Steiglitz and McBride's iteration need not settle, so it gives a start after each of these steps.
-_PREFILTERINGS = (3, 6)
+# Steiglitz and McBride's iteration need not settle, so it gives a start after each of these stints.
+_STINTS, _FURTHER_STINTS = (3, 3), (1, 1, 10)
+# It has settled once a step changes no parameter by more than this share.
+_SETTLED = 0.05
 
 
 def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
@@ -56,7 +58,7 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
             phi[:, :count] = regression.total_least_squares(problem, phi)
         if problem.exact_equations:
             if lags.recursions(problem):
-                thetas = _by_prefiltering(problem, found[0], theta)
+                thetas = _by_prefiltering(problem, found[0], theta, _STINTS)
             else:
                 thetas = [regression.spectral(problem, found[0])]
             others = [np.hstack([each, found[0, :, count:]]) for each in thetas]
@@ -107,8 +109,9 @@ def further_starts(objective: Objective) -> np.ndarray:
     else:
         phi = with_levels(objective, _least_squares(objective)[None])[0]
         thetas = regression.scattered(problem, phi, draws)
-        if lags.recursions(problem):  # any other exact recursion has begun with this one
-            thetas = np.concatenate([thetas, regression.spectral(problem, phi)[None]])
+        if lags.recursions(problem):
+            more = _by_prefiltering(problem, phi, phi[:, :count], _FURTHER_STINTS)
+            thetas = np.stack([*thetas, *more, regression.spectral(problem, phi)])
     return with_levels(objective, thetas)
 
 
@@ -134,12 +137,18 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     return np.stack(found)
 
 
-def _by_prefiltering(problem: Problem, phi: np.ndarray, theta: np.ndarray) -> list[np.ndarray]:
+def _by_prefiltering(
+    problem: Problem, phi: np.ndarray, theta: np.ndarray, stints: tuple[int, ...]
+) -> list[np.ndarray]:
     """Steiglitz and McBride's iterates from θ, with the variances in φ."""
-    iterates, variances = [theta], phi[:, theta.shape[1] :]
-    for _ in range(max(_PREFILTERINGS)):
-        iterates.append(regression.prefiltered(problem, np.hstack([iterates[-1], variances])))
-    return [iterates[step] for step in _PREFILTERINGS]
+    starts, variances = [], phi[:, theta.shape[1] :]
+    for steps in stints:
+        for _ in range(steps):
+            before, theta = theta, regression.prefiltered(problem, np.hstack([theta, variances]))
+        starts.append(theta)
+        if np.allclose(before, theta, rtol=_SETTLED, atol=0):
+            break
+    return starts
 
 
 def _by_continuation(objective: Objective, phi: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from xlsmodel.estimation.objective import LEAST_SEEN, Objective
 from xlsmodel.estimation.plan import Guess
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.step import resting
+from xlsmodel.estimation.starts.candidates import further_starts
 from xlsmodel.estimation.starts.draws import Draws
-from xlsmodel.estimation.starts.latent import latent_starts
 from xlsmodel.estimation.starts.projection import excerpt_of
 from xlsmodel.estimation.starts.race import ROUNDINGS, misfits
 from xlsmodel.linalg import small
@@ -44,7 +44,7 @@ def unseen(objective: Objective, run: Run) -> np.ndarray:
 def has_collapsed(objective: Objective, run: Run) -> bool:
     """Whether one member ended blind where others see, with a fit that may not be the best."""
     plan, local = objective.plan, run.local
-    if plan.guess not in (Guess.SURVEY, Guess.LATENT) or not (lost := unseen(objective, run)).any():
+    if plan.guess is Guess.REGRESSION or not (lost := unseen(objective, run)).any():
         return False
     is_exact = local.cost <= ROUNDINGS * local.rounding_floor
     if not run.status and (is_exact or (plan.is_chi_square and not misfits(objective, run))):
@@ -61,10 +61,10 @@ def has_collapsed(objective: Objective, run: Run) -> bool:
 
 
 def _elsewhere(objective: Objective, theta: np.ndarray, lost: np.ndarray) -> np.ndarray:
-    """Random θ: first with the parameters that are seen left in place, and then with none."""
+    """Random θ. A survey draws first the parameters that were lost, and then all."""
     problem = objective.problem
-    if objective.plan.guess is Guess.LATENT:
-        return latent_starts(objective, _PROBES)[:, 0]
+    if objective.plan.guess is not Guess.SURVEY:
+        return further_starts(objective)[:_PROBES, 0, : len(theta)]
     region, unknown = objective.region.resized(len(theta), 0), np.full(len(theta), np.nan)
     excerpt = excerpt_of(problem, region, problem.values | problem.first_guesses, unknown)
     givens = np.where(lost, np.nan, theta), unknown

@@ -68,9 +68,8 @@ def explore(
     costs = np.sort(field.cost, axis=1)
     floor, field = PERFECT * costs[:, count // 10, None], field.best(kept)
     if is_long_sum:
-        built = (
-            _built_up(excerpt, pool, curved, sign) for sign in ((0,) if attempt % 2 else (1, -1))
-        )
+        signs = (0,) if attempt % 2 else (1, -1)
+        built = (_built_up(excerpt, pool, curved, sign) for sign in signs)
         field = reduce(Field.beside, built, field).best(_KEPT)
     field = refined(problem, excerpt, field)
     independent, kept = field.cost, field.cost.shape[1]

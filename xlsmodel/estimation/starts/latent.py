@@ -7,6 +7,7 @@ asking that the terms of each equation be of one size.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.terms.traces import traces
 from xlsmodel.linalg.vectors import dot
 from xlsmodel.problem.problem import Problem
+from xlsmodel.symbolic.kernel import Kernel
 
 # In typical sizes: the mild guess of a hidden coefficient, and the largest. Both are stable poles.
 _MILD, _BOLD = 0.5, 0.9
@@ -55,12 +57,27 @@ def latent_starts(objective: Objective, count: int) -> np.ndarray:
     problem, sizes = objective.problem, _sizes(objective.problem)
     guesses = np.random.default_rng(0).uniform(-_BOLD, _BOLD, (count, 1, objective.plan.count))
     guesses[0] = _MILD / np.sqrt(np.maximum(np.cumsum(sizes.hidden), 1))
+    guesses[0, :, loadings(problem.kernel)] = 0.0  # from there, the data give them their signs
     theta = (guesses * sizes.hidden * sizes.theta).reshape(count * problem.members, -1)
     members = np.tile(np.arange(problem.members), count)
     plain = replace(objective, criterion=CRITERIA["xls"]).take(members)
     plain = plain.frozen(np.concatenate([theta, sizes.variances[members]], axis=1))
     held = replace(plain, region=plain.region.holding(sizes.hidden, plain.region.nearest(theta)))
     return estimate(held, _ROUGH, theta).phi.reshape(count, problem.members, -1)
+
+
+@lru_cache(maxsize=256)
+def loadings(kernel: Kernel) -> list[int]:
+    """The coefficients by which sensors alone read latent variables that another reads directly."""
+    spec, direct, reads = kernel.spec, set[str](), list[tuple[int, str, bool]]()
+    for equation, (template, _, columns) in zip(spec.equations, kernel.bindings, strict=True):
+        names = {s: slot.variable for s, slot in enumerate(equation.slots)}
+        plain = {names[s] for s in names.keys() - {s for s, _ in template.mixed}} & spec.latent
+        is_sensor = equation.output is not None and equation.output.variable in spec.sensors
+        direct |= plain if is_sensor else set()
+        reads += [(columns[k], names[s], is_sensor and not plain) for s, k in template.mixed]
+    others = {k for k, name, is_loading in reads if not (is_loading and name in direct)}
+    return sorted({k for k, _, _ in reads} - others)
 
 
 def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:

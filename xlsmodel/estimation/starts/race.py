@@ -21,6 +21,8 @@ _BATCH_ROWS = 200_000
 HEAT, _LEG = 20, 60
 # A leg leads nowhere if it gains less than this share of the cost, and inflates errors beyond this.
 _LEAST_GAIN, _CANCELLING = 0.01, 1e4
+# A parameter that crosses so many powers of ten in a leg is making up for a far origin.
+_DECADES = 3
 # Values are tied within this share of the cost, within so many rounding floors, and within what
 # differences leave of a criterion's terms.
 _TIE, ROUNDINGS, _TIE_OF_TERMS = 1e-7, 1e3, 1e-6
@@ -90,6 +92,7 @@ def _with_further_legs(objective: Objective, solver: Newton, run: Run) -> Run:
         is_lost = (
             (after.status == Status.OUT_OF_STEPS)
             & (before.local.value - after.local.value < _LEAST_GAIN * before.local.cost)
+            & ~(np.abs(np.log10(np.abs(after.phi / before.phi))) > _DECADES).any(-1)
             & (inflation(after.local).max(-1) > inflation(before.local).max(-1).clip(_CANCELLING))
         )
         after = preceded(after, (values[:-1] for values in before.history))._replace(
@@ -118,7 +121,8 @@ def _is_preferred(objective: Objective, run: Run, best: Run) -> np.ndarray:
     wins, problem = is_lower(objective, run, best), objective.problem
     if Start.FORWARDS not in objective.plan.starts or not lags.recursions(problem):
         return wins
-    if not any((forwards.largest_pole(problem, each.phi) > 1).any() for each in (run, best)):
+    is_tied = np.abs(run.local.value - best.local.value) <= margin(objective, run, best)
+    if is_tied.all() or not any(forwards.is_unstable(problem, r.phi) for r in (run, best)):
         return wins
     (runs_away, now), (ran_away, before) = (forwards.misfit(problem, r.phi) for r in (run, best))
     return np.where(runs_away == ran_away, wins, now < before)

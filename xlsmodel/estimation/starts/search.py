@@ -19,6 +19,7 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.solvers.step import resting
 from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.starts.candidates import (
     first_starts,
@@ -28,6 +29,7 @@ from xlsmodel.estimation.starts.candidates import (
 )
 from xlsmodel.estimation.starts.collapse import has_collapsed
 from xlsmodel.estimation.starts.glance import glance
+from xlsmodel.estimation.starts.latent import loadings
 from xlsmodel.estimation.starts.race import (
     HEAT,
     ROUNDINGS,
@@ -48,6 +50,8 @@ _COARSE, _ROUGH = 1e-2, 1e-3
 _LONG, _MOST_BRANCHED = 300, 1000
 # How far the errors may take the curvature from that of least squares, on short and long data.
 _MOST_EXCESS = {False: 0.08, True: 0.25}
+# A loading has a clear sign at so many standard errors from zero.
+_CLEAR_SIGN = 4
 
 
 class Attempt(NamedTuple):
@@ -266,7 +270,7 @@ def _not_invertible(objective: Objective, best: Run, is_open: np.ndarray) -> np.
 
 def _running_away(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
     problem = objective.problem
-    if not (lags.recursions(problem) and (forwards.largest_pole(problem, best.phi) > 1).any()):
+    if not (lags.recursions(problem) and forwards.is_unstable(problem, best.phi)):
         return np.zeros_like(is_open)
     return forwards.misfit(problem, best.phi)[0]
 
@@ -285,10 +289,21 @@ def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
         return small.zeros(len(run.phi), bool)
     doubts, is_long = ~is_sound(run), problem.rows > _LONG
     if plan.guess is Guess.LATENT:
-        return doubts | (local.cost > ROUNDINGS * local.rounding_floor)
-    if problem.spec.is_static or not is_long:
+        is_inexact = local.cost > ROUNDINGS * local.rounding_floor
+        doubts |= is_inexact & ~_is_clear_factor(objective, run)
+    elif problem.spec.is_static or not is_long or lags.recursions(problem):
         excess = np.abs(local.curvature - local.metric)[:, : plan.count, : plan.count]
         doubts |= np.maximum.reduce(excess, (1, 2)) > _MOST_EXCESS[is_long]
     if plan.is_chi_square:
         doubts |= misfits(objective, run)
     return doubts
+
+
+def _is_clear_factor(objective: Objective, run: Run) -> np.ndarray:
+    """Whether several sensors see the latent variables, and so well that no sign is in doubt."""
+    local, places = run.local, loadings(objective.problem.kernel)
+    if not places or not objective.criterion.is_likelihood or lags.averages(objective.problem):
+        return np.zeros(len(run.phi), bool)
+    variances = small.diagonal(local.basis @ small.inverse(local.curvature) @ local.basis.mT)
+    is_clear = np.abs(run.phi[:, places]) > _CLEAR_SIGN * np.sqrt(variances[:, places])
+    return np.asarray(is_clear.all(-1) & ~resting(objective.region, run.phi).any(-1))
