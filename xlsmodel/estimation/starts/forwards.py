@@ -34,7 +34,7 @@ def misfit(problem: Problem, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     It runs away if an error of the usual size, at the start of a record, outgrows the data.
     """
     names = sorted(problem.spec.sensors & problem.noise.noisy)
-    if not names:
+    if not names or problem.spec.inputs & problem.noise.noisy:  # those could take up any misfit
         return np.zeros(len(phi), bool), np.zeros(len(phi))
     shifts, parts = eliminate(problem, phi).shifts(names), []
     for name in names:

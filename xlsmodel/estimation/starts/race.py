@@ -125,7 +125,8 @@ def _is_preferred(objective: Objective, run: Run, best: Run) -> np.ndarray:
     if is_tied.all() or not any(forwards.is_unstable(problem, r.phi) for r in (run, best)):
         return wins
     (runs_away, now), (ran_away, before) = (forwards.misfit(problem, r.phi) for r in (run, best))
-    return np.where(runs_away == ran_away, wins, now < before)
+    is_better = np.where(runs_away, wins & (now < before), wins | (now < before))
+    return np.where(runs_away == ran_away, wins, is_better)
 
 
 def margin(objective: Objective, run: Run, best: Run) -> np.ndarray:
