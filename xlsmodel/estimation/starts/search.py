@@ -1,7 +1,8 @@
 """Newton's method from automatic starts, with more of them wherever the answer is in doubt.
 
 The driver goes once through the strategies that the Plan names. Each says which members it wants,
-and runs for those; a member that one of them has answered is wanted only for its branches.
+and runs for those; a member that one of them has answered is wanted only for its branches, or
+for roots outside the unit circle.
 """
 
 from __future__ import annotations
@@ -16,16 +17,28 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
-from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.solvers.step import resting
+from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.starts.candidates import (
     first_starts,
     further_starts,
     surveyed,
     with_levels,
 )
+from xlsmodel.estimation.starts.collapse import has_collapsed
 from xlsmodel.estimation.starts.glance import glance
-from xlsmodel.estimation.starts.race import HEAT, ROUNDINGS, is_sound, race
+from xlsmodel.estimation.starts.latent import loadings
+from xlsmodel.estimation.starts.race import (
+    HEAT,
+    ROUNDINGS,
+    SMALLER,
+    is_sound,
+    misfits,
+    race,
+    size_of_average,
+)
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
 from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
@@ -37,6 +50,8 @@ _COARSE, _ROUGH = 1e-2, 1e-3
 _LONG, _MOST_BRANCHED = 300, 1000
 # How far the errors may take the curvature from that of least squares, on short and long data.
 _MOST_EXCESS = {False: 0.08, True: 0.25}
+# A loading has a clear sign at so many standard errors from zero.
+_CLEAR_SIGN = 4
 
 
 class Attempt(NamedTuple):
@@ -52,8 +67,14 @@ class Attempt(NamedTuple):
         """The user's θ to build on. One that is complete has been tried, and has failed."""
         return self.given if small.some(np.isnan(self.given)) else self.given * np.nan
 
-    def race(self, starts: np.ndarray) -> Run:
-        return race(self.objective, self.solver, starts, self.best)
+    @property
+    def has_followed_start(self) -> bool:
+        """Whether a complete start has led to a minimum, which is then the one that was meant."""
+        is_complete = not np.isnan(self.given).any()
+        return is_complete and self.best is not None and bool(is_sound(self.best).all())
+
+    def race(self, starts: np.ndarray, is_own: bool = False) -> Run:
+        return race(self.objective, self.solver, starts, self.best, is_own)
 
     def loosely(self, objective: Objective, tol: float) -> Run:
         """A search of its own, for a smaller or simpler problem."""
@@ -86,7 +107,18 @@ def search(objective: Objective, solver: Newton, given: np.ndarray) -> Run:
                 best = batch.updated(best, members, wanted[members], found.run)
                 is_open[members] = ~found.is_answered
     assert best is not None
-    return best
+    return _without_collapses(objective, best)
+
+
+def _without_collapses(objective: Objective, run: Run) -> Run:
+    """A run that has converged only because some parameters lost their effect has failed."""
+    if not small.some(is_blind := run.local.is_blind(objective.plan.count)):
+        return run
+    status = run.status.copy()
+    for member in np.flatnonzero(is_blind & is_sound(run))[:, None]:
+        if has_collapsed(objective.take(member), batch.take(run, member)):
+            status[member] = Status.STALLED
+    return run._replace(status=status)
 
 
 def _sample(attempt: Attempt) -> Found | None:
@@ -107,7 +139,7 @@ def _given(attempt: Attempt) -> Found | None:
     if small.some(np.isnan(attempt.given)):
         return None
     theta = attempt.given[None, None].repeat(attempt.objective.problem.members, 1)
-    run = attempt.race(with_levels(attempt.objective, theta))
+    run = attempt.race(with_levels(attempt.objective, theta), is_own=True)
     # On a plateau, where a parameter has lost its effect, it has found none.
     is_blind = run.local.is_blind(len(attempt.given))
     return Found(run, is_sound(run) & ~is_blind)
@@ -183,6 +215,28 @@ def _branches(attempt: Attempt) -> Found:
     return Found(run, is_sound(run))
 
 
+def _invertible(attempt: Attempt) -> Found | None:
+    """A moving average with roots outside the unit circle has a twin with them inside."""
+    if attempt.has_followed_start:
+        return None
+    assert attempt.best is not None
+    objective, problem = attempt.objective, attempt.objective.problem
+    theta = attempt.best.phi[:, : objective.plan.count]
+    twin = lags.moved_inside(problem, lags.averages(problem), theta, lags.mirror_image)
+    run = attempt.race(with_levels(objective, twin[None]))
+    return Found(run, is_sound(run))
+
+
+def _forwards(attempt: Attempt) -> Found | None:
+    """A recursion that runs away may have a rival that does not."""
+    if attempt.has_followed_start:
+        return None
+    assert attempt.best is not None
+    objective = attempt.objective
+    run = attempt.race(with_levels(objective, forwards.stable_starts(objective, attempt.best.phi)))
+    return Found(run, is_sound(run))
+
+
 STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.SAMPLE: _sample,
     Start.GIVEN: _given,
@@ -193,6 +247,8 @@ STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.FIRST: _first,
     Start.FURTHER: _further,
     Start.BRANCHES: _branches,
+    Start.INVERTIBLE: _invertible,
+    Start.FORWARDS: _forwards,
 }
 
 
@@ -206,7 +262,24 @@ def _forked(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
     return is_sound(best) & objective.evaluator.is_forked(best.phi)
 
 
-_WANTED = {Start.BRANCHES: _forked}
+def _not_invertible(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
+    if not lags.averages(objective.problem):
+        return np.zeros_like(is_open)
+    return SMALLER * size_of_average(objective, best.phi) > 1
+
+
+def _running_away(objective: Objective, best: Run, is_open: np.ndarray) -> np.ndarray:
+    problem = objective.problem
+    if not (lags.recursions(problem) and forwards.is_unstable(problem, best.phi)):
+        return np.zeros_like(is_open)
+    return forwards.misfit(problem, best.phi)[0]
+
+
+_WANTED = {
+    Start.BRANCHES: _forked,
+    Start.INVERTIBLE: _not_invertible,
+    Start.FORWARDS: _running_away,
+}
 
 
 def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
@@ -216,10 +289,21 @@ def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
         return small.zeros(len(run.phi), bool)
     doubts, is_long = ~is_sound(run), problem.rows > _LONG
     if plan.guess is Guess.LATENT:
-        return doubts | (local.cost > ROUNDINGS * local.rounding_floor)
-    if problem.spec.is_static or not is_long:
+        is_inexact = local.cost > ROUNDINGS * local.rounding_floor
+        doubts |= is_inexact & ~_is_clear_factor(objective, run)
+    elif problem.spec.is_static or not is_long or lags.recursions(problem):
         excess = np.abs(local.curvature - local.metric)[:, : plan.count, : plan.count]
         doubts |= np.maximum.reduce(excess, (1, 2)) > _MOST_EXCESS[is_long]
-    if plan.is_chi_square:  # five standard deviations of it
-        doubts |= local.cost > problem.rows + 5 * (2 * problem.rows) ** 0.5
+    if plan.is_chi_square:
+        doubts |= misfits(objective, run)
     return doubts
+
+
+def _is_clear_factor(objective: Objective, run: Run) -> np.ndarray:
+    """Whether several sensors see the latent variables, and so well that no sign is in doubt."""
+    local, places = run.local, loadings(objective.problem.kernel)
+    if not places or not objective.criterion.is_likelihood or lags.averages(objective.problem):
+        return np.zeros(len(run.phi), bool)
+    variances = small.diagonal(local.basis @ small.inverse(local.curvature) @ local.basis.mT)
+    is_clear = np.abs(run.phi[:, places]) > _CLEAR_SIGN * np.sqrt(variances[:, places])
+    return np.asarray(is_clear.all(-1) & ~resting(objective.region, run.phi).any(-1))
