@@ -394,7 +394,7 @@ REFUSALS = [
     (lambda: LINE.fit(TABLE, covariance={(): 1.0}), "pair of variables"),
     (lambda: LINE.fit(TABLE, {"y": 1}, absolute_sigma="False"), "True or False"),
     (lambda: LINE.fit(pd.DataFrame(TABLE), {"y": pd.Series(X)[::-1]}), "different indexes"),
-    (lambda: LINE.fit(TABLE).covariance(X), "sandwich"),
+    (lambda: LINE.fit(TABLE).covariance(X), "linearized"),
     (lambda: LAGGED.fit(TABLE, initial=1j), "complex value"),
     (lambda: LAGGED.simulate([0.5, 0.1], 5, initial=[[1], [1, 2]]), "ragged"),
     (lambda: LAGGED.simulate([0.5, 0.1], 10**9), "GiB"),

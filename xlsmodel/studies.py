@@ -57,7 +57,7 @@ class Study:
     failures: Named[int]
     runs: int
     level: float
-    _half_widths: Mapping[Hashable, Mapping[str, np.ndarray]]
+    _intervals: Mapping[Hashable, Mapping[str, np.ndarray]]
 
     @cached
     def bias(self) -> Named[Named[Any]]:
@@ -76,24 +76,25 @@ class Study:
 
     @cached
     def coverage(self) -> Named[Named[float]]:
-        """The share of Wald intervals that hold the true value. A run with none is a miss.
+        """The share of intervals that hold the true value. A run with none is a miss.
 
         The real and the imaginary part of a complex parameter count as one interval each.
         """
 
-        def covered(errors: np.ndarray, reach: np.ndarray) -> np.ndarray:
-            if np.iscomplexobj(errors):
-                return np.abs([errors.real, errors.imag]) <= reach / np.sqrt(2)
-            return np.abs(errors) <= reach
+        def covered(errors: np.ndarray, ends: np.ndarray) -> np.ndarray:
+            parts = (np.real, np.imag)[: 1 + np.iscomplexobj(errors)]
+            return np.array([(part(ends[0]) <= 0) & (part(ends[1]) >= 0) for part in parts])
 
         return self._mean(covered)
 
     def _mean(self, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Named[Named[float]]:
+        """``figure`` takes the estimates and the ends of their intervals, less the true value."""
+
         def of(estimator: Hashable, name: str) -> float:
             errors = self.estimates[estimator][name] - self.params[name]
             kept = ~np.isnan(errors)
-            reach = self._half_widths[estimator][name]
-            return figure(errors[kept], reach[kept]).mean() if kept.any() else np.nan
+            ends = self._intervals[estimator][name] - self.params[name]
+            return figure(errors[kept], ends[:, kept]).mean() if kept.any() else np.nan
 
         return Named({e: Named({n: of(e, n) for n in self.params}) for e in self.estimates})
 
@@ -173,6 +174,7 @@ def monte_carlo(
     estimators: Mapping[Any, Mapping[str, object]] | None = None,
     runs: int = 1000,
     level: float = 0.95,
+    method: str = "auto",
     rng: Seed | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -188,8 +190,8 @@ def monte_carlo(
         from the simulation, and its errors too unless it gives its own or ``weights``.
     runs
         The number of records.
-    level
-        That of the intervals whose coverage is counted.
+    level, method
+        Those of the intervals whose coverage is counted, as in ``Fits.conf_int``.
     n_jobs, progress
         As in ``Model.fit_many``. The results do not depend on the number of workers.
 
@@ -216,12 +218,14 @@ def monte_carlo(
         raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
     draw = partial(simulate_many, spec, params, n_or_inputs, options, truth)
     batches = seeded_batches(runs, max(map(np.size, example.values())), rng)
-    jobs = [(spec, draw, arguments, level, *batch) for batch in batches]
+    jobs = [(spec, draw, arguments, level, method, *batch) for batch in batches]
     parts = distribute(_fit_draws, jobs, n_jobs, progress)
     trials = {estimator: [part[estimator] for part in parts] for estimator in arguments}
 
     def joined(pieces: Sequence[Named[np.ndarray]]) -> Named[np.ndarray]:
-        return Named({n: np.concatenate([piece[n] for piece in pieces]) for n in spec.parameters})
+        return Named(
+            {n: np.concatenate([piece[n] for piece in pieces], -1) for n in spec.parameters}
+        )
 
     given = params if hasattr(params, "items") else {spec.parameters: params}
     true = parameter_values(spec, given, "params")
@@ -231,7 +235,7 @@ def monte_carlo(
         Named({name: sum(t.failures for t in found) for name, found in trials.items()}),
         runs,
         level,
-        {name: joined([t.half_widths for t in found]) for name, found in trials.items()},
+        {name: joined([t.intervals for t in found]) for name, found in trials.items()},
     )
 
 
@@ -256,7 +260,7 @@ class _Trials(NamedTuple):
     """What one estimator made of one batch of draws."""
 
     estimates: Named[np.ndarray]
-    half_widths: Named[np.ndarray]
+    intervals: Named[np.ndarray]
     failures: int
 
 
@@ -265,6 +269,7 @@ def _fit_draws(
     draw: Callable[[np.random.Generator, int], Simulation],
     arguments: Mapping[Hashable, Mapping[str, object]],
     level: float,
+    method: str,
     runs: int,
     rng: np.random.Generator,
 ) -> dict[Hashable, _Trials]:
@@ -277,5 +282,7 @@ def _fit_draws(
         except XLSError as error:
             error.args = (f"estimator {estimator!r}: {error}",)
             raise
-        found[estimator] = _Trials(fits.params, fits.half_widths(level), len(fits.failures))
+        intervals = fits.conf_int(level, method, n_jobs=1, progress=False)
+        ends = Named({name: np.array(pair) for name, pair in intervals.items()})
+        found[estimator] = _Trials(fits.params, ends, len(fits.failures))
     return found

@@ -49,7 +49,7 @@ b       2.10         0.32   1.48 to 2.72
 
 Cost           1.9 on 3 degrees of freedom, MSWD 0.633, p = 0.59
 Likelihood     log -5.54, AIC 15.09, BIC 14.31
-Std. errors    sandwich, with the sigmas as given (absolute)
+Std. errors    classical, with the sigmas as given (absolute)
 Factorisation  diagonal"""
     summary = LINE.fit(FIVE, {"y": 1}).summary()
     assert summary == repr(summary) == expected
@@ -70,7 +70,7 @@ b          2         none
 
 Cost           200 on 5 degrees of freedom, MSWD 40, p < 0.0001
 Likelihood     log -93.08, AIC 186.16, BIC 186.16
-Std. errors    sandwich, with the sigmas as given (absolute)
+Std. errors    classical, with the sigmas as given (absolute)
 Factorisation  diagonal
 
 * The scatter is 6.32 times what the sigmas allow, so the standard errors are too small.
@@ -196,3 +196,28 @@ def test_the_frame_matches_statsmodels():
     frame = LINE.fit(FIVE).to_frame()
     assert [*frame.index, *frame.columns] == ["a", "b", "estimate", "stderr", "low", "high"]
     assert_allclose(frame, np.c_[peer.params, peer.bse, peer.conf_int()])
+
+
+@pytest.mark.parametrize(
+    ("options", "convention", "has_mswd"),
+    [
+        ({}, "classical, scaled by the scatter", False),
+        ({"sigma": {"y": 1}}, "classical, with the sigmas as given", True),
+        ({"sigma": {"y": 1}, "absolute_sigma": False}, "classical, scaled", True),
+        ({"absolute_sigma": False}, "classical, scaled", False),
+        ({"sigma": {"y": 0.1}, "equation_sigma": xm.ESTIMATE}, "classical, with estimated", False),
+        ({"sigma": {"x": 1, "y": 1}}, "allowing for noisy inputs, with the sigmas", True),
+        ({"sigma": {("x", "y"): xm.ESTIMATE}}, "allowing for noisy inputs, scaled", False),
+        ({"weights": xm.Weights(g=2.0)}, "classical, valid only if", False),
+        ({"equation_loss": xm.Huber(1.3)}, "robust, from the observed scatter", False),
+    ],
+)
+def test_the_figures_are_named_for_what_they_are(options, convention, has_mswd):
+    figures = dict(LINE.fit(FIVE, **options).summary().report.figures)
+    assert figures["Std. errors"].startswith(convention)
+    assert ("MSWD" in figures["Cost"]) == has_mswd
+
+
+def test_the_default_covariance_keeps_its_earlier_name():
+    fit = LINE.fit(noisy_line(), {"x": 0.5, "y": 0.5})
+    assert (fit.covariance("sandwich") == fit.covariance("default")).all()

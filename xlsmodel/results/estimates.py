@@ -96,19 +96,21 @@ class Estimates:
         return self.covariance()
 
     @quietly
-    def covariance(self, kind: str = "sandwich") -> np.ndarray:
+    def covariance(self, kind: str = "default") -> np.ndarray:
         """The covariance of ``theta``.
 
-        ``"sandwich"``, the default, allows for noise in the inputs. ``"linearized"`` is the figure
-        of York, ODRPACK and the textbooks, which is too small when the inputs are noisy.
+        ``"default"`` allows for noisy inputs, and is the classical one where there are none; it
+        also answers to ``"sandwich"``. ``"linearized"`` is the figure of York, ODRPACK and the
+        textbooks, which is too small when the inputs are noisy.
         """
-        if str(kind) not in ("sandwich", "linearized"):
-            raise ModelError(f'the covariance is "sandwich" or "linearized", not {kind!r}.')
+        if str(kind) not in ("default", "sandwich", "linearized"):
+            raise ModelError(f'the covariance is "default" or "linearized", not {kind!r}.')
         names, count = self.task.problem.spec.parameters, self.task.objective.plan.count
         free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
         unreliable = np.array(free, int)[self.uncertainty.unreliable[0, :count]]
         covariance = np.zeros((len(names), len(names)))
-        covariance[np.ix_(free, free)] = getattr(self.uncertainty, kind)[0, :count, :count]
+        whole = self.uncertainty.linearized if kind == "linearized" else self.uncertainty.sandwich
+        covariance[np.ix_(free, free)] = whole[0, :count, :count]
         covariance[unreliable] = covariance[:, unreliable] = np.nan
         return frozen(covariance)
 

@@ -33,6 +33,25 @@ def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.nda
     return variance
 
 
+def with_observed_levels(
+    variance: np.ndarray, curvature: np.ndarray, tangent: np.ndarray, count: int
+) -> np.ndarray:
+    """The variance, rescaled so that its block for the levels is their observed information.
+
+    Given θ, the equations for the levels are the score of a likelihood. Their expected variance
+    between two observed curvatures would count the chance difference of the two twice.
+    """
+    expected, observed = (
+        small.confined((each + each.mT) / 2, tangent)[:, count:, count:]
+        for each in (variance, curvature)
+    )
+    factor = small.inverse_root(expected) @ small.inverse(small.inverse_root(observed))
+    is_peak = np.isfinite(factor).all((1, 2))
+    scaling = small.embed(np.ones(variance.shape[:2]))
+    scaling[is_peak, count:, count:] = factor[is_peak]
+    return small.congruent(variance, scaling)
+
+
 def _observed_variance(
     objective: Objective, local: LocalModel, inner: InnerSolution, dof: np.ndarray
 ) -> np.ndarray:

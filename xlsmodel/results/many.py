@@ -18,6 +18,8 @@ from xlsmodel.problem.input.members import Members, read_members
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.problem.input.stacks import Stack, Stacks
 from xlsmodel.problem.options import Options
+from xlsmodel.results.confidence.limits import require_method
+from xlsmodel.results.confidence.stacked import Kept, stack_intervals
 from xlsmodel.results.derived import quantile_at
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted, read_options
@@ -74,6 +76,7 @@ class Fits:
     _strict: bool
     _reading: Reading
     _readings: Mapping[int, Reading]
+    _kept: list[tuple[np.ndarray, Kept]]
 
     @cached
     def converged(self) -> np.ndarray:
@@ -99,17 +102,54 @@ class Fits:
 
     @quietly
     def _repeated(self, member: int) -> Fit:
+        if (stack := self._stack_of(np.array([member]))) is None:
+            raise self.failures[self.labels[member] if self.labels else member]
+        task = prepare(self._spec, [stack.table()], self._options)
+        return fitted(task, False, self._strict, self._readings.get(member, self._reading))
+
+    def _stack_of(self, members: np.ndarray) -> Stack | None:
+        """The tables of some members of one stack, or None if they could not be read."""
         for stack in self._stacks:
-            if len(place := np.flatnonzero(stack.members == member)):
-                task = prepare(self._spec, [stack.take(place).table()], self._options)
-                return fitted(task, False, self._strict, self._readings.get(member, self._reading))
-        raise self.failures[self.labels[member] if self.labels else member]
+            if len(places := np.flatnonzero(np.isin(stack.members, members))):
+                return stack.take(places)
+        return None
+
+    @quietly
+    def conf_int(
+        self,
+        level: float = 0.95,
+        method: str = "auto",
+        *,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> Named[tuple[np.ndarray, np.ndarray]]:
+        """parameter → (lows, highs): the intervals of ``Fit.conf_int``, with NaN for a failed fit.
+
+        ``method`` is ``"auto"``, ``"wald"`` or ``"profile"``.
+        """
+        require_method(method)
+        heights, call = self._heights(level), (self._spec, self._options, method)
+        jobs = [
+            (*call, self._stack_of(members), kept, self.converged[members], heights[members])
+            for members, kept in self._kept
+        ]
+        found, ends = distribute(stack_intervals, jobs, n_jobs, progress), {}
+        for name, values in self.params.items():
+            both = np.full((len(self), 2), np.nan, values.dtype)
+            for (members, _), part in zip(self._kept, found, strict=True):
+                both[members] = part[name]
+            both[np.isnan(values)] = np.nan
+            ends[name] = frozen(both[:, 0]), frozen(both[:, 1])
+        return Named(ends)
 
     def half_widths(self, level: float = 0.95) -> Named[np.ndarray]:
         """parameter → half the width of each fit's Wald interval."""
+        heights = self._heights(level)
+        return Named({name: heights * errors for name, errors in self.stderr.items()})
+
+    def _heights(self, level: float) -> np.ndarray:
         degrees, which = np.unique(np.where(self._levels, self.dof, -1), return_inverse=True)
-        heights = np.array([quantile_at(None if dof < 0 else dof, level) for dof in degrees])
-        return Named({name: heights[which] * errors for name, errors in self.stderr.items()})
+        return np.array([quantile_at(None if dof < 0 else dof, level) for dof in degrees])[which]
 
     def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with a row for each fit, indexed by any labels."""
@@ -214,4 +254,5 @@ def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: 
         strict,
         given.reading,
         given.readings,
+        [(members, figures.kept) for members, figures in found],
     )

@@ -17,6 +17,8 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
+from xlsmodel.results.confidence.stacked import Kept
+from xlsmodel.results.confidence.weak_levels import weak_levels
 from xlsmodel.results.goodness import costs
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_parameter
@@ -34,6 +36,7 @@ class Figures(NamedTuple):
     dof: np.ndarray
     levels: int
     criterion: str
+    kept: Kept
 
 
 class Part(NamedTuple):
@@ -85,6 +88,7 @@ def _figures(task: Task, run: Run) -> Figures:
         dof=uncertainty.dof,
         levels=len(problem.noise.levels),
         criterion=task.objective.criterion.name,
+        kept=Kept(run.phi, uncertainty.errors, weak_levels(uncertainty)),
     )
 
 

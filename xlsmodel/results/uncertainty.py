@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -12,12 +13,13 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.deficiency import surplus_of_deficiency
 from xlsmodel.estimation.objective import LocalModel
 from xlsmodel.estimation.plan import Covariance
+from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.problem.costs import robust_sigma
-from xlsmodel.results.gradient_variance import gradient_variance
+from xlsmodel.results.gradient_variance import gradient_variance, with_observed_levels
 
 
 class Uncertainty:
@@ -28,15 +30,24 @@ class Uncertainty:
     """
 
     def __init__(self, task: Task, run: Run) -> None:
-        self._objective, self._run = task.objective.smoothed, run
+        self.task, self.run, self._objective = task, run, task.objective.smoothed
         self._local, self._details = run.local, run.details
         self._constraints = task.objective.constraints
         noise = task.objective.problem.noise
         self._kinked = [b for b in noise.losses if b not in self._objective.problem.noise.losses]
 
+    def take(self, members: np.ndarray) -> Uncertainty:
+        """That of some members, which may repeat."""
+        return Uncertainty(members_of(self.task, members), batch.take(self.run, members))
+
+    def within(self, region: Region) -> Uncertainty:
+        """That of the same estimates, had their bounds been these."""
+        objective = replace(self.task.objective, region=region)
+        return Uncertainty(replace(self.task, objective=objective), self.run)
+
     def active_constraints(self, member: int = 0) -> list[str]:
         """The texts of the bounds and constraints that bind, with a count where they have rows."""
-        texts, phi = [], self._run.phi[member]
+        texts, phi = [], self.run.phi[member]
         for name, value in zip(self._objective.problem.kernel.free, phi, strict=False):
             if name in self._constraints.bounds:
                 walls = zip(
@@ -68,7 +79,7 @@ class Uncertainty:
 
     @cached
     def on_bound(self) -> np.ndarray:
-        return resting(self._objective.region, self._run.phi)
+        return resting(self._objective.region, self.run.phi)
 
     @cached
     def unreliable(self) -> np.ndarray:
@@ -81,7 +92,7 @@ class Uncertainty:
     @cached
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The local model's basis and tangent, confined to the bounds and constraints that bind."""
-        local, phi, region = self._local, self._run.phi, self._objective.region
+        local, phi, region = self._local, self.run.phi, self._objective.region
         tangent = holding(local, self.on_bound) if small.some(self.on_bound) else local.tangent
         if not np.count_nonzero(self._details.normals):
             return local.basis, tangent
@@ -98,14 +109,14 @@ class Uncertainty:
         surplus = self._objective.problem.surplus
         if np.count_nonzero(self._local.deficient):
             with np.errstate(all="ignore"):
-                return surplus + surplus_of_deficiency(self._objective, self._run.phi)
+                return surplus + surplus_of_deficiency(self._objective, self.run.phi)
         return surplus
 
     @cached
     def unknowns(self) -> np.ndarray:
         """How many numbers the parameters were free to fit."""
         tangent, count = self.steps[1], self._objective.plan.count
-        if tangent is small.identities(*self._run.phi.shape):
+        if tangent is small.identities(*self.run.phi.shape):
             return count - self._details.ties
         moving = tangent.trace(axis1=1, axis2=2) - (~self.on_bound[:, count:]).sum(-1)
         return np.nan_to_num(moving).round().astype(int) - self._details.ties
@@ -119,7 +130,7 @@ class Uncertainty:
     def scale(self) -> np.ndarray:
         """The one variance that scales all errors, where it follows from the cost; or else one."""
         if not self._objective.plan.has_scale:
-            return np.ones(len(self._run.phi))
+            return np.ones(len(self.run.phi))
         if self._kinked:
             errors = np.hstack([self._details.standardised[block] for block in self._kinked])
             return np.square([robust_sigma(member) for member in errors])
@@ -131,23 +142,35 @@ class Uncertainty:
         """The estimate of each unknown variance."""
         objective = self._objective
         if objective.plan.levels:
-            return self._run.phi[:, objective.plan.count :]
+            return self.run.phi[:, objective.plan.count :]
         return self.scale[:, None][:, : int(objective.plan.has_scale)]
 
     @cached
     def variance_errors(self) -> np.ndarray:
-        if not self._objective.plan.levels:
+        """The standard error of each unknown variance."""
+        plan = self._objective.plan
+        if not plan.levels:
             shares = np.where(self.is_distorted, np.nan, np.sqrt(2 / self.dof))
             return self.variances * shares[:, None]
-        return self.errors[:, self._objective.plan.count :]
+        curvature, middle = self._slope_and_variance
+        if middle is None or plan.is_robust:
+            return self.errors[:, plan.count :]
+        if self._objective.problem.kernel.coupled:
+            middle = with_observed_levels(middle, curvature, self.steps[1], plan.count)
+        else:  # all the equations are the score of the restricted likelihood
+            middle = None
+        return self._errors(self._covariance(curvature, middle))[:, plan.count :]
 
     @cached
     def errors(self) -> np.ndarray:
         """The standard error of each entry of φ."""
+        return self._errors(self._sandwich)
+
+    def _errors(self, covariance: np.ndarray) -> np.ndarray:
         # In units of its own, since the variance of a tiny parameter would underflow.
         norms = self._local.norms
         basis = self.steps[0] * norms[:, :, None]
-        errors = np.sqrt(np.maximum(np.vecdot(basis @ self._sandwich, basis), 0.0)) / norms
+        errors = np.sqrt(np.maximum(np.vecdot(basis @ covariance, basis), 0.0)) / norms
         errors[self.on_bound], errors[self.unreliable] = 0.0, np.nan
         return errors
 
@@ -169,6 +192,11 @@ class Uncertainty:
 
     @cached
     def _sandwich(self) -> np.ndarray:
+        return self._covariance(*self._slope_and_variance)
+
+    @cached
+    def _slope_and_variance(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """H and M, or None for an M that is H."""
         objective, local = self._objective, self._local
         is_information = objective.plan.covariance is Covariance.INFORMATION
         curvature = local.curvature
@@ -181,10 +209,10 @@ class Uncertainty:
             excess = np.abs(whole - plain).max((1, 2), keepdims=True)
             curvature = np.where(excess > (100 if is_information else 1), plain, whole)
         if is_information:
-            return self._covariance(curvature)
+            return curvature, None
         if objective.plan.is_plain and objective.plan.covariance is Covariance.EXPECTED:
-            return self._covariance(curvature, local.metric)
-        return self._covariance(curvature, gradient_variance(objective, self._run, self.dof))
+            return curvature, local.metric
+        return curvature, gradient_variance(objective, self.run, self.dof)
 
     @cached
     def linearized(self) -> np.ndarray:
@@ -195,7 +223,7 @@ class Uncertainty:
 
     def _covariance(self, curvature: np.ndarray, middle: np.ndarray | None = None) -> np.ndarray:
         """In the coordinates of the basis."""
-        if (tangent := self.steps[1]) is small.identities(*self._run.phi.shape):
+        if (tangent := self.steps[1]) is small.identities(*self.run.phi.shape):
             reach = curvature if curvature is tangent else small.inverse(curvature)
         else:
             reach = tangent @ small.inverse(small.confined(curvature, tangent)) @ tangent
@@ -204,6 +232,11 @@ class Uncertainty:
     def _in_units(self, covariance: np.ndarray) -> np.ndarray:
         covariance = small.congruent(covariance, self.steps[0].mT)
         return (covariance + covariance.mT) / 2
+
+
+def members_of(task: Task, members: np.ndarray) -> Task:
+    """The same fit, for some of its members."""
+    return replace(task, problem=task.problem.take(members), objective=task.objective.take(members))
 
 
 def _constrained(local: LocalModel, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

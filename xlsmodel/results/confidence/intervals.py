@@ -1,4 +1,4 @@
-"""Confidence intervals: from the standard errors, from profiles, or from simulated records."""
+"""The confidence intervals and the profiles of one fit, in the user's names."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xlsmodel.errors import ConvergenceError, ModelError, suggestion
+from xlsmodel.results.confidence.limits import METHODS, limits, require_method, within_bounds
 from xlsmodel.results.confidence.profiles import Profiles
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named
-from xlsmodel.simulation.parallel import batches, distribute
+from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.names import name_of
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     from xlsmodel.arguments import Seed
 
-_METHODS = ("wald", "profile", "bootstrap")
 _MOST_POINTS = 10_000
 
 
@@ -28,7 +28,7 @@ _MOST_POINTS = 10_000
 def conf_int(
     fit: Estimates,
     level: float = 0.95,
-    method: str = "wald",
+    method: str = "auto",
     runs: int = 1000,
     rng: Seed | None = 0,
     n_jobs: int | None = None,
@@ -38,28 +38,20 @@ def conf_int(
     For a complex parameter these are the corners of a rectangle, whose sides are the intervals
     of its real and its imaginary part.
     """
-    if not isinstance(method, str) or method not in _METHODS:
-        raise ModelError(f"there is no method {method!r}. {suggestion(method, _METHODS)}")
-    task, height = fit.task, quantile(fit, level)
-    count = task.objective.plan.count
-    if method == "wald" or not count:
-        reach = height * fit.uncertainty.errors[0, :count]
-        limits = _within_bounds(fit, fit.run.phi[0, :count] + [-reach, reach])
-    elif method == "profile":
-        limits = _crossings(fit, np.arange(count), height, n_jobs)
-    else:
+    require_method(method, (*METHODS, "bootstrap"))
+    height, count = np.array([quantile(fit, level)]), fit.task.objective.plan.count
+    if count and method in ("profile", "bootstrap"):
+        _require_convergence(fit)
+    if count and method == "bootstrap":
         from xlsmodel.results.confidence.bootstrap import bootstrap
 
-        _require_convergence(fit)
-        limits = _within_bounds(fit, bootstrap(fit, level, runs, rng, n_jobs))
-    ends = {name: (value, value) for name, value in task.problem.fixed.items()}
-    ends |= dict(zip(task.objective.problem.kernel.free, limits.T.tolist(), strict=True))
-    found = {}
-    for name in task.spec.parameters:
-        parts = [ends[part] for part in task.pairing.of(name)]
-        low, high = map(complex if len(parts) == 2 else float, *parts)
-        found[name] = low, high
-    return Named(found)
+        ends = within_bounds(fit.task, bootstrap(fit, level, runs, rng, n_jobs)[None])
+    else:
+        ends = limits(fit.uncertainty, height, method, n_jobs, progress=True)
+    low, high = (by_parameter(fit.task, side, fit.task.problem.fixed) for side in ends[0])
+    return Named(
+        {name: (np.asarray(low[name]).item(), np.asarray(high[name]).item()) for name in low}
+    )
 
 
 @quietly
@@ -81,34 +73,14 @@ def profile(
         )
     entry, height = free.index(name), quantile(fit, level)
     centre, error = fit.run.phi[0, entry], fit.uncertainty.errors[0, entry]
-    reach = _crossings(fit, np.array([entry]), height, None)[:, 0] - centre
+    _require_convergence(fit)
+    profiles = Profiles(fit.uncertainty.take(np.zeros(2, int)), np.full(2, entry))
+    reach = profiles.crossings(np.array([-1, 1]), np.full(2, height)) - centre
     reach = np.where(np.isfinite(reach), reach, np.nan_to_num(3 * height * error) * np.r_[-1, 1])
     values = centre + reach[:, None] * np.linspace(0, 1, points // 2 + 1)
-    rises = Profiles(fit, np.array([entry, entry])).walk(values)
+    rises = profiles.walk(values)
     values, first = np.unique(values, return_index=True)
     return values, rises.ravel()[first]
-
-
-def _crossings(
-    fit: Estimates, entries: np.ndarray, height: float, n_jobs: int | None
-) -> np.ndarray:
-    """The lower and the upper end of the profile interval of these entries of φ."""
-    _require_convergence(fit)
-    moved, sides = np.tile(entries, 2), np.repeat([-1, 1], len(entries))
-    jobs = [
-        (fit, moved[batch], sides[batch], height)
-        for batch in batches(len(moved), fit.task.problem.rows)
-    ]
-    return np.concatenate(distribute(_cross, jobs, n_jobs)).reshape(2, -1)
-
-
-def _cross(fit: Estimates, moved: np.ndarray, sides: np.ndarray, height: float) -> np.ndarray:
-    return Profiles(fit, moved).crossings(sides, height)
-
-
-def _within_bounds(fit: Estimates, limits: np.ndarray) -> np.ndarray:
-    bounds = fit.task.objective.region.bounds
-    return limits if bounds is None else limits.clip(*bounds[0, :, : limits.shape[1]])
 
 
 def _require_convergence(fit: Estimates) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,10 @@ import numpy as np
 from xlsmodel.errors import listed
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.plan import Covariance
+from xlsmodel.problem.uncertainties import describe
 from xlsmodel.results.confidence.intervals import conf_int
+from xlsmodel.results.confidence.profiles import why_no_profile
+from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.frames import import_pandas
 from xlsmodel.results.reports.doubts import doubts, levels, misfits
@@ -149,7 +153,7 @@ def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
 def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
     objective, pvalue = fit.task.objective, fit.pvalue
     cost = [f"{fit.cost:.6g} on {counted(fit.dof, 'degree')} of freedom"]
-    if fit.dof > 0:
+    if fit.dof > 0 and _has_given_sigmas(fit):
         cost.append(f"MSWD {fit.mswd:.3g}")
     if pvalue is not None and fit.task.options.weights is None:
         cost.append(chance(pvalue))
@@ -158,16 +162,29 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
         yield "Likelihood", f"log {fit.loglike:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
     if not fit.uncertainty.is_distorted[0]:
         yield "Std. errors", _convention(fit)
+    if names := [*compress(objective.problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
+        method = "widened" if why_no_profile(objective) else "by profile"
+        yield "Intervals", f"{method} for {listed(names, 6)}, as a noise level may be zero"
     inner = eliminate(objective.smoothed.problem, fit.run.phi)
     yield "Factorisation", inner.system.factor.name
+
+
+def _has_given_sigmas(fit: Estimates) -> bool:
+    """Whether the MSWD tests anything: an estimated level makes it one, or a mere variance."""
+    stated = describe(fit.task.spec, fit.task.options)
+    is_rescaled = not stated.absolute and bool(stated.sigma or stated.covariance)
+    return stated.weights is None and (is_rescaled or not fit.task.problem.noise.levels)
 
 
 def _convention(fit: Estimates) -> str:
     objective, options = fit.task.objective, fit.task.options
     noise, covariance = objective.problem.noise, objective.plan.covariance
-    kind = "observed information" if covariance is Covariance.INFORMATION else "sandwich"
+    kernel = objective.problem.kernel
+    kind = "allowing for noisy inputs" if kernel.coupled or kernel.curved_in else "classical"
+    if covariance is Covariance.INFORMATION:
+        kind = "observed information"
     if covariance is Covariance.OBSERVED:
-        kind = "sandwich, from the observed scatter"
+        kind = "robust, from the observed scatter"
     elif noise.has_one_scale:
         kind += ", scaled by the scatter"
     elif noise.levels:

@@ -1,0 +1,73 @@
+"""The ends of the intervals of a batch of fits, as arrays (members, 2, free parameters)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.estimation.starts.race import is_sound
+from xlsmodel.estimation.task import Task
+from xlsmodel.results.confidence.profiles import Profiles, why_no_profile
+from xlsmodel.results.confidence.weak_levels import swayed
+from xlsmodel.results.uncertainty import Uncertainty
+from xlsmodel.simulation.parallel import batches, distribute
+
+METHODS = ("auto", "wald", "profile")
+
+
+def require_method(method: object, known: Sequence[str] = METHODS) -> None:
+    if not isinstance(method, str) or method not in known:
+        raise ModelError(f"there is no method {method!r}. {suggestion(method, known)}")
+
+
+def limits(
+    fits: Uncertainty, heights: np.ndarray, method: str, n_jobs: int | None, progress: bool
+) -> np.ndarray:
+    """``heights`` are the half-widths of each member's Wald intervals, in standard errors."""
+    count = fits.task.objective.plan.count
+    if method == "profile":
+        return _crossings(
+            fits, heights, is_sound(fits.run)[:, None].repeat(count, 1), n_jobs, progress
+        )
+    if method == "wald":
+        return wald(fits.task, fits.run.phi, fits.errors, heights)
+    marks, wider = swayed(fits)
+    plain = wald(fits.task, fits.run.phi, np.where(marks, wider, fits.errors[:, :count]), heights)
+    if not marks.any() or why_no_profile(fits.task.objective):
+        return plain
+    ends = _crossings(fits, heights, marks, n_jobs, progress)
+    return np.where(np.isnan(ends), plain, ends)
+
+
+def wald(task: Task, phi: np.ndarray, errors: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    count = task.objective.plan.count
+    reach = heights[:, None, None] * np.array([[-1], [1]]) * errors[:, None, :count]
+    return within_bounds(task, phi[:, None, :count] + reach)
+
+
+def within_bounds(task: Task, ends: np.ndarray) -> np.ndarray:
+    bounds = task.objective.region.box(ends.shape[-1])
+    return ends.clip(bounds[:, :1], bounds[:, 1:])
+
+
+def _crossings(
+    fits: Uncertainty, heights: np.ndarray, wanted: np.ndarray, n_jobs: int | None, progress: bool
+) -> np.ndarray:
+    """The profile intervals that are wanted, and NaN for the rest."""
+    ends = np.full((len(wanted), 2, wanted.shape[1]), np.nan)
+    owners, sides, moved = places = np.nonzero(wanted[:, None].repeat(2, 1))
+    jobs = [
+        (fits.take(owners[batch]), moved[batch], 2 * sides[batch] - 1, heights[owners[batch]])
+        for batch in batches(len(moved), fits.task.problem.rows)
+    ]
+    if jobs:
+        ends[places] = np.concatenate(distribute(_cross, jobs, n_jobs, progress))
+    return ends
+
+
+def _cross(
+    fits: Uncertainty, moved: np.ndarray, sides: np.ndarray, heights: np.ndarray
+) -> np.ndarray:
+    return Profiles(fits, moved).crossings(sides, heights)

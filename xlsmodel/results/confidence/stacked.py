@@ -1,0 +1,45 @@
+"""The intervals of a stack's members, from the little that ``fit_many`` keeps of their fits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.estimation.prepare import prepare
+from xlsmodel.estimation.solve import solve
+from xlsmodel.problem.input.stacks import Stack
+from xlsmodel.problem.options import Options
+from xlsmodel.results.confidence.limits import limits, wald
+from xlsmodel.results.uncertainty import Uncertainty, members_of
+from xlsmodel.results.unpack import by_parameter
+from xlsmodel.symbolic.spec import Spec
+
+
+class Kept(NamedTuple):
+    """φ and its standard errors, and the marks of the noise levels that are at or near zero."""
+
+    phi: np.ndarray
+    errors: np.ndarray
+    weak: np.ndarray
+
+
+def stack_intervals(
+    spec: Spec,
+    options: Options,
+    method: str,
+    stack: Stack,
+    kept: Kept,
+    converged: np.ndarray,
+    heights: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """parameter → ends (members, 2). Only the fits that may need a profile are taken up again."""
+    task = prepare(spec, [stack.table()], options)
+    ends = wald(task, kept.phi, kept.errors, heights)
+    if method == "profile":
+        ends[~converged] = np.nan
+    wanted = {"wald": False, "auto": kept.weak.any(-1), "profile": True}[method]
+    if len(again := np.flatnonzero(converged & wanted)):
+        fits = Uncertainty(*solve(members_of(task, again), kept.phi[again]))
+        ends[again] = limits(fits, heights[again], method, n_jobs=1, progress=False)
+    return by_parameter(task, np.moveaxis(ends, -1, 0), task.problem.fixed)
