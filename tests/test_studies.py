@@ -1,4 +1,4 @@
-"""Monte Carlo studies against closed forms, and the default fit against the truth."""
+"""Monte Carlo studies against closed forms."""
 
 import pickle
 
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import xlsmodel as xm
-from tests.benchmarks.coverage import CASES, study
 
 LINE = xm.Model("y = a + b*x", "a b")
 X = np.linspace(-1, 1, 10)
@@ -76,11 +75,3 @@ def test_the_table_and_the_plot():
 def test_refusals(options, words):
     with pytest.raises(xm.XLSError, match=words):
         xm.monte_carlo(LINE, TRUE, {"x": X}, **{"sigma": {"y": 1}, "runs": 4} | options)
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_the_default_fit_is_consistent_and_its_intervals_cover(case):
-    short, long = study(CASES[case], 200, 600), study(CASES[case], 3200, 40)
-    assert short.failures == long.failures == 0
-    assert 0.93 <= short.coverage.mean() <= 0.97
-    assert long.error / short.error == pytest.approx(1 / 4, rel=0.3)

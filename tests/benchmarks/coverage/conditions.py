@@ -1,0 +1,186 @@
+"""The features that say how a system is disturbed and measured, and what the fit is told of it."""
+
+import xlsmodel as xm
+from tests.benchmarks.coverage.draws import pilot
+from tests.benchmarks.coverage.grammar import Axis
+
+ERRORS, INPUTS, SIZES = Axis("errors"), Axis("inputs", none=2), Axis("sizes", none=5)
+LEVELS, CORRELATION, LOSS = Axis("levels"), Axis("correlation", none=2), Axis("loss", none=6)
+GAPS, RECORDS = Axis("gaps", none=4), Axis("records", none=7)
+AXES = (ERRORS, INPUTS, SIZES, LEVELS, CORRELATION, LOSS, GAPS, RECORDS)
+
+# These move only by their equation errors, or could not be told from their readings without them.
+_DRIVEN_BY_ERRORS = ["no input", "latent state", "modelled loop"]
+
+
+def _add_noise(system, rng, names, is_relative=False):
+    """Errors of a fifth to a half of each variable's spread."""
+    samples = pilot(system)
+    for name in names:
+        size = rng.uniform(0.2, 0.5) * samples[name].std()
+        if is_relative:
+            size = min(size / abs(samples[name]).mean(), 0.15)
+            system.relative.add(name)
+        system.sigma[name] = float(f"{size:.2g}")
+
+
+def _make_equations_exact(system):
+    for equation in system.equations:
+        equation.sigma = 0.0
+
+
+@ERRORS.feature("exact outputs", 3, traits=["scatter"])
+def exact_outputs(system, rng):
+    pass
+
+
+@ERRORS.feature("noisy outputs", 3, unless=["transformed"], traits=["scatter", "noise", "absolute"])
+def noisy_outputs(system, rng):
+    _add_noise(system, rng, system.outputs)
+
+
+@ERRORS.feature(
+    "exact equations", 1.5, unless=[*_DRIVEN_BY_ERRORS, "transformed"], traits=["noise", "absolute"]
+)
+def exact_equations(system, rng):
+    _make_equations_exact(system)
+    _add_noise(system, rng, system.outputs)
+
+
+@ERRORS.feature("relative errors", unless=_DRIVEN_BY_ERRORS, traits=["noise"])
+def relative_errors(system, rng):
+    _make_equations_exact(system)
+    _add_noise(system, rng, system.outputs, is_relative=True)
+
+
+@ERRORS.feature("relative errors with scatter", traits=["scatter", "noise"])
+def relative_errors_with_scatter(system, rng):
+    _add_noise(system, rng, system.outputs, is_relative=True)
+
+
+@INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop"])
+def noisy_inputs(system, rng):
+    _add_noise(system, rng, system.inputs, is_relative=bool(system.relative))
+
+
+@SIZES.feature("a sigma for each sample", needs=["absolute"])
+def a_sigma_for_each_sample(system, rng):
+    system.uneven = {*system.sigma}
+
+
+@LEVELS.feature("given levels", 2, traits=["known ratios"])
+def given_levels(system, rng):
+    pass
+
+
+@LEVELS.feature("a common factor", 0.7, traits=["known ratios"])
+def a_common_factor(system, rng):
+    system.overstatement, system.options["absolute_sigma"] = 2.0, False
+
+
+@LEVELS.feature("estimated scatter", 3, needs=["scatter"])
+def estimated_scatter(system, rng):
+    system.estimated = {*range(len(system.written))}
+
+
+@LEVELS.feature(
+    "estimated noise", 2, needs=["noise"], unless=["scatter", "a sigma for each sample"]
+)
+def estimated_noise(system, rng):
+    system.estimated = {*system.outputs}
+
+
+# Only a recursion tells an output's noise from its equation's error.
+_BOTH = {
+    "needs": ["recursion", "noisy outputs"],
+    "unless": ["system", "latent state", "modelled loop", "a sigma for each sample"],
+}
+
+
+@LEVELS.feature("estimated noise and scatter", 5, **_BOTH)
+def estimated_noise_and_scatter(system, rng):
+    system.estimated = {0, "y"}
+
+
+@LEVELS.feature("a level that is zero", 3, **_BOTH)
+def a_level_that_is_zero(system, rng):
+    system.estimated, system.sigma["y"] = {0, "y"}, 0.0
+
+
+def _correlate(system, rng, pair):
+    system.correlation = {pair: round(float(rng.choice([-1, 1]) * rng.uniform(0.3, 0.7)), 2)}
+    return system.correlation
+
+
+@CORRELATION.feature(
+    "correlated readings",
+    2,
+    needs=["noise", "noisy inputs"],
+    unless=["estimated noise", "estimated noise and scatter", "a level that is zero"],
+)
+def correlated_readings(system, rng):
+    system.options["correlation"] = _correlate(system, rng, ("x", "y"))
+
+
+@CORRELATION.feature("equations of given correlation", needs=["system", "scatter", "known ratios"])
+def equations_of_given_correlation(system, rng):
+    system.options["correlation"] = _correlate(system, rng, (0, 1))
+
+
+@CORRELATION.feature(
+    "equations of unknown correlation", needs=["system", "estimated scatter", "input"]
+)
+def equations_of_unknown_correlation(system, rng):
+    """The second equation leaves out x, which so serves as its instrument."""
+    _correlate(system, rng, (0, 1))
+
+
+_CORRELATED = ["correlated readings", "equations of given correlation"]
+
+
+def _choose_loss(system, rng):
+    argument = "equation_loss" if system.equations[0].sigma else "loss"
+    system.options[argument] = [xm.Huber(1.345), xm.StudentT(4)][rng.integers(2)]
+
+
+@LOSS.feature("robust loss", unless=_CORRELATED, traits=["robust"])
+def robust_loss(system, rng):
+    """The errors stay normal, so that the stated sigmas keep their meaning."""
+    _choose_loss(system, rng)
+
+
+@LOSS.feature(
+    "heavy tails",
+    1.5,
+    needs=["exact outputs"],
+    unless=[*_CORRELATED, "noisy inputs", "latent state", "transformed"],
+    traits=["robust"],
+)
+def heavy_tails(system, rng):
+    system.tail_degrees = 4
+    _choose_loss(system, rng)
+
+
+def _leave_gaps(system, rng, names):
+    system.gaps = dict.fromkeys(names, round(float(rng.uniform(0.1, 0.3)), 2))
+
+
+@GAPS.feature("gaps in outputs", 1.5, traits=["gaps"])
+def gaps_in_outputs(system, rng):
+    _leave_gaps(system, rng, system.outputs)
+
+
+@GAPS.feature("gaps in inputs", needs=["input"], unless=["modelled loop"], traits=["gaps"])
+def gaps_in_inputs(system, rng):
+    """Half the time the outputs have gaps too."""
+    _leave_gaps(system, rng, ["x", *system.outputs * (rng.random() < 0.5)])
+
+
+@RECORDS.feature("several records")
+def several_records(system, rng):
+    system.records = int(rng.choice([2, 4, 5]))
+
+
+@RECORDS.feature("many short records", 0.5, needs=["lagged"])
+def many_short_records(system, rng):
+    system.record_length = 25

@@ -1,0 +1,74 @@
+"""Records of a System. Numpy alone draws them, so that they owe nothing to the package."""
+
+import numpy as np
+
+_WARM_UP = 60
+# Simultaneous equations are contractions, which so many sweeps solve to rounding.
+_SWEEPS = 60
+_FUNCTIONS = {name: getattr(np, name) for name in ("exp", "log", "sin", "tanh")}
+
+
+def draw(system, rng, runs, n):
+    """Columns (runs, n) as ``fit_many`` takes them, or for each run a list of its records."""
+    count = n // system.record_length if system.record_length else system.records
+    columns = _readings(system, rng, true_values(system, rng, runs * count, n // count))
+    if count == 1:
+        return columns
+    return [
+        [member(columns, run * count + record) for record in range(count)] for run in range(runs)
+    ]
+
+
+def member(data, run):
+    """What one run, or a slice of them, gets of the data."""
+    return data[run] if isinstance(data, list) else {k: values[run] for k, values in data.items()}
+
+
+def true_values(system, rng, runs, n):
+    """variable → (runs, n). Inputs lie between 0.5 and 3.5, and are coloured in a lagged model."""
+    shape = (n + _WARM_UP * system.is_lagged, runs)
+    values = {equation.output: np.zeros(shape) for equation in system.equations}
+    for name in system.inputs:
+        white = rng.uniform(0.5, 3.5, shape)
+        values[name] = 0.7 * white + 0.3 * np.roll(white, 1, 0) if system.is_lagged else white
+    errors = _standard_errors(system, rng, range(len(system.equations)), shape)
+    if system.tail_degrees:
+        for error in errors.values():
+            error /= np.sqrt(rng.chisquare(system.tail_degrees, shape) / system.tail_degrees)
+    steps = [
+        f"{each.output}[t] = " + each.solved.format(f"({each.right} + {each.sigma}*errors[{k}][t])")
+        for k, each in enumerate(system.equations)
+    ]
+    program = compile("\n".join(steps), "<system>", "exec")
+    names = {**_FUNCTIONS, **system.truth, **values, "errors": errors}
+    sweeps = _SWEEPS if len(steps) > 1 else 1
+    for names["t"] in range(2, shape[0]) if system.is_lagged else [slice(None)] * sweeps:
+        exec(program, names)
+    return {name: samples[-n:].T for name, samples in values.items()}
+
+
+def pilot(system):
+    """A few true samples of each variable, from which to set centres and sizes."""
+    return true_values(system, np.random.default_rng(0), 50, 20)
+
+
+def _readings(system, rng, values):
+    columns = {name: true for name, true in values.items() if name not in system.latent}
+    shape = next(iter(columns.values())).shape
+    for name, error in _standard_errors(system, rng, system.sigma, shape).items():
+        size = system.sigma[name] * (np.abs(values[name]) if name in system.relative else 1)
+        if name in system.uneven:
+            size = size * rng.uniform(0.4, 1.6, shape)
+            columns[f"{name}_sigma"] = size * system.overstatement
+        columns[name] = values[name] + size * error
+    for name, share in system.gaps.items():
+        columns[name] = np.where(rng.random(shape) < share, np.nan, columns[name])
+    return columns
+
+
+def _standard_errors(system, rng, keys, shape):
+    errors = {key: rng.normal(size=shape) for key in keys}
+    for (first, second), rho in system.correlation.items():
+        if first in errors:
+            errors[second] = rho * errors[first] + np.sqrt(1 - rho**2) * errors[second]
+    return errors
