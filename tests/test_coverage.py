@@ -1,5 +1,6 @@
 """A slice of the random study of the default fit, and checks that the study can find a fault."""
 
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -47,6 +48,8 @@ SOUND_FAMILIES = [
     "robust loss",
     "heavy tails",
     "gaps in outputs",
+    "gaps in inputs",
+    "gaps in inputs and outputs",
     "several records",
     "many short records",
 ]
@@ -57,15 +60,22 @@ def candidates():
     return [Case(seed) for seed in range(1500)]
 
 
+@cache
+def frequencies():
+    return Counter(family for case in candidates() for family in case.families)
+
+
 def simplest(*families, among=FAMILIES):
-    """The case with the fewest features, so that a miss points at these families."""
+    """The case with the fewest and commonest features, so that a miss points at these families."""
     fitting = (case for case in candidates() if {*families} <= {*case.families} <= {*among})
-    return min(fitting, key=lambda case: len(case.families))
+    return min(fitting, key=lambda case: sum(1 / frequencies()[name] for name in case.families))
 
 
 @cache
 def trials(case):
-    return run_trial(case, 200, 60), run_trial(case, 20_000, 3)
+    # A fit's time grows quickly with its equations.
+    runs = 72 // len(case.system.written) ** 2
+    return run_trial(case, 200, runs), run_trial(case, 20_000, 2 + runs // 50)
 
 
 @pytest.mark.parametrize("family", SOUND_FAMILIES)
@@ -76,7 +86,7 @@ def test_the_default_fit_meets_its_aims(family):
 
 
 def test_every_family_is_drawn():
-    assert {family for case in candidates() for family in case.families} == {*FAMILIES}
+    assert {*frequencies()} == {*FAMILIES}
 
 
 def test_the_records_follow_their_equations():

@@ -8,15 +8,19 @@ from tests.benchmarks.coverage.grammar import generator, meets
 from tests.benchmarks.coverage.system import System
 
 AXES = (*models.AXES, *conditions.AXES)
-_UNSEEN = "noise | noisy inputs | latent state"
+_NOISY = "noise | noisy inputs | latent state"
+_INCOMPLETE = f"{_NOISY} | output gaps"
 # Features that are harder together than apart make a family of their own.
 CROSSINGS = {
     "curve with noisy inputs": ["curve", "noisy inputs"],
-    "transformed output with noise": ["transformed", "noise | noisy inputs"],
-    "nonlinear recursion with noise or gaps": ["nonlinear recursion", f"{_UNSEEN} | gaps"],
-    "loop with noise or gaps": ["closed loop", f"{_UNSEEN} | gaps"],
-    "robust with noise": ["robust", _UNSEEN],
-    "robust with gaps": ["robust", "gaps"],
+    "transformed output with noise": ["transformed", "noise"],
+    "recursion with gaps in inputs": ["recursion", "scatter", "input gaps", _INCOMPLETE],
+    "nonlinear recursion with noise": ["nonlinear recursion", "scatter", "noise | latent state"],
+    "nonlinear recursion with gaps": ["nonlinear recursion", "scatter", "output gaps"],
+    "loop with noise or gaps": ["closed loop", "scatter", _INCOMPLETE],
+    "robust with noisy inputs": ["robust", "noisy inputs"],
+    "robust with noisy outputs": ["robust", "recursion | system", "noise | latent state"],
+    "robust with gaps": ["robust", "recursion | system", "output gaps"],
 }
 FAMILIES = (*(feature.name for axis in AXES for feature in axis.features), *CROSSINGS)
 # A filter that none of so many seeds in a row passes is taken to admit no case.

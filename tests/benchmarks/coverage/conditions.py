@@ -165,15 +165,22 @@ def _leave_gaps(system, rng, names):
     system.gaps = dict.fromkeys(names, round(float(rng.uniform(0.1, 0.3)), 2))
 
 
-@GAPS.feature("gaps in outputs", 1.5, traits=["gaps"])
+@GAPS.feature("gaps in outputs", 1.5, traits=["output gaps"])
 def gaps_in_outputs(system, rng):
     _leave_gaps(system, rng, system.outputs)
 
 
-@GAPS.feature("gaps in inputs", needs=["input"], unless=["modelled loop"], traits=["gaps"])
+_HAS_X = {"needs": ["input"], "unless": ["modelled loop"]}
+
+
+@GAPS.feature("gaps in inputs", 0.6, **_HAS_X, traits=["input gaps"])
 def gaps_in_inputs(system, rng):
-    """Half the time the outputs have gaps too."""
-    _leave_gaps(system, rng, ["x", *system.outputs * (rng.random() < 0.5)])
+    _leave_gaps(system, rng, ["x"])
+
+
+@GAPS.feature("gaps in inputs and outputs", 0.6, **_HAS_X, traits=["input gaps", "output gaps"])
+def gaps_in_inputs_and_outputs(system, rng):
+    _leave_gaps(system, rng, ["x", *system.outputs])
 
 
 @RECORDS.feature("several records")

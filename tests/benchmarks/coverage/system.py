@@ -79,9 +79,14 @@ class System:
         return text if self.is_lagged else text.replace("[t]", "")
 
     def model(self):
-        is_rearranged = any(equation.solved != "{}" for equation in self.written)
-        outputs = [equation.output for equation in self.written] if is_rearranged else None
-        return xm.Model(self.text(), [*self.truth], latent=self.latent, outputs=outputs)
+        """It declares no more than a reader of a rearranged equation would need to be told."""
+        roles = {"latent": self.latent}
+        if not self.is_lagged and any(equation.solved != "{}" for equation in self.written):
+            if "x" in self.sigma:
+                roles["outputs"] = [equation.output for equation in self.written]
+            else:
+                roles["known"] = self.inputs
+        return xm.Model(self.text(), [*self.truth], **roles)
 
     def arguments(self):
         """Those of ``fit``. They describe the errors, and choose no criterion, solver or start."""
