@@ -94,6 +94,13 @@ def test_a_slope_is_covered_when_the_scatter_may_be_zero(scatter):
     assert 0.93 <= share_covered(fits.conf_int()["b"], 2) <= 0.97
 
 
+def test_a_short_line_has_finite_intervals_that_cover():
+    fits = LINE.fit_many(lines(2000, 0.4, n=15), **SCATTER)
+    low, high = (end[fits.converged] for end in fits.conf_int()["b"])
+    assert np.isfinite([low, high]).all()
+    assert 0.92 <= share_covered((low, high), 2) <= 0.98
+
+
 def test_no_profile_runs_where_the_level_is_clear_or_changes_nothing(monkeypatch):
     monkeypatch.delattr(limits, "Profiles")
     x, noise = np.random.default_rng(0).normal(size=(2, 200))

@@ -15,6 +15,7 @@ CROSSINGS = {
     "curve with noisy inputs": ["curve", "noisy inputs"],
     "transformed output with noise": ["transformed", "noise"],
     "recursion with gaps in inputs": ["recursion", "scatter", "input gaps", _INCOMPLETE],
+    "system with gaps in inputs": ["system", "scatter", "input gaps"],
     "nonlinear recursion with noise": ["nonlinear recursion", "scatter", "noise | latent state"],
     "nonlinear recursion with gaps": ["nonlinear recursion", "scatter", "output gaps"],
     "loop with noise or gaps": ["closed loop", "scatter", _INCOMPLETE],

@@ -9,7 +9,7 @@ import numpy as np
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
-from xlsmodel.results.confidence.profiles import Profiles, why_no_profile
+from xlsmodel.results.confidence.profiles import Profiles, levels_follow, why_no_profile
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.simulation.parallel import batches, distribute
@@ -35,10 +35,15 @@ def limits(
         return wald(fits.task, fits.run.phi, fits.errors, heights)
     marks, wider = swayed(fits)
     plain = wald(fits.task, fits.run.phi, np.where(marks, wider, fits.errors[:, :count]), heights)
-    if not marks.any() or why_no_profile(fits.task.objective):
+    if not marks.any() or not profile_helps(fits.task):
         return plain
     ends = _crossings(fits, heights, marks, n_jobs, progress)
     return np.where(np.isnan(ends), plain, ends)
+
+
+def profile_helps(task: Task) -> bool:
+    """Whether there is a profile, and it allows for the noise levels."""
+    return levels_follow(task.objective) and not why_no_profile(task.objective)
 
 
 def wald(task: Task, phi: np.ndarray, errors: np.ndarray, heights: np.ndarray) -> np.ndarray:

@@ -25,6 +25,9 @@ _TOLERANCE, _LEAST_BRACKET = 1e-6, 1e-9
 # Until a crossing is bracketed, each trial is at most so many times as far out as the last.
 _GROWTH = 3
 _REFIT = Newton(100)
+# With the levels refitted, a score statistic levels off near a third of the spare rows. With fewer
+# than these, that would stretch an interval by over a fifth, or leave it without an end.
+_FEWEST_SPARE_ROWS = 40
 
 
 class _Released(NamedTuple):
@@ -50,6 +53,21 @@ def why_no_profile(objective: Objective) -> str | None:
     return None
 
 
+def levels_follow(objective: Objective) -> bool:
+    """Whether a profile refits the noise levels, or else holds them as estimated.
+
+    Outside a likelihood that takes a score test. It is not needed where θ multiplies nothing
+    uncertain, since the levels then only weigh the rows.
+    """
+    is_long = objective.rows - objective.plan.count >= _FEWEST_SPARE_ROWS
+    return _is_calibrated(objective) or (is_long and bool(objective.problem.kernel.coupled))
+
+
+def _is_calibrated(objective: Objective) -> bool:
+    """Whether the objective has a value, which rises as χ²."""
+    return objective.plan.has_value and not objective.plan.is_robust
+
+
 class Profiles:
     """Profiles side by side. Member i moves entry ``moved[i]`` of φ in member i of the fits."""
 
@@ -57,11 +75,7 @@ class Profiles:
         objective, run, everyone = fits.task.objective, fits.run, np.arange(len(moved))
         if reason := why_no_profile(objective):
             raise ModelError(reason)
-        # Outside a likelihood the levels have no objective to follow. Where θ multiplies nothing
-        # uncertain they only weigh the rows, and so may stay as estimated.
-        is_calibrated = objective.plan.has_value and not objective.plan.is_robust
-        levels_follow = is_calibrated or bool(objective.problem.kernel.coupled)
-        profiled = objective if levels_follow else objective.frozen(run.phi)
+        profiled = objective if levels_follow(objective) else objective.frozen(run.phi)
         self._task, self._objective, self.moved = fits.task, profiled, moved
         size = profiled.plan.size
         self._centre, self._held = run.phi[:, :size], np.arange(size) == moved[:, None]
@@ -78,7 +92,7 @@ class Profiles:
         )
         least = self._refit(everyone, self._centre)
         self._least, self._unit = self._statistic(everyone, least), fits.scale
-        if not is_calibrated:
+        if not _is_calibrated(objective):
             # Scale the rise so that, near the estimate, it agrees with the standard error.
             whole = self._released(objective, everyone, run)
             held = self._released(profiled, everyone, least)

@@ -14,7 +14,7 @@ from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.plan import Covariance
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.results.confidence.intervals import conf_int
-from xlsmodel.results.confidence.profiles import why_no_profile
+from xlsmodel.results.confidence.limits import profile_helps
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.frames import import_pandas
@@ -163,7 +163,7 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
     if not fit.uncertainty.is_distorted[0]:
         yield "Std. errors", _convention(fit)
     if names := [*compress(objective.problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
-        method = "widened" if why_no_profile(objective) else "by profile"
+        method = "by profile" if profile_helps(fit.task) else "widened"
         yield "Intervals", f"{method} for {listed(names, 6)}, as a noise level may be zero"
     inner = eliminate(objective.smoothed.problem, fit.run.phi)
     yield "Factorisation", inner.system.factor.name
