@@ -61,7 +61,7 @@ def test_from_a_level_at_zero_it_is_the_likelihood_ratio_interval():
 
         return min(at(0), optimize.minimize_scalar(at, bounds=(0, 1)).fun)
 
-    ends = fit.conf_int(method="auto")["a"]
+    ends = fit.conf_int()["a"]
     rises = [deviance(a) - deviance(fit.params["a"]) for a in ends]
     assert_allclose(rises, stats.t.ppf(0.975, fit.dof) ** 2, 1e-4)
     assert tuple(fit.to_frame().loc["a", ["low", "high"]]) == ends

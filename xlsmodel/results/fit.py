@@ -102,7 +102,7 @@ class Fit(Estimates):
     def conf_int(
         self,
         level: float = 0.95,
-        method: str = "wald",
+        method: str = "auto",
         *,
         runs: int = 1000,
         rng: Seed | None = 0,
@@ -112,6 +112,7 @@ class Fit(Estimates):
 
         ``"wald"`` uses the standard errors. ``"profile"`` follows the criterion itself, and
         ``"bootstrap"`` refits ``runs`` simulated records, shared among ``n_jobs`` workers.
+        ``"auto"`` is the profile where a noise level near zero matters, and otherwise Wald's.
         """
         from xlsmodel.results.confidence.intervals import conf_int
 
