@@ -150,12 +150,13 @@ def compare(
             tasks[name] = prepare(model.spec, tables, _applicable(given, model.spec, specs))
         unshared = _unshared([task.problem for task in tasks.values()])
         for name, task in tasks.items():
-            fits[name] = fitted(_without(task, unshared), is_list, strict, reading)
+            tasks[name] = _without(task, unshared)
+            fits[name] = fitted(tasks[name], is_list, strict, reading)
     except XLSError as error:
         error.args = (f"model {name!r}: {error}",)
         raise
     rows = _require_comparable(fits)
-    measure, misfits = _misfits(fits, rows)
+    measure, misfits = _misfits(fits, tasks, rows)
     unknowns = {
         n: int(fit.uncertainty.unknowns[0]) + len(fit.task.problem.noise.levels)
         for n, fit in fits.items()
@@ -294,12 +295,21 @@ def _require_comparable(fits: Mapping[Hashable, Fit]) -> int:
     return rows[next(iter(rows))]
 
 
-def _misfits(fits: Mapping[Hashable, Fit], rows: int) -> tuple[str, dict[Hashable, float]]:
+def _misfits(
+    fits: Mapping[Hashable, Fit], tasks: Mapping[Hashable, Task], rows: int
+) -> tuple[str, dict[Hashable, float]]:
     if all(fit.loglike is not None for fit in fits.values()):
         return "-2 log-likelihood", {name: _deviance(fit) for name, fit in fits.items()}
-    objectives = [fit.task.objective for fit in fits.values()]
+    objectives = [task.objective for task in tasks.values()]
     # The cost is a fair measure only where every fit minimises it, with the same weights.
     if all(each.plan.is_plain and not each.constraints.need_cvxpy for each in objectives):
+        # Where a review moved an estimate away from the least cost, that is found again.
+        fits = {
+            name: fit
+            if fit.task.objective.plan.is_plain
+            else fitted(replace(tasks[name], reviews=()))
+            for name, fit in fits.items()
+        }
         noises = [objective.problem.noise for objective in objectives]
         if not any(noise.levels for noise in noises):
             return "cost", {name: fit.cost for name, fit in fits.items()}

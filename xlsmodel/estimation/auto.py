@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.estimation.consistency import against_likelihood, consistent_criterion
-from xlsmodel.estimation.criteria import CRITERIA, LAPLACE, Criterion, debiased, likelihood
+from xlsmodel.estimation.criteria import CRITERIA, LAPLACE, Criterion, debiased, likelihood, literal
 from xlsmodel.estimation.inner.recursion import with_outputs
 from xlsmodel.estimation.reviews.correlation import asked_review, default_review
 from xlsmodel.estimation.reviews.curvature import Curvature
@@ -30,12 +30,17 @@ SOLVERS: dict[str, Solver] = {"newton": Newton(), "acm": ACM(), "cvxpy": Convex(
 def choose_criterion(
     options: Options, problem: Problem, solver: Solver, constraints: Constraints
 ) -> Criterion:
-    name, spec = options.criterion, problem.spec
     if problem.is_stationary:
         require_likelihood(problem, options, constraints, solver.name)
     if _is_left_to_us(options, solver):
         return consistent_criterion(problem, constraints)
-    criterion = CRITERIA["xls" if name == "auto" else name]
+    return literal(_named(options.criterion, problem, solver, constraints))
+
+
+def _named(name: str, problem: Problem, solver: Solver, constraints: Constraints) -> Criterion:
+    spec, criterion = problem.spec, CRITERIA["xls" if name == "auto" else name]
+    if problem.is_stationary:
+        return likelihood(problem)
     if not criterion.terms:
         return criterion
     if solver.name == "acm":
@@ -64,18 +69,15 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
     options, objective = task.options, task.objective
     problem, kernel = objective.problem, objective.problem.kernel
     is_free, is_asked = _is_left_to_us(options, task.solver), options.criterion == "debiased"
-    found: list[Review | None] = [Folds() if objective.criterion is LAPLACE else None]
+    is_laplace = objective.criterion.terms == LAPLACE.terms
+    found: list[Review | None] = [Folds() if is_laplace else None]
     found.append(asked_review(task) or (default_review(task) if is_free else None))
     if (is_free or is_asked) and objective.plan.count:
         least = 0.0 if is_asked else NEGLIGIBLE
         # Exact equations leave their outputs no room to scatter along the surface.
         has_room = objective.criterion.terms or problem.spec.doubt
         has_room = has_room or not kernel.roles.uncertain <= problem.spec.outputs
-        if (
-            kernel.curved_in
-            and has_room
-            and not (objective.criterion is LAPLACE or kernel.cornered)
-        ):
+        if kernel.curved_in and has_room and not (is_laplace or kernel.cornered):
             found.append(Curvature(least))
         if problem.noise.losses and kernel.coupled:
             found.append(Losses(least))

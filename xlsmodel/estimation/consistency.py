@@ -12,6 +12,7 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.determinants import OutputDeterminant, generic_theta, varies
 from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.problem import Problem
+from xlsmodel.symbolic.spec import Spec
 
 
 def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterion:
@@ -24,12 +25,11 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
     if problem.is_stationary:
         return likelihood(problem)
     plain = CRITERIA["xls" if noise.noisy & spec.variable_set else "ls"]
-    is_system = len({equation.text for equation in spec.equations}) > 1
     if not noise.noisy & problem.layout.errors.keys() or not kernel.free:
         return plain
     if spec.doubt:
         # For a regression, or exact and complete data of one equation, the choice changes nothing.
-        if not spec.is_free_form and (is_system or (spec.is_lagged and kernel.coupled)):
+        if not spec.is_free_form and (_is_system(spec) or (spec.is_lagged and kernel.coupled)):
             raise ModelError(f"the estimate depends on which variable is the output: {spec.doubt}")
         return plain
     if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs:
@@ -39,6 +39,10 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
     if against_likelihood(problem, constraints) or _is_fragmented(problem):
         return CRITERIA["debiased"]
     return likelihood(problem)
+
+
+def _is_system(spec: Spec) -> bool:
+    return len({equation.text for equation in spec.equations}) > 1
 
 
 def against_likelihood(problem: Problem, constraints: Constraints) -> str | None:
@@ -59,14 +63,15 @@ def against_likelihood(problem: Problem, constraints: Constraints) -> str | None
 def _is_fragmented(problem: Problem) -> bool:
     """Whether a recursion starts from unknown values so often that its likelihood is biased.
 
-    It starts in each record, and again after each row that a missing input has taken away.
+    It starts in each record, and again after each row that a missing input has taken away. In a
+    system, the output of such a row is likewise an unknown value for the other rows.
     """
-    records = problem.layout.records
-    if not (problem.spec.is_lagged and problem.kernel.roles.uncertain):
+    spec, records = problem.spec, problem.layout.records
+    if not (problem.kernel.roles.uncertain and (spec.is_lagged or _is_system(spec))):
         return False
-    for masked in problem.masked.values() if problem.spec.inputs & problem.gaps.keys() else ():
+    for masked in problem.masked.values() if spec.inputs & problem.gaps.keys() else ():
         stretches = (np.diff(masked, prepend=True) & ~masked).sum(-1)
-        if (stretches > records).any():
+        if (stretches > records * spec.is_lagged).any():
             return True
     return records > 4 and records**2 > problem.rows and diffuse_samples(problem) > 0
 

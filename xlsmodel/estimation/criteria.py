@@ -25,7 +25,8 @@ class Criterion:
     """``view`` gives the problem that the criterion sees.
 
     A likelihood is minimised in the noise levels too. Other criteria estimate those by REML, which
-    allows for the degrees of freedom that θ takes.
+    allows for the degrees of freedom that θ takes. One that the user named ``is_literal``: its
+    lowest minimum is the answer, whether or not that makes a sound model.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Criterion:
     terms: tuple[Term, ...] = ()
     view: Callable[[Problem], Problem] = _as_given
     is_likelihood: bool = False
+    is_literal: bool = False
 
     @property
     def has_value(self) -> bool:
@@ -79,6 +81,11 @@ LAPLACE, TEMPERED_LAPLACE = (
     Criterion("ml", "maximum likelihood, after Laplace", (term, DiffuseStart()), is_likelihood=True)
     for term in (Laplace(), TemperedLaplace())
 )
+
+
+@lru_cache(maxsize=32)
+def literal(criterion: Criterion) -> Criterion:
+    return replace(criterion, is_literal=True)
 
 
 def likelihood(problem: Problem) -> Criterion:

@@ -160,7 +160,7 @@ def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> P
         reads_solution=reads_solution,
         covariance=Covariance.INFORMATION if is_information else covariance,
         guess=guess,
-        starts=_starts(structure, is_plain, has_value),
+        starts=_starts(structure, criterion, is_plain, has_value),
     )
 
 
@@ -193,12 +193,15 @@ def _is_curve(kernel: Kernel) -> bool:
     return len(spec.equations[0].slots) == len(spec.variables) == 2 and not spec.is_free_form
 
 
-def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Start, ...]:
+def _starts(
+    structure: Structure, criterion: Criterion, is_plain: bool, has_value: bool
+) -> tuple[Start, ...]:
     kernel, is_robust = structure.kernel, bool(structure.losses)
     is_one_step = is_plain and kernel.is_pseudo_linear and not (is_robust or kernel.coupled)
     # Far from its answer, Laplace's likelihood is slow and has no meaning.
     can_scatter = has_value and (is_plain or kernel.linear_in_data)
     is_filter = kernel.spec.is_lagged and kernel.linear_in_data and bool(kernel.coupled)
+    is_driven = is_filter and bool(kernel.spec.inputs)
     applies = {
         Start.SAMPLE: not is_one_step,
         Start.GIVEN: bool(kernel.free),
@@ -210,6 +213,6 @@ def _starts(structure: Structure, is_plain: bool, has_value: bool) -> tuple[Star
         Start.FURTHER: can_scatter and kernel.linear_in_parameters and bool(kernel.coupled),
         Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,
         Start.INVERTIBLE: has_value and is_filter and bool(kernel.spec.latent),
-        Start.FORWARDS: has_value and is_filter and bool(kernel.spec.inputs),
+        Start.FORWARDS: has_value and is_driven and not criterion.is_literal,
     }
     return tuple(start for start in Start if applies[start])

@@ -10,9 +10,9 @@ from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_so
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
+from xlsmodel.estimation.rows import rows_for
 from xlsmodel.estimation.solvers.convex import with_signals
 from xlsmodel.estimation.task import Task
-from xlsmodel.estimation.terms.diffuse import in_use
 from xlsmodel.estimation.terms.prior import priors
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.constraints import Constraints, read_constraints
@@ -44,8 +44,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         used = informative(problem, constraints.signals)
     solver = choose_solver(options.solver, used, constraints, pairing.whole(spec, used.kernel))
     criterion = choose_criterion(options, used, solver, constraints)
-    if criterion.is_likelihood:
-        used = in_use(problem, constraints.signals, is_likelihood=True)
+    if problem.gaps:
+        used = rows_for(problem, constraints.signals, criterion)
     evidence = priors(spec, pairing, free, options)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
     scaled = used.noise.has_one_scale and not (criterion.terms or evidence or _needs_level(used))

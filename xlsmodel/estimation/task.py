@@ -11,8 +11,8 @@ import numpy as np
 
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.rows import rows_for
 from xlsmodel.estimation.solvers.loop import Run, Solver
-from xlsmodel.estimation.terms.diffuse import in_use
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -48,13 +48,11 @@ class Task:
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""
         objective = self.objective
-        used = in_use(problem, objective.constraints.signals, objective.criterion.is_likelihood)
+        used = rows_for(problem, objective.constraints.signals, objective.criterion)
         return replace(self, problem=problem, objective=objective.on(used))
 
     def take(self, members: np.ndarray) -> Task:
-        """Some members, in their order."""
-        if len(members) == self.problem.members:
-            return self
+        """Some members, which may repeat."""
         return replace(
             self, problem=self.problem.take(members), objective=self.objective.take(members)
         )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.failure import faults
@@ -150,6 +151,7 @@ class Estimates:
         root = noise.at(uncertainty.variances).columns_in(noise.error_blocks)
         sizes |= {key: np.sqrt(squares) for key, squares in root.row_squares().items()}
         shares = uncertainty.variance_errors[0] / uncertainty.variances[0] / 2
+        root = noise.root.columns_in(noise.error_blocks)
         errors = {
             key: sizes[key] * shares[noise.level_of[piece.column]]
             for piece in root.pieces
@@ -190,6 +192,24 @@ class Estimates:
         return Named(
             by_equation(self.task, self._deviations[1], self.listed, in_quadrature=True, brief=True)
         )
+
+    @cached
+    def correlation(self) -> Named[Any]:
+        """pair of equation numbers or variables → the correlation of their errors, if estimated."""
+        return Named({pair: value for pair, (value, _) in self._correlations.items()})
+
+    @cached
+    def correlation_stderr(self) -> Named[Any]:
+        """The same pairs → its standard error."""
+        return Named({pair: error for pair, (_, error) in self._correlations.items()})
+
+    @cached
+    @quietly
+    def _correlations(self) -> dict[tuple[Key, Key], tuple[float, float]]:
+        noise, numbers = self.task.problem.noise, self.task.problem.layout.errors
+        found = np.stack(self.uncertainty.correlations, -1)[0].tolist() if noise.links else []
+        pairs = ((numbers.get(a, a), numbers.get(b, b)) for a, b in noise.links)
+        return dict(zip(pairs, map(tuple, found), strict=True))
 
     @cached
     @quietly

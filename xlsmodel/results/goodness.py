@@ -46,7 +46,9 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
         criterion, problem = likelihood(problem), with_diffuse_start(problem)
     inner = eliminate(problem, phi)
     cost = inner.cost[0]
-    if objective.plan.has_scale:  # at the scale that makes the likelihood greatest
+    noise = problem.noise
+    is_scalable = noise.level_of.keys() >= {*noise.blocks} and not objective.criterion.is_likelihood
+    if objective.plan.has_scale or is_scalable:  # at the scale that makes the likelihood greatest
         cost = rows * (1 + np.log(cost / rows))
     determinants = total(criterion.terms, inner)[0, 0]
     if np.isnan(determinants):

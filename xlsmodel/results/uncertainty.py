@@ -38,7 +38,7 @@ class Uncertainty:
 
     def take(self, members: np.ndarray) -> Uncertainty:
         """That of some members, which may repeat."""
-        return Uncertainty(members_of(self.task, members), batch.take(self.run, members))
+        return Uncertainty(self.task.take(members), batch.take(self.run, members))
 
     def within(self, region: Region) -> Uncertainty:
         """That of the same estimates, had their bounds been these."""
@@ -153,13 +153,25 @@ class Uncertainty:
             shares = np.where(self.is_distorted, np.nan, np.sqrt(2 / self.dof))
             return self.variances * shares[:, None]
         curvature, middle = self._slope_and_variance
-        if middle is None or plan.is_robust:
+        if middle is None or plan.is_robust or plan.covariance is Covariance.SCORES:
             return self.errors[:, plan.count :]
         if self._objective.problem.kernel.coupled:
             middle = with_observed_levels(middle, curvature, self.steps[1], plan.count)
         else:  # all the equations are the score of the restricted likelihood
             middle = None
         return self._errors(self._covariance(curvature, middle))[:, plan.count :]
+
+    @cached
+    def correlations(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each estimated correlation, and its standard error."""
+        noise, count = self._objective.problem.noise, self._objective.plan.count
+        values, first = noise.correlations(self.variances), len(noise.levels) - len(noise.links)
+        slopes = np.zeros((*values.shape, len(noise.levels)))
+        for place, pair in enumerate(noise.links):
+            slopes[:, place, first + place] = values[:, place] / self.variances[:, first + place]
+            for level in (noise.level_of[block] for block in pair if block in noise.level_of):
+                slopes[:, place, level] -= values[:, place] / self.variances[:, level] / 2
+        return values, np.sqrt(np.vecdot(slopes @ self.sandwich[:, count:, count:], slopes))
 
     @cached
     def errors(self) -> np.ndarray:
@@ -232,11 +244,6 @@ class Uncertainty:
     def _in_units(self, covariance: np.ndarray) -> np.ndarray:
         covariance = small.congruent(covariance, self.steps[0].mT)
         return (covariance + covariance.mT) / 2
-
-
-def members_of(task: Task, members: np.ndarray) -> Task:
-    """The same fit, for some of its members."""
-    return replace(task, problem=task.problem.take(members), objective=task.objective.take(members))
 
 
 def _constrained(local: LocalModel, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -33,9 +33,9 @@ class Settled(NamedTuple):
         return is_sound(self.run) & ~self.run.local.is_blind(self.task.objective.plan.count)
 
 
-def settle(task: Task) -> list[Settled]:
+def settle(task: Task, start: np.ndarray | None = None) -> list[Settled]:
     """As ``solve``, but members that need different estimators come back apart."""
-    task, run = solve(task)
+    task, run = solve(task, start)
     return _reviewed(Settled(np.arange(len(run.phi)), task, run))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.recursion import with_outputs
 from xlsmodel.estimation.inner.relaxation import relaxation, relaxed
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess
@@ -18,6 +19,8 @@ from xlsmodel.estimation.starts import lags, regression
 from xlsmodel.estimation.starts.latent import latent_starts, latent_variances
 from xlsmodel.estimation.starts.survey import survey
 from xlsmodel.linalg import small
+from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.problem import Problem
 
 # Scattered starts are tried while starts × rows × parameters² stays below this.
@@ -70,10 +73,28 @@ def surveyed(objective: Objective, given: np.ndarray) -> np.ndarray:
     """The best of a survey from the user's θ, and of one from what each piece of evidence says."""
     region = objective.region.resized(objective.plan.count, 0)
     plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
+    if scales_outputs(objective):
+        plain = plain.on(_with_errors_in_outputs(objective.problem))
     hints = (np.where(np.isnan(given), each.suggestion, given) for each in objective.evidence)
     return with_levels(
         objective, np.concatenate([survey(plain, theta) for theta in (given, *hints)])
     )
+
+
+def scales_outputs(objective: Objective) -> bool:
+    """Whether the criterion allows for θ acting on the outputs, which the cost would shrink."""
+    if not objective.criterion.terms or objective.problem.spec.doubt:
+        return False
+    kernel = with_outputs(objective.problem).kernel
+    pairs = zip(kernel.spec.equations, kernel.bindings, strict=True)
+    return any(e.slots[slot] == e.output for e, b in pairs for slot, _ in b.template.mixed)
+
+
+def _with_errors_in_outputs(problem: Problem) -> Problem:
+    """Misfits are then in the outputs' own units, whatever θ does to those of the equations."""
+    sigmas = {n: problem.values[n].std(-1, keepdims=True) for n in problem.spec.sensors}
+    noise = Noise(Stencil.diagonal(sigmas, problem.sizes)).with_gaps(problem.noise.gaps)
+    return problem.with_noise(noise)
 
 
 def _at_evidence(objective: Objective, given: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.starts.candidates import (
     first_starts,
     further_starts,
+    scales_outputs,
     surveyed,
     with_levels,
 )
@@ -172,9 +173,11 @@ def _convex(attempt: Attempt) -> Found:
     )
 
 
-def _guide(attempt: Attempt) -> Found:
+def _guide(attempt: Attempt) -> Found | None:
     """A set of equations has false roots, so it starts from the minimum of the cost."""
     objective = attempt.objective
+    if scales_outputs(objective):
+        return None
     plain = replace(objective, criterion=CRITERIA["xls"])
     guide = plain.frozen(first_starts(objective, attempt.partial)[0])
     theta = attempt._replace(given=attempt.partial).loosely(guide, _ROUGH).phi

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
 from xlsmodel.results.confidence.limits import limits, wald
-from xlsmodel.results.uncertainty import Uncertainty, members_of
+from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.spec import Spec
 
@@ -40,6 +40,11 @@ def stack_intervals(
         ends[~converged] = np.nan
     wanted = {"wald": False, "auto": kept.weak.any(-1), "profile": True}[method]
     if len(again := np.flatnonzero(converged & wanted)):
-        fits = Uncertainty(*solve(members_of(task, again), kept.phi[again]))
-        ends[again] = limits(fits, heights[again], method, n_jobs=1, progress=False)
+        task = task.take(again)
+        parts = settle(task) if task.reviews else settle(task, kept.phi[again])
+        for members, settled, run in parts:
+            places = again[members]
+            ends[places] = limits(
+                Uncertainty(settled, run), heights[places], method, 1, progress=False
+            )
     return by_parameter(task, np.moveaxis(ends, -1, 0), task.problem.fixed)

@@ -34,6 +34,7 @@ def weak_levels(fits: Uncertainty) -> np.ndarray:
     if plan.levels and plan.count:
         is_clear = fits.variances > _NEAR * fits.variance_errors
         weak[:, plan.count :] = ~is_clear & is_sound(fits.run)[:, None]
+        weak[:, plan.size - len(fits.task.problem.noise.links) :] = False
     return weak
 
 

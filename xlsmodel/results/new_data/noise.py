@@ -93,7 +93,7 @@ def options_for(fit: Estimates, tables: Sequence[Table], sigmas: NewSigmas) -> O
     task, options = fit.task, fit.task.options
     known = {name: sigma for name, sigma in sigmas.items() if sigma is not None}
     numbers: dict[Key, int] = {error_key(k): k for k in range(len(task.spec.equations))}
-    correlation = {}
+    correlation = {pair: rho for pair, rho in fit.correlation.items() if known.keys() >= {*pair}}
     for keys, given in describe(task.spec, options).correlation.items():
         pair = tuple(numbers.get(key, key) for key in keys)
         lasts = given in tables[0] if isinstance(given, str) else np.isscalar(given)

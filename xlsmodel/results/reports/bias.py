@@ -10,8 +10,10 @@ import numpy as np
 from xlsmodel.blocks import Key
 from xlsmodel.errors import XLSError, listed
 from xlsmodel.estimation.auto import SOLVERS, choose_reviews
+from xlsmodel.estimation.closed_loop import ClosedLoop
 from xlsmodel.estimation.consistency import consistent_criterion
 from xlsmodel.estimation.prepare import prepare
+from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.uncertainties import describe
@@ -28,7 +30,7 @@ def biases(fit: Estimates) -> Iterator[str]:
         return
     if cause := _ignored_errors(task):
         yield _sized(fit, cause, _as_declared)
-    elif cause := _inconsistency(task):
+    elif (cause := _inconsistency(task)) or (cause := _unheeded(fit)):
         yield _sized(fit, cause, _made_consistent)
     if problem.origins:
         yield (
@@ -36,27 +38,25 @@ def biases(fit: Estimates) -> Iterator[str]:
             'standard errors. criterion="stls" keeps that structure.'
         )
         return
-    noisy = problem.noise.noisy & problem.spec.variable_set
-    if curved_in := problem.kernel.curved_in & noisy:
+    for review in task.unmended:
+        yield f"Biased: {review.cause}, and no estimator that allows for it succeeded here."
+    if isinstance(task.objective, ClosedLoop):
         yield (
-            f"The equations are nonlinear in {_names(task, curved_in)}, measured with error. That "
-            "leaves a bias, of the order of the error's variance times the curvature."
+            f"The outputs feed back to {_names(task, task.objective.inputs)}, and the fit allows for "
+            "a linear controller. The standard errors hold the doubt whether it saw the readings or "
+            "the true values; to narrow them, write it as an equation."
         )
-    inputs = problem.spec.inputs
-    if problem.noise.losses and (weak := inputs & noisy & problem.kernel.coupled):
-        yield f"A robust loss leaves a bias when an input is noisy ({_names(task, weak)})."
-    is_dynamic = problem.spec.is_lagged and problem.spec.outputs and not problem.spec.doubt
-    is_corrected = task.objective.criterion.terms and problem.spec.outputs & problem.kernel.coupled
-    if problem.noise.losses and is_dynamic and is_corrected:
+    if _runs_away(fit):
         yield (
-            "A robust loss leaves a bias where noisy or missing values feed back, as its removal "
-            "is approximate there. It can be large for L1; xm.monte_carlo gives its size."
+            "The model has a pole outside the unit circle, and does not follow the data when run "
+            "forwards. Check its delays and its order, or let the equation err."
         )
-    if is_dynamic and inputs and noisy and fit.criterion != "ml":
-        yield (
-            f"The fit assumes no feedback from the outputs to {_names(task, inputs)}. "
-            "In a closed loop it is biased."
-        )
+
+
+def _runs_away(fit: Estimates) -> bool:
+    problem = fit.task.objective.smoothed.problem
+    is_filter = problem.spec.is_lagged and problem.spec.inputs and problem.kernel.linear_in_data
+    return bool(is_filter and lags.recursions(problem) and forwards.misfit(problem, fit.run.phi)[0])
 
 
 def _names(task: Task, parts: Collection[Key]) -> str:
@@ -94,6 +94,17 @@ def _inconsistency(task: Task) -> str | None:
     return f"{name} does not tend to the true values where {where} through inexact equations"
 
 
+def _unheeded(fit: Estimates) -> str | None:
+    """What the default would have found in a fit by a criterion that the user named."""
+    task = fit.task
+    if task.options.criterion == "auto" or task.problem.origins:
+        return None
+    reviews = choose_reviews(replace(task, options=task.options._replace(criterion="auto")))
+    heeded = {type(review) for review in choose_reviews(task)}
+    found = (r for r in reviews if type(r) not in heeded and r.finds(task, fit.run)[0])
+    return next((review.cause for review in found), None)
+
+
 def _as_declared(fit: Estimates) -> Task:
     """The default fit of the same measurements. It raises if the errors were in other columns."""
     spec, values = fit.task.spec, measured(fit)
@@ -125,7 +136,8 @@ def _sized(fit: Estimates, cause: str, alternative: Callable[[Estimates], Task])
         f"({abs(shifts[name]) / fit.stderr[name]:.1f}{' standard errors' * (name == worst[0])})"
         for name in worst
     ]
-    advice = f'criterion="{better.criterion}"'
+    is_same = better.criterion == fit.criterion or isinstance(better.task.objective, ClosedLoop)
+    advice = f'criterion="{"auto" if is_same else better.criterion}"'
     return (
         f"{lead} Against {advice}, it is off by {listed(sizes)}."
         if sizes

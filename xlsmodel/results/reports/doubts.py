@@ -29,7 +29,7 @@ _MOST_PLACES = 5
 
 
 class LevelEstimate(NamedTuple):
-    """An unknown noise level, as a standard deviation."""
+    """An unknown noise level, as a standard deviation; or an unknown correlation."""
 
     name: str
     value: float
@@ -94,7 +94,8 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
     values[uncertainty.on_bound[0, task.objective.plan.count :].nonzero()] = 0.0
     errors = uncertainty.variance_errors[0] / values / 2
     is_common = not task.options.absolute_sigma and task.problem.noise.has_one_scale
-    for keys, value, error in zip(task.problem.noise.levels, values, errors, strict=True):
+    variances = task.problem.noise.levels[: len(values) - len(fit.correlation)]
+    for keys, value, error in zip(variances, values, errors, strict=False):
         sources = [
             s
             for s in (*task.spec.variables, *range(len(task.spec.equations)))
@@ -103,6 +104,9 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
         kind = "cv" if task.problem.noise.magnitudes.keys() & {*keys} else "sigma"
         name = "sigma factor" if is_common else f"{kind}({listed(map(source_name, sources), 3)})"
         found.append(LevelEstimate(name, float(value), float(error)))
+    for pair, value in fit.correlation.items():
+        name = f"correlation({listed(map(source_name, pair))})"
+        found.append(LevelEstimate(name, value, fit.correlation_stderr[pair]))
     return found
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlsmodel.errors import listed
+from xlsmodel.estimation.closed_loop import ClosedLoop
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.plan import Covariance
 from xlsmodel.problem.uncertainties import describe
@@ -64,6 +65,7 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
     objective, steps = fit.task.objective, counted(len(fit.history) - 1, "iteration")
     extras = ["a robust loss"] * objective.plan.is_robust
     extras += ["a penalty"] * bool(objective.constraints.penalties)
+    extras += ["a closed loop"] * isinstance(objective, ClosedLoop)
     extras += ["a prior"] * bool(objective.evidence)
     method = f"{objective.criterion.title} ({fit.criterion})"
     method += f" with {listed(extras)}" * bool(extras)
@@ -108,7 +110,7 @@ def _sources(fit: Estimates) -> str:
     extras = [
         text
         for given, text in (
-            (options.correlation or options.covariance, "correlated"),
+            (options.correlation or options.covariance or fit.correlation, "correlated"),
             (options.loss, f"{options.loss} on the measurements"),
             (options.equation_loss, f"{options.equation_loss} on the equations"),
         )
