@@ -157,7 +157,8 @@ def test_an_ellipse_in_any_form(equation, options, seed):
 
     truth, sigma = [30, -10, 4, 2, 0.5 + seed, *np.linspace(0, 5, 25)], {"x": 0.1, "y": 0.1}
     data = noisy(seed, sigma, x=points(*truth).real, y=points(*truth).imag)
-    fit = model_of(equation, "a b c u v" + " f" * bool(options)).fit(data, sigma, **options)
+    model = model_of(equation, "a b c u v" + " f" * bool(options))
+    fit = model.fit(data, sigma, criterion="xls", **options)
     reference = minimum(
         lambda z: (points(*z) - data["x"] - 1j * data["y"]).view(float) / 0.1, truth
     )
@@ -209,7 +210,8 @@ def test_the_cost_is_never_above_that_of_odrpack(name):
         theirs = odrpack.odr_fit(
             curve, *data.values(), np.array(truth), weight_x=sx**-2, weight_y=sy**-2, maxit=500
         )
-        assert model_of(text, "a b c").fit(data, sigma).cost <= theirs.sum_square * (1 + 1e-8)
+        fit = model_of(text, "a b c").fit(data, sigma, criterion="xls")
+        assert fit.cost <= theirs.sum_square * (1 + 1e-8)
 
 
 def test_each_sample_settles_on_the_nearest_branch():
@@ -377,7 +379,7 @@ def test_a_recursion(equations, latent, errors, has_gaps):
 def test_the_default_criterion_of_a_recursion():
     model = model_of("y[t] = a*tanh(b*y[t-1]) + u[t]", "a b")
     fit = model.fit(driven(0, 400), {"y": 0.1}, equation_sigma=0.1)
-    assert fit.criterion == "debiased"
+    assert fit.criterion == "ml"
     assert np.all(np.abs(fit.theta - [1.2, 0.8]) < 3 * np.sqrt(np.diag(fit.cov)))
 
 

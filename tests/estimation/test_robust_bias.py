@@ -24,10 +24,43 @@ def test_a_level_that_two_variables_share():
 
 
 @pytest.mark.parametrize("argument", ["loss", "equation_loss"])
-def test_a_noisy_recursion_comes_close_and_says_that_a_bias_remains(argument):
+def test_a_noisy_recursion_with_unknown_levels(argument):
     drive, noise = np.random.default_rng(0).normal(size=(2, 5000))
     data = {"y": signal.lfilter([1], [1, -0.8], drive) + noise}
     fit = xm.models.ar(1).fit(data, {"y": xm.ESTIMATE}, xm.ESTIMATE, **{argument: xm.Huber()})
     assert fit.theta == pytest.approx([0.8], abs=0.06)
     assert (fit.sigma["y"], fit.equation_sigma[0]) == pytest.approx((1, 1), abs=0.2)
-    assert "robust loss leaves a bias" in " ".join(str(fit.summary()).split())
+
+
+def test_least_absolute_deviations_with_gaps():
+    rng = np.random.default_rng(0)
+    y = signal.lfilter([1], [1, -0.6], rng.normal(size=3000))
+    y[rng.random(3000) < 0.3] = np.nan
+    fit = xm.models.ar(1).fit({"y": y}, equation_sigma=1.0, equation_loss=xm.L1())
+    assert fit.theta == pytest.approx([0.6], abs=0.045)
+
+
+@pytest.mark.parametrize("loss", [xm.Huber(), xm.StudentT(4)])
+def test_a_line_with_a_noisy_input(loss):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=20_000)
+    data, sigma = {"x": rng.normal(x, 0.5), "y": rng.normal(2 * x, 0.4)}, {"x": 0.5, "y": 0.4}
+    fit, plain = (
+        xm.models.line().fit(data, sigma, loss=loss, criterion=c) for c in ("auto", "xls")
+    )
+    assert abs(fit.params["b"] - 2) < 2 * fit.stderr["b"] < abs(plain.params["b"] - 2)
+
+
+def test_the_order_of_independent_rows_does_not_matter():
+    rng = np.random.default_rng(2)
+    x, sx = rng.normal(size=400), rng.uniform(0.3, 0.7, 400)
+    data, order = (
+        {"x": rng.normal(x, sx), "y": rng.normal(2 * x, 0.4), "sx": sx},
+        rng.permutation(400),
+    )
+    fits = [
+        xm.models.line().fit(table, {"x": "sx", "y": 0.4}, loss=xm.Huber())
+        for table in (data, {name: values[order] for name, values in data.items()})
+    ]
+    assert fits[0].criterion == "debiased"
+    assert fits[0].theta == pytest.approx(fits[1].theta, rel=1e-5)

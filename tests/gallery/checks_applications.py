@@ -58,9 +58,11 @@ def check_ellipse(namespace):
         lambda z: (outline(z[5:], *z[:5]) - points).ravel(),
         np.r_[namespace["truth"], namespace["angles"]],
     )
-    assert_allclose(namespace["fit"].theta[:2], reference.x[:2], rtol=1e-6)
-    tilt = np.degrees(np.arccos(reference.x[3] / reference.x[2]))
-    assert_allclose(namespace["tilt"].value, tilt, rtol=1e-6)
+    data, sigma = dict(zip("xy", points, strict=True)), {("x", "y"): xm.ESTIMATE}
+    nearest = namespace["model"].fit(data, sigma, criterion="xls")
+    assert_allclose(nearest.theta[:2], reference.x[:2], rtol=1e-6)
+    tilt, found = np.degrees(np.arccos(reference.x[3] / reference.x[2])), namespace["tilt"]
+    assert abs(found.value - tilt) < 0.2 * found.stderr
 
 
 def check_helmert_transformation(namespace):

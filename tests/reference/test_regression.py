@@ -47,7 +47,7 @@ def test_errors_given_up_to_a_factor(case):
 def test_a_common_unknown_error(case):
     table = case.table()
     noisy = "y" if case.facts["noise"].startswith("x exact") else tuple(table.columns)
-    fit = case.model().fit(table, sigma={noisy: xm.ESTIMATE}, start=case.start)
+    fit = case.model().fit(table, sigma={noisy: xm.ESTIMATE}, start=case.start, criterion="xls")
     assert_answer(fit, case, scaled=True)
 
 
@@ -67,6 +67,7 @@ def test_two_correlated_responses(case):
         sigma={"x": "sx", "y1": s1, "y2": s2},
         correlation={("y1", "y2"): cov[0, 1] / s1 / s2},
         start={**case.start, "x": (table["x"] + table["dx_start"]).to_numpy()},
+        criterion="xls",
     )
     assert_digits(fit.params, case.estimates, 6)
     assert_digits(linearized_stderr(fit), case.stderr(scaled=False), 5)

@@ -129,12 +129,17 @@ def test_no_bias_is_claimed_where_there_is_none_or_no_law_of_errors(options):
     assert notes(xm.models.ar(1).fit(noisy_ar(), **options)) == ""
 
 
-def test_the_biases_that_no_criterion_removes():
-    data, sigma = noisy_line(), {"x": 0.5, "y": 0.5}
-    assert "nonlinear in x" in notes(xm.models.polynomial(2).fit(data, sigma))
-    assert "robust loss leaves a bias" in notes(LINE.fit(data, sigma, loss=xm.Huber()))
-    plant = xm.models.arx(1, 1, delay=0).fit(data, sigma={"u": 0.5}, columns={"u": "x"})
-    assert "no feedback from the outputs to u" in notes(plant)
+def test_a_bias_is_named_only_where_a_criterion_leaves_it():
+    rng = np.random.default_rng(0)
+    x, sigma = rng.normal(size=300), {"x": 0.5, "y": 0.5}
+    data, parabola = {"x": rng.normal(x, 0.5), "y": rng.normal(x**2, 0.5)}, xm.models.polynomial(2)
+    assert "ias" not in notes(parabola.fit(data, sigma))
+    plain = notes(parabola.fit(data, sigma, criterion="xls"))
+    assert "Biased: noisy values enter the equations nonlinearly" in plain
+    assert 'Against criterion="debiased", it is off by' in plain
+    assert "ias" not in notes(LINE.fit(noisy_line(), sigma, loss=xm.Huber()))
+    plant = xm.models.arx(1, 1, delay=0).fit(noisy_line(), sigma={"u": 0.5}, columns={"u": "x"})
+    assert "loop" not in notes(plant)
 
 
 def test_other_doubts():

@@ -75,8 +75,8 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
     if (is_free or is_asked) and objective.plan.count:
         least = 0.0 if is_asked else NEGLIGIBLE
         # Exact equations leave their outputs no room to scatter along the surface.
-        has_room = objective.criterion.terms or problem.spec.doubt
-        has_room = has_room or not kernel.roles.uncertain <= problem.spec.outputs
+        is_pinned = kernel.roles.uncertain <= problem.spec.outputs and not problem.spec.doubt
+        has_room = bool(objective.criterion.terms) or not is_pinned
         if kernel.curved_in and has_room and not (is_laplace or kernel.cornered):
             found.append(Curvature(least))
         if problem.noise.losses and kernel.coupled:

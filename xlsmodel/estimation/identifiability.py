@@ -14,8 +14,9 @@ from xlsmodel.errors import (
 )
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.objective import LocalModel, Objective
+from xlsmodel.estimation.plan import Guess
 from xlsmodel.estimation.solvers.loop import Run
-from xlsmodel.estimation.starts.candidates import first_starts
+from xlsmodel.estimation.starts.candidates import first_starts, further_starts
 from xlsmodel.estimation.starts.collapse import has_collapsed, unseen
 from xlsmodel.estimation.starts.race import inflation
 from xlsmodel.estimation.starts.sampling import sample_of
@@ -70,6 +71,8 @@ def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:
     while (sample := sample_of(short)) is not None:
         short = short.on(sample)
     phi = first_starts(short, given)[0]
+    if short.plan.guess is Guess.LATENT and not phi.all():  # a zero would hide a latent variable
+        phi = further_starts(short)[0]
     if _confused(Linearisation(short.problem, phi)) and (
         names := _confused(Linearisation(whole.problem, phi))
     ):

@@ -37,6 +37,8 @@ def _from_own_equation(inner: InnerSolution) -> tuple[Vector, Vector]:
     variances = linearisation.equation_root.row_squares()
     slopes = generated.jacobian(linearisation.data_jacobian).diagonal_of(variances)
     shifts = inner.shifts(inner.problem.layout.errors)
-    errors = {row: shifts[error_key(row)] / slopes[row] for row in slopes if type(row) is int}
+    errors: Vector = {
+        row: shifts[error_key(row)] / slopes[row] for row in slopes if type(row) is int
+    }
     scatter = {row: np.sqrt(variances[row]) / slopes[row] + 0 * errors[row] for row in errors}
     return generated.placement(errors), generated.placement(scatter)

@@ -63,7 +63,8 @@ class Task:
         if len(noise.levels) > objective.plan.levels:
             region = objective.region.resized(objective.plan.count, len(noise.levels))
             objective = replace(objective, region=region, has_levels=True)
-        return replace(self, objective=replace(objective, criterion=criterion)).on(self.problem)
+        problem = replace(self.problem, precision=np.float64)  # only a plain cost takes any other
+        return replace(self, objective=replace(objective, criterion=criterion)).on(problem)
 
 
 class Review(ABC):
@@ -87,10 +88,14 @@ class Review(ABC):
 
 
 class Refit(NamedTuple):
-    """A better fit, and its φ to start from: NaN for a member that it does not suit."""
+    """A better fit, and its φ to start from: NaN for a member that it does not suit.
+
+    Where it ``is_needless``, it has proved to change too little to replace the simpler fit.
+    """
 
     task: Task
     start: np.ndarray
+    is_needless: np.ndarray | np.bool_ = np.False_
 
 
 Remedy = Callable[[Task, Run], Refit | None]

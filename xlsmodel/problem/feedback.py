@@ -42,7 +42,7 @@ def with_controllers(problem: Problem, inputs: tuple[str, ...]) -> Problem:
     # An input that is generated has its gaps bridged, and so loses no row to them.
     has_gaps = not problem.gaps.keys().isdisjoint(inputs)
     masked: Vector = layout.joins | ({} if has_gaps else problem.masked)
-    times = {n: problem.times.get(n, np.zeros((1, 1))) for n in layout.errors.values()}
+    times: Vector = {n: problem.times.get(n, np.zeros((1, 1))) for n in layout.errors.values()}
     return replace(
         problem,
         layout=layout,

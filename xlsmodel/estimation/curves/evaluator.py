@@ -51,8 +51,9 @@ class _Evaluator(Evaluator):
 
     def at(self, phi: np.ndarray, warm: Warm) -> Measure:
         members = self._members * (len(phi) // len(self._members))
-        *sums, bases = map(np.array, zip(*map(self._sums, members, phi), strict=True))
-        return partial(_in_basis, Sums(*sums), small.inverse(bases))
+        found = zip(*map(self._sums, members, phi), strict=True)
+        cost, gradient, metric, curvature, bases = map(np.array, found)
+        return partial(_in_basis, Sums(cost, gradient, metric, curvature), small.inverse(bases))
 
     def slope(self, phi: np.ndarray, warm: Warm, tolerance: float) -> tuple[np.ndarray, Warm]:
         found = []

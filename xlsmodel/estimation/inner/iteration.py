@@ -134,10 +134,12 @@ class IteratedSolution(InnerSolution):
         coupling = None
         if self.multipliers and self.linearisation.hessian:
             extras, coupling = _split(self.linearisation.weighted_hessian(self.multipliers))
-            for block, extra in extras.items():
+            # In a sample by itself a gap has no rival, and may have no value at all.
+            is_spared = self.problem.is_separable and not self.problem.kernel.cornered
+            for block in extras.keys() - (free.keys() if is_spared else ()):
                 base = weights.get(block, 1.0 * (block not in free))
-                safe = np.maximum(base + extra, _LEAST_WEIGHT * base)
-                weights[block] = np.where(self._is_near, base + extra, safe)
+                safe = np.maximum(base + extras[block], _LEAST_WEIGHT * base)
+                weights[block] = np.where(self._is_near, base + extras[block], safe)
             is_coupled = coupling.pieces and self._is_near.any()
             coupling = coupling.map(self._is_near.__mul__) if is_coupled else None
         system = KKTSystem(self.problem, self.linearisation.whitened, weights, coupling)

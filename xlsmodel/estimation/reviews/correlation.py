@@ -136,7 +136,8 @@ class Correlation(Review):
 
     def _estimated(self, task: Task, run: Run) -> Refit:
         is_told = self._score(task, run).is_told
-        links, is_told = tuple(compress(self.links, is_told.any(0))), is_told[:, is_told.any(0)]
+        is_used = np.asarray(is_told.any(0))
+        links, is_told = tuple(compress(self.links, is_used)), is_told[:, is_used]
         linked, phi = _with_links(task, run, links)
         objective, first = linked.objective, phi.shape[1] - len(links)
         if not is_told.all():  # members of a batch may differ
@@ -155,8 +156,10 @@ def _with_links(task: Task, run: Run, links: Links) -> tuple[Task, np.ndarray]:
     criterion = (
         consistent_criterion(problem, objective.constraints) if is_free else objective.criterion
     )
-    objective = replace(objective, criterion=criterion, region=region, has_levels=True)
-    linked = replace(task, objective=objective).on(task.problem.with_noise(noise))
+    objective = replace(objective, problem=problem, region=region, has_levels=True)
+    linked = replace(task, objective=objective, problem=task.problem.with_noise(noise)).by(
+        criterion
+    )
     return linked, np.pad(with_levels(task, run), [(0, 0), (0, len(links))])
 
 
@@ -170,7 +173,7 @@ def _covariances(problem: Problem, phi: np.ndarray, is_told: np.ndarray) -> np.n
     unit = {k: u[:, -shortest:] / small.norm(u[:, -shortest:])[:, None] for k, u in errors.items()}
     found = is_told * np.transpose([np.vecdot(unit[a], unit[b]) for a, b in noise.links])
     factor = cholesky(keys, dict(zip(noise.links, found.T, strict=True)))
-    is_definite = (factor[keys[-1], keys[-1]] > 0)[:, None]
+    is_definite = np.reshape(factor[keys[-1], keys[-1]], (-1, 1)) > 0
     levels = phi[:, len(problem.kernel.free) :].copy()
     levels[:, -len(noise.links) :] = 1.0
     return np.where(is_definite, found / noise.correlations(levels), 0.0)

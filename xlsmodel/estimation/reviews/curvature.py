@@ -12,7 +12,6 @@ from xlsmodel.estimation.curves.evaluator import AlongCurve
 from xlsmodel.estimation.curves.grid import Readings, grid_for, is_curve
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
-from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE, in_errors, scale_of, with_levels
 from xlsmodel.estimation.solvers.loop import Run, estimate
 from xlsmodel.estimation.solvers.newton import Newton
@@ -87,15 +86,15 @@ def _along_curve(task: Task, run: Run) -> Refit | None:
     sample, grids = sample_of(objective) or objective.problem, np.full(len(start), None)
     for member in np.flatnonzero(is_needed)[:, None]:
         own, phi = objective.take(member), start[member]
-        rough: Objective | None = own
+        rough = own
         # A grid is spaced by the sigmas, so an unknown one has it laid again.
         for _ in range(1 + has_own_level):
-            nearer = estimate((rough or own).on(sample.take(member)), _ROUGH, phi)
+            nearer = estimate(rough.on(sample.take(member)), _ROUGH, phi)
             is_usable = is_sound(nearer) and nearer.phi[:, own.plan.count :].all()
             phi = nearer.phi if is_usable else phi
             readings = Readings.of(own.problem, own.plan.levels)
             grids[member] = grid = grid_for(readings, phi[0], nearer.local.basis[0])
-            rough = grid and AlongCurve.extending(own, grids=grids[member])
+            rough = AlongCurve.extending(own, grids=grids[member]) if grid else own
         start[member] = phi
     start[[grid is None for grid in grids]] = np.nan
     return Refit(replace(task, objective=AlongCurve.extending(objective, grids=grids)), start)

@@ -12,7 +12,7 @@ from xlsmodel.estimation.criteria import likelihood
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
-from xlsmodel.estimation.reviews.sizes import with_levels
+from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE, scale_of, with_levels
 from xlsmodel.estimation.solvers.loop import Run, estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.race import is_sound
@@ -73,20 +73,24 @@ def _answering(task: Task, run: Run) -> dict[str, np.ndarray]:
         return dict.fromkeys(inputs, small.zeros(len(run.phi), bool))
 
     def lagged(values: np.ndarray) -> np.ndarray:
-        values = np.broadcast_to(values[:, -length:], (len(run.phi), length))
+        values = np.broadcast_to(values[:, -length:].astype(float), (len(run.phi), length))
         centred = values - values.mean(-1, keepdims=True)
         unit = np.nan_to_num(centred / small.norm(centred)[:, None])
         return sliding_window_view(unit, length - lags, axis=1)
 
-    found = {}
-    for name in inputs:
-        own, first = lagged(entries[name]), int(name in problem.spec.instant)
-        earlier = (lagged(residual)[:, 1 - first :][:, :lags] for residual in residuals)
+    def is_foretold(values: np.ndarray, is_instant: bool) -> np.ndarray:
+        own = lagged(values)
+        earlier = (lagged(residual)[:, 1 - is_instant :][:, :lags] for residual in residuals)
         columns = np.concatenate([own[:, :-1], *earlier, own[:, -1:]], 1)
         products = columns @ columns.mT + _RIDGE * np.eye(columns.shape[1])
         parts = np.square(np.linalg.cholesky(small.tamed(products))[:, -1])
         ratio = parts[:, lags:-1].sum(-1) / added / (parts[:, -1] / freedom)
-        found[name] = (fdtrc(added, freedom, ratio) < _CHANCE) & (parts[:, -1] > 1e3 * _RIDGE)
+        return (fdtrc(added, freedom, ratio) < _CHANCE) & (parts[:, -1] > 1e3 * _RIDGE)
+
+    found = {name: is_foretold(entries[name], name in problem.spec.instant) for name in inputs}
+    # Where the model is imperfect, the presumed values of a noisy input take up its residuals.
+    for name in (name for name in inputs if name in problem.noise.noisy and found[name].any()):
+        found[name] &= is_foretold(problem.values[name], name in problem.spec.instant)
     return found
 
 
@@ -108,11 +112,16 @@ def _with_controllers(task: Task, run: Run) -> Refit | None:
     inputs = tuple(
         name for name, found in _answering(task, run).items() if found.any() or name in unsure
     )
-    phi, task = with_levels(task, run), task.by(likelihood(problem))
-    loop = ClosedLoop.extending(task.objective, inputs=inputs, hidden=np.zeros((1, 1)))
-    found = estimate(loop.joint, task.solver, _start(loop, phi))
+    joint = task.by(likelihood(problem))
+    loop = ClosedLoop.extending(joint.objective, inputs=inputs, hidden=np.zeros((1, 1)))
+    found = estimate(loop.joint, task.solver, _start(loop, with_levels(task, run)))
     phi = np.where(is_sound(found)[:, None], found.phi[:, loop.is_own], np.nan)
-    return Refit(replace(task, objective=replace(loop, hidden=found.phi[:, ~loop.is_own])), phi)
+    count, loop = loop.plan.count, replace(loop, hidden=found.phi[:, ~loop.is_own])
+    shift = small.apply(
+        small.inverse(run.local.basis[:, :count, :count]), (phi[:, :count] - run.phi[:, :count])
+    )
+    is_needless = small.norm(shift) < NEGLIGIBLE * np.sqrt(scale_of(task, run))
+    return Refit(replace(joint, objective=loop), phi, is_needless)
 
 
 def _start(loop: ClosedLoop, phi: np.ndarray) -> np.ndarray:

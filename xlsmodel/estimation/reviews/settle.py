@@ -58,10 +58,13 @@ def _reviewed(whole: Settled) -> list[Settled]:
 
 def _remedied(part: Settled, remedy: Remedy, is_final: bool) -> tuple[list[Settled], list[Settled]]:
     """The members that it mends, and the others as they were."""
-    refit = remedy(part.task, part.run)
-    if refit is None or not (is_mended := np.isfinite(refit.start).all(-1)).any():
+    if (refit := remedy(part.task, part.run)) is None:
         return [], [part]
-    places = np.flatnonzero(is_mended)
-    again = Settled(part.members[places], *solve(refit.task.take(places), refit.start[places]))
-    is_mended[places] = is_kept = again.is_sound | is_final
-    return again.where(is_kept), part.where(~is_mended)
+    is_done = np.isfinite(refit.start).all(-1)
+    is_needless = is_done & refit.is_needless
+    done, places = part.where(is_needless), np.flatnonzero(is_done & ~is_needless)
+    if len(places):
+        again = Settled(part.members[places], *solve(refit.task.take(places), refit.start[places]))
+        is_done[places] = again.is_sound | is_final
+        done += again.where(is_done[places])
+    return done, part.where(~is_done)

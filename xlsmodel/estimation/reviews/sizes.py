@@ -11,6 +11,7 @@ from xlsmodel.problem.problem import Problem
 
 # In standard errors. It adds 1% to the mean squared error.
 NEGLIGIBLE = 0.1
+_CHANCE = 0.01
 
 
 def in_errors(task: Task, run: Run, gradient: np.ndarray, sample: Problem) -> np.ndarray:
@@ -18,7 +19,17 @@ def in_errors(task: Task, run: Run, gradient: np.ndarray, sample: Problem) -> np
     objective = task.objective
     reach = (run.local.basis @ run.local.tangent)[:, : objective.plan.count].mT
     shift = small.norm(small.apply(reach, gradient)) * objective.rows / sample.rows
-    return shift * np.sqrt(scale_of(task, run))
+    return np.where(_is_overstated(task, run), 0.0, shift * np.sqrt(scale_of(task, run)))
+
+
+def _is_overstated(task: Task, run: Run) -> np.ndarray:
+    """Whether the variances are surely under half those given, so a correction would overshoot."""
+    from scipy.special import chdtr
+
+    objective = task.objective
+    freedom = objective.problem.surplus - objective.plan.count
+    is_given = not objective.problem.noise.levels
+    return (freedom <= 0) | is_given & (chdtr(freedom, 2 * run.local.cost) < _CHANCE)
 
 
 def scale_of(task: Task, run: Run) -> np.ndarray:

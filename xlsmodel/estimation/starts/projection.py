@@ -124,7 +124,9 @@ class Excerpt(Evaluator):
             theta = self._solved(theta, _reweighted(stack, residual) if reweighting else stack)
             residual = _combined(stack, theta[..., linear])
         for rows, span in self.spans:
-            if rows.variances:
+            if rows.variances:  # terms that cancel to the last digit are no perfect fit
+                lost = EPSILON * np.abs(stack[0, ..., span])
+                residual[..., span] += np.copysign(lost, residual[..., span])
                 residual[..., span] /= rows.scatter(self.parameters(theta))[0]
         if not self.is_robust:
             return theta, residual

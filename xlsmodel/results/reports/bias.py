@@ -42,9 +42,10 @@ def biases(fit: Estimates) -> Iterator[str]:
         yield f"Biased: {review.cause}, and no estimator that allows for it succeeded here."
     if isinstance(task.objective, ClosedLoop):
         yield (
-            f"The outputs feed back to {_names(task, task.objective.inputs)}, and the fit allows for "
-            "a linear controller. The standard errors hold the doubt whether it saw the readings or "
-            "the true values; to narrow them, write it as an equation."
+            f"Earlier outputs foretell {_names(task, task.objective.inputs)}, as in a closed loop, "
+            "and the fit allows for a linear controller. The standard errors hold the doubt "
+            "whether that saw the readings or the true values; to narrow them, write it as an "
+            "equation. In an open loop, the cause is noise in an input or a lag the model lacks."
         )
     if _runs_away(fit):
         yield (
