@@ -6,6 +6,8 @@ from scipy.linalg import convolution_matrix
 from scipy.optimize import least_squares, minimize
 from scipy.spatial.transform import Rotation
 
+import xlsmodel as xm
+
 
 def minimum(residuals, start):
     return least_squares(residuals, start, "3-point", xtol=1e-14, ftol=1e-14, x_scale="jac")

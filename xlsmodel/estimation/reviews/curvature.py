@@ -81,7 +81,7 @@ def _along_curve(task: Task, run: Run) -> Refit | None:
     if not (is_needed := (size.bias * size.bend > _LEFT_OVER) | _has_collapsed(task, run)).any():
         return None
     has_own_level = bool(task.objective.plan.levels)
-    task, start = _to_second_order(task, run)
+    task, start, _ = _to_second_order(task, run)
     objective = task.objective
     sample, grids = sample_of(objective) or objective.problem, np.full(len(start), None)
     for member in np.flatnonzero(is_needed)[:, None]:
