@@ -27,8 +27,8 @@ x, y = outline(angles, *truth) + np.random.default_rng(0).normal(0, sigma, (2, 4
 # %%
 # The model
 # ---------
-# The equation is implicit: neither coordinate is the response. The fit finds its own start. It makes
-# the distances from the points to the curve least, and allows for more of them falling outside.
+# The equation is implicit: neither coordinate is the response. The fit finds its own start. It
+# makes the points' distances to the curve least, and allows for more of them falling outside.
 
 along, across = "(x - x0)*cos(phi) + (y - y0)*sin(phi)", "(y - y0)*cos(phi) - (x - x0)*sin(phi)"
 model = xm.Model(f"(({along})/a)**2 + (({across})/b)**2 = 1", parameters="x0 y0 a b phi")

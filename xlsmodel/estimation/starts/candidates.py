@@ -52,7 +52,14 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     if objective.region.sphere:
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
     if objective.plan.guess is Guess.LATENT and count:
-        return with_levels(objective, np.where(np.isnan(given), latent_starts(objective, 1), given))
+        found = with_levels(
+            objective, np.where(np.isnan(given), latent_starts(objective, 1), given)
+        )
+        if problem.exact_equations and not problem.kernel.linear_in_data:
+            # A guess can send the hidden states anywhere. At zero, loose equations only smooth.
+            found[0, :, :count] = np.nan_to_num(given)
+            found[0] = _by_continuation(objective, found[0])
+        return found
     theta = np.where(np.isnan(given), _least_squares(objective), given)
     found = with_levels(objective, theta[None])
     if objective.plan.guess is Guess.TOTAL and np.isnan(given).all():
