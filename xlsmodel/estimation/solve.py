@@ -23,6 +23,8 @@ from xlsmodel.linalg import small
 _MOST_ROUNDS = 100
 # They end when φ moves by these shares of the residuals, and weights by this mean squared share.
 _LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
+# Weights swing if they take back this share of their last move.
+_SWING = 0.4
 # A move within so many times the rounding floor is none.
 _ROUNDINGS = 100
 # A rounding floor above this share of the cost may spoil the eleventh digit, on so few rows.
@@ -118,16 +120,20 @@ def _has_converged(objective: Objective, run: Run, before: np.ndarray, share: fl
 
 def _reweighted(task: Task, run: Run) -> tuple[Task, Run]:
     """Make relative errors proportional to the true values, and refit until those converge."""
+    last, share = np.zeros(1), np.ones((len(run.phi), 1))
     for _ in range(_MOST_ROUNDS):
         problem, before = task.problem, run.phi
-        old, new = problem.noise.magnitudes, expected_magnitudes(task, before)
+        old, wanted = problem.noise.magnitudes, expected_magnitudes(task, before)
+        move = np.hstack([np.log(wanted[name] / old[name]) for name in old])
+        # A true value that leaps between two branches would keep the weights swinging.
+        swings = (move * last).sum(-1) < -_SWING * np.square(last).sum(-1)
+        last, share = move, np.where(swings[:, None], share / 2, share)
+        new = {name: old[name] * (wanted[name] / old[name]) ** share for name in old}
         task = task.on(problem.with_noise(replace(problem.noise, magnitudes=new)))
         earlier = (values[:-1] for values in run.history)
         run = preceded(_run(task.objective, task.solver, before), earlier)
-        change = np.max([np.square(np.log(new[name] / old[name])).mean(-1) for name in new], axis=0)
-        converged = _has_converged(task.objective, run, before, _WEIGHT_TOLERANCE) & (
-            change < _STEADY
-        )
+        is_steady = np.square(share * move).mean(-1) < _STEADY
+        converged = _has_converged(task.objective, run, before, _WEIGHT_TOLERANCE) & is_steady
         if (converged | ~is_sound(run)).all():
             break
     return task, run._replace(

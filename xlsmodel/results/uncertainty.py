@@ -214,7 +214,9 @@ class Uncertainty:
         curvature = local.curvature
         if local.second_order is not None and objective.plan.terms and not is_information:
             curvature = curvature + local.second_order  # whose mean the terms' own slopes cancel
-        elif local.second_order is not None and (is_information or objective.problem.kernel.cornered):
+        elif local.second_order is not None and (
+            is_information or objective.problem.kernel.cornered
+        ):
             # A sample on a rounded corner has a vast curvature, which says nothing of the scatter.
             whole, plain = (
                 curvature + local.second_order,

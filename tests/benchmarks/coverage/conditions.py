@@ -133,9 +133,17 @@ def equations_of_given_correlation(system, rng):
 def equations_of_unknown_correlation(system, rng):
     """The second equation leaves out x, which so serves as its instrument."""
     _correlate(system, rng, (0, 1))
+    if system.sigma:
+        system.options["correlation"] = {(0, 1): xm.ESTIMATE}
+    else:  # the fit is told nothing, and must find it
+        system.options["equation_sigma"] = None
 
 
-_CORRELATED = ["correlated readings", "equations of given correlation"]
+_CORRELATED = [
+    "correlated readings",
+    "equations of given correlation",
+    "equations of unknown correlation",
+]
 
 
 def _choose_loss(system, rng):
