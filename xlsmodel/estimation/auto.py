@@ -77,7 +77,7 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
         # Exact equations leave their outputs no room to scatter along the surface.
         is_pinned = kernel.roles.uncertain <= problem.spec.outputs and not problem.spec.doubt
         has_room = bool(objective.criterion.terms) or not is_pinned
-        if kernel.curved_in and has_room and not (is_laplace or kernel.cornered):
+        if kernel.curved_in and has_room and not is_laplace:
             found.append(Curvature(least))
         if problem.noise.losses and kernel.coupled:
             found.append(Losses(least))

@@ -245,7 +245,7 @@ class Objective:
 
             def whole(problem: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
                 warm = batch.take(local.warm[0], members) if len(local.warm) == 1 else None
-                inner = eliminate(problem, moved, warm)
+                inner = eliminate(problem, moved, warm, has_rivals=warm is None)
                 return np.stack([total(terms, inner), cost_and_gradient(inner)], 1)
 
             step = EXACT_STEP if self.problem.is_stationary else _ITERATED_STEP

@@ -15,6 +15,7 @@ from xlsmodel.estimation.solvers.loop import Run, Solver, Status, estimate, prec
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_lower, is_sound
+from xlsmodel.estimation.starts.sampling import from_sample, sample_of
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
@@ -23,6 +24,7 @@ from xlsmodel.linalg import small
 _MOST_ROUNDS = 100
 # They end when φ moves by these shares of the residuals, and weights by this mean squared share.
 _LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
+_COARSE = Newton(15, 1e-2)
 # Weights swing if they take back this share of their last move.
 _SWING = 0.4
 # A move within so many times the rounding floor is none.
@@ -40,7 +42,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     if objective.plan.levels > 1 and start is None:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:
-        run = _run(objective, solver, start)
+        run = _resumed(objective, solver, start)
     elif isinstance(solver, Newton):
         run = search(objective, solver, given)
     else:
@@ -48,6 +50,16 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     if task.problem.noise.magnitudes:
         task, run = _reweighted(task, run)
     return _polished(task, run) if isinstance(solver, Newton) else (task, run)
+
+
+def _resumed(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
+    """One run, by way of a sample where the curvature of the whole is slow to find."""
+    is_slow = objective.plan.reads_solution and not objective.plan.has_value
+    if is_slow and isinstance(solver, Newton) and (sample := sample_of(objective)):
+        coarse = estimate(objective.on(sample), _COARSE, start)
+        if is_sound(coarse).all():
+            return from_sample(objective, solver, sample, coarse)
+    return _run(objective, solver, start)
 
 
 def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) -> Run:

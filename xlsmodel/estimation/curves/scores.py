@@ -17,6 +17,8 @@ _NODES, _LEAST_NODE = 9, 1e-6
 # The equation for the correction is ill-posed. Its ridge would leave this share of the bias, were
 # the solution not refined once.
 _RIDGE = 0.01
+# Below this share of the variances that it was laid for, a grid is too coarse.
+_LEAST_SHARE = 0.25
 # Readings with one nearest point go in blocks of at most so many, and so many rows at a time.
 _BLOCK, _STRETCH = 64, 4096
 
@@ -69,6 +71,8 @@ class Scores:
             np.tensordot(np.r_[1.0, phi[count:]], self._variances, 1),
             values[1:].T @ self.basis[:count, :count],
         )
+        if (curve.variances < _LEAST_SHARE * np.exp(grid.centres[grid.classes].T)).any():
+            return np.full((self.rows, len(phi)), np.nan), np.nan
         correction, scores, distances = self._correction(curve), [], []
         step = _STRETCH // self._points.shape[2]
         for first in range(0, len(self._near), step):

@@ -18,13 +18,20 @@ _RIVAL_TOLERANCE, _RIVAL_PASSES = 1e-4, 12
 
 
 def eliminate(
-    problem: Problem, phi: np.ndarray, warm: WarmStart | None = None, tolerance: float = TOLERANCE
+    problem: Problem,
+    phi: np.ndarray,
+    warm: WarmStart | None = None,
+    tolerance: float = TOLERANCE,
+    has_rivals: bool = True,
 ) -> InnerSolution:
-    """Minimise the cost over the true values. ``warm`` comes from a nearby φ."""
+    """Minimise the cost over the true values. ``warm`` comes from a nearby φ.
+
+    Without rivals, each sample stays on the branch of a curve that it starts from.
+    """
     if problem.kernel.linear_in_data and not problem.noise.losses:
         return InnerSolution(Linearisation(problem, phi))
     inner = IteratedSolution(problem, phi, warm, tolerance)
-    if problem.is_separable and inner.linearisation.hessian:
+    if has_rivals and problem.is_separable and inner.linearisation.hessian:
         return _on_nearest_branches(inner, tolerance)
     return inner
 

@@ -9,21 +9,26 @@ import numpy as np
 
 from xlsmodel.estimation.criteria import debiased
 from xlsmodel.estimation.curves.evaluator import AlongCurve
-from xlsmodel.estimation.curves.grid import Readings, grid_for, is_curve
+from xlsmodel.estimation.curves.grid import Grid, Readings, grid_for, is_curve
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE, in_errors, scale_of, with_levels
-from xlsmodel.estimation.solvers.loop import Run, estimate
+from xlsmodel.estimation.solvers.loop import Run, boxed, estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Refit, Remedy, Review, Task
 from xlsmodel.estimation.terms.curvature import CurvatureBias, mean_residual, pull
+from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.problem.problem import Problem
 
 # The bias that the second order may leave, in standard errors.
 _LEFT_OVER = 0.03
 _ROUGH = Newton(10, 1e-2)
+# A grid is laid up to so many times, until the logarithms of the variances move by less than this.
+_MOST_LAYINGS, _STEADY = 5, 0.4
 
 
 @dataclass(frozen=True)
@@ -60,13 +65,31 @@ def _gauged(task: Task, run: Run) -> _Size:
     objective = task.objective.smoothed
     problem = sample_of(objective) or objective.problem
     inner = InnerSolution(Linearisation(problem, run.phi, problem.values | problem.first_guesses))
-    means = {row: np.nan_to_num(m, posinf=0, neginf=0) for row, m in mean_residual(inner).items()}
+    means = _across_corners(inner) if problem.kernel.cornered else mean_residual(inner)
+    means = {row: np.nan_to_num(mean, posinf=0, neginf=0) for row, mean in means.items()}
     gradient, squares = pull(inner, means)
     bend = np.sqrt(squares * scale_of(task, run) / problem.rows)
     return _Size(in_errors(task, run, gradient, problem), bend)
 
 
-def _to_second_order(task: Task, run: Run) -> Refit:
+def _across_corners(inner: InnerSolution) -> Vector:
+    """The mean residual from differences, since a corner has no second derivative to show it."""
+    here, means = inner.linearisation, Vector()
+    for name, variance in inner.system.variances(
+        here.root.rows_in(here.problem.kernel.cornered)
+    ).items():
+        for side in (-1, 1):
+            entries = combine(here.entries, {name: np.sqrt(variance)}, 1.0 * side)
+            there = Linearisation(here.problem, here.phi, entries)
+            means = combine(means, combine(there.residual, here.residual, -1), 0.5)
+    return means
+
+
+def _to_second_order(task: Task, run: Run) -> Refit | None:
+    return None if task.objective.problem.kernel.cornered else _with_term(task, run)
+
+
+def _with_term(task: Task, run: Run) -> Refit:
     objective, start = task.objective, with_levels(task, run)
     if (has_collapsed := _has_collapsed(task, run)).any():
         start = np.where(has_collapsed[:, None], first_starts(objective, task.given)[0], start)
@@ -78,23 +101,37 @@ def _along_curve(task: Task, run: Run) -> Refit | None:
     if not (isinstance(task.solver, Newton) and is_curve(task.objective)):
         return None
     size = _gauged(task, run)
-    if not (is_needed := (size.bias * size.bend > _LEFT_OVER) | _has_collapsed(task, run)).any():
+    has_corner = bool(task.objective.problem.kernel.cornered)
+    is_needed = (size.bias * size.bend > _LEFT_OVER) | _has_collapsed(task, run) | has_corner
+    if not is_needed.any():
         return None
     has_own_level = bool(task.objective.plan.levels)
-    task, start, _ = _to_second_order(task, run)
+    task, start, _ = _with_term(task, run)
     objective = task.objective
     sample, grids = sample_of(objective) or objective.problem, np.full(len(start), None)
     for member in np.flatnonzero(is_needed)[:, None]:
-        own, phi = objective.take(member), start[member]
-        rough = own
-        # A grid is spaced by the sigmas, so an unknown one has it laid again.
-        for _ in range(1 + has_own_level):
-            nearer = estimate(rough.on(sample.take(member)), _ROUGH, phi)
-            is_usable = is_sound(nearer) and nearer.phi[:, own.plan.count :].all()
-            phi = nearer.phi if is_usable else phi
-            readings = Readings.of(own.problem, own.plan.levels)
-            grids[member] = grid = grid_for(readings, phi[0], nearer.local.basis[0])
-            rough = AlongCurve.extending(own, grids=grids[member]) if grid else own
-        start[member] = phi
+        own = objective.take(member)
+        rough = replace(own, criterion=debiased()) if has_corner else own
+        grids[member], start[member] = _laid(
+            rough, sample.take(member), start[member], has_own_level
+        )
     start[[grid is None for grid in grids]] = np.nan
     return Refit(replace(task, objective=AlongCurve.extending(objective, grids=grids)), start)
+
+
+def _laid(
+    objective: Objective, sample: Problem, phi: np.ndarray, has_own_level: bool
+) -> tuple[Grid | None, np.ndarray]:
+    """A grid for one member, and φ near the answer. It is spaced by the sigmas, so follows them."""
+    readings, count = Readings.of(objective.problem, objective.plan.levels), objective.plan.count
+    grid, rough = None, objective
+    for _ in range(_MOST_LAYINGS if has_own_level else 1):
+        nearer, before = estimate(rough.on(sample), _ROUGH, phi), phi
+        if is_sound(nearer).all() or grid:
+            phi = nearer.phi if nearer.phi[:, count:].all() else phi
+        if grid and (np.abs(np.log(readings.at(phi[0]) / readings.at(before[0]))) < _STEADY).all():
+            break
+        if not (grid := grid_for(readings, phi[0], nearer.local.basis[0])):
+            break
+        rough = AlongCurve.extending(objective, grids=boxed(grid))
+    return grid, phi

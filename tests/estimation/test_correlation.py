@@ -1,0 +1,134 @@
+"""Correlations that are estimated."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from statsmodels.sandbox.regression.gmm import IV2SLS
+
+import xlsmodel as xm
+
+INSTRUMENTED = xm.Model("y = a + b*x; x = p + q*z", "a b p q")
+VAR = xm.Model(
+    [
+        f"y{i}[t] = c[{i}] + " + " + ".join(f"A[{i}, {j}]*y{j}[t-1]" for j in range(3))
+        for i in range(3)
+    ],
+    "c A",
+)
+
+
+def confounded(seed, n=1000, share=1.0):
+    z, hidden, v, e = np.random.default_rng(seed).normal(size=(4, n))
+    x = z + hidden + v
+    return {"z": z, "x": x, "y": 1 + 2 * x + 2 * share * hidden + e}
+
+
+def growth():
+    levels = sm.datasets.macrodata.load_pandas().data[["realgdp", "realcons", "realinv"]]
+    return 100 * np.diff(np.log(levels.to_numpy()), axis=0)
+
+
+def test_an_instrument_gives_two_stage_least_squares():
+    data = confounded(0)
+    fit = INSTRUMENTED.fit(data)
+    peer = IV2SLS(data["y"], sm.add_constant(data["x"]), sm.add_constant(data["z"])).fit()
+    assert fit.theta[:2] == pytest.approx(peer.params, rel=1e-6)
+    assert [fit.stderr["a"], fit.stderr["b"]] == pytest.approx(peer.bse, rel=0.005)
+    assert "correlation(equation 0 and equation 1)" in fit.summary()
+
+
+@pytest.mark.parametrize(("share", "options"), [(0, {}), (1, {"equation_sigma": xm.ESTIMATE})])
+def test_errors_stay_independent_if_they_seem_so_or_are_described(share, options):
+    data = confounded(0, share=share)
+    fit = INSTRUMENTED.fit(data, **options)
+    assert not fit.correlation
+    assert fit.params["b"] == pytest.approx(np.polyfit(data["x"], data["y"], 1)[0])
+
+
+def test_a_vector_autoregression_is_that_of_statsmodels():
+    peer = sm.tsa.VAR(series := growth()).fit(1)
+    fit = VAR.fit({f"y{i}": series[:, i] for i in range(3)})
+    assert fit.loglike == pytest.approx(peer.llf, abs=1e-5)
+    assert fit.theta == pytest.approx(np.r_[peer.intercept, peer.coefs.ravel()], rel=1e-6)
+    assert np.sqrt(np.diag(fit.cov))[3:] == pytest.approx(peer.stderr[1:].T.ravel(), rel=1e-4)
+    assert [*fit.equation_sigma.values()] == pytest.approx(np.diag(peer.sigma_u) ** 0.5, rel=1e-5)
+    rho = peer.resid_corr[0, 2]
+    assert fit.correlation[0, 2] == pytest.approx(rho, rel=1e-5)
+    assert fit.correlation_stderr[0, 2] == pytest.approx(
+        (1 - rho**2) / peer.df_resid**0.5, rel=0.01
+    )
+    # A forecast's error at the second step holds the correlations, and then that of θ too.
+    least = np.diag(peer.mse(2)[1]) ** 0.5
+    ahead = [each.stderr[1] for each in fit.forecast(2).values()]
+    assert ahead == pytest.approx(least, rel=0.01)
+
+
+@pytest.mark.parametrize("solver", ["newton", "acm", "cvxpy"])
+def test_seemingly_unrelated_regressions_with_one_pair_named(solver):
+    rng = np.random.default_rng(0)
+    (u, v, w), rho = rng.normal(size=(3, 300)), 0.7
+    errors = rng.multivariate_normal([0, 0, 0], [[1, rho, 0], [rho, 1, 0], [0, 0, 1]], 300).T
+    data = {"u": u, "v": v, "w": w} | dict(
+        zip("xyz", errors + np.array([u, 2 * v, 3 * w]), strict=True)
+    )
+    model = xm.Model("x = a*u; y = b*v; z = c*w", "a b c")
+    fit = model.fit(data, correlation={(0, 1): xm.ESTIMATE}, solver=solver)
+    assert [*fit.correlation] == [(0, 1)]
+    assert fit.correlation[0, 1] == pytest.approx(rho, abs=0.07)
+    (s, t, _), found = fit.equation_sigma.values(), fit.correlation[0, 1]
+    covariance = np.kron([[s * s, found * s * t], [found * s * t, t * t]], np.eye(300))
+    design = np.c_[np.r_[u, 0 * u], np.r_[0 * v, v]]
+    peer = sm.GLS(np.r_[data["x"], data["y"]], design, covariance).fit()
+    assert fit.theta[:2] == pytest.approx(peer.params, rel=1e-4)
+
+
+def test_readings_with_given_sigmas_gaps_and_unequal_lags():
+    rng, n = np.random.default_rng(0), 4000
+    errors = rng.multivariate_normal([0, 0], [[1, -0.6], [-0.6, 1]], n)
+    x, y = errors.T.copy()
+    for t in range(2, n):
+        x[t], y[t] = x[t] + 0.5 * x[t - 2], y[t] + 0.7 * y[t - 1]
+    data = {"x": np.where(rng.random(n) < 0.2, np.nan, x), "y": rng.normal(y, 0.5)}
+    model = xm.Model("x[t] = a*x[t-2]; y[t] = b*y[t-1]", "a b")
+    fit = model.fit(data, {"y": 0.5}, {0: 1.0, 1: xm.ESTIMATE}, correlation=xm.ESTIMATE)
+    assert fit.correlation[0, 1] == pytest.approx(-0.6, abs=3 * fit.correlation_stderr[0, 1])
+    assert fit.theta == pytest.approx([0.5, 0.7], abs=0.03)
+
+
+@settings(max_examples=5, deadline=None, derandomize=True)
+@given(st.floats(-6, 6), st.floats(-6, 6), st.floats(-1e4, 1e4))
+def test_units_and_offsets(log_x, log_y, offset):
+    data, ux, uy = confounded(0, 200), 10**log_x, 10**log_y
+    fit = INSTRUMENTED.fit(data)
+    other = INSTRUMENTED.fit(data | {"x": ux * (data["x"] + offset), "y": uy * data["y"]})
+    assert other.params["b"] * ux / uy == pytest.approx(fit.params["b"], rel=1e-5)
+    assert other.correlation[0, 1] == pytest.approx(fit.correlation[0, 1], rel=1e-5)
+
+
+def test_a_batch_in_which_only_some_are_correlated():
+    tables = [confounded(seed, 300, seed % 2) for seed in range(4)]
+    fits = INSTRUMENTED.fit_many(tables, progress=False)
+    assert [*fits.criterion] == ["ls", "ml", "ls", "ml"]
+    assert fits.params["b"] == pytest.approx([INSTRUMENTED.fit(t).params["b"] for t in tables])
+
+
+def test_the_bootstrap_draws_correlated_errors():
+    fit = INSTRUMENTED.fit(confounded(0))
+    ends = fit.conf_int(0.68, "bootstrap", runs=100)["b"]
+    assert ends == pytest.approx(fit.conf_int(0.68)["b"], abs=0.4 * fit.stderr["b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "error", "words"),
+    [
+        ("y = a + b*x + q*z; x = p + z", {}, xm.IdentifiabilityError, "instrument"),
+        ("y = a + b*x + p*z + q*z**2", {}, xm.ModelError, "several equations"),
+        ("y = a + b*x; x = p + q*z", {"equation_loss": xm.Huber()}, xm.ModelError, "under a loss"),
+        ("y = a + b*x; x = p + q*z", {"equation_sigma": {0: 1}}, xm.ModelError, "equation 1"),
+    ],
+)
+def test_refusals(text, options, error, words):
+    with pytest.raises(error, match=words):
+        xm.Model(text, "a b p q").fit(confounded(0), correlation=xm.ESTIMATE, **options)
