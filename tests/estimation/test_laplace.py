@@ -108,6 +108,15 @@ def test_a_hidden_state_is_the_noisy_output():
     assert hidden.theta == pytest.approx(direct.theta, rel=1e-4)
 
 
+def test_a_hidden_state_far_from_zero_needs_no_start():
+    rng = np.random.default_rng(0)
+    state = 50 + saturating(400, rng)
+    y = np.where(rng.random(400) < 0.1, np.nan, rng.normal(2 * state, 0.5))
+    model = xm.Model("s[t] = c + a*tanh(s[t-1] - 50); y[t] = 2*s[t]", "a c", latent="s")
+    fit = model.fit({"y": y}, equation_sigma={0: xm.ESTIMATE, 1: 0.5})
+    assert fit.theta == pytest.approx([1.2, 50], abs=0.12)
+
+
 def test_a_hidden_velocity_needs_no_start():
     def oscillator(_, state):
         return [state[1], 1.3 * (1 - state[0] ** 2) * state[1] - 0.8 * state[0]]

@@ -12,6 +12,7 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.rows import rows_for
 from xlsmodel.estimation.solvers.convex import with_signals
+from xlsmodel.estimation.starts.sensors import with_sensed_states
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.prior import priors
 from xlsmodel.problem.build import build_problem, parameter_names
@@ -32,6 +33,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
     columns = read_columns(spec, tables, options.columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)
+    if spec.latent:
+        problem = with_sensed_states(problem)
     if options.criterion != "auto":
         problem = CRITERIA[options.criterion].view(problem)
     used = informative(problem)

@@ -47,6 +47,15 @@ class Curvature(Review):
         return _along_curve, _to_second_order
 
 
+def left_by_second_order(task: Task, run: Run) -> float:
+    """Roughly the bias, in standard errors, that this correction leaves in a fit that has it."""
+    objective = task.objective
+    if isinstance(objective, AlongCurve) or CurvatureBias() not in objective.criterion.terms:
+        return 0.0
+    size = _gauged(task, run)
+    return float(size.bias[0] * size.bend[0])
+
+
 def _has_collapsed(task: Task, run: Run) -> np.ndarray:
     """Under XLS a curve can bend to meet its readings, and take an unknown level down to zero."""
     levels = run.phi[:, task.objective.plan.count :]

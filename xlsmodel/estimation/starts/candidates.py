@@ -51,7 +51,8 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         return surveyed(objective, given)
     if objective.region.sphere:
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
-    if objective.plan.guess is Guess.LATENT and count:
+    is_guessed = problem.spec.latent <= problem.guesses.keys()
+    if objective.plan.guess is Guess.LATENT and count and not is_guessed:
         found = with_levels(
             objective, np.where(np.isnan(given), latent_starts(objective, 1), given)
         )

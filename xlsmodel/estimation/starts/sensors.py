@@ -1,0 +1,40 @@
+"""First guesses of latent variables that enter nonlinearly, from the sensors that read them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlsmodel.blocks import Block, Kind
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.gaps import filled
+from xlsmodel.problem.problem import Problem
+
+
+def with_sensed_states(problem: Problem) -> Problem:
+    """With a guess for each that equations without parameters determine at most samples."""
+    spec, kernel = problem.spec, problem.kernel
+    names = (spec.latent - problem.guesses.keys()) if spec.latent & kernel.curved_in else ()
+    others: Vector = {
+        number: np.ones((1, problem.sizes[number]), bool)
+        for number, (equation, binding) in enumerate(
+            zip(spec.equations, kernel.bindings, strict=True)
+        )
+        if binding.template.jacobian or spec.measured.isdisjoint(s.variable for s in equation.slots)
+    }
+    if not names or len(others) == len(spec.equations):
+        return problem
+    noise = problem.noise.frozen(np.ones((1, len(problem.noise.levels))))
+    sensors = replace(problem, noise=noise, masked=problem.masked | others)
+    inner = eliminate(sensors, np.ones((problem.members, len(kernel.free))))
+    factor, entries, found = inner.system.factor, inner.entries(names), Vector()
+    undetermined = factor.undetermined() if factor.deficient else {}
+    for name in names:
+        is_open = ~np.isfinite(entries[name]) | undetermined.get(Block(Kind.GAP, name), False)
+        if is_open.mean() < 0.5:
+            found[name] = np.where(
+                problem.gaps[name], filled(entries[name], is_open), entries[name]
+            )
+    return replace(problem, values=problem.values | found, guesses=problem.guesses | found)
