@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from xlsmodel.estimation.solvers.loop import Solver
     from xlsmodel.form import PseudoLinearForm
     from xlsmodel.problem.costs import Cost
-    from xlsmodel.problem.uncertainties import Weights
+    from xlsmodel.problem.uncertainties import Unknown, Weights
     from xlsmodel.results.many import Fits
     from xlsmodel.simulation.simulate import Simulation
     from xlsmodel.symbolic.formulas.derive import Derivation
@@ -152,7 +152,7 @@ class Model:
         time: Time | None = None,
         by: Headers | None = None,
         columns: Mapping[Any, str] | None = None,
-        correlation: Values | None = None,
+        correlation: Mapping[Any, Any] | Unknown | None = None,
         covariance: Covariances | None = None,
         absolute_sigma: bool = True,
         weights: Weights | None = None,
@@ -195,6 +195,7 @@ class Model:
             variable → column, where the header is not the variable's name.
         correlation
             ``{("x", "y"): rho}`` within a sample, or ``{(0, 1): rho}`` between equations.
+            ``ESTIMATE`` may stand for a rho, or by itself for those of all the equations.
         covariance
             ``{"y": C}`` or ``{("x", "y"): Cxy}`` across samples, dense or sparse.
         absolute_sigma

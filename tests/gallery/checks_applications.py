@@ -97,3 +97,11 @@ def check_flow_network(namespace):
     assert namespace["faulty"] == "F4"
     assert_allclose(repaired.cost, reference.fun, rtol=1e-6)
     assert_allclose(repaired.presumed["F4"], readings[3] + errors[3] * reference.x[3], rtol=1e-6)
+
+
+def check_noisy_curve(namespace):
+    *biased, default = (
+        (fit.params["height"] - 1) / fit.stderr["height"] for fit in namespace["fits"].values()
+    )
+    assert biased[0] < -10 and biased[1] > 10
+    assert abs(default) < 2.5
