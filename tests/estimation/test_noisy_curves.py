@@ -7,6 +7,7 @@ import odrpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import signal
 
 import xlsmodel as xm
 
@@ -77,6 +78,15 @@ def test_a_surface_in_two_noisy_inputs():
     model = xm.Model("y = a + b*x*z + c*z**2", "a b c")
     fit, plain = (model.fit(data, sigma, criterion=c) for c in ("auto", "xls"))
     assert scores(fit, [1, 0.5, 0.4]).max() < 3 < 5 < scores(plain, [1, 0.5, 0.4]).max()
+
+
+def test_a_recursion_whose_input_bends_too_much_for_the_second_order():
+    rng = np.random.default_rng(0)
+    x = rng.normal(2, 0.7, 10_000)
+    y = signal.lfilter([0, 1], [1, -0.7], 2 + np.sin(2 * x))
+    model = xm.Model("y[t] = a + b*sin(2*x[t-1]) + c*y[t-1]", "a b c")
+    fit = model.fit({"x": rng.normal(x, 0.3), "y": rng.normal(y, 0.3)}, {"x": 0.3, "y": 0.3})
+    assert scores(fit, [2, 1, 0.7]).max() < 3
 
 
 def test_a_mild_curve_keeps_the_answer_of_odr():

@@ -44,7 +44,7 @@ def test_least_absolute_deviations_with_gaps():
 def test_a_line_with_a_noisy_input(loss):
     rng = np.random.default_rng(1)
     x = rng.normal(size=20_000)
-    data, sigma = {"x": rng.normal(x, 0.5), "y": rng.normal(2 * x, 0.4)}, {"x": 0.5, "y": 0.4}
+    data, sigma = {"x": rng.normal(x, 0.7), "y": rng.normal(2 * x, 1.0)}, {"x": 0.7, "y": 1.0}
     fit, plain = (
         xm.models.line().fit(data, sigma, loss=loss, criterion=c) for c in ("auto", "xls")
     )

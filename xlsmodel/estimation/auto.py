@@ -11,6 +11,7 @@ from xlsmodel.estimation.reviews.curvature import Curvature
 from xlsmodel.estimation.reviews.feedback import Feedback, may_feed_back
 from xlsmodel.estimation.reviews.folds import Folds
 from xlsmodel.estimation.reviews.losses import Losses
+from xlsmodel.estimation.reviews.remainder import Remainder
 from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
@@ -81,6 +82,8 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
             found.append(Curvature(least))
         if problem.noise.losses and kernel.coupled:
             found.append(Losses(least))
+        if Curvature(least) in found:
+            found.append(Remainder())
         if is_free and may_feed_back(problem):
             found.append(Feedback())
     return tuple(filter(None, found))

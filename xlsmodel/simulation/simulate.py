@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.generate import generate, project
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
@@ -31,7 +32,6 @@ from xlsmodel.problem.samples import (
 from xlsmodel.problem.stationary import require_recursion, settled
 from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import describe
-from xlsmodel.simulation.generate import generate, project
 from xlsmodel.simulation.initial_state import keeping, with_initial_state
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec

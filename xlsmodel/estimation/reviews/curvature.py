@@ -47,13 +47,13 @@ class Curvature(Review):
         return _along_curve, _to_second_order
 
 
-def left_by_second_order(task: Task, run: Run) -> float:
+def left_by_second_order(task: Task, run: Run) -> np.ndarray:
     """Roughly the bias, in standard errors, that this correction leaves in a fit that has it."""
     objective = task.objective
     if isinstance(objective, AlongCurve) or CurvatureBias() not in objective.criterion.terms:
-        return 0.0
+        return np.zeros(len(run.phi))
     size = _gauged(task, run)
-    return float(size.bias[0] * size.bend[0])
+    return size.bias * size.bend
 
 
 def _has_collapsed(task: Task, run: Run) -> np.ndarray:

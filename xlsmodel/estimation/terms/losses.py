@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xlsmodel.estimation.inner.draws import seeded_draws
 from xlsmodel.estimation.inner.iteration import IteratedSolution
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import Recursion
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
 from xlsmodel.estimation.terms.base import Term, packed
-from xlsmodel.linalg.vectors import Vector, combine, dot
-from xlsmodel.problem.problem import Problem
+from xlsmodel.linalg.vectors import combine, dot
 
 # So many rows are simulated, in a number of records within these limits.
 _ROWS, _FEWEST, _MOST = 10_000, 2, 32
@@ -39,7 +39,7 @@ class LossBias(Term):
         problem = inner.problem.with_noise(rounded).take(members)
         entries = {key: v[members] if len(v) > 1 else v for key, v in given.entries.items()}
         linear = Linearisation(problem, given.phi[members], entries)
-        residual = linear.whitened(_draws(inner.problem, records, len(given.phi)))
+        residual = linear.whitened(seeded_draws(inner.problem, records, len(given.phi)))
         linear.residual, linear.hessian = combine(combine({}, linear.residual, 0.0), residual), []
 
         plain = InnerSolution(linear)
@@ -56,17 +56,3 @@ class LossBias(Term):
             ]
         bias = np.stack([b + 0 * robust.cost for b in found], -1)
         return packed(inner, 0.0, -bias.reshape(records, len(given.phi), -1).mean(0))
-
-
-def _draws(problem: Problem, records: int, members: int) -> Vector:
-    """u for each record, the same for all members. Independent rows get theirs by their rank."""
-    rng, found = np.random.default_rng(0), Vector()
-    for block in problem.noise.blocks:
-        found[block] = rng.normal(size=(records, 1, problem.sizes[block]))
-    if problem.is_separable:
-        ranks = np.lexsort(np.broadcast_arrays(*problem.values.values())).argsort()
-        found = {block: u[:, 0, ranks] for block, u in found.items()}
-    return {
-        block: (u + np.zeros((members, 1))).reshape(records * members, -1)
-        for block, u in found.items()
-    }

@@ -13,7 +13,6 @@ from xlsmodel.estimation.auto import SOLVERS, choose_reviews
 from xlsmodel.estimation.closed_loop import ClosedLoop
 from xlsmodel.estimation.consistency import consistent_criterion
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.estimation.reviews.curvature import left_by_second_order
 from xlsmodel.estimation.starts import forwards, lags
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.tables import read_tables
@@ -41,11 +40,6 @@ def biases(fit: Estimates) -> Iterator[str]:
         return
     for review in task.unmended:
         yield f"Biased: {review.cause}, and no estimator that allows for it succeeded here."
-    if (left := left_by_second_order(task, fit.run)) > 1:
-        yield (
-            "Biased: the equations bend so much within the noise that a correction to second order "
-            f"is not enough. It may leave about {left:.0f} standard errors; xm.monte_carlo tells."
-        )
     if isinstance(task.objective, ClosedLoop):
         yield (
             f"Earlier outputs foretell {_names(task, task.objective.inputs)}, as in a closed loop, "
