@@ -43,7 +43,7 @@ from xlsmodel.estimation.starts.race import (
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
 from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
-from xlsmodel.problem.costs import Huber
+from xlsmodel.problem.costs import GAUSSIAN, Huber
 
 # Tolerances for a run that only serves as a start: on a sample, and of a guide.
 _COARSE, _ROUGH = 1e-2, 1e-3
@@ -178,6 +178,13 @@ def _guide(attempt: Attempt) -> Found | None:
     objective = attempt.objective
     if scales_outputs(objective):
         return None
+    squares = objective.with_losses(lambda _: GAUSSIAN)
+    if squares.plan.has_value and objective.problem.spec.latent and objective.criterion.terms:
+        # The cost alone may have no minimum where variables are latent, but their likelihood does.
+        run = attempt.race(
+            attempt._replace(given=attempt.partial).loosely(squares, _ROUGH).phi[None]
+        )
+        return Found(run, is_sound(run))
     plain = replace(objective, criterion=CRITERIA["xls"])
     guide = plain.frozen(first_starts(objective, attempt.partial)[0])
     theta = attempt._replace(given=attempt.partial).loosely(guide, _ROUGH).phi

@@ -12,6 +12,7 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import Recursion
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
 from xlsmodel.estimation.terms.base import Term, packed
+from xlsmodel.estimation.terms.curvature import mean_residual
 from xlsmodel.linalg.vectors import combine, dot
 
 # So many rows are simulated, in a number of records within these limits.
@@ -46,13 +47,17 @@ class LossBias(Term):
         robust = IteratedSolution(problem, linear.phi, WarmStart({}, {}), linear=linear)
         coupled = problem.kernel.coupled
         moves = combine(robust.shifts(coupled), plain.shifts(coupled), -1)
-        found = [dot(change(moves), robust.multipliers) for change in linear.mixed]
+        found = np.array(
+            [dot(change(moves), robust.multipliers) + 0 * robust.cost for change in linear.mixed]
+        )
+        share = problem.structure.error_share
         if problem.noise.noisy & problem.layout.errors.keys() and not problem.spec.doubt:
             response = Recursion(linear).response(plain.shifts(problem.layout.errors))
-            rest = combine(robust.multipliers, plain.multipliers, -problem.structure.error_share)
-            found = [
-                b + dot(change(response), rest)
-                for b, change in zip(found, linear.mixed, strict=True)
-            ]
-        bias = np.stack([b + 0 * robust.cost for b in found], -1)
-        return packed(inner, 0.0, -bias.reshape(records, len(given.phi), -1).mean(0))
+            rest = combine(robust.multipliers, plain.multipliers, -share)
+            found += [dot(change(response), rest) + 0 * robust.cost for change in linear.mixed]
+        if given.hessian and not problem.kernel.cornered:
+            # A loss also weakens the pull of the residual's mean, on a curve.
+            means = {row: m[members] for row, m in mean_residual(InnerSolution(given)).items()}
+            weak, full = (each.solve(means).multipliers for each in (robust.curved, plain.system))
+            found += dot(linear.derivatives(entries).jacobian, combine(weak, full, -share))
+        return packed(inner, 0.0, -found.T.reshape(records, len(given.phi), -1).mean(0))
