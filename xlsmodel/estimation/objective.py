@@ -254,7 +254,10 @@ class Objective:
             curvature += self.evidence_sums(phi, basis).metric
             second_order = None if local.second_order is None else np.zeros_like(curvature)
         else:
-            added, slopes = with_curvature(terms, self.problem, phi, basis)
+            # Where θ multiplies nothing uncertain, the levels' own term does not change with it.
+            first = 0 if plan.terms or self.problem.kernel.coupled else plan.count
+            added, slopes = with_curvature(terms, self.problem, phi, basis[:, :, first:])
+            slopes = np.pad(slopes, [(0, 0), (0, 0), (first, 0)]) if first else slopes
             curvature, second_order = local.curvature + basis.mT @ slopes, local.second_order
         if plan.levels:
             if plan.reads_solution:
