@@ -52,6 +52,20 @@ SOUND_FAMILIES = [
     "gaps in inputs and outputs",
     "several records",
     "many short records",
+    "parameter on the output",
+    "Box-Cox",
+    "relative errors with scatter",
+    "equations of unknown correlation",
+    "curve with noisy inputs",
+    "transformed output with noise",
+    "recursion with gaps in inputs",
+    "system with gaps in inputs",
+    "nonlinear recursion with noise",
+    "nonlinear recursion with gaps",
+    "loop with noise or gaps",
+    "robust with noisy inputs",
+    "robust with noisy outputs",
+    "robust with gaps",
 ]
 
 
@@ -75,6 +89,8 @@ def simplest(*families, among=FAMILIES):
 def trials(case):
     # A fit's time grows quickly with its equations.
     runs = 72 // len(case.system.written) ** 2
+    if any(map(case.mentions, ("curve with", "loop with", "robust with"))):  # these are refitted
+        return run_trial(case, 200, 4), run_trial(case, 5000, 2)
     return run_trial(case, 200, runs), run_trial(case, 20_000, 2 + runs // 50)
 
 
