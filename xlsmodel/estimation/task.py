@@ -41,9 +41,8 @@ class Task:
     @property
     def given(self) -> np.ndarray:
         """The user's start as θ, with NaN where there is none."""
-        return np.array(
-            [self.start.get(name, np.nan) for name in self.objective.problem.kernel.free]
-        )
+        free = self.objective.problem.kernel.free
+        return np.array([self.start.get(name, np.nan) for name in free])
 
     def on(self, problem: Problem) -> Task:
         """The same fit, for other measurements or noise."""

@@ -59,7 +59,8 @@ def left_by_second_order(task: Task, run: Run) -> np.ndarray:
 def _has_collapsed(task: Task, run: Run) -> np.ndarray:
     """Under XLS a curve can bend to meet its readings, and take an unknown level down to zero."""
     levels = run.phi[:, task.objective.plan.count :]
-    return np.asarray(((levels == 0) | ~is_sound(run)[:, None]).any(-1))
+    is_lost = ((levels == 0) | ~is_sound(run)[:, None]).any(-1)
+    return np.asarray(is_lost & task.spec.is_static)
 
 
 class _Size(NamedTuple):
@@ -84,9 +85,8 @@ def _gauged(task: Task, run: Run) -> _Size:
 def _across_corners(inner: InnerSolution) -> Vector:
     """The mean residual from differences, since a corner has no second derivative to show it."""
     here, means = inner.linearisation, Vector()
-    for name, variance in inner.system.variances(
-        here.root.rows_in(here.problem.kernel.cornered)
-    ).items():
+    variances = inner.system.variances(here.root.rows_in(here.problem.kernel.cornered))
+    for name, variance in variances.items():
         for side in (-1, 1):
             entries = combine(here.entries, {name: np.sqrt(variance)}, 1.0 * side)
             there = Linearisation(here.problem, here.phi, entries)

@@ -61,10 +61,8 @@ def _answering(task: Task, run: Run) -> dict[str, np.ndarray]:
     problem = task.objective.smoothed.problem
     if problem.length > _MOST_ROWS and problem.is_sequential:
         problem = problem.window(0, _MOST_ROWS)
-    inner, inputs = (
-        eliminate(problem, run.phi),
-        sorted(problem.spec.inputs & {*problem.layout.series}),
-    )
+    inner = eliminate(problem, run.phi)
+    inputs = sorted(problem.spec.inputs.intersection(problem.layout.series))
     residuals, entries = _residuals(inner), inner.entries(inputs)
     lags = max(problem.spec.depths.values()) + _MORE_LAGS
     length = min(residual.shape[1] for residual in residuals)
@@ -117,9 +115,8 @@ def _with_controllers(task: Task, run: Run) -> Refit | None:
     found = estimate(loop.joint, task.solver, _start(loop, with_levels(task, run)))
     phi = np.where(is_sound(found)[:, None], found.phi[:, loop.is_own], np.nan)
     count, loop = loop.plan.count, replace(loop, hidden=found.phi[:, ~loop.is_own])
-    shift = small.apply(
-        small.inverse(run.local.basis[:, :count, :count]), (phi[:, :count] - run.phi[:, :count])
-    )
+    whitening = small.inverse(run.local.basis[:, :count, :count])
+    shift = small.apply(whitening, phi[:, :count] - run.phi[:, :count])
     is_needless = small.norm(shift) < NEGLIGIBLE * np.sqrt(scale_of(task, run))
     return Refit(replace(joint, objective=loop), phi, is_needless)
 
