@@ -34,7 +34,8 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
         return plain
     if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs:
         return plain
-    if not (kernel.roles.uncertain or _shares_errors(problem) or _determinant_varies(problem)):
+    is_shared = noise.links and multiplies_present_output(problem)
+    if not (kernel.roles.uncertain or is_shared or _determinant_varies(problem)):
         return plain
     if against_likelihood(problem, constraints) or _is_fragmented(problem):
         return CRITERIA["debiased"]
@@ -67,13 +68,22 @@ def _is_fragmented(problem: Problem) -> bool:
     system, the output of such a row is likewise an unknown value for the other rows.
     """
     spec, records = problem.spec, problem.layout.records
-    if not (problem.kernel.roles.uncertain and (spec.is_lagged or _is_system(spec))):
+    if not problem.kernel.roles.uncertain:
         return False
     for masked in problem.masked.values() if spec.inputs & problem.gaps.keys() else ():
-        stretches = (np.diff(masked, prepend=True) & ~masked).sum(-1)
-        if (stretches > records * spec.is_lagged).any():
+        if spec.is_lagged:
+            is_broken = (np.diff(masked, prepend=True) & ~masked).sum(-1) > records
+        else:
+            others = (problem.masked.get(number, np.False_) for number in problem.equations)
+            is_broken = np.array([spec.is_static and (masked & ~other).any() for other in others])
+        if is_broken.any():
             return True
-    return records > 4 and records**2 > problem.rows and diffuse_samples(problem) > 0
+    return (
+        spec.is_lagged
+        and records > 4
+        and records**2 > problem.rows
+        and diffuse_samples(problem) > 0
+    )
 
 
 def _determinant_varies(problem: Problem) -> bool:
@@ -83,10 +93,10 @@ def _determinant_varies(problem: Problem) -> bool:
     return varies(OutputDeterminant()(InnerSolution(Linearisation(first, theta))))
 
 
-def _shares_errors(problem: Problem) -> bool:
-    """Whether θ multiplies an output whose own error may be correlated with that row's."""
+def multiplies_present_output(problem: Problem) -> bool:
+    """Whether θ acts on an output of its row's own time, which a correlated error would reach."""
     spec, kernel = problem.spec, with_outputs(problem).kernel
-    return bool(problem.noise.links) and any(
+    return any(
         slot.variable in spec.outputs and equation.output and slot.offset == equation.output.offset
         for equation, binding in zip(spec.equations, kernel.bindings, strict=True)
         for slot in (equation.slots[place] for place, _ in binding.template.mixed)

@@ -22,6 +22,8 @@ from xlsmodel.estimation.blame import (
 )
 from xlsmodel.estimation.deficiency import contradiction
 from xlsmodel.estimation.identifiability import (
+    confused_with_levels,
+    is_on_ridge,
     merged_parameters,
     unidentified,
 )
@@ -43,7 +45,12 @@ def faults(task: Task, run: Run) -> dict[int, XLSError]:
     is_flawed |= local.cost > LARGEST_ERROR**2
     is_flawed |= local.is_blind(objective.plan.count)
     flawed = np.flatnonzero(is_flawed).tolist() if small.some(is_flawed) else ()
-    return {member: fault for member in flawed if (fault := _fault(task, run, member))}
+    found = {member: fault for member in flawed if (fault := _fault(task, run, member))}
+    if small.some(is_flat := is_on_ridge(objective, run)):
+        for member in np.flatnonzero(is_flat & ~is_flawed)[:, None]:
+            alone = objective.take(member), batch.take(run, member)
+            found[member.item()] = confused_with_levels(task, *alone)
+    return found
 
 
 def _fault(task: Task, run: Run, member: int) -> XLSError | None:

@@ -16,6 +16,7 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.plan import Guess
 from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.starts.candidates import first_starts, further_starts
 from xlsmodel.estimation.starts.collapse import has_collapsed, unseen
 from xlsmodel.estimation.starts.race import inflation
@@ -30,6 +31,8 @@ _MERGED = 1e5
 _LEVEL_SHARE = 1e-3
 # An eigenvalue below this, of the correlations between the levels' effects, is rounding error.
 _DEPENDENT = 1e-10
+# Differences cannot tell a curvature below the first from zero. The second is a part in a ridge.
+_FLAT, _RIDGE_SHARE = 5e-6, 0.05
 
 
 def merged_parameters(
@@ -63,6 +66,37 @@ def unidentified(task: Task, objective: Objective, run: Run) -> XLSError | None:
     if not objective.problem.kernel.linear_in_parameters:
         cause, advice = f"{cause} where the fit ended", f"{advice}, or give another start="
     return IdentifiabilityError(f"on these data, {cause}. {advice}.")
+
+
+def is_on_ridge(objective: Objective, run: Run) -> np.ndarray:
+    """Whether a likelihood is flat along a line that moves both θ and the noise levels."""
+    if not (objective.criterion.is_likelihood and objective.plan.levels > 1):
+        return small.zeros(len(run.phi), bool)
+    return _flattest(objective, run)[0] < _FLAT
+
+
+def _flattest(objective: Objective, run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """The least curvature, as a share of those along the basis, and its direction."""
+    local = run.local
+    curvature = local.curvature + (0 if local.second_order is None else local.second_order)
+    curvature = small.confined(curvature, holding(local, resting(objective.region, run.phi)))
+    sizes = np.sqrt(np.abs(small.diagonal(curvature)))
+    scaled = (curvature + curvature.mT) / (2 * sizes[:, :, None] * sizes[:, None])
+    strengths, directions = np.linalg.eigh(small.tamed(scaled))
+    return np.abs(strengths[:, 0]), directions[:, :, 0] / sizes
+
+
+def confused_with_levels(task: Task, objective: Objective, run: Run) -> XLSError:
+    """The error for one member that lies on such a ridge."""
+    moves = np.abs(small.apply(run.local.basis, _flattest(objective, run)[1]) * run.local.norms)[0]
+    is_moved, count = moves > _RIDGE_SHARE * moves.max(), objective.plan.count
+    levels = compress(objective.problem.noise.levels, is_moved[count:])
+    names = [f"the noise level of {' with '.join(map(str, keys))}" for keys in levels]
+    names[:0] = declared_names(task, is_moved[:count])
+    return IdentifiabilityError(
+        f"on these data, {listed(names)} cannot be told apart. Give one of the levels, or make it "
+        "zero by describing only the other errors."
+    )
 
 
 def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:

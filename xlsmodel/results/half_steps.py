@@ -86,6 +86,8 @@ def x_step(fit: Estimates, params: Values | None = None) -> HalfStep:
 def _iterate(fit: Estimates, params: dict[str, float], relaxed: bool) -> tuple[Joint, Iterate]:
     """The fit's own errors, at its noise levels and these parameters."""
     run = fit.run
+    if fit.task.problem.is_stationary:
+        raise ModelError('a half-step has no stationary start. Fit without initial="stationary".')
     objective = fit.task.objective.frozen(run.phi)
     objective = objective.on(replace(objective.problem, precision=np.float64))  # as cvxpy needs
     estimate = run.phi[0, : objective.plan.count]

@@ -10,15 +10,18 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import IdentifiabilityError, ModelError, listed
-from xlsmodel.estimation.consistency import consistent_criterion
+from xlsmodel.estimation.consistency import consistent_criterion, multiplies_present_output
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.reviews.sizes import with_levels
+from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Refit, Remedy, Review, Task
 from xlsmodel.estimation.terms.levels import ExpectedSquares
 from xlsmodel.linalg import small
+from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.correlations import cholesky
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.uncertainties import describe
@@ -59,7 +62,9 @@ def default_review(task: Task) -> Correlation | None:
     if not 1 < len(problem.equations) <= _MOST_EQUATIONS or pairing.parts or problem.spec.doubt:
         return None
     described = options.sigma, options.equation_sigma, options.correlation, options.covariance
-    if any(each is not None for each in described) or problem.noise.losses:
+    if any(each is not None for each in described):
+        return None
+    if problem.noise.losses and not multiplies_present_output(problem):  # it could only warn
         return None
     keys = [key for key in problem.layout.errors if _stands_alone(problem, key)]
     return Correlation(tuple(combinations(keys, 2))) if keys[1:] else None
@@ -112,7 +117,7 @@ class Correlation(Review):
         return (self._estimated,)
 
     def _score(self, task: Task, run: Run) -> _Score:
-        linked, phi = _with_links(task, run, self.links)
+        linked, phi = _with_links(*_at_plain_minimum(task, run), self.links)
         objective, first = linked.objective, phi.shape[1] - len(self.links)
         local, count = objective(phi), objective.plan.count
         # At zero the observed information of the levels may be indefinite; the expected is not.
@@ -134,7 +139,9 @@ class Correlation(Review):
             information = information - weights[:, :, None] * information[:, None, k]
         return _Score(is_told[:, first:], statistic)
 
-    def _estimated(self, task: Task, run: Run) -> Refit:
+    def _estimated(self, task: Task, run: Run) -> Refit | None:
+        if task.problem.noise.losses:
+            return None
         is_told = self._score(task, run).is_told
         is_used = np.asarray(is_told.any(0))
         links, is_told = tuple(compress(self.links, is_used)), is_told[:, is_used]
@@ -145,6 +152,15 @@ class Correlation(Review):
             objective = replace(objective, region=objective.region.holding(held, phi))
         phi[:, first:] = _covariances(objective.problem, phi, is_told)
         return Refit(replace(linked, objective=objective), phi)
+
+
+def _at_plain_minimum(task: Task, run: Run) -> tuple[Task, Run]:
+    """The fit without losses or constraints beyond bounds, since a score test needs its minimum."""
+    objective, problem = task.objective, task.problem
+    if not (objective.constraints.need_cvxpy or problem.noise.losses):
+        return task, run
+    plain = replace(task, objective=replace(objective, constraints=Constraints()), solver=Newton())
+    return solve(plain.on(problem.with_noise(replace(problem.noise, losses={}))), run.phi)
 
 
 def _with_links(task: Task, run: Run, links: Links) -> tuple[Task, np.ndarray]:

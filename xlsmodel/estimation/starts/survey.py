@@ -21,6 +21,7 @@ from xlsmodel.estimation.starts.field import (
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.white import reaching_back
 
 # The most attempts, each with draws of its own.
 _ATTEMPTS = 4
@@ -92,11 +93,12 @@ def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarra
 
 
 def entries_of(problem: Problem) -> Vector:
-    """The measurements, with latent variables as the user guessed them, or as a mild θ does."""
-    entries, unknown = (
-        problem.values | problem.first_guesses,
-        problem.spec.latent - {*problem.guesses},
-    )
+    """The measurements, with latent variables as the user guessed them, or as a mild θ does.
+
+    White noise stays at zero, since it would take up whatever that θ is off by.
+    """
+    entries = problem.values | problem.first_guesses
+    unknown = problem.spec.latent - {*problem.guesses, *reaching_back(problem.spec)}
     if unknown:
         mild = np.tile(
             0.5 / np.arange(1, len(problem.kernel.free) + 1) ** 0.5, (problem.members, 1)

@@ -129,9 +129,11 @@ def _robustness(fit: Estimates) -> Iterator[str]:
         if count := np.count_nonzero(sizes):
             owners, numbers = np.repeat(range(len(rows)), list(map(len, rows))), np.hstack(rows)
             worst = np.argsort(-sizes)[: min(count, _MOST_PLACES)]
+            adjusted = fit.adjustments[source] if isinstance(source, str) else sizes
+            read = np.isfinite(np.hstack(as_records(adjusted))).sum()
             places = listed(place_name(fit, owners[at], numbers[at]) for at in worst)
             yield (
-                f"The loss discounted {count:,} of the {len(sizes):,} errors of "
+                f"The loss discounted {count:,} of the {read:,} errors of "
                 f"{source_name(source)}{', most of all' if count > _MOST_PLACES else ':'} {places}."
             )
 
