@@ -114,6 +114,25 @@ def test_a_batch_in_which_only_some_are_correlated():
     assert fits.params["b"] == pytest.approx([INSTRUMENTED.fit(t).params["b"] for t in tables])
 
 
+def test_a_true_constraint_keeps_the_correlation():
+    data = confounded(0)
+    fit = INSTRUMENTED.fit(data, constraints="b + q == 3")
+    substituted = xm.Model("y = a + b*x; x = p + (3 - b)*z", "a b p").fit(data)
+    assert fit.params["b"] == pytest.approx(substituted.params["b"], rel=1e-4)
+    assert fit.params["b"] == pytest.approx(2, abs=0.07)
+
+
+def test_a_blank_row_changes_nothing():
+    data = confounded(0, 200)
+    fit = INSTRUMENTED.fit({name: np.r_[values, np.nan] for name, values in data.items()})
+    assert dict(fit.stderr) == pytest.approx(dict(INSTRUMENTED.fit(data).stderr), rel=1e-5)
+
+
+def test_a_loss_cannot_allow_for_it_and_says_so():
+    summary = INSTRUMENTED.fit(confounded(0), equation_loss=xm.Huber()).summary()
+    assert "Biased: the errors of the equations are correlated" in summary
+
+
 def test_the_bootstrap_draws_correlated_errors():
     fit = INSTRUMENTED.fit(confounded(0))
     ends = fit.conf_int(0.68, "bootstrap", runs=100)["b"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy import linalg, optimize, signal, stats
+from statsmodels.tsa.arima.model import ARIMA
 
 import xlsmodel as xm
 from xlsmodel.simulation.simulate import resample
@@ -350,3 +351,21 @@ def test_other_calls_refuse_a_law_that_they_cannot_have():
         AR1.fit([{"y": series([0.5])}, {"y": []}], **STATIONARY)
     with pytest.raises(xm.ModelError, match="must be numbers"):
         AR1.compile(5, **STATIONARY)
+
+
+MEAN_ARMA = xm.Model("y[t] = k + a*(y[t-1] - k) + e[t] + m*e[t-1]; e[t] = 0", "k a m", latent="e")
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-6, 0), (1, 1e6)])
+def test_a_stationary_arma_with_a_mean_in_any_units(unit, origin):
+    y = signal.lfilter([1, 0.4], [1, -0.8], np.random.default_rng(0).normal(size=300))
+    fit = MEAN_ARMA.fit({"y": unit * y + origin}, None, {1: xm.ESTIMATE}, initial="stationary")
+    assert fit.theta[1:] == pytest.approx(ARIMA(y, order=(1, 0, 1)).fit().params[1:3], abs=1e-3)
+    with pytest.raises(xm.ModelError, match="no stationary start"):
+        fit.x_step()
+
+
+def test_a_moving_average_cannot_be_told_from_a_second_error():
+    y = signal.lfilter([1, 0.4], [1, -0.8], np.random.default_rng(0).normal(size=300))
+    with pytest.raises(xm.IdentifiabilityError, match="m, the noise level of equation 0 and"):
+        MEAN_ARMA.fit({"y": y}, initial="stationary")

@@ -32,6 +32,13 @@ def test_a_noisy_recursion_with_unknown_levels(argument):
     assert (fit.sigma["y"], fit.equation_sigma[0]) == pytest.approx((1, 1), abs=0.2)
 
 
+def test_gaps_are_not_counted_among_the_errors():
+    y = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).standard_t(2, 300))
+    y[1::3] = np.nan
+    fit = xm.models.ar(1).fit({"y": y}, {"y": 1.0}, 1.0, loss=xm.Huber())
+    assert "of the 200 errors of y" in fit.summary()
+
+
 def test_least_absolute_deviations_with_gaps():
     rng = np.random.default_rng(0)
     y = signal.lfilter([1], [1, -0.6], rng.normal(size=3000))

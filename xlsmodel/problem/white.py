@@ -17,15 +17,20 @@ from xlsmodel.symbolic.spec import Spec
 
 
 @lru_cache(maxsize=128)
-def reaching_back(spec: Spec) -> dict[str, int]:
-    """The white variables whose lags would cost rows, with the numbers of their equations."""
-    white = {
+def white_variables(spec: Spec) -> dict[str, int]:
+    """The latent variables whose equation is e[t] = 0, with its number."""
+    return {
         slot.variable: number
         for number, equation in enumerate(spec.equations)
         if (slot := equation.output) and slot.variable in spec.latent and not slot.fixed
         if equation.residual in (slot.symbol, -slot.symbol)
     }
-    names = set()
+
+
+@lru_cache(maxsize=128)
+def reaching_back(spec: Spec) -> dict[str, int]:
+    """Those of them whose lags would cost rows."""
+    white, names = white_variables(spec), set[str]()
     for equation in spec.equations:
         moving = [slot for slot in equation.slots if not slot.fixed]
         oldest = min((slot.offset for slot in moving if slot.variable not in white), default=None)

@@ -29,6 +29,8 @@ _WIDENING = 2.5
 _COLLAPSED = 1e-24
 # A step of less than a hundredth of a standard error changes no conclusion.
 _NEGLIGIBLE = 1e-4
+# The square of the most standard errors by which one true value moves a root.
+_JUMP = 0.25
 # Below the first gap Newton's method converges fast, so a step that leaves the second share of it
 # has met rounding.
 _QUADRATIC, _SLOW = 1e-8, 0.8
@@ -109,7 +111,8 @@ class Newton(Solver):
             )
             stalled = ~(radius**2 > _COLLAPSED * newton.scale + trial.rounding_floor)
             is_rounding = _has_met_rounding(objective, newton, ahead, trial, is_whole, stalled)
-            gap = np.where(is_rounding, 0.0, ahead.gap)
+            is_across = _is_across_jump(objective, ahead, radius)
+            gap = np.where(is_rounding | is_across, 0.0, ahead.gap)
         if trial.second_order is not None:
             units = objective.trust_units(units, trial.norms)
         return State(phi, trial.value, gap, stalled, _Memory(trial, ahead, radius, units))
@@ -198,6 +201,12 @@ def _has_met_rounding(
     if objective.plan.levels:
         is_futile |= stalled & (local.rounding_floor > _ALL_ROUNDING * objective.rows)
     return is_futile | (stalled & (after.gap < negligible))
+
+
+def _is_across_jump(objective: Objective, newton: NewtonStep, radius: np.ndarray) -> np.ndarray:
+    """Whether equations change sign within a negligible step, as a true value changes branch."""
+    can_jump = not (objective.plan.has_value or objective.problem.kernel.linear_in_data)
+    return can_jump & (radius**2 < _NEGLIGIBLE) & (newton.gap * newton.scale < _JUMP)
 
 
 def _agreement(

@@ -21,7 +21,7 @@ from xlsmodel.estimation.starts.field import (
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.white import reaching_back
+from xlsmodel.problem.white import white_variables
 
 # The most attempts, each with draws of its own.
 _ATTEMPTS = 4
@@ -98,7 +98,7 @@ def entries_of(problem: Problem) -> Vector:
     White noise stays at zero, since it would take up whatever that θ is off by.
     """
     entries = problem.values | problem.first_guesses
-    unknown = problem.spec.latent - {*problem.guesses, *reaching_back(problem.spec)}
+    unknown = problem.spec.latent - {*problem.guesses, *white_variables(problem.spec)}
     if unknown:
         mild = np.tile(
             0.5 / np.arange(1, len(problem.kernel.free) + 1) ** 0.5, (problem.members, 1)
