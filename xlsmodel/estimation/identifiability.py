@@ -6,6 +6,7 @@ from itertools import compress
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.errors import (
     ConvergenceError,
     IdentifiabilityError,
@@ -31,6 +32,8 @@ _MERGED = 1e5
 _LEVEL_SHARE = 1e-3
 # An eigenvalue below this, of the correlations between the levels' effects, is rounding error.
 _DEPENDENT = 1e-10
+# A coefficient of a moving average that cancels nothing.
+_GENERIC = 0.3
 # Differences cannot tell a curvature below the first from zero. The second is a part in a ridge.
 _FLAT, _RIDGE_SHARE = 5e-6, 0.05
 
@@ -90,12 +93,23 @@ def confused_with_levels(task: Task, objective: Objective, run: Run) -> XLSError
     """The error for one member that lies on such a ridge."""
     moves = np.abs(small.apply(run.local.basis, _flattest(objective, run)[1]) * run.local.norms)[0]
     is_moved, count = moves > _RIDGE_SHARE * moves.max(), objective.plan.count
-    levels = compress(objective.problem.noise.levels, is_moved[count:])
+    noise = objective.problem.noise
+    if pair := next(compress(noise.links[::-1], is_moved[::-1]), None):
+        return confused_correlation(pair)
+    levels = compress(noise.levels, is_moved[count:])
     names = [f"the noise level of {' with '.join(map(str, keys))}" for keys in levels]
     names[:0] = declared_names(task, is_moved[:count])
     return IdentifiabilityError(
         f"on these data, {listed(names)} cannot be told apart. Give one of the levels, or make it "
         "zero by describing only the other errors."
+    )
+
+
+def confused_correlation(pair: tuple[Key, Key]) -> XLSError:
+    return IdentifiabilityError(
+        f"the correlation of {listed(pair)} cannot be told from the other unknowns. Where one "
+        "equation reads another's output, that other needs an input of its own, as an instrument. "
+        "Otherwise give the correlation as a number, or leave it out."
     )
 
 
@@ -105,8 +119,9 @@ def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:
     while (sample := sample_of(short)) is not None:
         short = short.on(sample)
     phi = first_starts(short, given)[0]
-    if short.plan.guess is Guess.LATENT and not phi.all():  # a zero would hide a latent variable
-        phi = further_starts(short)[0]
+    if short.problem.spec.latent and not phi.all():  # a zero would hide a latent variable
+        is_linear = short.plan.guess is Guess.LATENT
+        phi = further_starts(short)[0] if is_linear else np.where(phi == 0, _GENERIC, phi)
     if _confused(Linearisation(short.problem, phi)) and (
         names := _confused(Linearisation(whole.problem, phi))
     ):

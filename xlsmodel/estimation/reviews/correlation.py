@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.blocks import Key
-from xlsmodel.errors import IdentifiabilityError, ModelError, listed
+from xlsmodel.errors import ModelError
 from xlsmodel.estimation.consistency import consistent_criterion, multiplies_present_output
+from xlsmodel.estimation.identifiability import confused_correlation
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.reviews.sizes import with_levels
 from xlsmodel.estimation.solve import solve
@@ -105,11 +106,7 @@ class Correlation(Review):
             return is_sound(run) & (chdtrc(is_told.sum(-1), statistic) < _CHANCE) & is_told.any(-1)
         is_usable = is_sound(run) & ~run.local.is_blind(task.objective.plan.count)
         if pairs := [*compress(self.links, (~is_told & is_usable[:, None]).any(0))]:
-            raise IdentifiabilityError(
-                f"the correlation of {listed(pairs[0])} cannot be told from the other unknowns. "
-                "Where one equation reads another's output, that other needs an input of its own, "
-                "as an instrument. Otherwise give the correlation as a number, or leave it out."
-            )
+            raise confused_correlation(pairs[0])
         return is_usable
 
     @property
