@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +65,9 @@ class Model:
         Variables that have no measurements.
     outputs
         The variable that each equation generates, where the equations leave that in doubt.
+    functions
+        name → a vectorised callable that the equations may call. It is given 1-D arrays of one
+        length, and its derivatives are numerical.
 
     Examples
     --------
@@ -82,8 +85,9 @@ class Model:
         known: Names = (),
         latent: Names = (),
         outputs: Names | None = None,
+        functions: Mapping[Any, Callable[..., ArrayLike]] | None = None,
     ) -> None:
-        self.spec = declare(equations, parameters, known, latent, outputs)
+        self.spec = declare(equations, parameters, known, latent, outputs, functions)
 
     @classmethod
     def from_matrices(cls, matrices: Iterable[Matrix]) -> Model:
@@ -331,6 +335,9 @@ class Model:
         arguments = "".join(
             f", {role}={' '.join(names)!r}" for role, names in roles.items() if names
         )
+        if spec.functions:
+            supplied = {name: handle.supplied.function for name, handle in spec.functions.items()}
+            arguments += f", functions={supplied!r}"
         return f"Model({str(self)!r}{arguments})"
 
     def _repr_latex_(self) -> str:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.symbolic.names import names_of, split_name
+from xlsmodel.symbolic.calls import Handle
+from xlsmodel.symbolic.graph.supplied import Supplied
+from xlsmodel.symbolic.names import name_of, names_of, split_name
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
 from xlsmodel.symbolic.spec import Equation, Spec
+from xlsmodel.symbolic.text.branches import BRANCHING
 from xlsmodel.symbolic.text.reader import Reader, Scope
 from xlsmodel.symbolic.text.syntax import Source
 from xlsmodel.symbolic.text.transcribe import lines_of
@@ -22,6 +25,7 @@ def declare(
     known: object = (),
     latent: object = (),
     outputs: object = None,
+    functions: object = None,
 ) -> Spec:
     """Read equations, given as text or sympy objects, and say what each name in them is."""
     declared, exact, unmeasured = names_of(parameters), names_of(known), names_of(latent)
@@ -31,13 +35,13 @@ def declare(
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
     sources = [Source(line, f"equation {number}", number) for number, line in enumerate(lines)]
 
-    scope = Scope.of(declared)
+    scope = Scope({split_name(name)[0] for name in declared}, functions=_handles(functions))
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):
         if any(slot.variable == scope.index for slot in reader.slots):
             # The name was met before a bracket showed it to be the index.
-            readers[number] = Reader(reader.source, Scope(scope.bases, scope.index))
+            readers[number] = Reader(reader.source, replace(scope, size=0))
             read[number] = _equation(readers[number])
 
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
@@ -58,7 +62,23 @@ def declare(
     else:
         generated, doubt = named_outputs(read, names_of(outputs), known), None
     read = [replace(equation, output=slot) for equation, slot in zip(read, generated, strict=True)]
-    return Spec(tuple(read), entries, tuple(variables), known, latent, scope.index, doubt)
+    return Spec(
+        tuple(read), entries, tuple(variables), known, latent, scope.index, doubt, scope.functions
+    )
+
+
+def _handles(functions: object) -> dict[str, Handle]:
+    if not isinstance(functions, Mapping | None):
+        raise ModelError('functions must map names to callables, such as {"response": spline}.')
+    handles = {}
+    for number, (key, function) in enumerate((functions or {}).items()):
+        name = name_of(getattr(key, "__name__", key))
+        if not callable(function):
+            raise ModelError(f"functions[{name!r}] is {type(function).__name__}, not a callable.")
+        if name in ("sum", "range", *BRANCHING):
+            raise ModelError(f"functions names {name}, which is part of the syntax. Rename it.")
+        handles[name] = Handle(Supplied(name, number, function))
+    return handles
 
 
 def _equation(reader: Reader) -> Equation:

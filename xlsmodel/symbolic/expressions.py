@@ -95,7 +95,7 @@ def read_relations(spec: Spec, given: object) -> list[Relation]:
 
 
 def _read(spec: Spec, source: Source, nodes: list[ast.expr]) -> tuple[Reader, list[sympy.Expr]]:
-    reader = Reader(source, Scope.of(spec.parameters, spec.index))
+    reader = Reader(source, Scope.of(spec))
     values = [reader.read(node) for node in nodes]
     for slot, node in reader.slots.items():
         if slot.variable not in spec.variables:

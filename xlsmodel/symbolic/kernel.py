@@ -12,7 +12,7 @@ import sympy
 from xlsmodel.arrays import Numbers
 from xlsmodel.caching import cached
 from xlsmodel.symbolic.calculus import substituted
-from xlsmodel.symbolic.graph.functions import SPECIAL
+from xlsmodel.symbolic.graph.functions import is_special
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.spec import INDEX, Equation, Spec
 from xlsmodel.symbolic.template import INDEX_PLACEHOLDER, Template, placeholders
@@ -175,7 +175,7 @@ class Kernel:
     def is_elementary(self) -> bool:
         """Whether numpy alone evaluates it, which it can do in extended precision."""
         templates = {binding.template for binding in self.bindings}
-        return SPECIAL.isdisjoint(node.operation for each in templates for node in each.parts)
+        return not any(is_special(node.operation) for each in templates for node in each.parts)
 
     @cached
     def scalable(self) -> frozenset[str]:

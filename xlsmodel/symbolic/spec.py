@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import sympy
 
 from xlsmodel.caching import cached
+from xlsmodel.symbolic.calls import Handle, wofz
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
 INDEX = sympy.Symbol("<index>")
@@ -66,6 +68,7 @@ class Spec:
     latent: frozenset[str] = frozenset()
     index: str | None = None
     doubt: str | None = None
+    functions: Mapping[str, Handle] = field(default_factory=dict)
 
     @cached
     def variable_set(self) -> frozenset[str]:
@@ -128,7 +131,7 @@ class Spec:
 
     @cached
     def is_complex(self) -> bool:
-        return any(equation.residual.has(sympy.I) for equation in self.equations)
+        return any(equation.residual.has(sympy.I, wofz) for equation in self.equations)
 
     @cached
     def series(self) -> frozenset[str]:

@@ -11,7 +11,7 @@ import sympy
 
 from xlsmodel.caching import cached
 from xlsmodel.symbolic.graph.derivatives import derivative, gradient
-from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, ancestry
+from xlsmodel.symbolic.graph.nodes import CONDITIONS, Graph, Node, Rank, ancestry
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.graph.translation import Translation
 
@@ -20,7 +20,7 @@ INDEX_PLACEHOLDER = sympy.Symbol("t")
 _DOMAINS = {"log1p": [(1, 1)], "arccosh": [(1, -1)]}
 _DOMAINS |= {name: [(1, 0)] for name in ("sqrt", "power", "log")}
 _DOMAINS |= {name: [(1, 1), (-1, 1)] for name in ("arcsin", "arccos", "arctanh")}
-_ROUGH = frozenset({"maximum", "absolute", "sign", "step", "impulse", "arctan2"})
+_ROUGH = frozenset({"maximum", "absolute", "sign", "step", "impulse", "arctan2", *CONDITIONS})
 
 
 @lru_cache(maxsize=256)
@@ -153,8 +153,12 @@ class Template:
 
     @cached
     def radicands(self) -> list[Node]:
-        """What must not be negative: the argument of a root, a power, a logarithm and the like."""
-        parts = (node for node in self.parts if node.operation in _DOMAINS)
+        """What must not be negative: the argument of a root, a power, a logarithm and the like.
+
+        One within a branch may be, in the rows that do not take it.
+        """
+        outside = ancestry([self.value], lambda node: node.operation not in ("gate", "stand_in"))
+        parts = (node for node in outside if node.operation in _DOMAINS)
         found = (
             sign * node.operands[0] + shift
             for node in parts

@@ -20,6 +20,7 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.estimation.starts.projection import Excerpt
 from xlsmodel.linalg import small
 from xlsmodel.symbolic.calculus import Formulas
+from xlsmodel.symbolic.calls import Call, Condition, Where, voigt
 from xlsmodel.symbolic.graph.program import Program
 
 # Where a term stands: in a sum, or in the argument of a function, of exp, or of a periodic one.
@@ -42,6 +43,8 @@ _FASTER, _OFF_GRID = 5, 0.02
 _POSITIVE, _POSITIVE_LATER = 0.65, 0.95
 # The chance that each of some further rows has a say in the size of a factor.
 _NARROWED = (0.7,) * 8
+# A factor reaches from a tenth to twenty, and a width should reach no further than the data.
+_NARROWER = 30
 # Enough sets of random numbers for most models, which then draw none anew.
 _KEPT_DRAWS = 64
 
@@ -117,10 +120,38 @@ class Draws:
         elif isinstance(node, sympy.Min | sympy.Max):
             for other in node.args[1:]:
                 self._draw(node.args[0] - other, None, "sum")
+        elif isinstance(node, Where):
+            for part in node.args:
+                self._draw(part, carrier, place)
+        elif isinstance(node, Condition):
+            self._draw(node.args[0], None, "sum")
+        elif isinstance(node, Call | voigt):
+            self._draw_arguments(node)
         else:
             inside = _PLACES.get(node.func, "function")
             for argument in node.args:
                 self._draw(argument, np.ones((1, 1, 1)), inside)
+
+    def _draw_arguments(self, node: sympy.Expr) -> None:
+        """One without data may be a place, a width or a rate along one with data, or a number."""
+        samples = [part for part in node.args if not self._is_constant(part)]
+        for part in samples:
+            self._draw(part, np.ones((1, 1, 1)), "function")
+        for part in node.args:
+            carrier = np.ones((1, 1, 1))
+            if samples and self._open(part):
+                along, kind = self._value(samples[0]), self._uniform()
+                if isinstance(node, voigt):
+                    self._draw(part, _NARROWER / _typical(along), "sum")
+                    continue
+                if part.is_Symbol:
+                    size = np.ptp(along.real, -1, keepdims=True) / _NARROWER
+                    factor = self._factor(part, carrier, "function")
+                    choices = self._some(along.real), factor * size, factor / _typical(along)
+                    self._set(
+                        part, np.select([kind < 0.25, kind < 0.5, kind < 0.75], choices, factor)
+                    )
+            self._draw(part, carrier, "function")
 
     def _draw_product(self, node: sympy.Expr, carrier: Carrier, place: Place) -> None:
         """Factors that have a size of their own come first, and the last makes up the rest."""

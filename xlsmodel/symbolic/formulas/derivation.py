@@ -12,6 +12,8 @@ import sympy
 from xlsmodel.arrays import Numbers
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
+from xlsmodel.symbolic.calculus import numeric
+from xlsmodel.symbolic.calls import NOT_IN_SYMPY
 from xlsmodel.symbolic.names import name_of
 from xlsmodel.symbolic.printing import aligned, latex
 
@@ -105,7 +107,10 @@ class Derivation:
 
         formula = formula.xreplace({s: written_out(s) for s in formula.atoms(sympy.Sum)})
         samples = {entry: sample(entry) for entry in formula.atoms(sympy.Indexed)}
-        return formula.xreplace({**numbers, **samples})
+        formula = formula.xreplace({**numbers, **samples})
+        calls = [call for call in formula.atoms(*NOT_IN_SYMPY) if not call.free_symbols]
+        values = (sympy.S(np.real_if_close(value).item()) for value in numeric([], calls)())
+        return formula.xreplace(dict(zip(calls, values, strict=True)))
 
     def latex(self) -> str:
         """All the formulas, as one ``aligned`` block."""

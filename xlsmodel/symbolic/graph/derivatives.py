@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.graph.nodes import Node, ancestry
+from xlsmodel.symbolic.graph.nodes import CONDITIONS, Node, ancestry
+from xlsmodel.symbolic.graph.opaque import Opaque
 
 _ERF_SLOPE = Fraction(2 / math.sqrt(math.pi))
 
@@ -35,6 +36,7 @@ _CHAIN: dict[str, Callable[[Node, Node, Node], Node]] = {
     "erfc": lambda u, f, du: -(-u * u).call("exp") * du * _ERF_SLOPE,
     "gamma": lambda u, f, du: f * (u.graph.zero.call("polygamma", u) * du),
     "loggamma": lambda u, f, du: u.graph.zero.call("polygamma", u) * du,
+    "lambertw": lambda u, f, du: (-f).call("exp") * du / (1 + f),
     "real": lambda u, f, du: du.call("real"),
     "imag": lambda u, f, du: du.call("imag"),
     "conjugate": lambda u, f, du: du.call("conjugate"),
@@ -43,6 +45,7 @@ _CHAIN: dict[str, Callable[[Node, Node, Node], Node]] = {
     "sign": lambda u, f, du: 2 * u.call("impulse") * du,
     "step": lambda u, f, du: u.call("impulse") * du,
     "impulse": lambda u, f, du: f * du,
+    **dict.fromkeys(CONDITIONS, lambda u, f, du: u.call("impulse").call("gate", du)),
     "rounded_step": lambda u, f, du: u.call("rounded_impulse") * du,
     "rounded_impulse": lambda u, f, du: u.call("impulse") * du,
 }
@@ -67,15 +70,19 @@ def gradient(node: Node, reads: int) -> Iterator[tuple[Node, Node]]:
             yield argument, slope
 
 
-def _chained(f: Node, du: Node, dv: Node | None = None) -> Node:
-    if dv is None:
-        return _CHAIN[f.operation](f.operands[0], f, du)
-    u, v = f.operands
+def _chained(f: Node, *inner: Node) -> Node:
+    if isinstance(operation := f.operation, Opaque):
+        return f.graph.total(operation.partial(f.operands, k) * d for k, d in enumerate(inner) if d)
+    if len(inner) == 1:
+        return _CHAIN[f.operation](f.operands[0], f, *inner)
+    (u, v), (du, dv) = f.operands, inner
     match f.operation:
         case "add":
             return du + dv
         case "multiply":
             return du * v + u * dv
+        case "gate":
+            return du.call("gate", v) + u.call("gate", dv)
         case "divide":
             return (du - f * dv) / v
         case "power":

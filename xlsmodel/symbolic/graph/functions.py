@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.symbolic.graph.opaque import Opaque
 
 # The stretch that is rounded, as a share of the range of the corner's argument over the samples.
 _WIDTH = 1e-7
@@ -59,12 +60,22 @@ def _loggamma(u: Numbers) -> Numbers:
     return (scipy.special.loggamma if np.iscomplexobj(u) else scipy.special.gammaln)(u)
 
 
+def _lambertw(u: Numbers) -> Numbers:
+    value = scipy.special.lambertw(u, tol=1e-15)
+    return value if np.iscomplexobj(u) else np.where(value.imag == 0, value.real, np.nan)[()]
+
+
 _WRITTEN: dict[str, Callable[..., Numbers]] = {
     "add": operator.add,
     "multiply": operator.mul,
     "product": np.multiply,
     "step": lambda u: np.heaviside(u, 0.5),
     "impulse": lambda u: 0.0,
+    "is_positive": lambda u: np.heaviside(u, 0.0),
+    "is_not_negative": lambda u: np.heaviside(u, 1.0),
+    "is_zero": lambda u: np.heaviside(-np.abs(u), 1.0),
+    "gate": lambda u, v: u * np.where(u == 0, 0.0, v),
+    "lambertw": _lambertw,
     "rounded_maximum": _rounded_maximum,
     "rounded_step": lambda u: (1 + np.sign(u) * (1 - _nearness(u)[0] ** 2)) / 2,
     "rounded_impulse": lambda u: np.fmax(np.divide(*_nearness(u)), 0.0),
@@ -76,11 +87,17 @@ _WRITTEN: dict[str, Callable[..., Numbers]] = {
 _IN_SCIPY = {"erf": "erf", "erfc": "erfc", "gamma": "gamma"} | {
     f"bessel{kind}": f"{kind}v" for kind in "jyik"
 }
-# These cannot be evaluated in extended precision.
-SPECIAL = frozenset({*_IN_SCIPY, "polygamma", "loggamma"})
+_SPECIAL = frozenset({*_IN_SCIPY, "polygamma", "loggamma", "lambertw"})
+
+
+def is_special(operation: str) -> bool:
+    """Whether it cannot be evaluated in extended precision."""
+    return operation in _SPECIAL or isinstance(operation, Opaque)
 
 
 def numeric_function(operation: str) -> Callable[..., Numbers]:
+    if isinstance(operation, Opaque):
+        return operation.evaluate
     if operation in _IN_SCIPY:
         return getattr(scipy.special, _IN_SCIPY[operation])  # imported on first use
     return _WRITTEN.get(operation) or getattr(np, operation)

@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import mpmath
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.symbolic.graph.functions import SPECIAL, numeric_function
+from xlsmodel.symbolic.graph.functions import is_special, numeric_function
 from xlsmodel.symbolic.graph.nodes import Node, computed
+from xlsmodel.symbolic.graph.opaque import Opaque
 from xlsmodel.symbolic.graph.walk import leaf_value, walk
 from xlsmodel.symbolic.graph.wide import WideArithmetic
 
@@ -48,6 +50,10 @@ _IN_MPMATH: dict[str, Callable[..., mpmath.mpf]] = {
     "patched": lambda plain, stand_in: plain,
     "step": lambda u: (1 + mpmath.sign(u)) / 2,
     "impulse": lambda u: mpmath.mpf(0),
+    "is_positive": lambda u: mpmath.mpf(u > 0),
+    "is_not_negative": lambda u: mpmath.mpf(u >= 0),
+    "is_zero": lambda u: mpmath.mpf(u == 0),
+    "gate": lambda u, v: u and u * v,
     "absolute": abs,
     "real": mpmath.re,
     "imag": mpmath.im,
@@ -121,7 +127,10 @@ def _marked(operation: str, *operands: _Marked) -> _Marked:
         plain, stand_in = operands
         is_plain = np.isnan(stand_in.value)
         return _Marked(value, np.where(is_plain, plain.is_suspect, stand_in.is_suspect))
-    is_suspect = operands[0].is_suspect | operands[-1].is_suspect
+    if operation == "gate":
+        condition, branch = operands
+        return _Marked(value, condition.is_suspect | (branch.is_suspect & (condition.value != 0)))
+    is_suspect = reduce(operator.or_, (operand.is_suspect for operand in operands))
     if not np.isfinite(value).all():  # a NaN from finite operands has only left a domain
         is_suspect = is_suspect | np.isinf(value)
         is_suspect = is_suspect | (operation == "divide" and operands[-1].value == 0)
@@ -135,7 +144,7 @@ def _limits(nodes: Sequence[Node], entries: dict[Node, np.ndarray], count: int) 
         below = _approached(nodes, entries, count, WideArithmetic(-1))
     is_open = above.is_open | (below.is_open & above.is_outside)
     limits, parts = _joined(above, below), computed(nodes)
-    special = sum(part.operation in SPECIAL for part in parts)
+    special = sum(is_special(part.operation) for part in parts)
     work, bits = len(parts) + _SPECIAL_WORK * special, _SPECIAL_BITS if special else _BITS
     for entry in np.flatnonzero(is_open.any(0))[: max(_MOST_WORK // work, 1)]:
         places = np.flatnonzero(is_open[:, entry]).tolist()
@@ -208,6 +217,8 @@ def _exact(node: Node) -> mpmath.mpf:
 
 
 def _in_mpmath(operation: str, *operands: mpmath.mpf) -> mpmath.mpf:
+    if isinstance(operation, Opaque):  # which has no more digits to give
+        return mpmath.nan
     operation = operation.removeprefix("rounded_")
     if operation in ("exp", "expm1", "sinh", "cosh") and abs(operands[0]) > _LARGEST_EXPONENT:
         operands = (operands[0] * _LARGEST_EXPONENT / abs(operands[0]),)

@@ -27,6 +27,8 @@ _AT_ZERO = {"exp": 1, "cos": 1, "cosh": 1, "erfc": 1} | dict.fromkeys(
 )
 _AT_ZERO |= dict.fromkeys(("expm1", "log1p", "sqrt", "erf", "absolute", "sign", "power"), 0)
 _REAL_VALUED = frozenset({"real", "imag", "absolute"})
+# Each is one or zero. "gate" is a product with one of them, in which zero also cancels NaN.
+CONDITIONS = frozenset({"is_positive", "is_not_negative", "is_zero"})
 
 
 class Rank(IntEnum):
@@ -158,6 +160,8 @@ class Node:
             return self
         if not self and function in _AT_ZERO and not any(node.reads for node in others):
             return graph.constant(_AT_ZERO[function])
+        if function == "gate" and not (self and others[0]):
+            return graph.zero
         if function.endswith("maximum") and self is others[0]:
             return self
         operands = (self, *others)

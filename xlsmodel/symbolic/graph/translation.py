@@ -8,13 +8,18 @@ from fractions import Fraction
 import sympy
 
 from xlsmodel.errors import ModelError
+from xlsmodel.symbolic.calls import Call
+from xlsmodel.symbolic.graph.faddeeva import faddeeva, voigt
 from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, in_pairs
 from xlsmodel.symbolic.graph.removable import quotient
 
 _RENAMED = {"re": "real", "im": "imag", "atan2": "arctan2"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
-_FOR_REAL_NUMBERS = frozenset({"Max", "Min", "atan2"})
+_RENAMED |= {"IsPositive": "is_positive", "IsNotNegative": "is_not_negative", "IsZero": "is_zero"}
+_RENAMED |= {"LambertW": "lambertw"}
+_FOR_REAL_NUMBERS = {name: name.lower() for name in ("Max", "Min", "atan2", "voigt")}
+_FOR_REAL_NUMBERS |= dict.fromkeys(("IsPositive", "IsNotNegative"), "a comparison")
 
 
 class Translation:
@@ -42,6 +47,9 @@ class Translation:
             return self._product(expression.args)
         if expression.is_Pow:
             return self._power(*map(self, expression.args))
+        if isinstance(expression, Call):
+            handle, *arguments = expression.args
+            return handle.supplied.operation(handle.places).of([*map(self, arguments)])
         return self._call(type(expression).__name__, *map(self, expression.args))
 
     def _sum(self, terms: list[Node]) -> Node:
@@ -76,8 +84,18 @@ class Translation:
     def _call(self, name: str, *operands: Node) -> Node:
         u, *others = operands
         if name in _FOR_REAL_NUMBERS and any(operand.is_complex for operand in operands):
-            raise ModelError(f"{name.lower()} takes real numbers. Give it abs, re or im of these.")
+            raise ModelError(
+                f"{_FOR_REAL_NUMBERS[name]} takes real numbers. Give it abs, re or im of these."
+            )
         match name:
+            case "Where":
+                return u.call("gate", others[0]) + u.call("is_zero").call("gate", others[1])
+            case "IsZero" if u.is_complex:
+                return u.call("absolute").call("is_zero")
+            case "voigt":
+                return voigt().of(operands)
+            case "wofz":
+                return faddeeva().of([u, self._graph.imaginary_unit])
             case "Max":
                 return in_pairs(self._maximum, operands)
             case "Min":

@@ -14,6 +14,8 @@ import scipy
 
 from xlsmodel.arrays import Numbers
 from xlsmodel.symbolic.graph.functions import numeric_function
+from xlsmodel.symbolic.graph.nodes import CONDITIONS
+from xlsmodel.symbolic.graph.opaque import Opaque
 
 _LOG_2 = np.log(2.0)
 _RUNS = np.array([[1], [-1]])
@@ -30,7 +32,7 @@ _CONTINUOUS = frozenset({"add", "multiply", "product", "exp"})
 _ROUNDED = 1 + np.finfo(float).eps * _RUNS
 
 # f(u) is u times this where u is too small for a double.
-_SLOPES_AT_ZERO = {"erf": 2 / np.sqrt(np.pi)} | dict.fromkeys(
+_SLOPES_AT_ZERO = {"erf": 2 / np.sqrt(np.pi), "lambertw": 1.0} | dict.fromkeys(
     ("sin", "tan", "sinh", "tanh", "arcsin", "arctan", "arcsinh", "arctanh", "expm1", "log1p"), 1.0
 )
 # f(u) as a factor and the logarithm of the rest, for a real u at which f leaves double precision.
@@ -72,7 +74,14 @@ class WideArithmetic:
             self._zeros += 1
         return _normalised(mantissa, exponent)
 
-    def __call__(self, operation: str, u: Wide, v: Wide | None = None) -> Wide:
+    def __call__(self, operation: str, *given: Wide) -> Wide:
+        if isinstance(operation, Opaque):
+            return self._as_doubles(operation, *given)
+        if operation in CONDITIONS:  # the branch is that of the point itself
+            return _normalised(np.asarray(numeric_function(operation)(given[0].double())), 0.0)
+        return self._applied(operation, *given)
+
+    def _applied(self, operation: str, u: Wide, v: Wide | None = None) -> Wide:
         operation = operation.removeprefix("rounded_")  # no limit lies within a rounded corner
         if self._zeros and operation not in _CONTINUOUS:
             operands = [u] if v is None else [v] if operation == "divide" else [u, v]
@@ -84,6 +93,8 @@ class WideArithmetic:
                 return self._without_zeros(*_sum(u, v))
             case "multiply" | "product":
                 return _normalised(u.mantissa * v.mantissa, u.exponent + v.exponent)
+            case "gate":
+                return _where(u.double() == 0, u, self("multiply", u, v))
             case "divide":
                 return _normalised(u.mantissa / v.mantissa, u.exponent - v.exponent)
             case "power":
@@ -116,6 +127,9 @@ class WideArithmetic:
         if operation == "log1p":
             logarithm = self("log", self("add", u, self.number(1.0)))
             found = _where((u.exponent > _ORDINARY) | (u.double() == -1), logarithm, found)
+        if operation == "lambertw":
+            large = self.number(scipy.special.wrightomega(_log(u)))
+            found = _where(u.exponent > _ORDINARY, large, found)
         if operation == "expm1":
             found = _where(np.real(u.double()) > _ORDINARY * _LOG_2, _exp(u.double()), found)
         if operation in _SLOPES_AT_ZERO:

@@ -10,6 +10,7 @@ from functools import partial
 import sympy
 
 from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.text.branches import BRANCHING
 from xlsmodel.symbolic.text.marking import Span
 from xlsmodel.symbolic.text.reader import Reader, Scope, operands
 from xlsmodel.symbolic.text.syntax import Source
@@ -22,7 +23,7 @@ def smallest_term(spec: Spec, text: str, guilty: Guilty) -> Span:
 
     ``guilty`` is asked about terms in the symbols of the Spec.
     """
-    reader = Reader(Source(text, "the text"), Scope.of(spec.parameters, spec.index))
+    reader = Reader(Source(text, "the text"), Scope.of(spec))
     return _search(reader, reader.source.tree, guilty)
 
 
@@ -37,6 +38,9 @@ def _search(reader: Reader, node: ast.expr, guilty: Guilty) -> Span:
             for _ in reader.turns(loop.generators):
                 if guilty(reader.read(loop.elt)):
                     return _search(reader, loop.elt, guilty)
+        case ast.Call(func=ast.Name() as function) if reader.function_name(function) in BRANCHING:
+            pairs = (part.elts[0] for part in node.args if isinstance(part, ast.Tuple))
+            parts = [*pairs] or node.args[1:]
         case ast.Call():
             parts = node.args
         case ast.Compare():

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
+from xlsmodel.symbolic.calls import voigt, wofz
+
 MAX_EXPONENT = 1_000
 MAX_SPECIAL = 100  # a constant argument of a special function
 _MAX_BITS = 1_024  # the range of a double
@@ -112,6 +114,8 @@ _SPELLINGS = {
     "min": "Min",
     "minimum": "Min",
     "gammaln": "loggamma",
+    "LambertW": "lambertw",
+    "voigt_profile": "voigt",
 }
 
 
@@ -124,6 +128,10 @@ FUNCTIONS: dict[str, Function] = {
     **{f.__name__: Function(partial(_apply, f), *[int(min(f.nargs))] * 2) for f in _SPECIAL},
     **{name: Function(partial(_reciprocal, of)) for name, of in _RECIPROCALS.items()},
     "exp": Function(_exp),
+    "expit": Function(lambda x: checked(1 / (1 + _exp(-x)))),
+    "lambertw": Function(partial(_apply, sympy.LambertW)),
+    "wofz": Function(partial(wofz, evaluate=False)),
+    "voigt": Function(partial(voigt, evaluate=False), 3, 3),
     "expm1": Function(partial(_apply, expm1)),
     "log": Function(_log, 1, 2),
     "log2": Function(lambda x: _log(x, sympy.Integer(2))),

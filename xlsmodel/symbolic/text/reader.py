@@ -5,14 +5,16 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
+from xlsmodel.symbolic.calls import Call, Handle
 from xlsmodel.symbolic.names import entry_name, split_name
-from xlsmodel.symbolic.spec import INDEX, Slot
+from xlsmodel.symbolic.spec import INDEX, Slot, Spec
+from xlsmodel.symbolic.text.branches import BRANCHING, Branches
 from xlsmodel.symbolic.text.functions import FUNCTIONS, Undefined, checked, number, power
 from xlsmodel.symbolic.text.spellings import LIBRARIES, library_member
 from xlsmodel.symbolic.text.syntax import MAX_NESTING, Source
@@ -40,15 +42,16 @@ _WHOLE: dict[type, Callable[[int, int], int]] = {
 
 @dataclass
 class Scope:
-    """What the statements of one model share: its parameters' base names and its index."""
+    """What the statements of one model share: its parameters' base names, index and functions."""
 
     bases: Collection[str]
     index: str | None = None
+    functions: Mapping[str, Handle] = field(default_factory=dict)
     size: int = 0
 
     @classmethod
-    def of(cls, parameters: Iterable[str], index: str | None = None) -> Scope:
-        return cls({split_name(name)[0] for name in parameters}, index)
+    def of(cls, spec: Spec) -> Scope:
+        return cls({split_name(name)[0] for name in spec.parameters}, spec.index, spec.functions)
 
 
 @dataclass
@@ -71,7 +74,7 @@ class Reader:
             raise self.source.error(str(error), node) from None
         except ModelError:
             raise
-        except (ArithmeticError, TypeError, ValueError):
+        except (ArithmeticError, RecursionError, TypeError, ValueError):
             raise self.source.error("holds a term that has no value", node) from None
         finally:
             self._depth -= 1
@@ -105,6 +108,9 @@ class Reader:
                 return power(self.read(node.left), self.read(node.right))
             case ast.Call(func=ast.Name() as function, keywords=[]):
                 return self._call(node, function)
+            case ast.Compare() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                advice = "Use it as in where((x > 0) & (x < 1), a, b), with those brackets."
+                raise self.source.error("holds a condition in place of a number", node, advice)
         advice = "Use numbers, names, + - * / **, functions and sum(... for k in range(...))."
         raise self.source.error("holds something that is not arithmetic", node, advice)
 
@@ -123,7 +129,7 @@ class Reader:
             raise self.source.error(f"cannot use {spelling} here", node, advice)
         return spelling.strip("`")
 
-    def _function_name(self, node: ast.Name) -> str:
+    def function_name(self, node: ast.Name) -> str:
         return library_member(self.source.spelling(node)) or self._name(node)
 
     def _symbol(self, node: ast.expr, base: ast.Name, indices: Sequence[ast.expr]) -> sympy.Expr:
@@ -200,7 +206,13 @@ class Reader:
         self.scope.index = name
 
     def _call(self, node: ast.Call, function: ast.Name) -> sympy.Expr:
-        name = self._function_name(function)
+        name = self.function_name(function)
+        if handle := self.scope.functions.get(self.source.spelling(function).strip("`")):
+            if not node.args:
+                raise self.source.error(f"gives {name} no arguments", node)
+            return Call(handle, *map(self.read, node.args), evaluate=False)
+        if name in BRANCHING:
+            return Branches(self.source, self.read).value(name, node)
         if name == "sum":
             match node.args:
                 case [ast.GeneratorExp() | ast.ListComp() as loop]:
@@ -210,7 +222,10 @@ class Reader:
             advice = "Write it like sum(a[k]*y[t-k] for k in range(1, 5))."
             raise self.source.error("has a sum without a loop", node, advice)
         if name not in FUNCTIONS:
-            advice = f"{suggestion(name, FUNCTIONS)} A product is {name}*(...), a sample {name}[t]."
+            advice = (
+                f"{suggestion(name, [*self.scope.functions, *FUNCTIONS, *BRANCHING])} A product is "
+                f"{name}*(...), a sample {name}[t], and a function of your own goes in functions=."
+            )
             raise self.source.error(f"calls {name!r}, an unknown function", function, advice)
         build, fewest, most = FUNCTIONS[name]
         if not fewest <= len(node.args) <= most:
@@ -246,7 +261,7 @@ class Reader:
             case ast.Tuple() | ast.List():
                 return [self._whole(value) for value in node.elts]
             case ast.Call(func=ast.Name() as function, args=[_, *rest], keywords=[]) if (
-                self._function_name(function) == "range" and len(rest) < 3
+                self.function_name(function) == "range" and len(rest) < 3
             ):
                 return range(*map(self._whole, node.args))
         raise self.source.error("needs range(...) or a list of whole numbers here", node)

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.text.marking import Span, marked_error
@@ -19,21 +20,23 @@ _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
       | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[^\W\d][\w\u0300-\u036f]*)*)
       | (?P<quoted>`[^`\[\]<;\#\n]+`)
-      | (?P<sign>\*\*|//|[<>=!]=|[-+*/%^~=<>,()\[\]])
+      | (?P<sign>\*\*|//|[<>=!]=|[-+*/%^~=<>&|,()\[\]])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
 _BACKTICKED = re.compile(r"(`[^`\n]*`)")
 _BREAK = re.compile(r"`[^`\n]*`|[()\[\];\n]")
 _IN_PYTHON = {"^": "**", "=": "==", "~": "=="}
-_LOOP_WORDS = frozenset({"for", "in", "if"})
+# These are keywords only beside the word that needs them, and otherwise the user's own names.
+_LOGIC = ("and", "or", "not")
+_KEYWORDS = {"for": ("for", "in", "if"), "where": _LOGIC, "Piecewise": _LOGIC}
 
 
 def statements(text: str) -> Iterator[str]:
     """Each statement on one line. It ends at ``;``, or at a line's end if it is complete there."""
     text = re.sub(r"#.*", "", "\n".join(text.splitlines())).replace("\\\n", " ")
     text = _outside_backticks(plain_signs, text)
-    text = _outside_backticks(partial(re.sub, r"([-+*/^~=<>])\s+", r"\1 "), text)
+    text = _outside_backticks(partial(re.sub, r"([-+*/^~=<>&|])\s+", r"\1 "), text)
     single_spaced = partial(_outside_backticks, partial(re.sub, r"\s+", " "))
     start = depth = 0
     for match in _BREAK.finditer(text + ";"):
@@ -58,6 +61,12 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() and name not in ("pi", "for") else f"`{name}`"
 
 
+def _keywords(tokens: list[re.Match[str]]) -> set[str]:
+    pairs = ((token[0].rpartition(".")[2], after[0]) for token, after in pairwise(tokens))
+    needing = (word for word, after in pairs if word == "for" or after == "(")
+    return {keyword for word in needing for keyword in _KEYWORDS.get(word, ())}
+
+
 class Source:
     """One statement, parsed by Python with its names masked.
 
@@ -69,13 +78,15 @@ class Source:
         self.text, self.subject, self.equation = text, subject, equation
         tokens = list(_TOKEN.finditer(text))
         self._check(tokens)
-        keywords = _LOOP_WORDS if any(token[0] == "for" for token in tokens) else ()
+        keywords = _keywords(tokens)
         self._starts: dict[int, re.Match[str]] = {}
         self._ends: dict[int | None, re.Match[str]] = {}
-        words, column = [], 0
+        words, column = list[str](), 0
         for token in tokens:
             masked = token.lastgroup in ("name", "quoted") and token[0] not in keywords
-            words.append("_" if masked else _IN_PYTHON.get(token[0], token[0]))
+            is_negation = token[0] == "~" and words[-1:] in (["("], [","], ["&"], ["|"])
+            plain = token[0] if is_negation else _IN_PYTHON.get(token[0], token[0])
+            words.append("_" if masked else plain)
             self._starts[column] = self._ends[column + len(words[-1])] = token
             column += len(words[-1]) + 1
         try:
@@ -103,7 +114,7 @@ class Source:
                 runs.append([0, 0])
             elif word in ")]" and len(runs) > 1:
                 runs.pop()
-            elif word in "+-":
+            elif word in ("+", "-", "&", "|"):
                 runs[-1] = [runs[-1][0] + 1, 0]
             elif word in ("*", "/"):
                 runs[-1][1] += 1

@@ -32,7 +32,6 @@ _OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     "fabs": sympy.Abs,
     "reciprocal": lambda x: 1 / x,
     "exp2": lambda x: 2**x,
-    "expit": lambda x: 1 / (1 + sympy.exp(-x)),
 }
 
 

@@ -116,6 +116,23 @@ class _TextPrinter(StrPrinter):
             return sum_text([self._print(term) for term in total.args])
         return super()._print_Add(total, order)
 
+    def _print_Function(self, call: sympy.Function) -> str:
+        return f"{quoted(type(call).__name__)}({self.stringify(call.args, ', ')})"
+
+    def _print_Relational(self, relation: sympy.Rel) -> str:
+        return f"{self._print(relation.lhs)} {relation.rel_op} {self._print(relation.rhs)}"
+
+    def _print_And(self, condition: sympy.And) -> str:
+        return " & ".join(f"({self._print(part)})" for part in condition.args)
+
+    def _print_Or(self, condition: sympy.Or) -> str:
+        return " | ".join(f"({self._print(part)})" for part in condition.args)
+
+    def _print_ITE(self, condition: sympy.logic.boolalg.Boolean) -> str:
+        return self._print(condition.to_nnf())
+
+    _print_Xor = _print_ITE
+
     def _print_Sum(self, total: sympy.Sum) -> str:
         loops = []
         for counter, first, last in reversed(total.limits):
