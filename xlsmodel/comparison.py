@@ -142,12 +142,18 @@ def compare(
         raise ModelError(f'rank is "aic" or "bic", not {rank!r}.')
     given, strict = read_options(options | {"sigma": sigma, "equation_sigma": equation_sigma})
     specs = [model.spec for model in named.values()]
-    tables, given, is_list, reading = read_records(specs, data, given, time, by)
+    # One name may stand for other numbers in another model, which must then read for itself.
+    is_shared = not any(spec.has_aliases for spec in specs)
+    shared = read_records(specs, data, given, time, by) if is_shared else None
     tasks: dict[Hashable, Task] = {}
     fits: dict[Hashable, Fit] = {}
     try:
         for name, model in named.items():
-            tasks[name] = prepare(model.spec, tables, _applicable(given, model.spec, specs))
+            spec = model.spec
+            tables, read, is_list, reading = shared or read_records(
+                [spec, *specs], data, _applicable(given, spec, specs), time, by
+            )
+            tasks[name] = prepare(spec, tables, _applicable(read, spec, specs))
         unshared = _unshared([task.problem for task in tasks.values()])
         for name, task in tasks.items():
             tasks[name] = _without(task, unshared)
@@ -174,15 +180,22 @@ def _applicable(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
     """The options, less what belongs to other models. Names that none knows stay, to be refused."""
 
     def vocabulary(model: Spec) -> set[str | int]:
-        bare = (split_name(name)[0] for name in model.parameters)
-        return {*model.variables, *model.parameters, *bare, *range(len(model.equations))}
+        names = (*model.variables, *model.parameters, *model.equation_numbers)
+        return {*names, *(split_name(name)[0] for name in names), *range(len(model.equations))}
 
-    foreign = set().union(*map(vocabulary, specs)) - vocabulary(spec)
+    every = set().union(*map(vocabulary, specs))
+    foreign = every - vocabulary(spec)
 
     def kept(key: object) -> tuple[tuple[object, ...], bool]:
         parts = key if isinstance(key, tuple) else (key,)
         names = [
-            n for part in parts for n in ([part] if isinstance(part, Integral) else names_of(part))
+            n
+            for part in parts
+            for n in (
+                [part]
+                if isinstance(part, Integral) or (isinstance(part, str) and part in every)
+                else names_of(part)
+            )
         ]
         return tuple(name for name in names if name not in foreign), foreign.isdisjoint(names)
 

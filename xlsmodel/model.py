@@ -56,7 +56,8 @@ class Model:
     ----------
     equations
         Text such as ``"y[t] = a*y[t-1] + b*u[t]"``, sympy equations or expressions (meaning
-        ``= 0``), or a list of them. Text is parsed and never evaluated.
+        ``= 0``), a list of them, or a mapping from names to them. ``z := ...`` is a definition.
+        Text is parsed and never evaluated.
     parameters
         The unknowns, as ``"a b"`` or as symbols. Every other name is a variable.
     known
@@ -79,7 +80,7 @@ class Model:
 
     def __init__(
         self,
-        equations: Formulae,
+        equations: Formulae | Mapping[Any, Formulae],
         parameters: Names = (),
         *,
         known: Names = (),
@@ -131,7 +132,7 @@ class Model:
     def derive(
         self,
         sigma: Mapping[Any, float | sympy.Expr | str] | None = None,
-        equation_sigma: Mapping[int, float | sympy.Expr | str]
+        equation_sigma: Mapping[Any, float | sympy.Expr | str]
         | float
         | sympy.Expr
         | str
@@ -335,8 +336,8 @@ class Model:
         arguments = "".join(
             f", {role}={' '.join(names)!r}" for role, names in roles.items() if names
         )
-        if spec.functions:
-            supplied = {name: handle.supplied.function for name, handle in spec.functions.items()}
+        if functions := spec.glossary.functions:
+            supplied = {name: handle.supplied.function for name, handle in functions.items()}
             arguments += f", functions={supplied!r}"
         return f"Model({str(self)!r}{arguments})"
 

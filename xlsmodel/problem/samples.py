@@ -120,7 +120,8 @@ def differenced(spec: Spec, headers: Mapping[str, str]) -> list[str]:
 
 @lru_cache(maxsize=128)
 def uses_pi(spec: Spec) -> bool:
-    return any(_BARE_PI.search(_QUOTED.sub("", equation.text)) for equation in spec.equations)
+    texts = [equation.text for equation in spec.equations] + [*spec.glossary.definitions.values()]
+    return any(_BARE_PI.search(_QUOTED.sub("", text)) for text in texts)
 
 
 @lru_cache(maxsize=128)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.blocks import Key, error_key
-from xlsmodel.errors import ModelError
+from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.problem.costs import Cost
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of, require_names
@@ -210,6 +210,8 @@ def _equations(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
             raise ModelError(
                 f"{argument} names equation {number!r}, but the equations are numbered from 0 "
                 f"to {len(spec.equations) - 1}."
+                + f" {suggestion(number, spec.equation_numbers)}"
+                * bool(spec.equation_numbers)
             )
     return tuple(map(error_key, numbers))
 

@@ -103,5 +103,9 @@ def _copy_slots(spec: Spec, sizes: tuple[int, ...]) -> tuple[Spec, dict[str, tup
             Equation(*sides, tuple(sorted(copies)), equation.text, None, equation.part)
         )
     return Spec(
-        tuple(equations), spec.parameters, tuple(sorted(sources)), index=spec.index
+        tuple(equations),
+        spec.parameters,
+        tuple(sorted(sources)),
+        index=spec.index,
+        glossary=spec.glossary,
     ), sources

@@ -135,10 +135,13 @@ class Estimates:
         """variable → presumed less measured values; NaN where there is no measurement."""
         return Named(by_variable(self.task, self.truth.adjustments, self.listed))
 
+    def _of_equations(self, values: dict[Any, Any]) -> Named[Any]:
+        return Named(values, self.task.spec.equation_numbers)
+
     @cached
     def equation_errors(self) -> Named[Any]:
         """equation number → left less right side at the presumed values, for each row."""
-        return Named(by_equation(self.task, self.truth.values, self.listed))
+        return self._of_equations(by_equation(self.task, self.truth.values, self.listed))
 
     @cached
     @quietly
@@ -182,26 +185,26 @@ class Estimates:
     @cached
     def equation_sigma(self) -> Named[Any]:
         """equation number → the standard deviation of its errors, as given or as estimated."""
-        return Named(
+        return self._of_equations(
             by_equation(self.task, self._deviations[0], self.listed, in_quadrature=True, brief=True)
         )
 
     @cached
     def equation_sigma_stderr(self) -> Named[Any]:
         """equation number → the standard error of an estimated equation sigma."""
-        return Named(
+        return self._of_equations(
             by_equation(self.task, self._deviations[1], self.listed, in_quadrature=True, brief=True)
         )
 
     @cached
     def correlation(self) -> Named[Any]:
         """pair of equation numbers or variables → the correlation of their errors, if estimated."""
-        return Named({pair: value for pair, (value, _) in self._correlations.items()})
+        return self._of_equations({pair: value for pair, (value, _) in self._correlations.items()})
 
     @cached
     def correlation_stderr(self) -> Named[Any]:
         """The same pairs → its standard error."""
-        return Named({pair: error for pair, (_, error) in self._correlations.items()})
+        return self._of_equations({pair: error for pair, (_, error) in self._correlations.items()})
 
     @cached
     @quietly

@@ -159,7 +159,7 @@ class Fits:
             **{f"stderr({name})": values for name, values in self.stderr.items()},
             **{f"sigma({name})": values for name, values in self.sigma.items()},
             **{
-                f"equation_sigma({number})": values
+                f"equation_sigma({self._spec.equations[number].name or number})": values
                 for number, values in self.equation_sigma.items()
             },
         }
@@ -232,10 +232,11 @@ def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: 
 
     def named(field: str, names: tuple[str, ...] = ()) -> Named[np.ndarray]:
         pieces: dict[str | int, list[tuple[np.ndarray, ArrayLike]]] = {name: [] for name in names}
+        aliases = spec.equation_numbers
         for members, figures in found:
             for name, values in getattr(figures, field).items():
                 pieces.setdefault(name, []).append((members, values))
-        return Named({name: whole(each, np.nan) for name, each in pieces.items()})
+        return Named({name: whole(each, np.nan) for name, each in pieces.items()}, aliases)
 
     return Fits(
         named("params", spec.parameters),

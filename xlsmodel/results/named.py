@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from itertools import product
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -19,25 +20,50 @@ class Named(dict[Any, Value]):
 
     Its values are typed ``Any`` where the data decide their form: real or complex, a number or an
     array, one record or a list. A union would make every caller test for what it already knows.
+    ``aliases`` are the names of equations, which serve in place of their numbers, in pairs too.
     """
 
-    def __init__(self, values: Mapping[Any, Value]) -> None:
+    aliases: Mapping[str, int] = {}
+
+    def __init__(
+        self, values: Mapping[Any, Value], aliases: Mapping[str, int] | None = None
+    ) -> None:
         dict.__init__(self, zip(values, map(frozen, values.values()), strict=True))
+        if aliases:
+            self.aliases = aliases
 
     def __missing__(self, key: object) -> Value:
-        name = name_of(key) if isinstance(key, str | sympy.Basic) else key
-        if name not in self:
-            raise KeyError(f"there is no {name!r} here. {suggestion(name, self)}")
-        return self[name]
+        if (stored := self._stored(key)) is None:
+            name = name_of(key) if isinstance(key, str | sympy.Basic) else key
+            raise KeyError(
+                f"there is no {name!r} here. {suggestion(name, [*self._names(), *self])}"
+            )
+        return self[stored]
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(name_of(key) if isinstance(key, sympy.Basic) else key)
+        return super().__contains__(key) or self._stored(key) is not None
+
+    def _stored(self, key: object) -> Hashable | None:
+        """The key under which this one is kept, if it is."""
+        spellings = (
+            product(*map(self._spellings, key)) if isinstance(key, tuple) else self._spellings(key)
+        )
+        return next(filter(super().__contains__, spellings), None)
+
+    def _spellings(self, key: object) -> list[Hashable]:
+        if not isinstance(key, str | sympy.Basic):
+            return [key]
+        name = name_of(key)
+        return [name, *([self.aliases[name]] if name in self.aliases else [])]
+
+    def _names(self) -> list[str]:
+        return [name for name, number in self.aliases.items() if dict.__contains__(self, number)]
 
     def get(self, key: object, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Named, (dict(self),)
+        return Named, (dict(self), self.aliases)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("results cannot be changed. Make a copy with dict(...).")

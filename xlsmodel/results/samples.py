@@ -75,8 +75,10 @@ def source_key(source: Source) -> str | Block:
     return source if isinstance(source, str) else error_key(source)
 
 
-def source_name(source: Source) -> str:
-    return str(source_key(source))
+def source_name(source: Source, equations: Mapping[str, int]) -> str:
+    """``equations`` has the number of each that has a name."""
+    names = (f"equation {name}" for name, number in equations.items() if number == source)
+    return next(names, str(source_key(source)))
 
 
 def rows_of(fit: Estimates, source: Source) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
+from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.noise import Noise
@@ -143,6 +144,7 @@ def _simulate(
     members: int | slice,
 ) -> Simulation:
     rng, fixed = generator(rng), _parameters(spec, params)
+    options = spelt_out(spec, options)
     tables, is_list, lengths = _records(n_or_inputs)
     every = replace(spec, latent=frozenset())
     inputs = read_columns(every, tables, options.columns, spec.variables)

@@ -101,7 +101,9 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
         kinds = _KINDS[:1] if _is_real(left - right) else _KINDS
         numbers[number] = tuple(range(len(equations), len(equations) + len(kinds)))
         for kind, output in zip(kinds, outputs, strict=False):
-            equations.append(Equation(left, right, slots, equation.text, output, kind))
+            equations.append(
+                Equation(left, right, slots, equation.text, output, kind, equation.name)
+            )
     halved = [each([name]) for name in spec.parameters]
     real = Spec(
         tuple(equations),
@@ -111,6 +113,7 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
         frozenset(each(spec.latent)),
         spec.index,
         spec.doubt,
+        spec.glossary,
     )
     return Pairing(real, parts | numbers)
 

@@ -10,13 +10,13 @@ from dataclasses import replace
 from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.symbolic.calls import Handle
 from xlsmodel.symbolic.graph.supplied import Supplied
-from xlsmodel.symbolic.names import name_of, names_of, split_name
+from xlsmodel.symbolic.names import entry_name, name_of, names_of, split_name
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
-from xlsmodel.symbolic.spec import Equation, Spec
+from xlsmodel.symbolic.spec import Equation, Glossary, Slot, Spec, Statement
 from xlsmodel.symbolic.text.branches import BRANCHING
 from xlsmodel.symbolic.text.reader import Reader, Scope
+from xlsmodel.symbolic.text.statements import read_statements
 from xlsmodel.symbolic.text.syntax import Source
-from xlsmodel.symbolic.text.transcribe import lines_of
 
 
 def declare(
@@ -30,12 +30,16 @@ def declare(
     """Read equations, given as text or sympy objects, and say what each name in them is."""
     declared, exact, unmeasured = names_of(parameters), names_of(known), names_of(latent)
     _require_one_role(declared, exact, unmeasured)
-    lines = lines_of(equations, bare="{} = 0")
+    statements = read_statements(equations)
+    lines = [statement for statement in statements if not statement.is_definition]
     if not lines:
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
-    sources = [Source(line, f"equation {number}", number) for number, line in enumerate(lines)]
+    labels = _equation_names(lines)
+    sources = [Source(line.text, f"equation {labels[n] or n}", n) for n, line in enumerate(lines)]
 
-    scope = Scope({split_name(name)[0] for name in declared}, functions=_handles(functions))
+    bases = {split_name(name)[0] for name in declared}
+    definitions = _definitions(statements, {*bases, *exact, *unmeasured})
+    scope = Scope(bases, glossary=Glossary(_handles(functions), definitions))
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):
@@ -43,6 +47,7 @@ def declare(
             # The name was met before a bracket showed it to be the index.
             readers[number] = Reader(reader.source, replace(scope, size=0))
             read[number] = _equation(readers[number])
+    _check_definitions(scope)
 
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
     entries = _entries(declared, readers, variables)
@@ -61,10 +66,51 @@ def declare(
         generated, doubt = find_outputs(read, entries, known)
     else:
         generated, doubt = named_outputs(read, names_of(outputs), known), None
-    read = [replace(equation, output=slot) for equation, slot in zip(read, generated, strict=True)]
+    read = [replace(each, output=generated[n], name=labels[n]) for n, each in enumerate(read)]
     return Spec(
-        tuple(read), entries, tuple(variables), known, latent, scope.index, doubt, scope.functions
+        tuple(read),
+        entries,
+        tuple(variables),
+        known,
+        latent,
+        scope.index,
+        doubt,
+        scope.glossary,
+        tuple(statements),
     )
+
+
+def _equation_names(lines: Sequence[Statement]) -> list[str | None]:
+    """Equations that share a name are its entries."""
+    counts, seen = Counter(line.name for line in lines), Counter[str]()
+    names = [line.name for line in lines]
+    for number, name in enumerate(names):
+        if name and counts[name] > 1:
+            names[number] = entry_name(name, [seen[name]])
+            seen[name] += 1
+    return names
+
+
+def _definitions(statements: Sequence[Statement], taken: Collection[str]) -> dict[str, str]:
+    definitions: dict[str, str] = {}
+    for text, name, is_definition, *_ in statements:
+        if name and is_definition:
+            if name in definitions:
+                raise ModelError(f"{name} is defined twice.")
+            if name in taken:
+                raise ModelError(f"{name} is defined, so it is no parameter, known or latent.")
+            definitions[name] = text
+    return definitions
+
+
+def _check_definitions(scope: Scope) -> None:
+    """Those that no equation uses as well, which serve constraints and derived quantities."""
+    scratch = replace(scope, size=0)
+    for name in scope.glossary.definitions:
+        source, formula, _ = scratch.definition(name)
+        if name in ("pi", scope.index):
+            raise source.error("takes a name that has a meaning already", None)
+        Reader(source, scratch).defined(Slot(name), formula)
 
 
 def _handles(functions: object) -> dict[str, Handle]:

@@ -56,9 +56,10 @@ def explain(spec: Spec) -> str:
     kind = "free-form" if spec.is_free_form else "lagged" if spec.is_lagged else "static"
     verdict = _VERDICTS[kernel.linear_in_data, kernel.linear_in_parameters]
     lines = [f"This {kind} model is {verdict}.", ""]
+    lines += [each.text for each in spec.statements if each.is_definition][:_MOST_SHOWN]
     for number, equation in enumerate(spec.equations[:_MOST_SHOWN]):
         output = f"   (generates {equation.output.variable})" if equation.output else ""
-        lines.append(f"equation {number}: {equation.text}{output}")
+        lines.append(f"{spec.title(number)}: {equation.text}{output}")
     if len(spec.equations) > _MOST_SHOWN:
         lines.append(f"and {len(spec.equations) - _MOST_SHOWN} more equations")
     roles = {
@@ -93,7 +94,7 @@ def _faults(kernel: Kernel, advice: str = "", parameters: bool = True) -> Iterat
             if span not in marked:
                 marked.add(span)
                 yield marked_error(
-                    f"equation {number} {cause}.",
+                    f"{spec.title(number)} {cause}.",
                     equation.text,
                     span,
                     f"{remedy} {advice}".strip(),

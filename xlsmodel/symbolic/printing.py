@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 import sympy
 from sympy.printing.latex import LatexPrinter, latex_escape
 
 from xlsmodel.symbolic.calculus import substituted
-from xlsmodel.symbolic.spec import INDEX, Slot, Spec
+from xlsmodel.symbolic.spec import INDEX, Slot, Spec, Statement
+from xlsmodel.symbolic.text.syntax import quoted
 
 _PLAIN = re.compile(r"\\?[^\W_]+(_[^\W_]+|_\{\w+\})*")
 
 
 def as_text(spec: Spec) -> str:
-    """The equations, one a line. Declared again, they give the same model."""
-    return "\n".join(equation.text for equation in spec.equations)
+    """The statements, one a line. Declared again, they give the same model."""
+    return "\n".join(map(_statement_text, spec.statements))
+
+
+def with_outputs(spec: Spec) -> Iterator[tuple[str, str]]:
+    """Each statement and what it generates, with the definitions last."""
+    written = (each for each in spec.statements if not each.is_definition)
+    for statement, equation in zip(written, spec.equations, strict=True):
+        yield _statement_text(statement), equation.output.variable if equation.output else ""
+    yield from ((each.text, "") for each in spec.statements if each.is_definition)
+
+
+def _statement_text(statement: Statement) -> str:
+    text, name, is_definition, *_ = statement
+    return f"{quoted(name)}: {text}" if name and not is_definition else text
 
 
 def as_latex(spec: Spec) -> str:

@@ -27,6 +27,25 @@ class Slot(NamedTuple):
         return sympy.Symbol(f"{self.variable}[{self.offset:{'d' if self.fixed else '+d'}}]")
 
 
+class Statement(NamedTuple):
+    """An equation or a definition as it was written, and its name if it has one."""
+
+    text: str
+    name: str | None = None
+    is_definition: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Glossary:
+    """What a model's text may use beside its parameters and variables.
+
+    ``definitions`` maps each defined name to its statement.
+    """
+
+    functions: Mapping[str, Handle] = field(default_factory=dict)
+    definitions: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Equation:
     """``left = right``, over ``Slot.symbol``, ``INDEX`` and ``Symbol(parameter name)``.
@@ -41,6 +60,7 @@ class Equation:
     text: str
     output: Slot | None = None
     part: Literal["real", "imag"] | None = None
+    name: str | None = None
 
     @cached
     def residual(self) -> sympy.Expr:
@@ -59,6 +79,7 @@ class Spec:
     ``parameters`` are single numbers (``"a"``, ``"a[1]"``) in the declared order, and
     ``variables`` are sorted. ``index`` is the user's name for the index, if any equation has one.
     ``doubt`` says why the outputs could not be told, and is None where they could.
+    ``statements`` are the model as the user wrote it; one that the toolkit derives has none.
     """
 
     equations: tuple[Equation, ...]
@@ -68,7 +89,22 @@ class Spec:
     latent: frozenset[str] = frozenset()
     index: str | None = None
     doubt: str | None = None
-    functions: Mapping[str, Handle] = field(default_factory=dict)
+    glossary: Glossary = field(default_factory=Glossary)
+    statements: tuple[Statement, ...] = ()
+
+    @cached
+    def equation_numbers(self) -> dict[str, int]:
+        """The number of each equation that has a name."""
+        return {each.name: number for number, each in enumerate(self.equations) if each.name}
+
+    @cached
+    def has_aliases(self) -> bool:
+        """Whether an argument may use names that the engine does not know."""
+        return bool(self.equation_numbers)
+
+    def title(self, number: int) -> str:
+        """An equation, as messages call it."""
+        return f"equation {self.equations[number].name or number}"
 
     @cached
     def variable_set(self) -> frozenset[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
+from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.input.arguments import Follower
 from xlsmodel.problem.input.clocks import field_of
 from xlsmodel.problem.input.foreign import is_instance
@@ -42,6 +43,7 @@ class Members(NamedTuple):
 
 def read_members(spec: Spec, data: Any, options: Options, time: object, by: object) -> Members:
     """Arrays and plain tables pass through untouched, since there may be millions."""
+    options = spelt_out(spec, options)
     labels, holds_tables = None, _holds_tables(data, headers_of([spec], options.columns).values())
     if by is not None and is_table(data) and not holds_tables:
         data = [in_long_form(data)]

@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
+from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.input.arguments import Follower, initial_by_record
 from xlsmodel.problem.input.clocks import Clock, calendar_clock, read_clock
 from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
@@ -89,6 +90,7 @@ def read_records(
     fitted: Reading = AS_GIVEN,
 ) -> Records:
     """The records that these models are to see, on the grid and in the units of any earlier fit."""
+    options = spelt_out(specs[0], options)
     if isinstance(data, list | tuple) and (
         time is not None or by is not None or any(s.needs_order for s in specs)
     ):

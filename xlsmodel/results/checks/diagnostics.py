@@ -141,7 +141,7 @@ class Diagnosis:
             yield f"An error in {self._name(*first[:3])} cannot be told from one in {others}.{more}"
 
     def _name(self, source: Source, row: int, record: int) -> str:
-        tests, name = self.z[source], source_name(source)
+        tests, name = self.z[source], source_name(source, self.z.aliases)
         is_listed = isinstance(tests, list)
         is_series = np.size(tests[record] if is_listed else tests) > 1
         if is_series and self._reading.clocks:
@@ -160,7 +160,10 @@ def diagnose(fit: Estimates) -> Diagnosis:
         )
 
     def shaped(sources: BySource) -> Named[Any]:
-        return Named({key: each if fit.listed else each[0] for key, each in sources.items()})
+        return Named(
+            {key: each if fit.listed else each[0] for key, each in sources.items()},
+            fit.task.spec.equation_numbers,
+        )
 
     white, found, is_white = {}, np.zeros((0, 0)), None
     if fit.task.problem.layout.series:

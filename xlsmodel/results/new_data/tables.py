@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, suggestion
+from xlsmodel.problem.input.aliases import with_equations
 from xlsmodel.problem.input.grids import following
 from xlsmodel.problem.input.records import Records, as_columns, plain_index, read_records
 from xlsmodel.problem.input.selections import HOLE, Selection
@@ -113,7 +114,7 @@ def _read(
             time = reading.time
         if by is None and _has(first, reading.by):
             by = reading.by
-    options = Options(sigma, columns=headers_for(fit, first))
+    options = Options(with_equations(spec, sigma), columns=headers_for(fit, first))
     records = read_records([spec], data, options, time, by, reading)
     if reading.clocks and reading.grid and records.reading.clocks:
         old, new = reading.clocks[0], records.reading.clocks[0]

@@ -167,9 +167,9 @@ def _draw_tests(axes: Axes, z: Named[np.ndarray]) -> None:
         if np.iscomplexobj(values):
             values = np.where(abs(values.real) > abs(values.imag), values.real, values.imag)
         at = thinned(values)
-        dots(axes, at, values[at], color=f"C{number}", label=source_name(source))
+        dots(axes, at, values[at], color=f"C{number}", label=source_name(source, z.aliases))
     if are_single and len(z) <= _MOST_SINGLE_VALUES:
-        names = list(map(source_name, z))
+        names = [source_name(source, z.aliases) for source in z]
         axes.set_xticks(range(len(names)), names, parse_math=False, rotation=90)
     elif 1 < len(sources) <= _MOST_SOURCES:
         legend(axes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +94,7 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
     values = np.sqrt(uncertainty.variances[0])
     values[uncertainty.on_bound[0, task.objective.plan.count :].nonzero()] = 0.0
     errors = uncertainty.variance_errors[0] / values / 2
+    named = partial(source_name, equations=task.spec.equation_numbers)
     is_common = not task.options.absolute_sigma and task.problem.noise.has_one_scale
     variances = task.problem.noise.levels[: len(values) - len(fit.correlation)]
     for keys, value, error in zip(variances, values, errors, strict=False):
@@ -102,10 +104,10 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
             if source_key(task.pairing.of(s)[0]) in keys
         ]
         kind = "cv" if task.problem.noise.magnitudes.keys() & {*keys} else "sigma"
-        name = "sigma factor" if is_common else f"{kind}({listed(map(source_name, sources), 3)})"
+        name = "sigma factor" if is_common else f"{kind}({listed(map(named, sources), 3)})"
         found.append(LevelEstimate(name, float(value), float(error)))
     for pair, value in fit.correlation.items():
-        name = f"correlation({listed(map(source_name, pair))})"
+        name = f"correlation({listed(map(named, pair))})"
         found.append(LevelEstimate(name, value, fit.correlation_stderr[pair]))
     return found
 
@@ -132,7 +134,8 @@ def _robustness(fit: Estimates) -> Iterator[str]:
             places = listed(place_name(fit, owners[at], numbers[at]) for at in worst)
             yield (
                 f"The loss discounted {count:,} of the {len(sizes):,} errors of "
-                f"{source_name(source)}{', most of all' if count > _MOST_PLACES else ':'} {places}."
+                f"{source_name(source, fit.task.spec.equation_numbers)}"
+                f"{', most of all' if count > _MOST_PLACES else ':'} {places}."
             )
 
 

@@ -22,6 +22,7 @@ from xlsmodel.results.frames import import_pandas
 from xlsmodel.results.reports.doubts import doubts, levels, misfits
 from xlsmodel.results.reports.report import Report, Summary, chance, counted, rounded
 from xlsmodel.results.samples import Source, measured, source_key, source_name
+from xlsmodel.symbolic.printing import with_outputs
 
 if TYPE_CHECKING:
     import pandas
@@ -74,14 +75,13 @@ def _verdict(fit: Estimates, notes: list[str]) -> str:
 
 def _facts(fit: Estimates) -> Iterator[tuple[str, str]]:
     spec, layout = fit.task.spec, fit.task.problem.layout
-    shown = spec.equations[:_MOST_EQUATIONS]
     # The choice of outputs changes an estimate only through the terms that a criterion adds.
     names_outputs = bool(fit.task.objective.criterion.terms)
-    for number, equation in enumerate(shown):
-        output = equation.output
-        role = f"   (generates {output.variable})" if names_outputs and output else ""
-        yield "" if number else "Model", equation.text + role
-    if hidden := len(spec.equations) - len(shown):
+    lines = [*with_outputs(spec)]
+    for number, (text, output) in enumerate(lines[:_MOST_EQUATIONS]):
+        role = f"   (generates {output})" if names_outputs and output else ""
+        yield "" if number else "Model", text + role
+    if hidden := len(lines[_MOST_EQUATIONS:]):
         yield "", f"and {counted(hidden, 'more equation')}"
     if fit.task.problem.origins:
         layout = fit.task.problem.origins.problem.layout
@@ -99,7 +99,11 @@ def _sources(fit: Estimates) -> str:
 
     def having_errors(sources: Iterable[Source]) -> list[str]:
         parts = task.pairing.parts
-        return [source_name(s) for s in sources if source_key(parts.get(s, (s,))[0]) in noisy]
+        return [
+            source_name(s, task.spec.equation_numbers)
+            for s in sources
+            if source_key(parts.get(s, (s,))[0]) in noisy
+        ]
 
     variables, equations = (
         having_errors(task.spec.variables),

@@ -52,7 +52,9 @@ def derive(
         equation_sigma = 0 if levels else 1
     if not isinstance(equation_sigma, Mapping):
         equation_sigma = dict.fromkeys(range(len(spec.equations)), equation_sigma)
-    scatter = _levels(equation_sigma, range(len(spec.equations)), "equation_sigma")
+    scatter = _levels(
+        equation_sigma, range(len(spec.equations)), "equation_sigma", spec.equation_numbers
+    )
 
     taken = {*spec.parameters, *spec.variables}
     taken.update(str(s) for each in [*levels.values(), *scatter.values()] for s in each.atoms())
@@ -86,8 +88,8 @@ def derive(
     for row, (number, _) in enumerate(rows):
         if K[row, :].is_zero_matrix:
             raise ModelError(
-                f"equation {number} has no source of error. Give a sigma to one of its variables, "
-                "or give equation_sigma."
+                f"{spec.title(number)} has no source of error. Give a sigma to one of its "
+                "variables, or give equation_sigma."
             )
 
     x_step = None
@@ -190,7 +192,9 @@ def _require_small(size: int, limit: int, what: str) -> None:
         )
 
 
-def _levels(given: object, choices: Sequence[Name], argument: str) -> dict[Name, sympy.Expr]:
+def _levels(
+    given: object, choices: Sequence[Name], argument: str, aliases: Mapping[str, Name] = {}
+) -> dict[Name, sympy.Expr]:
     """The standard deviations that are not zero."""
     if not isinstance(given, Mapping | None):
         raise ModelError(f"{argument} must be a mapping such as {{'y': 'sy'}}, not {given!r}.")
@@ -205,7 +209,8 @@ def _levels(given: object, choices: Sequence[Name], argument: str) -> dict[Name,
                 f"{argument}[{key!r}] is {value!r}, but derive needs a non-negative number, a "
                 "symbol or its name, or an IndexedBase for a sigma that differs from row to row."
             )
-        for name in [key] if isinstance(key, Integral) else names_of(key):
+        for name in [key] if isinstance(key, Integral) or key in aliases else names_of(key):
+            name = aliases.get(str(name), name)
             if name not in choices:
                 raise ModelError(f"{argument} names {name!r}. {suggestion(name, choices)}")
             levels[choices[choices.index(name)]] = value

@@ -70,7 +70,7 @@ def _table(
 
     def refuse(cause: str, guilty: Guilty, advice: str) -> Exception:
         span = smallest_term(kernel.spec, equation.text, guilty)
-        cause = f"equation {number} {cause}."
+        cause = f"{kernel.spec.title(number)} {cause}."
         return marked_error(cause, equation.text, span, advice, number, NotPseudoLinearError)
 
     if _conjugates(equation.residual):

@@ -5,24 +5,25 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.symbolic.calls import Call, Handle
+from xlsmodel.symbolic.calls import Call
 from xlsmodel.symbolic.names import entry_name, split_name
-from xlsmodel.symbolic.spec import INDEX, Slot, Spec
+from xlsmodel.symbolic.spec import INDEX, Glossary, Slot, Spec
 from xlsmodel.symbolic.text.branches import BRANCHING, Branches
 from xlsmodel.symbolic.text.functions import FUNCTIONS, Undefined, checked, number, power
 from xlsmodel.symbolic.text.spellings import LIBRARIES, library_member
 from xlsmodel.symbolic.text.syntax import MAX_NESTING, Source
 
 MAX_TERMS = 10_000  # of one sum(...), with those around it multiplied in
-MAX_SIZE = 500_000  # names, numbers and operations that a model's sums write out
+MAX_SIZE = 500_000  # names, numbers and operations that sums and definitions write out
 MAX_INDEX = 10**9
 
+_HERE = Slot("")
 # After a library's name, as in np.e. On their own, e and tau are the user's to use.
 _CONSTANTS = {"pi": sympy.pi, "e": number(math.e), "tau": 2 * sympy.pi}
 _WHOLE: dict[type, Callable[[int, int], int]] = {
@@ -42,16 +43,25 @@ _WHOLE: dict[type, Callable[[int, int], int]] = {
 
 @dataclass
 class Scope:
-    """What the statements of one model share: its parameters' base names, index and functions."""
+    """What the statements of one model share: its parameters' base names, index and glossary."""
 
     bases: Collection[str]
     index: str | None = None
-    functions: Mapping[str, Handle] = field(default_factory=dict)
+    glossary: Glossary = field(default_factory=Glossary)
     size: int = 0
+    _parsed: dict[str, tuple[Source, ast.expr, int]] = field(default_factory=dict)
+
+    def definition(self, name: str) -> tuple[Source, ast.expr, int]:
+        """Its statement, its formula, and how much that writes out."""
+        if name not in self._parsed:
+            source = Source(self.glossary.definitions[name], f"the definition of {name}")
+            assert isinstance(source.tree, ast.Compare)
+            self._parsed[name] = source, source.tree.comparators[0], _size(source.tree)
+        return self._parsed[name]
 
     @classmethod
     def of(cls, spec: Spec) -> Scope:
-        return cls({split_name(name)[0] for name in spec.parameters}, spec.index, spec.functions)
+        return cls({split_name(name)[0] for name in spec.parameters}, spec.index, spec.glossary)
 
 
 @dataclass
@@ -65,6 +75,9 @@ class Reader:
     _counters: dict[str, int] = field(default_factory=dict)
     _repeats: int = 1
     _depth: int = 0
+    # Within a definition: the sample at which it is used, and the definitions that lead to it.
+    _at: Slot = _HERE
+    _within: tuple[str, ...] = ()
 
     def read(self, node: ast.expr) -> sympy.Expr:
         self._descend(node)
@@ -139,23 +152,48 @@ class Reader:
                 raise self.source.error(f"indexes {name}, which is a single number", node)
             if name in self._counters:
                 return sympy.Integer(self._counters[name])
-            return INDEX if name == self.scope.index else sympy.pi
+            index = self._at.offset + (sympy.S.Zero if self._at.fixed else INDEX)
+            return index if name == self.scope.index else sympy.pi
         if name in self.scope.bases:
             entry = entry_name(name, map(self._whole, indices))
             self.parameters.setdefault(entry, node)
             return sympy.Symbol(entry)
-        slot = self._slot(name, node, indices) if indices else Slot(name)
+        slot = self._slot(name, node, indices)
+        if slot.variable in self.scope.glossary.definitions:
+            return self.defined(slot, node)
         self.slots.setdefault(slot, node)
         return slot.symbol
+
+    def defined(self, use: Slot, node: ast.expr) -> sympy.Expr:
+        """A definition written out, with all that it reads moved to the sample where it is used."""
+        name = use.variable
+        if name in self._within:
+            advice = "Make it an equation, with = in place of :=, and list the name in latent=."
+            raise self.source.error(f"defines {name} by itself", node, advice)
+        source, formula, size = self.scope.definition(name)
+        self._write_out(size, node)
+        within = (*self._within, name)
+        inner = Reader(source, self.scope, _depth=self._depth, _at=use, _within=within)
+        value = inner.read(formula)
+        self.slots = dict.fromkeys(inner.slots, node) | self.slots
+        self.parameters = dict.fromkeys(inner.parameters, node) | self.parameters
+        return value
+
+    def _write_out(self, size: int, node: ast.expr) -> None:
+        self.scope.size += size
+        if self.scope.size > MAX_SIZE:
+            raise self.source.error(f"writes out more than {MAX_SIZE:,} operations", node)
 
     def _slot(self, name: str, node: ast.expr, indices: Sequence[ast.expr]) -> Slot:
         if len(indices) > 1:
             advice = f"A variable takes one. If {name} is a parameter, list it in parameters=."
             raise self.source.error(f"gives {name} more than one index", node, advice)
-        step, offset = self._affine(indices[0])
+        step, offset = self._affine(indices[0]) if indices else (1, 0)
         if step not in (0, 1):
             advice = f"Write {name}[{self.scope.index} - 2], say, or {name}[3] for one sample."
             raise self.source.error("has an index that is not a shift", indices[0], advice)
+        if step:
+            step, offset = not self._at.fixed, offset + self._at.offset
         if not step and offset < 0:
             raise self.source.error("reads a negative sample", node, "Samples count from 0.")
         return Slot(name, offset, fixed=not step)
@@ -207,7 +245,7 @@ class Reader:
 
     def _call(self, node: ast.Call, function: ast.Name) -> sympy.Expr:
         name = self.function_name(function)
-        if handle := self.scope.functions.get(self.source.spelling(function).strip("`")):
+        if handle := self.scope.glossary.functions.get(self.source.spelling(function).strip("`")):
             if not node.args:
                 raise self.source.error(f"gives {name} no arguments", node)
             return Call(handle, *map(self.read, node.args), evaluate=False)
@@ -216,15 +254,15 @@ class Reader:
         if name == "sum":
             match node.args:
                 case [ast.GeneratorExp() | ast.ListComp() as loop]:
-                    size = sum(isinstance(part, ast.expr) for part in ast.walk(loop))
-                    turns = self.turns(loop.generators, size)
+                    turns = self.turns(loop.generators, _size(loop))
                     return checked(sympy.Add(*[self.read(loop.elt) for _ in turns]))
             advice = "Write it like sum(a[k]*y[t-k] for k in range(1, 5))."
             raise self.source.error("has a sum without a loop", node, advice)
         if name not in FUNCTIONS:
+            choices = [*self.scope.glossary.functions, *FUNCTIONS, *BRANCHING]
             advice = (
-                f"{suggestion(name, [*self.scope.functions, *FUNCTIONS, *BRANCHING])} A product is "
-                f"{name}*(...), a sample {name}[t], and a function of your own goes in functions=."
+                f"{suggestion(name, choices)} A product is {name}*(...), a sample {name}[t], and "
+                "a function of your own goes in functions=."
             )
             raise self.source.error(f"calls {name!r}, an unknown function", function, advice)
         build, fewest, most = FUNCTIONS[name]
@@ -244,11 +282,9 @@ class Reader:
         values = self._values(loop.iter)
         self._descend(loop.iter)
         self._repeats *= len(values)
-        self.scope.size += len(values) * size
         if self._repeats > MAX_TERMS:
             raise self.source.error(f"has a sum of more than {MAX_TERMS:,} terms", loop.iter)
-        if self.scope.size > MAX_SIZE:
-            raise self.source.error(f"writes out more than {MAX_SIZE:,} operations", loop.iter)
+        self._write_out(len(values) * size, loop.iter)
         for value in values:
             self._counters = {**counters, self._name(loop.target): value}
             if all(map(self._whole, loop.ifs)):
@@ -265,6 +301,10 @@ class Reader:
             ):
                 return range(*map(self._whole, node.args))
         raise self.source.error("needs range(...) or a list of whole numbers here", node)
+
+
+def _size(tree: ast.expr) -> int:
+    return sum(isinstance(part, ast.expr) for part in ast.walk(tree))
 
 
 def operands(node: ast.expr, direct: type, inverse: type) -> list[tuple[ast.expr, bool]]:

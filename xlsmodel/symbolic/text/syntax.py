@@ -20,13 +20,13 @@ _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
       | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[^\W\d][\w\u0300-\u036f]*)*)
       | (?P<quoted>`[^`\[\]<;\#\n]+`)
-      | (?P<sign>\*\*|//|[<>=!]=|[-+*/%^~=<>&|,()\[\]])
+      | (?P<sign>\*\*|//|[<>=!:]=|[-+*/%^~=<>&|,()\[\]])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
 _BACKTICKED = re.compile(r"(`[^`\n]*`)")
 _BREAK = re.compile(r"`[^`\n]*`|[()\[\];\n]")
-_IN_PYTHON = {"^": "**", "=": "==", "~": "=="}
+_IN_PYTHON = {"^": "**", "=": "==", ":=": "==", "~": "=="}
 # These are keywords only beside the word that needs them, and otherwise the user's own names.
 _LOGIC = ("and", "or", "not")
 _KEYWORDS = {"for": ("for", "in", "if"), "where": _LOGIC, "Piecewise": _LOGIC}
@@ -36,7 +36,7 @@ def statements(text: str) -> Iterator[str]:
     """Each statement on one line. It ends at ``;``, or at a line's end if it is complete there."""
     text = re.sub(r"#.*", "", "\n".join(text.splitlines())).replace("\\\n", " ")
     text = _outside_backticks(plain_signs, text)
-    text = _outside_backticks(partial(re.sub, r"([-+*/^~=<>&|])\s+", r"\1 "), text)
+    text = _outside_backticks(partial(re.sub, r"([-+*/^~=<>&|:])\s+", r"\1 "), text)
     single_spaced = partial(_outside_backticks, partial(re.sub, r"\s+", " "))
     start = depth = 0
     for match in _BREAK.finditer(text + ";"):
