@@ -16,15 +16,17 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.memory import require_memory
+from xlsmodel.problem.input.aliases import by_entry
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import read_tables
+from xlsmodel.problem.input.vectors import taken_apart, with_entries
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.samples import arrange, by_name, read_columns, read_initial
 from xlsmodel.results.canvas import pyplot
 from xlsmodel.symbolic.calculus import numeric
 from xlsmodel.symbolic.formulas.separation import Entry, separate
 from xlsmodel.symbolic.linearity import declared_kernel, require_pseudo_linear
-from xlsmodel.symbolic.names import entry_name
+from xlsmodel.symbolic.names import entry_name, shapes_among, split_name
 from xlsmodel.symbolic.spec import INDEX, Spec
 
 if TYPE_CHECKING:
@@ -105,8 +107,10 @@ class PseudoLinearForm:
     def x(self) -> list[str]:
         """The labels of the N entries of x̃. ``x[n]`` multiplies ``A[n + 1]``."""
         return [
-            entry_name(name, [] if length is None else [sample])
-            for name, length in self.lengths.items()
+            entry_name(base, entry if length is None else [sample, *entry])
+            for (base, entry), length in zip(
+                map(split_name, self.lengths), self.lengths.values(), strict=True
+            )
             for sample in range(length or 1)
         ]
 
@@ -114,7 +118,7 @@ class PseudoLinearForm:
         """A(x̃), from the N entries or from a table of the variables."""
         is_structured = isinstance(x, np.ndarray) and x.dtype.names
         if isinstance(x, Mapping) or hasattr(x, "columns") or is_structured:
-            tables, _ = read_tables(x)
+            tables, _ = read_tables(taken_apart(x, shapes_among(self.lengths)))
             parts = [np.ravel(tables[0].column(name)) for name in self.lengths]
             x = np.concatenate(parts) if parts else []
         A = self.A
@@ -162,6 +166,7 @@ class PseudoLinearForm:
 
     def _v(self, theta: Parameters) -> np.ndarray:
         if hasattr(theta, "items"):
+            theta = taken_apart(dict(theta.items()), shapes_among(self.parameters))
             given = by_name(theta, self.parameters, "theta", "parameter")
             if missing := [name for name in self.parameters if name not in given]:
                 raise DataError(f"theta has no value for {listed(missing)}.")
@@ -185,7 +190,9 @@ def compile_form(
     if strict and kernel.linear_in_data:
         require_pseudo_linear(kernel, "With strict=False, v may hold functions of the parameters.")
     separation = separate(kernel)
-    layout, values = arrange(spec, _columns(spec, n_or_data), read_initial(spec, initial))
+    layout, values = arrange(
+        spec, _columns(spec, n_or_data), read_initial(spec, by_entry(spec, initial))
+    )
 
     # The matrix that each stored sample multiplies. Initial samples are constants, so theirs is A0.
     numbers, lengths, count = {}, {}, 1
@@ -213,7 +220,7 @@ def compile_form(
 def _columns(spec: Spec, n_or_data: object) -> dict[str, list[np.ndarray]]:
     if not np.isscalar(n_or_data) or isinstance(n_or_data, str):
         # Only known variables need values; any one series gives the others their length.
-        tables, _ = read_tables(n_or_data)
+        tables, _ = read_tables(with_entries([spec], n_or_data))
         columns = read_columns(spec, tables, optional=set(spec.variables) - spec.known)
         return columns if spec.series.intersection(columns) else read_columns(spec, tables)
     n = n_or_data

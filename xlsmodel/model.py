@@ -66,6 +66,9 @@ class Model:
         Variables that have no measurements.
     outputs
         The variable that each equation generates, where the equations leave that in doubt.
+    shapes
+        name → the length of a vector or the shape of a matrix, for variables and parameters.
+        Text may then use ``@`` and ``.T``.
     functions
         name → a vectorised callable that the equations may call. It is given 1-D arrays of one
         length, and its derivatives are numerical.
@@ -86,9 +89,10 @@ class Model:
         known: Names = (),
         latent: Names = (),
         outputs: Names | None = None,
+        shapes: Mapping[Any, int | Sequence[int]] | None = None,
         functions: Mapping[Any, Callable[..., ArrayLike]] | None = None,
     ) -> None:
-        self.spec = declare(equations, parameters, known, latent, outputs, functions)
+        self.spec = declare(equations, parameters, known, latent, outputs, functions, shapes)
 
     @classmethod
     def from_matrices(cls, matrices: Iterable[Matrix]) -> Model:
@@ -336,6 +340,9 @@ class Model:
         arguments = "".join(
             f", {role}={' '.join(names)!r}" for role, names in roles.items() if names
         )
+        defined = {each.name for each in spec.statements if each.is_definition}
+        if shapes := {n: shape for n, shape in spec.glossary.shapes.items() if n not in defined}:
+            arguments += f", shapes={shapes!r}"
         if functions := spec.glossary.functions:
             supplied = {name: handle.supplied.function for name, handle in functions.items()}
             arguments += f", functions={supplied!r}"

@@ -19,7 +19,7 @@ from xlsmodel.symbolic.text.transcribe import sum_text
 if TYPE_CHECKING:
     import sympy
 
-__all__ = ["ar", "arx", "hyperplane", "line", "local_level", "moving_average", "polynomial"]
+__all__ = ["ar", "arx", "hyperplane", "line", "local_level", "moving_average", "polynomial", "var"]
 
 
 def line() -> Model:
@@ -44,6 +44,16 @@ def ar(p: int) -> Model:
     """The autoregression ``y[t] = a[1]*y[t-1] + ... + a[p]*y[t-p]``."""
     _require_count("p", p)
     return Model(f"y[t] = {_past(p)}", parameters="a")
+
+
+def var(p: int, k: int) -> Model:
+    """``y[t] = const + A1 @ y[t-1] + ... + Ap @ y[t-p]``, for a vector ``y`` of ``k`` series."""
+    _require_count("p", p)
+    _require_count("k", k)
+    matrices = {f"A{lag}": (k, k) for lag in range(1, p + 1)}
+    past = sum_text([f"{name} @ y[t-{lag}]" for lag, name in enumerate(matrices, 1)])
+    shapes: dict[str, int | tuple[int, int]] = {"y": k, "const": k, **matrices}
+    return Model(f"y[t] = const + {past}", parameters=["const", *matrices], shapes=shapes)
 
 
 def arx(na: int, nb: int, delay: int = 1) -> Model:

@@ -420,6 +420,8 @@ def call_of(name):
     """A call whose last argument holds a variable and two parameters, within its domain."""
     if name.startswith("bessel"):
         return f"{name}(1, a*x + b)"
+    if name == "wofz":  # which is complex, so both its parts are taken
+        return "(re(wofz(a*x + b)) + 2*im(wofz(a*x + b)))"
     if name.endswith("cosh"):
         return f"{name}(a*x + b + 1)"
     return f"{name}({'x*b, ' * (FUNCTIONS[name].fewest - 1)}a*x + b)"
@@ -431,6 +433,7 @@ def call_of(name):
         *(f"y = a*{call_of(name)}" for name in sorted(FUNCTIONS)),
         "y = a*x^b + log(x, a) + b^x",
         "y = b*max(a*x, b, x^2) + abs(x - 3*a)^3",
+        "y = where(x < a + 1, a*x^b, log(-x)) + where(x > 1, sqrt(-a), b^2*x)",
         "(x - a)^2/b + x*y^2 = a*b",
         "y[t] = a*y[t-1]*x[t-2] + sin(b*t*y[t-2])",
         "y[1] = a*y[0]/(b + x[2]*y[1])",

@@ -18,7 +18,7 @@ from xlsmodel.problem.input.order import require_consecutive
 from xlsmodel.problem.input.tables import Table, folded
 from xlsmodel.problem.input.totals import require_no_total
 from xlsmodel.problem.layout import Layout, Lengths, build_layout
-from xlsmodel.symbolic.names import name_of, names_of
+from xlsmodel.symbolic.names import family, name_of, names_of
 from xlsmodel.symbolic.spec import Spec
 
 # For each variable, its array in each record. A second axis, in front, holds independent fits.
@@ -40,15 +40,23 @@ class PerRecord(list[object]):
 def require_names(
     names: object, choices: Collection[str], argument: str, kind: str
 ) -> tuple[str, ...]:
-    """The names in one key of an argument, each of which must be among the choices."""
+    """The names in one key of an argument, each of which must be among the choices.
+
+    That of a vector stands for all its entries.
+    """
     found = (names,) if isinstance(names, str) and names in choices else names_of(names)
+    entries: list[str] = []
     for name in found:
-        if name not in choices:
+        if name in choices:
+            entries.append(name)
+        elif whole := family(name, choices):
+            entries += whole.names
+        else:
             raise ModelError(
                 f"{argument} names {name!r}, which is not a {kind} of the model. "
                 + suggestion(name, choices)
             )
-    return found
+    return tuple(entries)
 
 
 def items_of(mapping: object, argument: str, example: str) -> list[tuple[Any, Any]]:

@@ -13,10 +13,10 @@ import sympy
 from xlsmodel.errors import ModelError, listed
 from xlsmodel.linalg import small
 from xlsmodel.results.estimates import Estimates
-from xlsmodel.results.named import Named, frozen
+from xlsmodel.results.named import Named, frozen, stacked
 from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.calculus import Formulas, substituted
-from xlsmodel.symbolic.expressions import read_expression
+from xlsmodel.symbolic.expressions import read_expression, written_out
 from xlsmodel.symbolic.graph.derivatives import derivative
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.spec import INDEX
@@ -105,6 +105,10 @@ def quantile_at(dof: int | None, level: float) -> float:
 
 def derived(fit: Estimates, quantity: object) -> Estimate:
     """Propagate the covariance to first order, along its root so that no digits cancel."""
+    if isinstance(quantity, str):
+        lines = written_out(fit.task.spec, quantity, "the expression")
+        if len(lines) == 1 and lines[0].ndim:
+            return stacked([derived(fit, line) for line in lines[0].flat], lines[0].shape)
     count = fit.task.objective.plan.count
     theta, root = fit.run.phi[0, :count], fit.uncertainty.root
     # A parameter on a bound has no standard error, and nor has anything that depends on it.

@@ -13,6 +13,7 @@ from xlsmodel.estimation.solvers.convex.descent import FLOORS
 from xlsmodel.estimation.solvers.convex.joint import Joint
 from xlsmodel.estimation.solvers.convex.route import Iterate
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.aliases import by_entry
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.samples import items_of, per_record, place
 from xlsmodel.results.estimates import Estimates, quietly
@@ -57,7 +58,7 @@ def theta_step(fit: Estimates, presumed: Values | None = None) -> HalfStep:
     task, layout = fit.task, fit.task.problem.layout
     route, here = _iterate(fit, {}, relaxed=True)
     given: Vector = {}
-    for key, values in items_of(presumed, "presumed", '{"y": values}'):
+    for key, values in items_of(by_entry(task.spec, presumed), "presumed", '{"y": values}'):
         if (name := name_of(key)) not in task.spec.variables:
             advice = suggestion(name, task.spec.variables)
             raise ModelError(f"presumed names {name!r}, which is not a variable. {advice}")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from itertools import product
 from typing import Any, NoReturn, TypeVar
 
@@ -10,9 +11,13 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import suggestion
-from xlsmodel.symbolic.names import name_of
+from xlsmodel.problem.input.vectors import stacked_arrays
+from xlsmodel.symbolic.names import Family, Shape, family, name_of
 
 Value = TypeVar("Value")
+
+# The fields of an estimate that all the entries of an array share.
+_COMMON = ("dof", "times")
 
 
 class Named(dict[Any, Value]):
@@ -21,6 +26,7 @@ class Named(dict[Any, Value]):
     Its values are typed ``Any`` where the data decide their form: real or complex, a number or an
     array, one record or a list. A union would make every caller test for what it already knows.
     ``aliases`` are the names of equations, which serve in place of their numbers, in pairs too.
+    The bare name of a vector or a matrix gives its entries together, along the last axes.
     """
 
     aliases: Mapping[str, int] = {}
@@ -33,7 +39,9 @@ class Named(dict[Any, Value]):
             self.aliases = aliases
 
     def __missing__(self, key: object) -> Value:
-        if (stored := self._stored(key)) is None:
+        if (stored := self._stored(key)) is None and (whole := self._family(key)):
+            return stacked([self[name] for name in whole.names], whole.shape)
+        if stored is None:
             name = name_of(key) if isinstance(key, str | sympy.Basic) else key
             raise KeyError(
                 f"there is no {name!r} here. {suggestion(name, [*self._names(), *self])}"
@@ -41,7 +49,12 @@ class Named(dict[Any, Value]):
         return self[stored]
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or self._stored(key) is not None
+        return super().__contains__(key) or self._stored(key) is not None or bool(self._family(key))
+
+    def _family(self, key: object) -> Family | None:
+        if not isinstance(key, str | sympy.Basic):
+            return None
+        return family(name_of(key), self) or family(name_of(key), self._names())
 
     def _stored(self, key: object) -> Hashable | None:
         """The key under which this one is kept, if it is."""
@@ -69,6 +82,22 @@ class Named(dict[Any, Value]):
         raise TypeError("results cannot be changed. Make a copy with dict(...).")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+def stacked(entries: Sequence[Any], shape: Shape) -> Any:
+    """One result of the same kind from those of an array's entries: records, intervals and all."""
+    first = entries[0]
+    if lists := [each for each in entries if isinstance(each, list | tuple)]:
+        # A sigma that is the same in every record is given once.
+        spread = (
+            each if isinstance(each, list | tuple) else [each] * len(lists[0]) for each in entries
+        )
+        return type(lists[0])(stacked(each, shape) for each in zip(*spread, strict=True))
+    if is_dataclass(first) and all(type(each) is type(first) for each in entries):
+        names = [field.name for field in fields(first) if field.name not in _COMMON]
+        parts = {name: stacked([getattr(each, name) for each in entries], shape) for name in names}
+        return replace(entries[0], **parts)
+    return frozen(stacked_arrays(entries, shape))
 
 
 def frozen(value: object) -> Any:

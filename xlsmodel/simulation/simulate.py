@@ -15,9 +15,10 @@ from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
-from xlsmodel.problem.input.aliases import spelt_out
+from xlsmodel.problem.input.aliases import by_entry, require_shapes, spelt_out
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
+from xlsmodel.problem.input.vectors import with_entries, with_vectors
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -145,12 +146,14 @@ def _simulate(
 ) -> Simulation:
     rng, fixed = generator(rng), _parameters(spec, params)
     options = spelt_out(spec, options)
-    tables, is_list, lengths = _records(n_or_inputs)
+    tables, is_list, lengths = _records(with_entries([spec], n_or_inputs))
     every = replace(spec, latent=frozenset())
     inputs = read_columns(every, tables, options.columns, spec.variables)
     held = {
         name: [as_numbers(each, f"truth[{name!r}]") for each in per_record(given, len(tables))]
-        for name, given in by_name(truth, spec.variables, "truth", "variable").items()
+        for name, given in by_name(
+            by_entry(spec, truth), spec.variables, "truth", "variable"
+        ).items()
     }
     # Where the outputs are in doubt, the guess stands if they are just what is left out.
     left_out = spec.variable_set.difference(inputs, held)
@@ -208,12 +211,14 @@ def _simulate(
         for header in _headers(spec, options):
             record.setdefault(header, np.tile(table.column(header), (runs, 1) if members else ()))
     values = _tables(problem, pairing, true, spec.variables, runs, members)
+    data, values = ([with_vectors(spec, record) for record in each] for each in (data, values))
     return Simulation(data, values) if is_list else Simulation(data[0], values[0])
 
 
 def _parameters(spec: Spec, params: object) -> Mapping[str, complex]:
     if params is not None and not hasattr(params, "items"):
         params = {spec.parameters: params} if spec.parameters else {}
+    require_shapes(spec, params, "params")
     values = parameter_values(spec, params, "params")
     if missing := [name for name in spec.parameters if name not in values]:
         raise ModelError(f"params gives no value for {listed(missing)}.")

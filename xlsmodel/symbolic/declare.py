@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.symbolic.calls import Handle
-from xlsmodel.symbolic.graph.supplied import Supplied
-from xlsmodel.symbolic.names import entry_name, name_of, names_of, split_name
+from xlsmodel.symbolic.glossary import each_entry, read_definitions, read_functions, read_shapes
+from xlsmodel.symbolic.names import Shape, entry_name, names_of, split_name
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
 from xlsmodel.symbolic.spec import Equation, Glossary, Slot, Spec, Statement
-from xlsmodel.symbolic.text.branches import BRANCHING
+from xlsmodel.symbolic.text.arrays import Arrays
 from xlsmodel.symbolic.text.reader import Reader, Scope
 from xlsmodel.symbolic.text.statements import read_statements
 from xlsmodel.symbolic.text.syntax import Source
@@ -26,20 +27,22 @@ def declare(
     latent: object = (),
     outputs: object = None,
     functions: object = None,
+    shapes: object = None,
 ) -> Spec:
     """Read equations, given as text or sympy objects, and say what each name in them is."""
-    declared, exact, unmeasured = names_of(parameters), names_of(known), names_of(latent)
-    _require_one_role(declared, exact, unmeasured)
-    statements = read_statements(equations)
-    lines = [statement for statement in statements if not statement.is_definition]
+    sizes, roles = read_shapes(shapes), [*map(names_of, (parameters, known, latent))]
+    declared, exact, unmeasured = roles[0], *(each_entry(names, sizes) for names in roles[1:])
+    _require_one_role(each_entry(declared, sizes), exact, unmeasured)
+    written, bases = read_statements(equations, sizes), {split_name(name)[0] for name in declared}
+    definitions = read_definitions(written, {*bases, *exact, *unmeasured, *sizes})
+    arrays = Arrays(sizes, bases, definitions, (statement.text for statement in written))
+    statements, lines, labels = _single_equations(written, arrays)
     if not lines:
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
-    labels = _equation_names(lines)
-    sources = [Source(line.text, f"equation {labels[n] or n}", n) for n, line in enumerate(lines)]
+    sources = [Source(line, f"equation {labels[n] or n}", n) for n, line in enumerate(lines)]
 
-    bases = {split_name(name)[0] for name in declared}
-    definitions = _definitions(statements, {*bases, *exact, *unmeasured})
-    scope = Scope(bases, glossary=Glossary(_handles(functions), definitions))
+    glossary = Glossary(read_functions(functions), arrays.definitions(), arrays.shapes)
+    scope = Scope(bases, glossary=glossary)
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):
@@ -51,6 +54,7 @@ def declare(
 
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
     entries = _entries(declared, readers, variables)
+    _require_whole(sizes, {*entries, *variables})
     for role, names in (("known", exact), ("latent", unmeasured)):
         for name in sorted(set(names).difference(variables)):
             advice = "It is the index." if name == scope.index else suggestion(name, variables)
@@ -65,7 +69,7 @@ def declare(
     if outputs is None:
         generated, doubt = find_outputs(read, entries, known)
     else:
-        generated, doubt = named_outputs(read, names_of(outputs), known), None
+        generated, doubt = named_outputs(read, each_entry(names_of(outputs), sizes), known), None
     read = [replace(each, output=generated[n], name=labels[n]) for n, each in enumerate(read)]
     return Spec(
         tuple(read),
@@ -75,32 +79,43 @@ def declare(
         latent,
         scope.index,
         doubt,
-        scope.glossary,
-        tuple(statements),
+        glossary,
+        statements,
     )
 
 
-def _equation_names(lines: Sequence[Statement]) -> list[str | None]:
-    """Equations that share a name are its entries."""
-    counts, seen = Counter(line.name for line in lines), Counter[str]()
-    names = [line.name for line in lines]
-    for number, name in enumerate(names):
-        if name and counts[name] > 1:
-            names[number] = entry_name(name, [seen[name]])
-            seen[name] += 1
-    return names
+def _single_equations(
+    written: Sequence[Statement], arrays: Arrays
+) -> tuple[tuple[Statement, ...], list[str], list[str | None]]:
+    """The statements with their shapes, and the text and name of each single equation in them.
+
+    Equations that share a name are its entries.
+    """
+    statements, lines, labels = list(written), list[str](), list[str | None]()
+    counts = Counter(each.name for each in written if not each.is_definition)
+    seen = Counter[str]()
+    for place, (text, name, is_definition, _) in enumerate(written):
+        if is_definition:
+            continue
+        entries = arrays.lines(text, f"equation {name or len(lines)}", is_equation=True)
+        statements[place] = written[place]._replace(shape=entries.shape)
+        for index, line in np.ndenumerate(entries):
+            lines.append(line)
+            labels.append(name and entry_name(name, [seen[name]] if counts[name] > 1 else index))
+            seen[name or ""] += 1
+    return tuple(statements), lines, labels
 
 
-def _definitions(statements: Sequence[Statement], taken: Collection[str]) -> dict[str, str]:
-    definitions: dict[str, str] = {}
-    for text, name, is_definition, *_ in statements:
-        if name and is_definition:
-            if name in definitions:
-                raise ModelError(f"{name} is defined twice.")
-            if name in taken:
-                raise ModelError(f"{name} is defined, so it is no parameter, known or latent.")
-            definitions[name] = text
-    return definitions
+def _require_whole(shapes: Mapping[str, Shape], used: Collection[str]) -> None:
+    for name, shape in shapes.items():
+        entries = each_entry([name], shapes)
+        if unused := [entry for entry in entries if entry not in used]:
+            if len(unused) == len(entries):
+                advice = suggestion(name, sorted({split_name(each)[0] for each in used}))
+                raise ModelError(f"shapes= names {name!r}, which is in no equation. {advice}")
+            raise ModelError(
+                f"{name} has shape {shape}, but no equation holds {listed(unused, 4)}."
+            )
 
 
 def _check_definitions(scope: Scope) -> None:
@@ -111,20 +126,6 @@ def _check_definitions(scope: Scope) -> None:
         if name in ("pi", scope.index):
             raise source.error("takes a name that has a meaning already", None)
         Reader(source, scratch).defined(Slot(name), formula)
-
-
-def _handles(functions: object) -> dict[str, Handle]:
-    if not isinstance(functions, Mapping | None):
-        raise ModelError('functions must map names to callables, such as {"response": spline}.')
-    handles = {}
-    for number, (key, function) in enumerate((functions or {}).items()):
-        name = name_of(getattr(key, "__name__", key))
-        if not callable(function):
-            raise ModelError(f"functions[{name!r}] is {type(function).__name__}, not a callable.")
-        if name in ("sum", "range", *BRANCHING):
-            raise ModelError(f"functions names {name}, which is part of the syntax. Rename it.")
-        handles[name] = Handle(Supplied(name, number, function))
-    return handles
 
 
 def _equation(reader: Reader) -> Equation:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
+import numpy as np
 import sympy
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.names import entry_name, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
+from xlsmodel.symbolic.text.arrays import Arrays
 from xlsmodel.symbolic.text.blame import Guilty, smallest_term
 from xlsmodel.symbolic.text.marking import marked_error
 from xlsmodel.symbolic.text.reader import Reader, Scope
@@ -57,7 +59,7 @@ class Relation(_Written):
 
 def read_expression(spec: Spec, given: object) -> Expression:
     """One expression, from text or sympy."""
-    lines = lines_of(given)
+    lines = _single_lines(spec, given, "the expression")
     if len(lines) != 1:
         raise ModelError(f"expected one expression, such as 'a/b', but found {len(lines)}.")
     source = Source(lines[0], "the expression")
@@ -73,7 +75,7 @@ def read_relations(spec: Spec, given: object) -> list[Relation]:
     parameter gives one for each of its entries.
     """
     relations = []
-    for line in lines_of(given):
+    for line in _single_lines(spec, given, "the constraint"):
         source = Source(line, "the constraint")
         tree = source.tree
         if not isinstance(tree, ast.Compare) or any(isinstance(op, ast.NotEq) for op in tree.ops):
@@ -92,6 +94,17 @@ def read_relations(spec: Spec, given: object) -> list[Relation]:
                 left, right = (substituted(value, dict(pairs)) for value in values)
                 relations.append(Relation(spec, line, slots, pairs, left, operator, right))
     return relations
+
+
+def written_out(spec: Spec, given: object, subject: str) -> list[np.ndarray]:
+    """For each statement, the text of its entries, in an array of its shape."""
+    lines = lines_of(given, shapes=spec.glossary.shapes)
+    arrays = Arrays(spec.glossary.shapes, Scope.of(spec).bases, {}, lines)
+    return [arrays.lines(line, subject) for line in lines]
+
+
+def _single_lines(spec: Spec, given: object, subject: str) -> list[str]:
+    return [line for lines in written_out(spec, given, subject) for line in lines.flat]
 
 
 def _read(spec: Spec, source: Source, nodes: list[ast.expr]) -> tuple[Reader, list[sympy.Expr]]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import sympy
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from xlsmodel.errors import ModelError
+
+Shape = tuple[int, ...]
 
 _SYMBOLS = (sympy.Symbol, sympy.IndexedBase, sympy.Indexed, sympy.MatrixSymbol, MatrixElement)
 _ENTRY = re.compile(r"([^\[\]]+)\[(\s*-?\d{1,18}\s*(?:,\s*-?\d{1,18}\s*)*)\]")
@@ -26,6 +30,35 @@ def split_name(name: str) -> tuple[str, tuple[int, ...]]:
     """The inverse of ``entry_name``."""
     match = _ENTRY.fullmatch(name)
     return (match[1].strip(), tuple(map(int, match[2].split(",")))) if match else (name, ())
+
+
+class Family(NamedTuple):
+    """The entries of an array, row by row."""
+
+    names: list[str]
+    shape: Shape
+
+
+def family(base: str, names: Iterable[object]) -> Family | None:
+    """The name itself, if it is among these; or else its entries, if they fill an array from 0."""
+    found = [n for n in names if isinstance(n, str) and (n == base or n.startswith(f"{base}["))]
+    if base in found:
+        return Family([base], ())
+    indices = sorted(split_name(name)[1] for name in found)
+    shape = tuple(k + 1 for k in indices[-1]) if indices else ()
+    if (
+        min(shape, default=0) < 1
+        or math.prod(shape) != len(indices)
+        or indices != [*np.ndindex(shape)]
+    ):
+        return None
+    return Family([entry_name(base, index) for index in indices], shape)
+
+
+def shapes_among(names: Collection[str]) -> dict[str, Shape]:
+    """The shape of each array whose entries these are."""
+    bases = {base for base, index in map(split_name, names) if index}
+    return {base: whole.shape for base in sorted(bases) if (whole := family(base, names))}
 
 
 def name_of(key: object) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import sympy
 from sympy.printing.latex import LatexPrinter, latex_escape
 
 from xlsmodel.symbolic.calculus import substituted
+from xlsmodel.symbolic.names import family, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec, Statement
 from xlsmodel.symbolic.text.syntax import quoted
 
@@ -22,9 +25,13 @@ def as_text(spec: Spec) -> str:
 
 def with_outputs(spec: Spec) -> Iterator[tuple[str, str]]:
     """Each statement and what it generates, with the definitions last."""
-    written = (each for each in spec.statements if not each.is_definition)
-    for statement, equation in zip(written, spec.equations, strict=True):
-        yield _statement_text(statement), equation.output.variable if equation.output else ""
+    equations = iter(spec.equations)
+    for statement in (each for each in spec.statements if not each.is_definition):
+        slots = [equation.output for equation in islice(equations, math.prod(statement.shape))]
+        names = [slot.variable for slot in slots if slot]
+        base = split_name(names[0])[0] if names else ""
+        is_whole = (whole := family(base, spec.variables)) and whole.names == names
+        yield _statement_text(statement), base if is_whole else ", ".join(names)
     yield from ((each.text, "") for each in spec.statements if each.is_definition)
 
 
@@ -45,12 +52,13 @@ def as_latex(spec: Spec) -> str:
 
 
 def slot_text(spec: Spec, slot: Slot) -> str:
-    """A slot as the user would write it: ``y``, ``y[t]``, ``y[t-1]`` or ``y[3]``."""
-    if slot.fixed:
-        return f"{slot.variable}[{slot.offset}]"
-    if spec.index is None:
+    """A slot as the user would write it: ``y``, ``y[t]``, ``y[t-1]``, ``y[3]`` or ``y[t, 0]``."""
+    if spec.index is None and not slot.fixed:
         return slot.variable
-    return f"{slot.variable}[{spec.index}{f'{slot.offset:+d}' if slot.offset else ''}]"
+    shift = f"{slot.offset:+d}" if slot.offset else ""
+    sample = slot.offset if slot.fixed else f"{spec.index}{shift}"
+    base, entry = split_name(slot.variable)
+    return f"{base}[{', '.join(map(str, (sample, *entry)))}]"
 
 
 def latex(expression: sympy.Basic) -> str:

@@ -10,6 +10,7 @@ import sympy
 
 from xlsmodel.caching import cached
 from xlsmodel.symbolic.calls import Handle, wofz
+from xlsmodel.symbolic.names import Shape, shapes_among
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
 INDEX = sympy.Symbol("<index>")
@@ -33,17 +34,19 @@ class Statement(NamedTuple):
     text: str
     name: str | None = None
     is_definition: bool = False
+    shape: Shape = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Glossary:
     """What a model's text may use beside its parameters and variables.
 
-    ``definitions`` maps each defined name to its statement.
+    ``definitions`` maps each defined name, or entry of one, to its statement.
     """
 
     functions: Mapping[str, Handle] = field(default_factory=dict)
     definitions: Mapping[str, str] = field(default_factory=dict)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,14 @@ class Spec:
         return {each.name: number for number, each in enumerate(self.equations) if each.name}
 
     @cached
+    def variable_shapes(self) -> dict[str, Shape]:
+        """The vectors and matrices whose entries are among the variables."""
+        return shapes_among(self.variables) if self.glossary.shapes else {}
+
+    @cached
     def has_aliases(self) -> bool:
         """Whether an argument may use names that the engine does not know."""
-        return bool(self.equation_numbers)
+        return bool(self.equation_numbers or self.glossary.shapes)
 
     def title(self, number: int) -> str:
         """An equation, as messages call it."""

@@ -22,6 +22,7 @@ from xlsmodel.problem.input.selections import Selection
 from xlsmodel.problem.input.stacks import MANY, differs
 from xlsmodel.problem.input.tables import Table, is_table, read_table
 from xlsmodel.problem.input.units import unit_of
+from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import PerRecord, headers_of
 from xlsmodel.problem.uncertainties import Relative
@@ -44,6 +45,7 @@ class Members(NamedTuple):
 def read_members(spec: Spec, data: Any, options: Options, time: object, by: object) -> Members:
     """Arrays and plain tables pass through untouched, since there may be millions."""
     options = spelt_out(spec, options)
+    data = with_entries([spec], data, options.columns)
     labels, holds_tables = None, _holds_tables(data, headers_of([spec], options.columns).values())
     if by is not None and is_table(data) and not holds_tables:
         data = [in_long_form(data)]

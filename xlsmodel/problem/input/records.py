@@ -27,6 +27,7 @@ from xlsmodel.problem.input.timelines import (
     require_unambiguous,
 )
 from xlsmodel.problem.input.units import Units
+from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import differenced, headers_of
 from xlsmodel.symbolic.spec import Spec
@@ -91,6 +92,7 @@ def read_records(
 ) -> Records:
     """The records that these models are to see, on the grid and in the units of any earlier fit."""
     options = spelt_out(specs[0], options)
+    data = with_entries(specs, data, options.columns)
     if isinstance(data, list | tuple) and (
         time is not None or by is not None or any(s.needs_order for s in specs)
     ):

@@ -24,6 +24,7 @@ from xlsmodel.problem.input.foreign import (
 )
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.units import Unit
+from xlsmodel.symbolic.names import split_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -205,6 +206,11 @@ class Table:
                     f"The data have no column {name!r}, but one named {header!r}. Read the file "
                     f"again with {header[len(parts[0])]!r} as the separator."
                 )
+        if (base := split_name(name)[0]) != name:
+            return (
+                f"The data have no column {base!r} with a row for each sample, nor {name!r}. To "
+                f"read a vector from several columns, list them in columns={{{base!r}: [...]}}."
+            )
         twin = next((h for h in self._keys if folded(h).casefold() == name.casefold()), None)
         hint = f"{twin!r} is another letter." if twin else suggestion(name, self._keys)
         return (

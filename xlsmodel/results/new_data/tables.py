@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, suggestion
-from xlsmodel.problem.input.aliases import with_equations
+from xlsmodel.problem.input.aliases import by_entry
 from xlsmodel.problem.input.grids import following
 from xlsmodel.problem.input.records import Records, as_columns, plain_index, read_records
 from xlsmodel.problem.input.selections import HOLE, Selection
 from xlsmodel.problem.input.tables import Table, read_tables
+from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import PerRecord, is_nested
 from xlsmodel.results.estimates import Estimates
@@ -42,6 +43,7 @@ def predict(
     if not isinstance(records.tables[0], Selection):
         return found
     selections = [table for table in records.tables if isinstance(table, Selection)]
+    data = with_entries([fit.task.spec], data, fit.task.options.columns)
     is_list = isinstance(data, list | tuple) and as_columns(data) is data
 
     def restored(values: np.ndarray | list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
@@ -107,6 +109,7 @@ def _read(
 ) -> tuple[Estimates, Records, Table | list[Table]]:
     """The fit as it applies to these records, the records, and their tables as a fit takes them."""
     spec, reading = fit.task.spec, fit.reading
+    data = with_entries([spec], data, fit.task.options.columns)
     first = read_tables(data)[0][0]
     # Where each row stands by itself, a new table needs neither clock nor labels.
     if spec.needs_order or not spec.is_static:
@@ -114,7 +117,7 @@ def _read(
             time = reading.time
         if by is None and _has(first, reading.by):
             by = reading.by
-    options = Options(with_equations(spec, sigma), columns=headers_for(fit, first))
+    options = Options(by_entry(spec, sigma), columns=headers_for(fit, first))
     records = read_records([spec], data, options, time, by, reading)
     if reading.clocks and reading.grid and records.reading.clocks:
         old, new = reading.clocks[0], records.reading.clocks[0]

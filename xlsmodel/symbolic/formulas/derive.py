@@ -21,7 +21,7 @@ from xlsmodel.symbolic.formulas.closed_form import Definitions, HeldInverse, clo
 from xlsmodel.symbolic.formulas.derivation import Derivation
 from xlsmodel.symbolic.formulas.separation import Separation, separate
 from xlsmodel.symbolic.kernel import Roles, build_kernel
-from xlsmodel.symbolic.names import name_of, names_of
+from xlsmodel.symbolic.names import entry_name, family, name_of, names_of, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 from xlsmodel.symbolic.text.functions import number as literal
 
@@ -160,7 +160,8 @@ def _system(
         for slot, column, coefficient in separation.entries[number]:
             term = coefficient.xreplace({**exact, INDEX: sympy.S(index)})
             if slot is not None:
-                presumed = sympy.IndexedBase(f"{slot.variable}tilde")[at[slot]]
+                base, entry = split_name(slot.variable)
+                presumed = sympy.IndexedBase(entry_name(f"{base}tilde", entry))[at[slot]]
                 samples[presumed] = slot.variable, at[slot]
                 term *= presumed
             A[row, column] += term
@@ -210,10 +211,11 @@ def _levels(
                 "symbol or its name, or an IndexedBase for a sigma that differs from row to row."
             )
         for name in [key] if isinstance(key, Integral) or key in aliases else names_of(key):
-            name = aliases.get(str(name), name)
-            if name not in choices:
-                raise ModelError(f"{argument} names {name!r}. {suggestion(name, choices)}")
-            levels[choices[choices.index(name)]] = value
+            whole = family(str(name), [*choices, *aliases])
+            for entry in [aliases.get(each, each) for each in whole.names] if whole else [name]:
+                if entry not in choices:
+                    raise ModelError(f"{argument} names {name!r}. {suggestion(name, choices)}")
+                levels[choices[choices.index(entry)]] = value
     return {name: value for name, value in levels.items() if value != 0}
 
 

@@ -124,6 +124,8 @@ class Reader:
             case ast.Compare() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
                 advice = "Use it as in where((x > 0) & (x < 1), a, b), with those brackets."
                 raise self.source.error("holds a condition in place of a number", node, advice)
+            case ast.Attribute():
+                raise self.source.error("transposes a number", node, "Give its shape in shapes=.")
         advice = "Use numbers, names, + - * / **, functions and sum(... for k in range(...))."
         raise self.source.error("holds something that is not arithmetic", node, advice)
 
@@ -155,21 +157,33 @@ class Reader:
             index = self._at.offset + (sympy.S.Zero if self._at.fixed else INDEX)
             return index if name == self.scope.index else sympy.pi
         if name in self.scope.bases:
-            entry = entry_name(name, map(self._whole, indices))
+            entry = self._entry(name, node, indices)
             self.parameters.setdefault(entry, node)
             return sympy.Symbol(entry)
+        # A vector's sample comes before its entry.
+        if rank := len(self.scope.glossary.shapes.get(name, ())):
+            name, indices = self._entry(name, node, indices[-rank:]), indices[:-rank]
         slot = self._slot(name, node, indices)
         if slot.variable in self.scope.glossary.definitions:
             return self.defined(slot, node)
         self.slots.setdefault(slot, node)
         return slot.symbol
 
+    def _entry(self, name: str, node: ast.expr, indices: Sequence[ast.expr]) -> str:
+        index, shape = [*map(self._whole, indices)], self.scope.glossary.shapes.get(name)
+        entry = entry_name(name, index)
+        if shape and not (
+            len(index) == len(shape) and all(map(operator.lt, index, shape)) and min(index) >= 0
+        ):
+            fault = f"reads {entry}, but {name} has shape {shape}"
+            raise self.source.error(fault, node, "Entries count from 0.")
+        return entry
+
     def defined(self, use: Slot, node: ast.expr) -> sympy.Expr:
         """A definition written out, with all that it reads moved to the sample where it is used."""
         name = use.variable
         if name in self._within:
-            advice = "Make it an equation, with = in place of :=, and list the name in latent=."
-            raise self.source.error(f"defines {name} by itself", node, advice)
+            raise circular(self.source, name, node)
         source, formula, size = self.scope.definition(name)
         self._write_out(size, node)
         within = (*self._within, name)
@@ -186,7 +200,10 @@ class Reader:
 
     def _slot(self, name: str, node: ast.expr, indices: Sequence[ast.expr]) -> Slot:
         if len(indices) > 1:
-            advice = f"A variable takes one. If {name} is a parameter, list it in parameters=."
+            advice = (
+                f"A variable takes one. If {name} is a parameter, list it in parameters=; if it is "
+                "a vector or a matrix, in shapes=."
+            )
             raise self.source.error(f"gives {name} more than one index", node, advice)
         step, offset = self._affine(indices[0]) if indices else (1, 0)
         if step not in (0, 1):
@@ -301,6 +318,11 @@ class Reader:
             ):
                 return range(*map(self._whole, node.args))
         raise self.source.error("needs range(...) or a list of whole numbers here", node)
+
+
+def circular(source: Source, name: str, node: ast.expr) -> ModelError:
+    advice = "Make it an equation, with = in place of :=, and list the name in latent=."
+    return source.error(f"defines {name} by itself", node, advice)
 
 
 def _size(tree: ast.expr) -> int:

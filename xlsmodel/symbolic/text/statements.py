@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.names import name_of
+from xlsmodel.symbolic.names import Shape, name_of
 from xlsmodel.symbolic.spec import Statement
 from xlsmodel.symbolic.text.syntax import Source
 from xlsmodel.symbolic.text.transcribe import lines_of
@@ -17,16 +17,16 @@ _DEFINITION = re.compile(r"(?:`[^`]*`|[^`:])*:=")
 _WRITABLE = re.compile(r"[^`#\[\]]+")
 
 
-def read_statements(equations: object) -> list[Statement]:
+def read_statements(equations: object, shapes: Mapping[str, Shape]) -> list[Statement]:
     """From text, sympy objects, a list of them, or a mapping from names to them."""
     if not isinstance(equations, Mapping):
-        return [*_statements(equations)]
+        return [*_statements(equations, shapes)]
     found = []
     for key, given in equations.items():
         name = key.strip() if isinstance(key, str) else name_of(key)
         if not (name.isprintable() and _WRITABLE.fullmatch(name)):
             raise ModelError(f"{name!r} cannot name an equation: use text with none of ` # [ ].")
-        statements = [*_statements(given)]
+        statements = [*_statements(given, shapes)]
         if all(statement.is_definition for statement in statements):
             raise ModelError(
                 f"{name!r} names no equation. A definition goes beside one, after ';'."
@@ -35,8 +35,8 @@ def read_statements(equations: object) -> list[Statement]:
     return found
 
 
-def _statements(given: object) -> Iterator[Statement]:
-    for line in lines_of(given, bare="{} = 0"):
+def _statements(given: object, shapes: Mapping[str, Shape]) -> Iterator[Statement]:
+    for line in lines_of(given, "{} = 0", shapes):
         if ":" not in line:
             yield Statement(line)
         elif _DEFINITION.match(line):

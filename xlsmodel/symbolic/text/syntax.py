@@ -18,9 +18,9 @@ MAX_RUN = 2_000  # operators in a row: Python's parser recurses once for each
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
-      | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[^\W\d][\w\u0300-\u036f]*)*)
+      | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.(?!T\b)[^\W\d][\w\u0300-\u036f]*)*)
       | (?P<quoted>`[^`\[\]<;\#\n]+`)
-      | (?P<sign>\*\*|//|[<>=!:]=|[-+*/%^~=<>&|,()\[\]])
+      | (?P<sign>\*\*|//|\.T\b|[<>=!:]=|[-+*/@%^~=<>&|,()\[\]])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
@@ -36,7 +36,7 @@ def statements(text: str) -> Iterator[str]:
     """Each statement on one line. It ends at ``;``, or at a line's end if it is complete there."""
     text = re.sub(r"#.*", "", "\n".join(text.splitlines())).replace("\\\n", " ")
     text = _outside_backticks(plain_signs, text)
-    text = _outside_backticks(partial(re.sub, r"([-+*/^~=<>&|:])\s+", r"\1 "), text)
+    text = _outside_backticks(partial(re.sub, r"([-+*/@^~=<>&|:])\s+", r"\1 "), text)
     single_spaced = partial(_outside_backticks, partial(re.sub, r"\s+", " "))
     start = depth = 0
     for match in _BREAK.finditer(text + ";"):
@@ -79,6 +79,7 @@ class Source:
         tokens = list(_TOKEN.finditer(text))
         self._check(tokens)
         keywords = _keywords(tokens)
+        self.is_definition = ":=" in text and any(token[0] == ":=" for token in tokens)
         self._starts: dict[int, re.Match[str]] = {}
         self._ends: dict[int | None, re.Match[str]] = {}
         words, column = list[str](), 0
@@ -116,7 +117,7 @@ class Source:
                 runs.pop()
             elif word in ("+", "-", "&", "|"):
                 runs[-1] = [runs[-1][0] + 1, 0]
-            elif word in ("*", "/"):
+            elif word in ("*", "/", "@", ".T"):
                 runs[-1][1] += 1
             if len(runs) > MAX_NESTING + 1:
                 raise self.error(f"is nested more than {MAX_NESTING} deep", token.span())

@@ -6,25 +6,29 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import sympy
+from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.printing.str import StrPrinter
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.names import entry_name, split_name
+from xlsmodel.symbolic.names import Shape, entry_name, split_name
 from xlsmodel.symbolic.text.syntax import MAX_LENGTH, MAX_NESTING, MAX_RUN, quoted, statements
 
 # A longer sum is bracketed in groups, which stay well within what the parser takes.
 _MOST_IN_A_ROW = MAX_RUN // 4
 
 
-def lines_of(given: object, bare: str = "{}") -> list[str]:
+def lines_of(
+    given: object, bare: str = "{}", shapes: Mapping[str, Shape] | None = None
+) -> list[str]:
     """One line for each statement in text, sympy objects, matrices or lists of them.
 
-    ``bare`` is the form that a sympy expression without a relation takes.
+    ``bare`` is the form that a sympy expression without a relation takes. A MatrixSymbol of one
+    column or row is a vector, if ``shapes`` says so.
     """
     lines: list[str] = []
     length = 0
     try:
-        for text in _texts(given, bare, MAX_NESTING):
+        for text in _texts(given, bare, MAX_NESTING, shapes or {}):
             length += len(text)
             if length > MAX_LENGTH:
                 raise ModelError(f"the text is longer than the limit of {MAX_LENGTH:,} characters.")
@@ -42,24 +46,24 @@ def sum_text(terms: list[str]) -> str:
     return " + ".join(terms).replace(" + -", " - ") or "0"
 
 
-def _texts(given: object, bare: str, depth: int) -> Iterator[str]:
+def _texts(given: object, bare: str, depth: int, shapes: Mapping[str, Shape]) -> Iterator[str]:
     if isinstance(given, np.ndarray):
         given = given.tolist()
     if isinstance(given, str):
         yield given
     elif isinstance(given, (sympy.MatrixBase, sympy.MatrixExpr)):
-        yield from _texts(_entries(given), bare, depth - 1)
+        yield from _texts(_entries(given), bare, depth - 1, shapes)
     elif isinstance(given, sympy.Rel):
         sign = "=" if given.rel_op == "==" else given.rel_op
         lefts, rights = _entries(given.lhs), _entries(given.rhs)
         if len(lefts) != len(rights):
             raise ModelError(f"a relation has sides of {len(lefts)} and {len(rights)} entries.")
         for left, right in zip(lefts, rights, strict=True):
-            yield f"{_TextPrinter().doprint(left)} {sign} {_TextPrinter().doprint(right)}"
+            yield f" {sign} ".join(map(_TextPrinter(shapes).doprint, (left, right)))
     elif isinstance(given, sympy.And):
-        yield from _texts(given.args, bare, depth - 1)
+        yield from _texts(given.args, bare, depth - 1, shapes)
     elif isinstance(given, sympy.Expr):
-        yield bare.format(_TextPrinter().doprint(given))
+        yield bare.format(_TextPrinter(shapes).doprint(given))
     elif isinstance(given, (bool, sympy.logic.boolalg.BooleanAtom)):
         raise ModelError(
             f"a relation was reduced to {given} before it arrived. With sympy objects write "
@@ -67,7 +71,7 @@ def _texts(given: object, bare: str, depth: int) -> Iterator[str]:
         )
     elif isinstance(given, Iterable) and not isinstance(given, (bytes, Mapping)) and depth > 0:
         for part in given:
-            yield from _texts(part, bare, depth - 1)
+            yield from _texts(part, bare, depth - 1, shapes)
     else:
         raise ModelError(
             f"expected text, a sympy object or a list of them, not {type(given).__name__}."
@@ -83,6 +87,16 @@ def _entries(side: sympy.Basic) -> list[sympy.Basic]:
 
 
 class _TextPrinter(StrPrinter):
+    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+        super().__init__()
+        self._shapes = shapes
+
+    def _print_MatrixElement(self, entry: MatrixElement) -> str:
+        matrix, row, column = entry.args
+        if len(self._shapes.get(str(matrix), ())) == 1 and 1 in matrix.shape:
+            return f"{self._print(matrix)}[{self._print(row + column)}]"
+        return super()._print_MatrixElement(entry)
+
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         base, indices = split_name(symbol.name)
         return entry_name(quoted(base), indices)
