@@ -173,6 +173,21 @@ def test_a_broken_line_with_noisy_x_is_that_of_max():
     assert_same_fit(*fits, rtol=1e-5)
 
 
+def test_a_fit_comes_to_rest_on_the_corner_between_branches():
+    model, on_corner = xm.Model("y = where(x < c, a + b*x, a + b*c + d*(x - c))", "a b c d"), 0
+    for seed in range(12):
+        y = 1 + X + np.maximum(X - 1, 0) + noise(0.3, seed)
+        fit = model.fit({"x": X, "y": y})
+        below, here, above = (
+            np.linalg.lstsq(np.c_[X**0, X, np.maximum(X - c, 0)], y)[1][0]
+            for c in fit.params["c"] + np.array([-1e-3, 0, 1e-3])
+        )
+        assert fit.cost == pytest.approx(here)
+        assert here < min(below, above)
+        on_corner += abs(X - fit.params["c"]).min() < 1e-5
+    assert on_corner
+
+
 def test_sympy_branches_and_functions_print_back():
     x, y, a, b = sympy.symbols("x y a b")
     f = sympy.Function("f")

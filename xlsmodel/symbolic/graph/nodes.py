@@ -27,7 +27,7 @@ _AT_ZERO = {"exp": 1, "cos": 1, "cosh": 1, "erfc": 1} | dict.fromkeys(
 )
 _AT_ZERO |= dict.fromkeys(("expm1", "log1p", "sqrt", "erf", "absolute", "sign", "power"), 0)
 _REAL_VALUED = frozenset({"real", "imag", "absolute"})
-# Each is one or zero. "gate" is a product with one of them, in which zero also cancels NaN.
+# Each is one or zero. "gate" is a product whose first factor, if zero, also cancels NaN.
 CONDITIONS = frozenset({"is_positive", "is_not_negative", "is_zero"})
 
 

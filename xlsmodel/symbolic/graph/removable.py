@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -65,6 +65,19 @@ def quotient(above: Node, below: Node, depth: int = _MEETING_ROOTS) -> Node:
         distance = graph.total(move.call("absolute") for move in moves) - 1
         node = node.patched(distance, quotient(above, below, depth - 1))
     return node
+
+
+def bend(edge: Node, difference: Node, gaps: Iterable[Node]) -> Node | None:
+    """The slope of ``difference`` along ``edge`` at its root, if one of ``gaps`` closes there.
+
+    None if there is no such root, or no finite slope.
+    """
+    for z, root in _roots([edge], edge.reads):
+        if not all(_substituted(gap, z, root) for gap in gaps):
+            slope = _substituted(derivative(difference, z) / derivative(edge, z), z, root)
+            parts = (node for node in ancestry([slope]) if node.operation == "divide")
+            return slope if all(node.operands[1] for node in parts) else None
+    return None
 
 
 def _factors(node: Node) -> list[Node]:

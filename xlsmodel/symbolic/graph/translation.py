@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from fractions import Fraction
+from itertools import islice, product
 
 import sympy
 
 from xlsmodel.errors import ModelError
-from xlsmodel.symbolic.calls import Call
+from xlsmodel.symbolic.calls import Call, Where
 from xlsmodel.symbolic.graph.faddeeva import faddeeva, voigt
 from xlsmodel.symbolic.graph.nodes import Graph, Node, Rank, in_pairs
-from xlsmodel.symbolic.graph.removable import quotient
+from xlsmodel.symbolic.graph.removable import bend, quotient
 
 _RENAMED = {"re": "real", "im": "imag", "atan2": "arctan2"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -20,6 +21,8 @@ _RENAMED |= {"IsPositive": "is_positive", "IsNotNegative": "is_not_negative", "I
 _RENAMED |= {"LambertW": "lambertw"}
 _FOR_REAL_NUMBERS = {name: name.lower() for name in ("Max", "Min", "atan2", "voigt")}
 _FOR_REAL_NUMBERS |= dict.fromkeys(("IsPositive", "IsNotNegative"), "a comparison")
+# Pairs of nested branches that are tried for whether they meet.
+_MOST_MEETINGS = 16
 
 
 class Translation:
@@ -47,6 +50,8 @@ class Translation:
             return self._product(expression.args)
         if expression.is_Pow:
             return self._power(*map(self, expression.args))
+        if isinstance(expression, Where):
+            return self._where(*expression.args)
         if isinstance(expression, Call):
             handle, *arguments = expression.args
             return handle.supplied.operation(handle.places).of([*map(self, arguments)])
@@ -88,8 +93,6 @@ class Translation:
                 f"{_FOR_REAL_NUMBERS[name]} takes real numbers. Give it abs, re or im of these."
             )
         match name:
-            case "Where":
-                return u.call("gate", others[0]) + u.call("is_zero").call("gate", others[1])
             case "IsZero" if u.is_complex:
                 return u.call("absolute").call("is_zero")
             case "voigt":
@@ -108,8 +111,26 @@ class Translation:
                 return u.operands[1].call("log1p")
         return u.call(_RENAMED.get(name, name), *others)
 
+    def _where(self, condition: sympy.Expr, taken: sympy.Expr, other: sympy.Expr) -> Node:
+        """Branches that meet make a corner, which is rounded as that of a maximum is."""
+        holds, first, second = self(condition), self(taken), self(other)
+        value = holds.call("gate", first) + holds.call("is_zero").call("gate", second)
+        if holds.operation in ("is_positive", "is_not_negative") and holds.reads & self._moving:
+            edge, pairs = holds.operands[0], product(_branches(taken), _branches(other))
+            gaps = (self(a) - self(b) for a, b in islice(pairs, _MOST_MEETINGS))
+            if slope := bend(edge, first - second, gaps):
+                rounding = self._maximum(edge, self._graph.zero) - holds.call("gate", edge)
+                return value + rounding.call("gate", slope)
+        return value
+
     def _maximum(self, u: Node, v: Node) -> Node:
         return u.call("rounded_maximum" if (u.reads | v.reads) & self._moving else "maximum", v)
+
+
+def _branches(expression: sympy.Expr) -> list[sympy.Expr]:
+    if not isinstance(expression, Where):
+        return [expression]
+    return [branch for side in expression.args[1:] for branch in _branches(side)]
 
 
 def _as_multiple(node: Node) -> tuple[Node, Node]:
