@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +56,8 @@ class Model:
     ----------
     equations
         Text such as ``"y[t] = a*y[t-1] + b*u[t]"``, sympy equations or expressions (meaning
-        ``= 0``), or a list of them. Text is parsed and never evaluated.
+        ``= 0``), a list of them, or a mapping from names to them. ``z := ...`` is a definition.
+        Text is parsed and never evaluated.
     parameters
         The unknowns, as ``"a b"`` or as symbols. Every other name is a variable.
     known
@@ -65,6 +66,12 @@ class Model:
         Variables that have no measurements.
     outputs
         The variable that each equation generates, where the equations leave that in doubt.
+    shapes
+        name → the length of a vector or the shape of a matrix, for variables and parameters.
+        Text may then use ``@`` and ``.T``.
+    functions
+        name → a vectorised callable that the equations may call. It is given 1-D arrays of one
+        length, and its derivatives are numerical.
 
     Examples
     --------
@@ -76,14 +83,16 @@ class Model:
 
     def __init__(
         self,
-        equations: Formulae,
+        equations: Formulae | Mapping[Any, Formulae],
         parameters: Names = (),
         *,
         known: Names = (),
         latent: Names = (),
         outputs: Names | None = None,
+        shapes: Mapping[Any, int | Sequence[int]] | None = None,
+        functions: Mapping[Any, Callable[..., ArrayLike]] | None = None,
     ) -> None:
-        self.spec = declare(equations, parameters, known, latent, outputs)
+        self.spec = declare(equations, parameters, known, latent, outputs, functions, shapes)
 
     @classmethod
     def from_matrices(cls, matrices: Iterable[Matrix]) -> Model:
@@ -127,7 +136,7 @@ class Model:
     def derive(
         self,
         sigma: Mapping[Any, float | sympy.Expr | str] | None = None,
-        equation_sigma: Mapping[int, float | sympy.Expr | str]
+        equation_sigma: Mapping[Any, float | sympy.Expr | str]
         | float
         | sympy.Expr
         | str
@@ -332,6 +341,12 @@ class Model:
         arguments = "".join(
             f", {role}={' '.join(names)!r}" for role, names in roles.items() if names
         )
+        defined = {each.name for each in spec.statements if each.is_definition}
+        if shapes := {n: shape for n, shape in spec.glossary.shapes.items() if n not in defined}:
+            arguments += f", shapes={shapes!r}"
+        if functions := spec.glossary.functions:
+            supplied = {name: handle.supplied.function for name, handle in functions.items()}
+            arguments += f", functions={supplied!r}"
         return f"Model({str(self)!r}{arguments})"
 
     def _repr_latex_(self) -> str:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.symbolic.names import names_of, split_name
+from xlsmodel.symbolic.glossary import each_entry, read_definitions, read_functions, read_shapes
+from xlsmodel.symbolic.names import Shape, entry_name, names_of, split_name
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
-from xlsmodel.symbolic.spec import Equation, Spec
+from xlsmodel.symbolic.spec import Equation, Glossary, Slot, Spec, Statement
+from xlsmodel.symbolic.text.arrays import Arrays
 from xlsmodel.symbolic.text.reader import Reader, Scope
+from xlsmodel.symbolic.text.statements import read_statements
 from xlsmodel.symbolic.text.syntax import Source
-from xlsmodel.symbolic.text.transcribe import lines_of
 
 
 def declare(
@@ -22,26 +26,35 @@ def declare(
     known: object = (),
     latent: object = (),
     outputs: object = None,
+    functions: object = None,
+    shapes: object = None,
 ) -> Spec:
     """Read equations, given as text or sympy objects, and say what each name in them is."""
-    declared, exact, unmeasured = names_of(parameters), names_of(known), names_of(latent)
-    _require_one_role(declared, exact, unmeasured)
-    lines = lines_of(equations, bare="{} = 0")
+    sizes, roles = read_shapes(shapes), [*map(names_of, (parameters, known, latent))]
+    declared, exact, unmeasured = roles[0], *(each_entry(names, sizes) for names in roles[1:])
+    _require_one_role(each_entry(declared, sizes), exact, unmeasured)
+    written, bases = read_statements(equations, sizes), {split_name(name)[0] for name in declared}
+    definitions = read_definitions(written, {*bases, *exact, *unmeasured, *sizes})
+    arrays = Arrays(sizes, bases, definitions, (statement.text for statement in written))
+    statements, lines, labels = _single_equations(written, arrays)
     if not lines:
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
-    sources = [Source(line, f"equation {number}", number) for number, line in enumerate(lines)]
+    sources = [Source(line, f"equation {labels[n] or n}", n) for n, line in enumerate(lines)]
 
-    scope = Scope.of(declared)
+    glossary = Glossary(read_functions(functions), arrays.definitions(), arrays.shapes)
+    scope = Scope(bases, glossary=glossary)
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):
         if any(slot.variable == scope.index for slot in reader.slots):
             # The name was met before a bracket showed it to be the index.
-            readers[number] = Reader(reader.source, Scope(scope.bases, scope.index))
+            readers[number] = Reader(reader.source, replace(scope, size=0))
             read[number] = _equation(readers[number])
+    _check_definitions(scope)
 
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
     entries = _entries(declared, readers, variables)
+    _require_whole(sizes, {*entries, *variables})
     for role, names in (("known", exact), ("latent", unmeasured)):
         for name in sorted(set(names).difference(variables)):
             advice = "It is the index." if name == scope.index else suggestion(name, variables)
@@ -56,9 +69,63 @@ def declare(
     if outputs is None:
         generated, doubt = find_outputs(read, entries, known)
     else:
-        generated, doubt = named_outputs(read, names_of(outputs), known), None
-    read = [replace(equation, output=slot) for equation, slot in zip(read, generated, strict=True)]
-    return Spec(tuple(read), entries, tuple(variables), known, latent, scope.index, doubt)
+        generated, doubt = named_outputs(read, each_entry(names_of(outputs), sizes), known), None
+    read = [replace(each, output=generated[n], name=labels[n]) for n, each in enumerate(read)]
+    return Spec(
+        tuple(read),
+        entries,
+        tuple(variables),
+        known,
+        latent,
+        scope.index,
+        doubt,
+        glossary,
+        statements,
+    )
+
+
+def _single_equations(
+    written: Sequence[Statement], arrays: Arrays
+) -> tuple[tuple[Statement, ...], list[str], list[str | None]]:
+    """The statements with their shapes, and the text and name of each single equation in them.
+
+    Equations that share a name are its entries.
+    """
+    statements, lines, labels = list(written), list[str](), list[str | None]()
+    counts = Counter(each.name for each in written if not each.is_definition)
+    seen = Counter[str]()
+    for place, (text, name, is_definition, _) in enumerate(written):
+        if is_definition:
+            continue
+        entries = arrays.lines(text, f"equation {name or len(lines)}", is_equation=True)
+        statements[place] = written[place]._replace(shape=entries.shape)
+        for index, line in np.ndenumerate(entries):
+            lines.append(line)
+            labels.append(name and entry_name(name, [seen[name]] if counts[name] > 1 else index))
+            seen[name or ""] += 1
+    return tuple(statements), lines, labels
+
+
+def _require_whole(shapes: Mapping[str, Shape], used: Collection[str]) -> None:
+    for name, shape in shapes.items():
+        entries = each_entry([name], shapes)
+        if unused := [entry for entry in entries if entry not in used]:
+            if len(unused) == len(entries):
+                advice = suggestion(name, sorted({split_name(each)[0] for each in used}))
+                raise ModelError(f"shapes= names {name!r}, which is in no equation. {advice}")
+            raise ModelError(
+                f"{name} has shape {shape}, but no equation holds {listed(unused, 4)}."
+            )
+
+
+def _check_definitions(scope: Scope) -> None:
+    """Those that no equation uses as well, which serve constraints and derived quantities."""
+    scratch = replace(scope, size=0)
+    for name in scope.glossary.definitions:
+        source, formula, _ = scratch.definition(name)
+        if name in ("pi", scope.index):
+            raise source.error("takes a name that has a meaning already", None)
+        Reader(source, scratch).defined(Slot(name), formula)
 
 
 def _equation(reader: Reader) -> Equation:

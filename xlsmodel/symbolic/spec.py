@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import sympy
 
 from xlsmodel.caching import cached
+from xlsmodel.symbolic.calls import Handle, wofz
+from xlsmodel.symbolic.names import Shape, shapes_among
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
 INDEX = sympy.Symbol("<index>")
@@ -25,6 +28,27 @@ class Slot(NamedTuple):
         return sympy.Symbol(f"{self.variable}[{self.offset:{'d' if self.fixed else '+d'}}]")
 
 
+class Statement(NamedTuple):
+    """An equation or a definition as it was written, and its name if it has one."""
+
+    text: str
+    name: str | None = None
+    is_definition: bool = False
+    shape: Shape = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Glossary:
+    """What a model's text may use beside its parameters and variables.
+
+    ``definitions`` maps each defined name, or entry of one, to its statement.
+    """
+
+    functions: Mapping[str, Handle] = field(default_factory=dict)
+    definitions: Mapping[str, str] = field(default_factory=dict)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Equation:
     """``left = right``, over ``Slot.symbol``, ``INDEX`` and ``Symbol(parameter name)``.
@@ -39,6 +63,7 @@ class Equation:
     text: str
     output: Slot | None = None
     part: Literal["real", "imag"] | None = None
+    name: str | None = None
 
     @cached
     def residual(self) -> sympy.Expr:
@@ -57,6 +82,7 @@ class Spec:
     ``parameters`` are single numbers (``"a"``, ``"a[1]"``) in the declared order, and
     ``variables`` are sorted. ``index`` is the user's name for the index, if any equation has one.
     ``doubt`` says why the outputs could not be told, and is None where they could.
+    ``statements`` are the model as the user wrote it; one that the toolkit derives has none.
     """
 
     equations: tuple[Equation, ...]
@@ -66,6 +92,27 @@ class Spec:
     latent: frozenset[str] = frozenset()
     index: str | None = None
     doubt: str | None = None
+    glossary: Glossary = field(default_factory=Glossary)
+    statements: tuple[Statement, ...] = ()
+
+    @cached
+    def equation_numbers(self) -> dict[str, int]:
+        """The number of each equation that has a name."""
+        return {each.name: number for number, each in enumerate(self.equations) if each.name}
+
+    @cached
+    def variable_shapes(self) -> dict[str, Shape]:
+        """The vectors and matrices whose entries are among the variables."""
+        return shapes_among(self.variables) if self.glossary.shapes else {}
+
+    @cached
+    def has_aliases(self) -> bool:
+        """Whether an argument may use names that the engine does not know."""
+        return bool(self.equation_numbers or self.glossary.shapes)
+
+    def title(self, number: int) -> str:
+        """An equation, as messages call it."""
+        return f"equation {self.equations[number].name or number}"
 
     @cached
     def variable_set(self) -> frozenset[str]:
@@ -128,7 +175,7 @@ class Spec:
 
     @cached
     def is_complex(self) -> bool:
-        return any(equation.residual.has(sympy.I) for equation in self.equations)
+        return any(equation.residual.has(sympy.I, wofz) for equation in self.equations)
 
     @cached
     def series(self) -> frozenset[str]:

@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
+from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.input.arguments import Follower, initial_by_record
 from xlsmodel.problem.input.clocks import Clock, calendar_clock, read_clock
 from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
@@ -26,6 +27,7 @@ from xlsmodel.problem.input.timelines import (
     require_unambiguous,
 )
 from xlsmodel.problem.input.units import Units
+from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import differenced, headers_of
 from xlsmodel.symbolic.spec import Spec
@@ -89,6 +91,8 @@ def read_records(
     fitted: Reading = AS_GIVEN,
 ) -> Records:
     """The records that these models are to see, on the grid and in the units of any earlier fit."""
+    options = spelt_out(specs[0], options)
+    data = with_entries(specs, data, options.columns)
     if isinstance(data, list | tuple) and (
         time is not None or by is not None or any(s.needs_order for s in specs)
     ):

@@ -21,7 +21,7 @@ from xlsmodel.symbolic.formulas.closed_form import Definitions, HeldInverse, clo
 from xlsmodel.symbolic.formulas.derivation import Derivation
 from xlsmodel.symbolic.formulas.separation import Separation, separate
 from xlsmodel.symbolic.kernel import Roles, build_kernel
-from xlsmodel.symbolic.names import name_of, names_of
+from xlsmodel.symbolic.names import entry_name, family, name_of, names_of, split_name
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 from xlsmodel.symbolic.text.functions import number as literal
 
@@ -52,7 +52,9 @@ def derive(
         equation_sigma = 0 if levels else 1
     if not isinstance(equation_sigma, Mapping):
         equation_sigma = dict.fromkeys(range(len(spec.equations)), equation_sigma)
-    scatter = _levels(equation_sigma, range(len(spec.equations)), "equation_sigma")
+    scatter = _levels(
+        equation_sigma, range(len(spec.equations)), "equation_sigma", spec.equation_numbers
+    )
 
     taken = {*spec.parameters, *spec.variables}
     taken.update(str(s) for each in [*levels.values(), *scatter.values()] for s in each.atoms())
@@ -86,8 +88,8 @@ def derive(
     for row, (number, _) in enumerate(rows):
         if K[row, :].is_zero_matrix:
             raise ModelError(
-                f"equation {number} has no source of error. Give a sigma to one of its variables, "
-                "or give equation_sigma."
+                f"{spec.title(number)} has no source of error. Give a sigma to one of its "
+                "variables, or give equation_sigma."
             )
 
     x_step = None
@@ -158,7 +160,8 @@ def _system(
         for slot, column, coefficient in separation.entries[number]:
             term = coefficient.xreplace({**exact, INDEX: sympy.S(index)})
             if slot is not None:
-                presumed = sympy.IndexedBase(f"{slot.variable}tilde")[at[slot]]
+                base, entry = split_name(slot.variable)
+                presumed = sympy.IndexedBase(entry_name(f"{base}tilde", entry))[at[slot]]
                 samples[presumed] = slot.variable, at[slot]
                 term *= presumed
             A[row, column] += term
@@ -190,7 +193,9 @@ def _require_small(size: int, limit: int, what: str) -> None:
         )
 
 
-def _levels(given: object, choices: Sequence[Name], argument: str) -> dict[Name, sympy.Expr]:
+def _levels(
+    given: object, choices: Sequence[Name], argument: str, aliases: Mapping[str, Name] = {}
+) -> dict[Name, sympy.Expr]:
     """The standard deviations that are not zero."""
     if not isinstance(given, Mapping | None):
         raise ModelError(f"{argument} must be a mapping such as {{'y': 'sy'}}, not {given!r}.")
@@ -205,10 +210,12 @@ def _levels(given: object, choices: Sequence[Name], argument: str) -> dict[Name,
                 f"{argument}[{key!r}] is {value!r}, but derive needs a non-negative number, a "
                 "symbol or its name, or an IndexedBase for a sigma that differs from row to row."
             )
-        for name in [key] if isinstance(key, Integral) else names_of(key):
-            if name not in choices:
-                raise ModelError(f"{argument} names {name!r}. {suggestion(name, choices)}")
-            levels[choices[choices.index(name)]] = value
+        for name in [key] if isinstance(key, Integral) or key in aliases else names_of(key):
+            whole = family(str(name), [*choices, *aliases])
+            for entry in [aliases.get(each, each) for each in whole.names] if whole else [name]:
+                if entry not in choices:
+                    raise ModelError(f"{argument} names {name!r}. {suggestion(name, choices)}")
+                levels[choices[choices.index(entry)]] = value
     return {name: value for name, value in levels.items() if value != 0}
 
 
