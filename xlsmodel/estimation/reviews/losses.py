@@ -28,7 +28,7 @@ class Losses(Review):
     def finds(self, task: Task, run: Run) -> np.ndarray:
         problem = sample_of(task.objective) or task.objective.problem
         found = LossBias()(InnerSolution(Linearisation(problem, run.phi)))
-        bias = in_errors(task, run, found[:, 1 : 1 + task.objective.plan.count], problem)
+        bias = in_errors(task, run, found[:, 1:], problem)
         return (bias > self.least) & is_sound(run)
 
     @property

@@ -17,7 +17,7 @@ _CHANCE = 0.01
 def in_errors(task: Task, run: Run, gradient: np.ndarray, sample: Problem) -> np.ndarray:
     """The most standard errors by which this mean of a sample's J'λ moves any combination of θ."""
     objective = task.objective
-    reach = (run.local.basis @ run.local.tangent)[:, : objective.plan.count].mT
+    reach = (run.local.basis @ run.local.tangent)[:, : gradient.shape[1]].mT
     shift = small.norm(small.apply(reach, gradient)) * objective.rows / sample.rows
     return np.where(_is_overstated(task, run), 0.0, shift * np.sqrt(scale_of(task, run)))
 

@@ -13,6 +13,7 @@ from xlsmodel.estimation.inner.recursion import Recursion
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.curvature import mean_residual
+from xlsmodel.estimation.terms.levels import kept_shares
 from xlsmodel.linalg.vectors import combine, dot
 
 # So many rows are simulated, in a number of records within these limits.
@@ -25,6 +26,7 @@ class LossBias(Term):
 
     A subscript 2 marks the answer for squares, whose error is independent of the residuals. No
     formula gives the mean, so it is taken over normal residuals, drawn with a fixed seed.
+    So is that of the equations for the levels, which ``kept_shares`` only approximates.
     """
 
     has_value = False
@@ -60,4 +62,9 @@ class LossBias(Term):
             means = {row: m[members] for row, m in mean_residual(InnerSolution(given)).items()}
             weak, full = (each.solve(means).multipliers for each in (robust.curved, plain.system))
             found += dot(linear.derivatives(entries).jacobian, combine(weak, full, -share))
-        return packed(inner, 0.0, -found.T.reshape(records, len(given.phi), -1).mean(0))
+        rows = packed(robust, 0.0, -found.T)
+        # Huber's levels are those of normal errors. Student's have a meaning of their own.
+        if linear.phi.shape[1] > linear.count and all(c.is_convex for c in noise.losses.values()):
+            expected = kept_shares(linear) * np.transpose(plain.level_gradients())
+            rows[:, 1 + linear.count :] = (np.transpose(robust.level_gradients()) - expected) / 2
+        return rows.reshape(records, len(given.phi), -1).mean(0)
