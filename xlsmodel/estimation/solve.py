@@ -15,7 +15,7 @@ from xlsmodel.estimation.solvers.loop import Run, Solver, Status, estimate, prec
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_lower, is_sound
-from xlsmodel.estimation.starts.sampling import from_sample, sample_of
+from xlsmodel.estimation.starts.sampling import from_sample, may_mislead, sample_of
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
@@ -57,7 +57,7 @@ def _resumed(objective: Objective, solver: Solver, start: np.ndarray) -> Run:
     is_slow = objective.plan.reads_solution and not objective.plan.has_value
     if is_slow and isinstance(solver, Newton) and (sample := sample_of(objective)):
         coarse = estimate(objective.on(sample), _COARSE, start)
-        if is_sound(coarse).all():
+        if is_sound(coarse).all() and not may_mislead(objective, coarse):
             return from_sample(objective, solver, sample, coarse)
     return _run(objective, solver, start)
 

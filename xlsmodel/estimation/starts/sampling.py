@@ -50,6 +50,11 @@ def is_typical(objective: Objective, run: Run, sample: Problem, coarse: Run) -> 
     return run.local.cost <= margin * expected + ROUNDINGS * run.local.rounding_floor
 
 
+def may_mislead(objective: Objective, coarse: Run) -> bool:
+    """Whether the sample has put a level at zero, where equations under a loss can then hold it."""
+    return objective.plan.is_robust and bool((coarse.phi[:, objective.plan.count :] == 0).any())
+
+
 def from_sample(objective: Objective, solver: Newton, sample: Problem, coarse: Run) -> Run:
     """Close in with gradients alone and the sample's curvature, and let Newton's method finish.
 

@@ -40,7 +40,7 @@ from xlsmodel.estimation.starts.race import (
     race,
     size_of_average,
 )
-from xlsmodel.estimation.starts.sampling import from_sample, is_typical, sample_of
+from xlsmodel.estimation.starts.sampling import from_sample, is_typical, may_mislead, sample_of
 from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
 from xlsmodel.problem.costs import GAUSSIAN, Huber
@@ -128,7 +128,7 @@ def _sample(attempt: Attempt) -> Found | None:
     if (sample := sample_of(objective)) is None:
         return None
     coarse = attempt.loosely(objective.on(sample), _COARSE)
-    if not is_sound(coarse).any():
+    if not is_sound(coarse).any() or may_mislead(objective, coarse):
         return None
     run = from_sample(objective, attempt.solver, sample, coarse)
     is_same = is_typical(objective, run, sample, coarse)
@@ -179,11 +179,10 @@ def _guide(attempt: Attempt) -> Found | None:
     if scales_outputs(objective):
         return None
     squares = objective.with_losses(lambda _: GAUSSIAN)
-    if squares.plan.has_value and objective.problem.spec.latent and objective.criterion.terms:
-        # The cost alone may have no minimum where variables are latent, but their likelihood does.
-        run = attempt.race(
-            attempt._replace(given=attempt.partial).loosely(squares, _ROUGH).phi[None]
-        )
+    if squares is not objective and objective.problem.spec.latent and objective.criterion.terms:
+        # With latent variables the cost may have no minimum, and a loss adds false roots.
+        near = attempt._replace(given=attempt.partial).loosely(squares, _ROUGH)
+        run = attempt.race(near.phi[None])
         return Found(run, is_sound(run))
     plain = replace(objective, criterion=CRITERIA["xls"])
     guide = plain.frozen(first_starts(objective, attempt.partial)[0])
