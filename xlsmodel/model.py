@@ -236,7 +236,7 @@ class Model:
         """
         options = Options._make(_pick_options(locals()))
         tables, options, listed, reading = read_records([self.spec], data, options, time, by)
-        return fitted(prepare(self.spec, tables, options), listed, strict, reading)
+        return fitted(prepare(self.spec, tables, options), listed, strict, reading, tables)
 
     @quietly
     def fit_many(

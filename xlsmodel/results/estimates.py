@@ -17,6 +17,7 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.results.clusters import NO_TABLES, SourceTables
 from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.presumed import Presumed
@@ -24,6 +25,8 @@ from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_equation, by_parameter, by_variable, given_parameters
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from xlsmodel.arguments import Parameters
 
 quietly = np.errstate(all="ignore")
@@ -37,6 +40,7 @@ class Estimates:
     run: Run
     listed: bool = False
     reading: Reading = AS_GIVEN
+    tables: SourceTables = NO_TABLES
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
@@ -97,20 +101,37 @@ class Estimates:
         return self.covariance()
 
     @quietly
-    def covariance(self, kind: str = "default") -> np.ndarray:
+    def covariance(
+        self, kind: str = "default", cluster: str | ArrayLike | None = None, lags: int = 0
+    ) -> np.ndarray:
         """The covariance of ``theta``.
 
         ``"default"`` allows for noisy inputs, and is the classical one where there are none; it
         also answers to ``"sandwich"``. ``"linearized"`` is the figure of York, ODRPACK and the
         textbooks, which is too small when the inputs are noisy.
+
+        ``"robust"`` comes from the residuals themselves, and holds if the sigmas are wrong. It is
+        White's; or with ``cluster``, a column of labels or its name, it allows for any correlation
+        among rows of one label; or with ``lags`` it is Newey and West's.
         """
-        if str(kind) not in ("default", "sandwich", "linearized"):
-            raise ModelError(f'the covariance is "default" or "linearized", not {kind!r}.')
+        if str(kind) not in ("default", "sandwich", "linearized", "robust"):
+            raise ModelError(
+                f'the covariance is "default", "linearized" or "robust", not {kind!r}.'
+            )
+        if kind == "robust":
+            from xlsmodel.results.robust_covariance import robust_covariance
+
+            whole = robust_covariance(self.uncertainty, self.tables, cluster, lags)
+        elif cluster is not None or lags:
+            raise ModelError('cluster and lags go with covariance("robust").')
+        else:
+            whole = (
+                self.uncertainty.linearized if kind == "linearized" else self.uncertainty.sandwich
+            )
         names, count = self.task.problem.spec.parameters, self.task.objective.plan.count
         free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
         unreliable = np.array(free, int)[self.uncertainty.unreliable[0, :count]]
         covariance = np.zeros((len(names), len(names)))
-        whole = self.uncertainty.linearized if kind == "linearized" else self.uncertainty.sandwich
         covariance[np.ix_(free, free)] = whole[0, :count, :count]
         covariance[unreliable] = covariance[:, unreliable] = np.nan
         return frozen(covariance)

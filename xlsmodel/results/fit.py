@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,9 @@ from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
+from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
+from xlsmodel.results.clusters import SourceTables
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named, frozen
 
@@ -196,14 +198,18 @@ class Fit(Estimates):
 
 
 def fitted(
-    task: Task, listed: bool = False, strict: bool = True, reading: Reading = AS_GIVEN
+    task: Task,
+    listed: bool = False,
+    strict: bool = True,
+    reading: Reading = AS_GIVEN,
+    tables: Sequence[Table] = (),
 ) -> Fit:
     """Solve a task of one member, and raise whatever is wrong with the result.
 
     As for ``solve``, numpy's warnings must be off.
     """
     ((_, task, run),) = settle(task)
-    fit = Fit(task, run, listed, reading)
+    fit = Fit(task, run, listed, reading, SourceTables(tables))
     fault = faults(task, run).get(0)
     if isinstance(fault, ConvergenceError):
         fault.fit = fit

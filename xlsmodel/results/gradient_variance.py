@@ -11,6 +11,8 @@ from xlsmodel.estimation.plan import Covariance
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.whitening import rotated
 from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.problem import Problem
 
 
 def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.ndarray:
@@ -61,21 +63,45 @@ def _observed_variance(
 
     The terms of a lagged model are summed over windows, which allows for their correlation.
     """
-    problem, count = inner.problem, objective.plan.count
-    jacobian = inner.jacobian()
-    jacobian = rotated(jacobian, local.basis[:, :count, :count])
-    length = max(problem.sizes[row] for row in jacobian)
-    terms = np.zeros((count, len(inner.cost), length))
-    for row, columns in jacobian.items():
-        parts = columns * inner.multipliers[row]
-        if objective.plan.terms:  # which cancel the mean of these, as it is no error
-            counted = ~problem.masked.get(row, np.zeros((1, problem.sizes[row]), bool))
-            parts = parts - counted * parts.sum(-1, keepdims=True) / counted.sum(-1, keepdims=True)
-        terms[..., length - columns.shape[-1] :] += parts
+    count = objective.plan.count
+    scores = row_scores(objective, local, inner)
+    length = max(parts.shape[-1] for parts in scores.values())
     if length < 2 * count:  # free-form rows, which are too few to average
         return local.metric[:, :count, :count]
+    terms = np.zeros((count, len(inner.cost), length))
+    for parts in scores.values():
+        terms[..., length - parts.shape[-1] :] += parts
+    window = least_window(inner.problem, length)
+    return windowed_squares(terms, window) * ((dof + count) / dof)[:, None, None]
+
+
+def row_scores(objective: Objective, local: LocalModel, inner: InnerSolution) -> Vector:
+    """For each equation, its rows' parts of J'λ in the basis: (θ, members, rows)."""
+    count = objective.plan.count
+    jacobian = rotated(inner.jacobian(), local.basis[:, :count, :count])
+    scores: Vector = {row: columns * inner.multipliers[row] for row, columns in jacobian.items()}
+    # A criterion's terms cancel the mean of these, as it is no error.
+    return centred(inner.problem, scores) if objective.plan.terms else scores
+
+
+def centred(problem: Problem, scores: Vector) -> Vector:
+    """Less their mean over the rows that count."""
+    found: Vector = {}
+    for row, parts in scores.items():
+        counted = ~problem.masked.get(row, np.zeros((1, problem.sizes[row]), bool))
+        rows = np.maximum(counted.sum(-1, keepdims=True), 1)
+        found[row] = parts - counted * parts.sum(-1, keepdims=True) / rows
+    return found
+
+
+def least_window(problem: Problem, length: int) -> int:
+    """Rows that read the same uncertain sample have correlated scores, so many rows apart."""
     lag = max(problem.spec.depths.values(), default=0) * bool(problem.kernel.roles.uncertain)
-    window = min(1 + int(bool(lag) * (4 * lag + length ** (1 / 3))), length // 4 + 1)
+    return min(1 + int(bool(lag) * (4 * lag + length ** (1 / 3))), length // 4 + 1)
+
+
+def windowed_squares(terms: np.ndarray, window: int) -> np.ndarray:
+    """The variance of the sum of terms (φ, members, rows), with Bartlett's weights on the lags."""
     running = np.pad(terms, [(0, 0), (0, 0), (window, window - 1)]).cumsum(-1)
     sums = (running[..., window:] - running[..., :-window]).swapaxes(0, 1)
-    return sums @ sums.mT / window * ((dof + count) / dof)[:, None, None]
+    return sums @ sums.mT / window

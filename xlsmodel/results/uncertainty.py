@@ -191,6 +191,10 @@ class Uncertainty:
         """H⁻¹ M H⁻ᵀ, where M is the variance of the gradient. For a likelihood, M is H."""
         return self._in_units(self._sandwich)
 
+    def given(self, middle: np.ndarray) -> np.ndarray:
+        """The sandwich for another M, which is in the local model's basis and at unit scale."""
+        return self._in_units(self._covariance(self._slope_and_variance[0], middle))
+
     @cached
     def root(self) -> np.ndarray:
         """R, for the first member, such that R R' is the covariance of the free parameters.

@@ -38,6 +38,14 @@ class AlongCurve(Objective):
         grids = np.broadcast_to(self.grids, members.shape)
         return _Evaluator([*map(Scores, readings, grids)], self.plan.count)
 
+    def row_scores(self, phi: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """Each row's part of the gradient, for one member: (len(φ), 1, rows)."""
+        problem, found = self.problem, np.zeros((self.rows, phi.shape[1]))
+        scores = Scores(Readings.of(problem, self.plan.levels), self.grids[0])
+        counted = np.flatnonzero(~problem.masked.get(0, np.zeros((1, self.rows), bool)))
+        found[counted[scores.order]] = -scores(phi[0])[0] @ np.linalg.solve(scores.basis, basis[0])
+        return found.T[:, None]
+
     def take(self, members: np.ndarray) -> Self:
         taken = super().take(members)
         return replace(taken, grids=self.grids[members]) if len(self.grids) > 1 else taken

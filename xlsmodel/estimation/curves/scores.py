@@ -49,6 +49,7 @@ class Scores:
         anchor = grid.anchor[: count + levels]
         nearest = grid.nearest(readings.points, readings.at(anchor))
         rows, self._is_real = _grouped(nearest)
+        self.order = rows[self._is_real]  # the reading that each score belongs to
         self._points, self._near = readings.points[:, rows], nearest[rows[:, 0]]
         # Each row is given its class's mean variances, whose errors cancel to first order.
         members = grid.classes[nearest] == np.arange(len(grid.centres))[:, None]
