@@ -16,6 +16,7 @@ from xlsmodel.estimation.solvers.convex import Convex
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.model import Model
 from xlsmodel.problem.costs import L1, Huber
+from xlsmodel.problem.formula_loss import Loss
 from xlsmodel.problem.student import StudentT
 from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
 from xlsmodel.results.fit import Fit
@@ -32,6 +33,7 @@ __all__ = [
     "Huber",
     "IdentifiabilityError",
     "InfeasibleError",
+    "Loss",
     "Model",
     "ModelError",
     "Newton",

@@ -221,8 +221,8 @@ class Model:
             Convex relations on parameters or true values, such as ``"0 <= b <= 1"``; or a function
             from a mapping of cvxpy variables to a list of cvxpy constraints.
         loss, equation_loss
-            ``Huber(k)``, ``StudentT(df)`` or ``L1()``, on the standardised measurement errors or
-            equation errors.
+            ``Huber(k)``, ``StudentT(df)``, ``L1()`` or ``Loss(formula)``, on the standardised
+            measurement errors or equation errors.
         penalty
             A convex term to add to the cost, in the same forms as ``constraints``.
         prior

@@ -27,7 +27,12 @@ class Cost(ABC):
     """An even function of each error. Newton's method can minimise one that ``is_smooth``."""
 
     is_smooth: ClassVar[bool] = True
-    is_convex: ClassVar[bool] = True
+    # Why cvxpy cannot take it, unless it overrides ``convex``.
+    obstacle: ClassVar[str] = "is not convex"
+
+    @property
+    def is_convex(self) -> bool:
+        return True
 
     @abstractmethod
     def __call__(self, errors: np.ndarray) -> np.ndarray: ...
@@ -53,8 +58,8 @@ class Cost(ABC):
     def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
         """The total for ``unit`` × ``errors``, with the unit kept outside cvxpy's atoms."""
         raise ModelError(
-            f"{self} is not convex, so it goes neither with ACM, nor with L1, nor with constraints "
-            "or penalties on true values. Use xm.Huber()."
+            f"{self} {self.obstacle}, so it goes neither with ACM, nor with L1, nor with "
+            "constraints or penalties on true values. Use xm.Huber()."
         )
 
     @property

@@ -22,11 +22,13 @@ class StudentT(Cost):
 
     df: float = 4.0
 
-    is_convex = False
-
     def __post_init__(self) -> None:
         if not isinstance(self.df, Real) or not 0 < self.df < math.inf:
             raise ModelError(f"StudentT's df must be a positive number, not {self.df!r}.")
+
+    @property
+    def is_convex(self) -> bool:
+        return False
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         return (self.df + 1) * np.log1p(errors**2 / self.df)
