@@ -35,6 +35,8 @@ SOUND_FAMILIES = [
     "noisy outputs",
     "exact equations",
     "relative errors",
+    "counts",
+    "lagged counts",
     "noisy inputs",
     "a sigma for each sample",
     "given levels",

@@ -18,7 +18,7 @@ from xlsmodel.model import Model
 from xlsmodel.problem.costs import L1, Huber
 from xlsmodel.problem.formula_loss import Loss
 from xlsmodel.problem.student import StudentT
-from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
+from xlsmodel.problem.uncertainties import ESTIMATE, Poisson, Relative, Weights
 from xlsmodel.results.fit import Fit
 from xlsmodel.studies import monte_carlo
 
@@ -38,6 +38,7 @@ __all__ = [
     "ModelError",
     "Newton",
     "NotPseudoLinearError",
+    "Poisson",
     "Relative",
     "StudentT",
     "Weights",

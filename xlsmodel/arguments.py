@@ -13,7 +13,7 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from xlsmodel.problem.uncertainties import Relative, Unknown
+from xlsmodel.problem.uncertainties import Poisson, Relative, Unknown
 
 if TYPE_CHECKING:
     import cvxpy
@@ -48,7 +48,7 @@ Parameters: TypeAlias = Values | ArrayLike
 Initial: TypeAlias = Values | float | Literal["stationary"]
 
 # A standard deviation, or as text the column that holds it.
-Sigma: TypeAlias = ArrayLike | Relative | Unknown
+Sigma: TypeAlias = ArrayLike | Relative | Poisson | Unknown
 Sigmas: TypeAlias = Mapping[Any, Sigma]
 Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 Covariances: TypeAlias = "Mapping[Any, Matrix]"

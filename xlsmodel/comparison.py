@@ -157,10 +157,7 @@ def compare(
         raise
     rows = _require_comparable(fits)
     measure, misfits = _misfits(fits, tasks, rows)
-    unknowns = {
-        n: int(fit.uncertainty.unknowns[0]) + len(fit.task.problem.noise.levels)
-        for n, fit in fits.items()
-    }
+    unknowns = {name: fit.uncertainty.estimated for name, fit in fits.items()}
     aic, bic = ({n: misfits[n] + price * unknowns[n] for n in fits} for price in (2, np.log(rows)))
     order = sorted(fits, key=(aic if rank == "aic" else bic).__getitem__)
 

@@ -180,8 +180,8 @@ class Model:
             masked values are missing.
         sigma
             variable → standard deviation: a number, an array, a column's name, ``Relative(cv)``
-            or ``ESTIMATE``. A variable left out, or a 0, is exact. A tuple of variables as key
-            shares one level.
+            or ``ESTIMATE``; or for counts, ``Poisson()``. A variable left out, or a 0, is exact. A
+            tuple of variables as key shares one level.
         equation_sigma
             The same for the errors of the equations: one value, or a mapping from their numbers.
             It is 0 by default, and ``ESTIMATE`` if no other error is given.

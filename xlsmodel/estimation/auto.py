@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.estimation.consistency import against_likelihood, consistent_criterion
-from xlsmodel.estimation.criteria import CRITERIA, LAPLACE, Criterion, debiased, likelihood, literal
+from xlsmodel.estimation.criteria import (
+    COUNTS,
+    CRITERIA,
+    LAPLACE,
+    Criterion,
+    debiased,
+    likelihood,
+    literal,
+)
 from xlsmodel.estimation.inner.recursion import with_outputs
 from xlsmodel.estimation.reviews.correlation import asked_review, default_review
 from xlsmodel.estimation.reviews.curvature import Curvature
@@ -30,6 +38,8 @@ SOLVERS: dict[str, Solver] = {"newton": Newton(), "acm": ACM(), "cvxpy": Convex(
 def choose_criterion(
     options: Options, problem: Problem, solver: Solver, constraints: Constraints
 ) -> Criterion:
+    if problem.noise.counted:
+        return COUNTS
     if problem.is_stationary:
         require_likelihood(problem, options, constraints, solver.name)
     if _is_left_to_us(options, solver):
@@ -68,6 +78,8 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
     """The biases that this model can have, and that its criterion does not yet remove."""
     options, objective = task.options, task.objective
     problem, kernel = objective.problem, objective.problem.kernel
+    if problem.noise.counted:  # the reviews are for normal errors
+        return ()
     is_free, is_asked = _is_left_to_us(options, task.solver), options.criterion == "debiased"
     is_laplace = objective.criterion.terms == LAPLACE.terms
     found: list[Review | None] = [Folds() if is_laplace else None]

@@ -77,6 +77,8 @@ CRITERIA = {
     )
 }
 _STATIONARY = replace(CRITERIA["ml"], terms=(*CRITERIA["ml"].terms, MovingPrior()))
+# The cost of counts is their deviance, which needs no term to make it a likelihood.
+COUNTS = Criterion("ml", "maximum likelihood of counts")
 LAPLACE, TEMPERED_LAPLACE = (
     Criterion("ml", "maximum likelihood, after Laplace", (term, DiffuseStart()), is_likelihood=True)
     for term in (Laplace(), TemperedLaplace())

@@ -20,6 +20,7 @@ from xlsmodel.estimation.blame import (
     rows_without_value,
     unsquarable,
 )
+from xlsmodel.estimation.counts import faults_of_counts
 from xlsmodel.estimation.deficiency import contradiction
 from xlsmodel.estimation.identifiability import (
     merged_parameters,
@@ -43,7 +44,8 @@ def faults(task: Task, run: Run) -> dict[int, XLSError]:
     is_flawed |= local.cost > LARGEST_ERROR**2
     is_flawed |= local.is_blind(objective.plan.count)
     flawed = np.flatnonzero(is_flawed).tolist() if small.some(is_flawed) else ()
-    return {member: fault for member in flawed if (fault := _fault(task, run, member))}
+    found = {member: fault for member in flawed if (fault := _fault(task, run, member))}
+    return found | faults_of_counts(objective, run) if objective.problem.noise.counted else found
 
 
 def _fault(task: Task, run: Run, member: int) -> XLSError | None:

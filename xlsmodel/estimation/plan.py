@@ -52,6 +52,7 @@ class Covariance(Enum):
     INFORMATION = auto()  # the curvature itself, as for a likelihood
     EXPECTED = auto()  # the stated law of the errors
     OBSERVED = auto()  # the residuals, since a robust fit trusts no law
+    FISHER = auto()  # the metric, which also stands for the curvature
     SCORES = auto()  # the evaluator, which then also gives the whole of the equations
 
 
@@ -129,7 +130,7 @@ class Plan:
 
 @lru_cache(maxsize=256)
 def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> Plan:
-    kernel, is_robust = structure.kernel, bool(structure.losses)
+    kernel, is_robust = structure.kernel, structure.is_robust
     count, levels = len(kernel.free), structure.levels * has_levels
     is_plain = not (criterion.terms or levels)
     is_information = criterion.is_likelihood and not is_robust
@@ -141,6 +142,8 @@ def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> P
         or any(term.reads_solution for term in criterion.terms)
     )
     covariance = Covariance.OBSERVED if is_robust else Covariance.EXPECTED
+    if structure.losses and not is_robust:
+        covariance = Covariance.FISHER
     guess = _guess(structure)
     return Plan(
         count=count,
@@ -154,7 +157,7 @@ def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> P
         is_robust=is_robust,
         is_direct=is_plain
         and kernel.is_pseudo_linear
-        and not is_robust
+        and not structure.losses
         and guess is not Guess.LATENT,
         is_reml=bool(levels and count and not criterion.is_likelihood),
         reads_solution=reads_solution,
@@ -196,8 +199,8 @@ def _is_curve(kernel: Kernel) -> bool:
 def _starts(
     structure: Structure, criterion: Criterion, is_plain: bool, has_value: bool
 ) -> tuple[Start, ...]:
-    kernel, is_robust = structure.kernel, bool(structure.losses)
-    is_one_step = is_plain and kernel.is_pseudo_linear and not (is_robust or kernel.coupled)
+    kernel = structure.kernel
+    is_one_step = is_plain and kernel.is_pseudo_linear and not (structure.losses or kernel.coupled)
     # Far from its answer, Laplace's likelihood is slow and has no meaning.
     can_scatter = has_value and (is_plain or kernel.linear_in_data)
     is_filter = kernel.spec.is_lagged and kernel.linear_in_data and bool(kernel.coupled)
@@ -208,7 +211,7 @@ def _starts(
         Start.NEARBY: not kernel.linear_in_parameters,
         Start.CONVEX: not all(loss.is_convex for loss in structure.losses),
         Start.GUIDE: not has_value,
-        Start.GLANCE: is_plain and not is_robust and _is_curve(kernel),
+        Start.GLANCE: is_plain and not structure.losses and _is_curve(kernel),
         Start.FIRST: True,
         Start.FURTHER: can_scatter and kernel.linear_in_parameters and bool(kernel.coupled),
         Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
+from xlsmodel.estimation.counts import require_likelihood_of_counts
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
@@ -32,6 +33,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
     columns = read_columns(spec, tables, options.columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)
+    if problem.noise.counted:
+        require_likelihood_of_counts(problem, options)
     if options.criterion != "auto":
         problem = CRITERIA[options.criterion].view(problem)
     used = informative(problem)

@@ -16,6 +16,7 @@ from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.costs import Cost
+from xlsmodel.problem.counts import require_counts, with_readings_as_means
 from xlsmodel.problem.gaps import filled, unrecoverable
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table
@@ -94,6 +95,9 @@ def build_problem(
         noise = noise.with_gaps({n: mask for n, mask in gaps.items() if n not in layout.spec.known})
     times = _times(layout) if spec.counts_samples else {}
     problem = Problem(layout, values, gaps, noise, layout.joins, times, fixed, placed, members)
+    if noise.counted:
+        require_counts(problem)
+        problem = with_readings_as_means(problem)
     if gaps and (lost := unrecoverable(problem)):
         problem = problem.without_rows_of(lost)
     if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck
@@ -243,7 +247,7 @@ def _noise(
     if errors.sigma or errors.covariance or errors.correlation or not may_default:
         noise = build_noise(_on_parts(errors, pairing), layout, tables, gaps)
         in_use = noise.noisy & layout.errors.keys() if options.criterion == "ls" else noise.noisy
-        if in_use or not may_default:
+        if in_use or errors.counted or not may_default:
             return noise
     return _default_noise(spec, frozenset(pairing.parts.items()), layout, errors.losses)
 

@@ -24,9 +24,11 @@ _OUTLIER, _CORNER = 3, 0.05  # standard deviations
 
 
 class Cost(ABC):
-    """An even function of each error. Newton's method can minimise one that ``is_smooth``."""
+    """A function of each error, least at zero. Newton's method takes one that ``is_smooth``."""
 
     is_smooth: ClassVar[bool] = True
+    # Whether it stands in for a law that nobody trusts, as opposed to being that of the readings.
+    is_robust: ClassVar[bool] = True
     # Why cvxpy cannot take it, unless it overrides ``convex``.
     obstacle: ClassVar[str] = "is not convex"
 

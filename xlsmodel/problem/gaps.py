@@ -29,13 +29,16 @@ def filled(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 
 
 def unrecoverable(problem: Problem) -> Vector:
-    """The gaps of known variables, and of exact inputs that enter nonlinearly."""
-    spec = problem.spec
+    """The gaps of known variables, and of exact inputs that enter nonlinearly.
+
+    Only normal errors leave the other rows unbiased by an input that is fitted to them.
+    """
+    spec, is_normal = problem.spec, not problem.noise.counted
     lost: Vector = {}
     for name in (spec.measured & problem.gaps.keys()) - problem.noise.noisy:
         roles = Roles(frozenset([name]), frozenset(problem.fixed))
         if name in spec.known or not (
-            name in spec.outputs or build_kernel(spec, roles).linear_in_data
+            name in spec.outputs or (is_normal and build_kernel(spec, roles).linear_in_data)
         ):
             lost[name] = problem.gaps[name]
     return lost

@@ -15,6 +15,7 @@ from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.correlations import cholesky
 from xlsmodel.problem.costs import GAUSSIAN, Cost
+from xlsmodel.problem.deviance import Deviance
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,11 @@ class Noise:
     def uncertain(self) -> frozenset[Key]:
         """Those that have errors, gaps or a prior."""
         return frozenset([piece.row for piece in self.root.pieces])
+
+    @cached
+    def counted(self) -> tuple[Key, ...]:
+        """The variables whose readings are counts."""
+        return tuple([block for block, cost in self.losses.items() if isinstance(cost, Deviance)])
 
     def cost_of(self, block: Key) -> Cost:
         return self.losses.get(block, GAUSSIAN)

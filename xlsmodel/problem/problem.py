@@ -14,6 +14,8 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, select
+from xlsmodel.problem.costs import Cost
+from xlsmodel.problem.deviance import Deviance
 from xlsmodel.problem.layout import Layout, Read, build_layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.structure import Structure, form_of
@@ -94,6 +96,16 @@ class Problem:
             frozenset([losses[block] for block in in_equations if block in losses]),
             len(noise.levels),
         )
+
+    @cached
+    def costs(self) -> Mapping[Key, Cost]:
+        """That of each block of u that has one. The cost of counts depends on their readings."""
+        costs = {block: self.noise.cost_of(block) for block in self.noise.blocks}
+        for name, cost in costs.items():
+            if isinstance(cost, Deviance):
+                sigmas = self.noise.root.diagonal_of([name])[name] * ~self.gaps.get(name, np.False_)
+                costs[name] = cost.of(self.values[name], sigmas)
+        return costs
 
     def parameters(self, phi: np.ndarray) -> list[Numbers]:
         """All the model's parameters, the fixed ones too, in a shape that suits the samples."""
@@ -274,6 +286,10 @@ class Problem:
 
     def with_noise(self, noise: Noise) -> Problem:
         return replace(self, noise=noise)
+
+    @cached
+    def without_losses(self) -> Problem:
+        return self.with_noise(replace(self.noise, losses={}))
 
     def without_rows_of(self, entries: Mapping[Key, np.ndarray]) -> Problem:
         """The same, less the rows that read these missing entries, which stop being unknowns."""

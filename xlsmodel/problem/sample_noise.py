@@ -14,6 +14,7 @@ from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.correlations import Correlations, cholesky
+from xlsmodel.problem.deviance import Deviance
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.noise import Noise
@@ -85,6 +86,7 @@ def _assembled(
             level_of[piece.column] = level_of_key[piece.row]
         losses[piece.column] = errors.losses[piece.row in layout.errors]
     robust = {block: loss for block, loss in losses.items() if loss is not None}
+    robust |= dict.fromkeys(errors.counted, Deviance())
     magnitudes = {name: np.ones((1, 1)) for name in errors.relative}
     return Noise(Stencil(pieces, sizes), free, level_of, levels, robust, magnitudes)
 

@@ -38,6 +38,10 @@ class Structure(NamedTuple):
     levels: int
 
     @property
+    def is_robust(self) -> bool:
+        return any(loss.is_robust for loss in self.losses)
+
+    @property
     def error_share(self) -> float:
         """How much of their pull the losses leave to normal equation errors."""
         return min((loss.mean_slope for loss in self.equation_losses), default=1.0)

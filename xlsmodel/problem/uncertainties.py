@@ -47,6 +47,14 @@ class Relative:
 
 
 @dataclass(frozen=True)
+class Poisson:
+    """In place of a standard deviation: the readings are counts, and the true values their means.
+
+    They are fitted by their own likelihood, in which a count of zero is ordinary.
+    """
+
+
+@dataclass(frozen=True)
 class Weights:
     """The weight matrices of the XLS cost, in place of standard deviations.
 
@@ -82,11 +90,14 @@ class Uncertainties(NamedTuple):
     absolute: bool
     gains: Mapping[Key, float]
     unknown_links: tuple[tuple[Key, Key], ...] = ()
+    counted: tuple[Key, ...] = ()
 
     def split(self, parts: Mapping[Key, tuple[Key, ...]]) -> Uncertainties:
         """The same errors, circular, on the real and imaginary parts of complex quantities."""
         if self.weights is not None:
             raise ModelError("weights are for real data. Describe complex errors with sigma.")
+        if self.counted:
+            raise ModelError("xm.Poisson() is for models whose data are all real.")
 
         def each(keys: Iterable[Key]) -> tuple[Key, ...]:
             return tuple(part for key in keys for part in parts.get(key, (key,)))
@@ -141,7 +152,14 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
     sigmas: dict[Key, object] = {}
     levels = []
     relative: set[Key] = set()
+    counted: tuple[Key, ...] = ()
     for keys, value in groups:
+        if value is Poisson:
+            raise ModelError("write xm.Poisson(), with its brackets.")
+        if isinstance(value, Poisson):
+            if not set(keys) <= set(spec.variables):
+                raise ModelError("xm.Poisson() is for measurements. Give it in sigma.")
+            counted, value = counted + keys, 1.0
         if isinstance(value, Relative):
             if not set(keys) <= set(spec.variables):
                 raise ModelError("xm.Relative is for measurements. Give it in sigma.")
@@ -170,6 +188,8 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
                 'one. For two variables, name them: correlation={("x", "y"): xm.ESTIMATE}.'
             )
     correlations = _links(spec, correlation, "correlation")
+    if counted and {*counted} & {key for pair in (*correlations, *covariances) for key in pair}:
+        raise ModelError("counts are independent, and take no correlation or covariance.")
     return Uncertainties(
         sigmas,
         tuple(levels),
@@ -181,6 +201,7 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
         bool(absolute_sigma or levels),
         {},
         tuple(pair for pair, value in correlations.items() if value is ESTIMATE),
+        counted,
     )
 
 

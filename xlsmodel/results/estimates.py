@@ -18,6 +18,7 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.clusters import NO_TABLES, SourceTables
+from xlsmodel.results.counts import chance_of_deviance
 from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.presumed import Presumed
@@ -238,7 +239,7 @@ class Estimates:
         """The XLS cost, with its losses and penalty.
 
         Where one unknown level scales all the errors, it is taken as one; so for ordinary least
-        squares this is the residual sum of squares.
+        squares this is the residual sum of squares. For counts it is the deviance.
         """
         return float(costs(self.task, self.run)[0])
 
@@ -252,7 +253,8 @@ class Estimates:
         """The cost for each degree of freedom, which is near one if the sigmas are right."""
         return self.cost / self.dof if self.dof > 0 else np.nan
 
-    @property
+    @cached
+    @quietly
     def pvalue(self) -> float | None:
         """The chance of a cost this high. None where the cost has no χ² law to be tested by."""
         from scipy.special import chdtrc
@@ -260,12 +262,14 @@ class Estimates:
         objective = self.task.objective
         if not objective.plan.is_chi_square or objective.constraints.penalties or self.dof <= 0:
             return None
+        if objective.problem.noise.counted:
+            return chance_of_deviance(objective.problem, self.run.phi, self.cost, self.dof)
         return float(chdtrc(self.dof, self.cost))
 
     @cached
     @quietly
     def loglike(self) -> float | None:
-        """The Gaussian log-likelihood of the outputs. None where the inputs are uncertain."""
+        """The log-likelihood of the outputs. None where the inputs are uncertain."""
         rows = self.uncertainty.observations[0]
         return log_likelihood(self.task.objective, self.run.phi, rows)
 
@@ -281,7 +285,7 @@ class Estimates:
         return self._penalised(np.log(self.uncertainty.observations[0]))
 
     def _penalised(self, price: float) -> float | None:
-        unknowns = self.uncertainty.unknowns[0] + len(self.task.problem.noise.levels)
+        unknowns = self.uncertainty.estimated
         return None if self.loglike is None else float(price * unknowns - 2 * self.loglike)
 
     @quietly

@@ -12,6 +12,7 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.base import total
 from xlsmodel.estimation.terms.diffuse import with_diffuse_start
+from xlsmodel.results.counts import log_likelihood_of_counts
 
 
 def costs(task: Task, run: Run) -> np.ndarray:
@@ -32,9 +33,11 @@ def costs(task: Task, run: Run) -> np.ndarray:
 
 
 def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | None:
-    """Of one member with this many independent rows; None where there is no Gaussian one."""
+    """Of one member with this many independent rows; None where there is none."""
     problem = objective.problem
     spec, kernel = problem.spec, problem.kernel
+    if problem.noise.counted:
+        return None if objective.constraints.need_cvxpy else log_likelihood_of_counts(problem, phi)
     is_gaussian = not (
         objective.plan.is_robust or objective.constraints.need_cvxpy or problem.origins
     )

@@ -19,6 +19,7 @@ from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.problem.costs import robust_sigma
+from xlsmodel.problem.counts import fitted_starts
 from xlsmodel.results.gradient_variance import gradient_variance, with_observed_levels
 
 
@@ -122,6 +123,13 @@ class Uncertainty:
         return np.nan_to_num(moving).round().astype(int) - self._details.ties
 
     @cached
+    def estimated(self) -> int:
+        """How many numbers the likelihood of the first member was maximised over."""
+        problem = self._objective.problem
+        starts = int(fitted_starts(problem)[0]) if problem.noise.counted else 0
+        return int(self.unknowns[0]) + len(self.task.problem.noise.levels) + starts
+
+    @cached
     def dof(self) -> np.ndarray:
         evidence = sum(each.rows for each in self._objective.evidence)
         return self.observations + evidence - self.unknowns
@@ -214,6 +222,8 @@ class Uncertainty:
     def _slope_and_variance(self) -> tuple[np.ndarray, np.ndarray | None]:
         """H and M, or None for an M that is H."""
         objective, local = self._objective, self._local
+        if objective.plan.covariance is Covariance.FISHER:
+            return local.metric, None
         is_information = objective.plan.covariance is Covariance.INFORMATION
         curvature = local.curvature
         if local.second_order is not None and objective.plan.terms and not is_information:

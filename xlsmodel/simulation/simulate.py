@@ -15,6 +15,7 @@ from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
+from xlsmodel.problem.counts import with_readings_as_means
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.noise import Noise
@@ -38,6 +39,9 @@ from xlsmodel.symbolic.spec import Spec
 
 if TYPE_CHECKING:
     from xlsmodel.arguments import Seed
+
+# numpy draws counts as 64-bit integers.
+_MOST_COUNTS = 1e18
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +106,7 @@ def resample(
     true = {n: np.where(np.isnan(fitted[n]), v, fitted[n]) for n, v in problem.values.items()}
     known = replace(noise, magnitudes={}).frozen(np.atleast_2d(variances))
     started = settled(problem.with_noise(known), theta)
-    errors, shifts = _draw(started, started.noise, generator(rng), runs)
+    errors, shifts = _draw(started, started.noise, rng := generator(rng), runs)
     for name in {piece.row for piece in started.noise.root.columns_in(started.noise.starts).pieces}:
         before = started.values[name] + shifts[name]
         true[name] = np.where(problem.layout.measured(name), true[name], before)
@@ -114,9 +118,12 @@ def resample(
         true = project(problem.with_noise(moving), theta, true, errors)
     halves = {n: (n, f"im{n[2:]}") for n in spec.variables if n.startswith("re(")}
     pairing = Pairing(spec, halves)
-    values = _measured(true, shifts, noise, pairing)
+    means = {
+        name: np.maximum(true[name], 0.0) for name in noise.counted
+    }  # but for rounding they are
+    values = _measured(true, shifts, noise, pairing) | _counts(problem, means, rng, runs)
     noise = replace(noise, magnitudes=magnitudes(values, noise.magnitudes, pairing))
-    return replace(problem, values=values, noise=noise, members=runs)
+    return with_readings_as_means(replace(problem, values=values, noise=noise, members=runs))
 
 
 def generator(rng: Seed | None) -> np.random.Generator:
@@ -199,7 +206,7 @@ def _simulate(
             f"the equations give no finite value of {listed(failed)} at these parameters: a "
             "recursion overflows, or there is no solution. Check params and the inputs."
         )
-    measured = _measured(true, shifts, problem.noise, pairing)
+    measured = _measured(true, shifts, problem.noise, pairing) | _counts(problem, true, rng, runs)
     names = [name for name in spec.variables if name in spec.measured]
     data = _tables(problem, pairing, measured, names, runs, members)
     for record, table in zip(data, tables, strict=True):
@@ -271,6 +278,22 @@ def _draw(
 def _measured(true: Vector, shifts: Vector, noise: Noise, pairing: Pairing) -> Vector:
     sizes = magnitudes(true, noise.magnitudes, pairing)
     return combine(true, {name: shift * sizes.get(name, 1.0) for name, shift in shifts.items()}, -1)
+
+
+def _counts(problem: Problem, true: Vector, rng: np.random.Generator, runs: int) -> Vector:
+    """Draws of the variables that are counted. Samples before a record stay as they are."""
+    found: Vector = {}
+    for name in problem.noise.counted:
+        is_drawn = problem.layout.measured(name)
+        means = np.where(is_drawn, true[name], 0.0) + np.zeros((runs, 1))
+        if len(wrong := np.argwhere(~((means >= 0) & (means < _MOST_COUNTS)))):
+            raise DataError(
+                f"the equations give {name} a mean of {means[*wrong[0]]:.3g} in "
+                f"{problem.layout.row_name(name, wrong[0, 1])}, but that of a count must lie "
+                f"between 0 and {_MOST_COUNTS:g}."
+            )
+        found[name] = np.where(is_drawn, rng.poisson(means), true[name])
+    return found
 
 
 def _satisfy(problem: Problem, supplied: Collection[str], errors: Vector) -> Vector:

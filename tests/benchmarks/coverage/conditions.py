@@ -58,7 +58,17 @@ def relative_errors_with_scatter(system, rng):
     _add_noise(system, rng, system.outputs, is_relative=True)
 
 
-@INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop"])
+_UNCOUNTED = [*_DRIVEN_BY_ERRORS, "transformed", "closed loop"]
+
+
+@ERRORS.feature("counts", 0.7, needs=["static"], unless=_UNCOUNTED)
+@ERRORS.feature("lagged counts", 0.7, needs=["lagged"], unless=_UNCOUNTED, traits=["counts"])
+def counts(system, rng):
+    _make_equations_exact(system)
+    system.counted = system.outputs
+
+
+@INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop", "counts"])
 def noisy_inputs(system, rng):
     _add_noise(system, rng, system.inputs, is_relative=bool(system.relative))
 
@@ -73,7 +83,7 @@ def given_levels(system, rng):
     pass
 
 
-@LEVELS.feature("a common factor", 0.7, traits=["known ratios"])
+@LEVELS.feature("a common factor", 0.7, unless=["counts"], traits=["known ratios"])
 def a_common_factor(system, rng):
     system.overstatement, system.options["absolute_sigma"] = 2.0, False
 
@@ -151,7 +161,7 @@ def _choose_loss(system, rng):
     system.options[argument] = [xm.Huber(1.345), xm.StudentT(4)][rng.integers(2)]
 
 
-@LOSS.feature("robust loss", unless=_CORRELATED, traits=["robust"])
+@LOSS.feature("robust loss", unless=[*_CORRELATED, "counts"], traits=["robust"])
 def robust_loss(system, rng):
     """The errors stay normal, so that the stated sigmas keep their meaning."""
     _choose_loss(system, rng)
@@ -178,7 +188,7 @@ def gaps_in_outputs(system, rng):
     _leave_gaps(system, rng, system.outputs)
 
 
-_HAS_X = {"needs": ["input"], "unless": ["modelled loop"]}
+_HAS_X = {"needs": ["input"], "unless": ["modelled loop", "lagged counts"]}
 
 
 @GAPS.feature("gaps in inputs", 0.6, **_HAS_X, traits=["input gaps"])
@@ -196,6 +206,6 @@ def several_records(system, rng):
     system.records = int(rng.choice([2, 4, 5]))
 
 
-@RECORDS.feature("many short records", 0.5, needs=["lagged"])
+@RECORDS.feature("many short records", 0.5, needs=["lagged"], unless=["counts"])
 def many_short_records(system, rng):
     system.record_length = 25

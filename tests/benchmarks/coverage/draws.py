@@ -61,6 +61,8 @@ def _readings(system, rng, values):
             size = size * rng.uniform(0.4, 1.6, shape)
             columns[f"{name}_sigma"] = size * system.overstatement
         columns[name] = values[name] + size * error
+    for name in system.counted:
+        columns[name] = 1.0 * rng.poisson(np.maximum(values[name], 0))
     for name, share in system.gaps.items():
         columns[name] = np.where(rng.random(shape) < share, np.nan, columns[name])
     return columns

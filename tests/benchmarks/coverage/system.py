@@ -38,6 +38,7 @@ class System:
     # The true errors. A pair that correlates is of variables, or of equations by number.
     sigma: dict[str, float] = field(default_factory=dict)
     relative: set[str] = field(default_factory=set)
+    counted: list[str] = field(default_factory=list)
     uneven: set[str] = field(default_factory=set)
     correlation: dict[tuple, float] = field(default_factory=dict)
     tail_degrees: int | None = None
@@ -98,8 +99,9 @@ class System:
             return xm.Relative(size) if key in self.relative else size
 
         sizes = {k: each.sigma for k, each in enumerate(self.written) if each.sigma}
+        sigma = {name: stated(name, size) for name, size in self.sigma.items()}
         return {
-            "sigma": {name: stated(name, size) for name, size in self.sigma.items()} or None,
+            "sigma": sigma | dict.fromkeys(self.counted, xm.Poisson()) or None,
             "equation_sigma": {k: stated(k, size) for k, size in sizes.items()} or None,
             **self.options,
         }

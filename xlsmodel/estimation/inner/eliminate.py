@@ -23,6 +23,10 @@ def eliminate(
     """Minimise the cost over the true values. ``warm`` comes from a nearby φ."""
     if problem.kernel.linear_in_data and not problem.noise.losses:
         return InnerSolution(Linearisation(problem, phi))
+    if problem.noise.counted and not problem.kernel.linear_in_data:
+        # Squares lead onto curved equations without running into a mean of zero.
+        (warm,) = IteratedSolution(problem.without_losses, phi, warm, tolerance).warm
+        warm = warm._replace(multipliers={})
     inner = IteratedSolution(problem, phi, warm, tolerance)
     if problem.is_separable and inner.linearisation.hessian:
         return _on_nearest_branches(inner, tolerance)

@@ -65,6 +65,10 @@ class IteratedSolution(InnerSolution):
             cold = self._nearest_to(problem.first_guesses)
             self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.linearisation, residual = self._move_to(self._u)
+        if self._linear and problem.noise.counted:
+            # Onto the equations in one step, which a line search on so skewed a cost would cut.
+            self._u = combine(self._u, self.system.solve(residual).steps)
+            self.linearisation, residual = self._move_to(self._u)
         self._damping, self._is_near = np.ones((len(phi), 1)), np.zeros((len(phi), 1), bool)
         self._merit = CornerMerit() if problem.kernel.cornered else Merit()
         self._length: Numbers = 1.0
@@ -77,6 +81,9 @@ class IteratedSolution(InnerSolution):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
             squares = {b: step[b] ** 2 for b in problem.noise.blocks if b in step}
+            for block in problem.noise.counted:  # near a mean of zero, a short step matters much
+                bend = problem.costs[block].curvature(self._u.get(block, 0 * step[block]))
+                squares[block] = squares[block] * np.maximum(bend, 1)
             size = self._add_up(misfit | squares)
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
@@ -84,7 +91,9 @@ class IteratedSolution(InnerSolution):
             rounding = self._rounding(variances) if count >= _QUICK_PASSES else np.zeros((1, 1))
             # Rounding in one sample excuses no other, and one that is stuck is not waited for.
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
-            converged |= ~(excess.sum(-1) > tolerance**2 * self.cost)
+            # A step past a mean of zero has a vast cost, beside which any step would seem short.
+            yardstick = np.minimum(self.cost, problem.rows) if problem.noise.counted else self.cost
+            converged |= ~(excess.sum(-1) > tolerance**2 * yardstick)
             if converged.all():
                 self._u = combine(self._u, step, 1.0 * (self._length > 0))
                 if np.all(self._length):
@@ -123,12 +132,12 @@ class IteratedSolution(InnerSolution):
         return linearisation, combine(linearisation.residual, errors)
 
     def _newton_step(self, residual: Vector) -> KKTSolution:
-        noise, free = self.problem.noise, self.problem.noise.free
+        noise, free, costs = self.problem.noise, self.problem.noise.free, self.problem.costs
         costed = {block: u for block, u in self._u.items() if block not in free}
-        force = {block: -noise.cost_of(block).gradient(u) for block, u in costed.items()}
+        force = {block: -costs[block].gradient(u) for block, u in costed.items()}
         weights = {
-            block: loss.safe_curvature(costed[block], self._damping)
-            for block, loss in noise.losses.items()
+            block: costs[block].safe_curvature(costed[block], self._damping)
+            for block in noise.losses
             if block in costed
         }
         coupling = None
@@ -200,8 +209,7 @@ class IteratedSolution(InnerSolution):
         return left
 
     def _losses(self, u: Vector) -> Vector:
-        noise = self.problem.noise
-        return {b: noise.cost_of(b)(u[b]) for b in noise.blocks if b in u}
+        return {block: cost(u[block]) for block, cost in self.problem.costs.items() if block in u}
 
     def _add_up(self, terms: Vector) -> np.ndarray:
         """Totals for each independent sample, or else one total: (members, samples or 1)."""
@@ -221,8 +229,8 @@ class IteratedSolution(InnerSolution):
     def bent(self, share: float) -> KKTSystem:
         noise = self.problem.noise
         weights = {
-            block: _invertible(loss.curvature(self._u[block]))
-            for block, loss in noise.losses.items()
+            block: _invertible(self.problem.costs[block].curvature(self._u[block]))
+            for block in noise.losses
             if block in self._u
         }
         multipliers = combine({}, self.multipliers, share)

@@ -228,7 +228,7 @@ def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndar
     most = _ROWS + _ROWS_EACH * len(given)
     equations = [_rows(problem, number, entries, variances, most) for number in problem.equations]
     linear = problem.kernel.linear_parameters(region.sphere, np.flatnonzero(~np.isnan(given)))
-    is_robust = bool(problem.noise.losses)
+    is_robust = problem.structure.is_robust
     return Excerpt(equations, problem.parameters, problem.members, region, linear, is_robust)
 
 

@@ -14,7 +14,7 @@ from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.selections import HOLE, Selection
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import PerRecord, per_record
-from xlsmodel.problem.uncertainties import ESTIMATE, Relative, Weights
+from xlsmodel.problem.uncertainties import ESTIMATE, Poisson, Relative, Weights
 from xlsmodel.symbolic.names import name_of
 
 
@@ -75,7 +75,7 @@ class Follower:
         return {key: self._values(value, f"{argument}[{key!r}]") for key, value in given.items()}
 
     def _values(self, given: object, what: str, is_bridged: bool = True) -> object:
-        if given is None or given is ESTIMATE or isinstance(given, str | float | int):
+        if given is None or given is ESTIMATE or isinstance(given, str | float | int | Poisson):
             return given
         if isinstance(given, Relative):
             return Relative(self._values(given.cv, what))

@@ -12,6 +12,7 @@ import numpy as np
 from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError, listed
 from xlsmodel.problem.input.records import Reading
+from xlsmodel.results.checks.as_normal import as_normal
 from xlsmodel.results.checks.innovations import Innovations
 from xlsmodel.results.checks.residual_tests import Check, correlations, normality, whiteness
 from xlsmodel.results.checks.snooping import Finding, Snooping
@@ -158,6 +159,8 @@ def diagnose(fit: Estimates) -> Diagnosis:
             'criterion="tls" gives a sample another error in each row that reads it, so it has no '
             'residuals to test. Fit with criterion="stls".'
         )
+
+    fit = as_normal(fit)
 
     def shaped(sources: BySource) -> Named[Any]:
         return Named({key: each if fit.listed else each[0] for key, each in sources.items()})

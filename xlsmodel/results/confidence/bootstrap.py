@@ -12,6 +12,7 @@ from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.results.counts import held_at_zero
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.simulation.parallel import distribute, seeded_batches
@@ -35,6 +36,11 @@ def bootstrap(
     leaves no standard error to trust, the limits are percentiles of the refits.
     """
     task, phi, objective = fit.task, fit.run.phi, fit.task.objective
+    if held_at_zero(objective.problem, phi):
+        raise ModelError(
+            "the fit holds some counts' means at zero, so no record drawn from it would show their "
+            'scatter. Use method="profile".'
+        )
     fitted = (task, phi, fit.uncertainty.variances, fit.truth.values)
     jobs = [(*fitted, *batch) for batch in seeded_batches(runs, task.problem.rows, rng)]
     if runs < (least := round(2 / (1 - level)) - 1):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.estimation.starts.race import is_sound
+from xlsmodel.results.confidence.few_counts import skewed
 from xlsmodel.results.uncertainty import Uncertainty
 
 # A variance is weak within so many of its standard errors of zero.
@@ -29,8 +30,13 @@ class Swayed(NamedTuple):
 
 
 def weak_levels(fits: Uncertainty) -> np.ndarray:
-    """Marks the entries of φ that are variances at or near zero, in the fits that converged."""
+    """Marks the entries of φ that are variances at or near zero, in the fits that converged.
+
+    A fit of counts has no levels, but the variances of its readings may be near zero.
+    """
     plan, weak = fits.task.objective.plan, np.zeros(fits.run.phi.shape, bool)
+    if fits.task.problem.noise.counted and plan.count:
+        return skewed(fits) & is_sound(fits.run)[:, None]
     if plan.levels and plan.count:
         is_clear = fits.variances > _NEAR * fits.variance_errors
         weak[:, plan.count :] = ~is_clear & is_sound(fits.run)[:, None]
@@ -41,6 +47,8 @@ def weak_levels(fits: Uncertainty) -> np.ndarray:
 def swayed(fits: Uncertainty) -> Swayed:
     count, weak = fits.task.objective.plan.count, weak_levels(fits)
     marks, errors = np.zeros((len(weak), count), bool), fits.errors[:, :count].copy()
+    if fits.task.problem.noise.counted:
+        return Swayed(weak, errors)
     if len(members := np.flatnonzero(weak.any(-1))):
         fits, weak = fits.take(members), weak[members]
         region = fits.task.objective.region

@@ -14,12 +14,12 @@ from xlsmodel.errors import DataError, ModelError
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import by_name, items_of, per_record
-from xlsmodel.problem.uncertainties import Relative, describe
+from xlsmodel.problem.uncertainties import Poisson, Relative, describe
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import Source, as_records
 
 # variable or equation number → its sigma, as ``fit`` takes it, or None if it is not known.
-NewSigmas: TypeAlias = dict[Source, Numbers | list[np.ndarray] | Relative | None]
+NewSigmas: TypeAlias = dict[Source, Numbers | list[np.ndarray] | Relative | Poisson | None]
 
 # Sigmas that agree to this share are one value, apart from rounding.
 _SAME = 1e-12
@@ -43,6 +43,9 @@ def new_sigmas(
     sigmas: NewSigmas = {}
     for name, fitted in (fit.sigma | fit.equation_sigma).items():
         key = name if isinstance(name, str) else error_key(name)
+        if key in new.counted or (key in old.counted and key not in new.sigma):
+            sigmas[name] = Poisson()
+            continue
         is_relative = key in new.relative if key in new.sigma else isinstance(fitted, Relative)
         values = np.hstack([np.ravel(record) for record in records_of(fitted)])
         header, largest = old.sigma.get(key), np.fmax.reduce(values)

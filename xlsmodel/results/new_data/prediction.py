@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import Built, build_problem, magnitudes
+from xlsmodel.problem.counts import with_means
+from xlsmodel.problem.deviance import LEAST_MEAN
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, is_nested, read_columns, read_initial, require_names
 from xlsmodel.problem.transition import has_outputs
-from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.problem.uncertainties import Poisson, Relative
 from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
@@ -133,6 +136,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
             before = np.nan_to_num(sigma) if np.ndim(sigma) else np.full(len(past[name][-1]), sigma)
             sigma = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
         sigmas[name] = Relative(sigma) if isinstance(fitted, Relative) else sigma
+    sigmas |= {name: Poisson() for name in spec.variables if name in problem.noise.counted}
     initial = task.options.initial
     if not problem.is_stationary:
         initial = {
@@ -199,6 +203,8 @@ def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
 
     problem, root = built.problem, fit.uncertainty.root
     theta = fit.run.phi[:, : len(root)]
+    if counted := problem.noise.counted:  # weights from the readings would favour the low ones
+        problem = with_means(problem, eliminate(problem, theta).entries(counted), LEAST_MEAN)
     moves = _STEP * np.nan_to_num(root.T)
     ahead = look_ahead(problem, np.vstack([theta, theta + moves, theta - moves]), horizon)
     values: Vector = {}
@@ -215,6 +221,8 @@ def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
     for name in relative & shares.keys():
         parts = next((pair for pair in built.pairing.parts.values() if name in pair), (name,))
         measured[name] = true[name] + shares[name] * sum(values[part] ** 2 for part in parts)
+    for name in values.keys() & {*counted}:
+        measured[name] = true[name] + np.maximum(values[name], 0.0)
     return _Moments(values, true, measured)
 
 
@@ -264,8 +272,8 @@ def _solved(
     truth = Presumed(problem.with_noise(noise), theta)
     values, effects = truth.values, truth.effects(fit.uncertainty.root)
     # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
-    noise = problem.noise.only(lambda key: key not in unmeasured)
     entries = truth.inner.entries(problem.spec.variable_set & problem.noise.uncertain)
+    noise = with_means(problem, entries, LEAST_MEAN).noise.only(lambda key: key not in unmeasured)
     noise = replace(noise, magnitudes=magnitudes(entries, noise.magnitudes, pairing))
     seen = Linearisation(problem.with_noise(noise), theta, entries)
     gaps = seen.root.rows_in(parts).columns_in(noise.free)

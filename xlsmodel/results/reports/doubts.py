@@ -11,6 +11,7 @@ from xlsmodel.errors import listed
 from xlsmodel.estimation.solvers.loop import Status
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.bias import biases
+from xlsmodel.results.reports.laws import notes_on_laws
 from xlsmodel.results.reports.report import chance, counted
 from xlsmodel.results.reports.twins import equal_minima
 from xlsmodel.results.samples import (
@@ -44,7 +45,7 @@ def doubts(fit: Estimates) -> list[str]:
             "not an estimate. Give start=, raise max_iter, or try another solver."
         ]
     checks = (biases, _misfit, _constraints, _levels, _correlation, _robustness, _omissions)
-    return [note for check in (equal_minima, *checks) for note in check(fit)]
+    return [note for check in (equal_minima, *checks, notes_on_laws) for note in check(fit)]
 
 
 def misfits(fit: Estimates) -> bool:
@@ -56,6 +57,12 @@ def misfits(fit: Estimates) -> bool:
 def _misfit(fit: Estimates) -> Iterator[str]:
     if fit.dof <= 0:
         yield "No degrees of freedom are left, so the data cannot test the model."
+    elif fit.task.problem.noise.counted:
+        if misfits(fit):
+            yield (
+                "The counts scatter more than Poisson's law allows, so the standard errors are too "
+                'small. Revise the model, or take the errors from covariance("robust").'
+            )
     elif misfits(fit):
         yield (
             f"The scatter is {np.sqrt(fit.mswd):.3g} times what the sigmas allow, so the standard "

@@ -111,6 +111,7 @@ def _sources(fit: Estimates) -> str:
         text
         for given, text in (
             (options.correlation or options.covariance or fit.correlation, "correlated"),
+            (task.problem.noise.counted, "Poisson counts"),
             (options.loss, f"{options.loss} on the measurements"),
             (options.equation_loss, f"{options.equation_loss} on the equations"),
         )
@@ -155,18 +156,20 @@ def _reconciled(fit: Estimates) -> list[tuple[str, ...]]:
 def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
     objective, pvalue = fit.task.objective, fit.pvalue
     cost = [f"{fit.cost:.6g} on {counted(fit.dof, 'degree')} of freedom"]
-    if fit.dof > 0 and _has_given_sigmas(fit):
+    has_counts = bool(objective.problem.noise.counted)
+    if fit.dof > 0 and not has_counts and _has_given_sigmas(fit):
         cost.append(f"MSWD {fit.mswd:.3g}")
     if pvalue is not None and fit.task.options.weights is None:
         cost.append(chance(pvalue))
-    yield "Cost", ", ".join(cost)
+    yield "Deviance" if has_counts else "Cost", ", ".join(cost)
     if fit.loglike is not None and np.isfinite(fit.loglike) and fit.task.options.weights is None:
         yield "Likelihood", f"log {fit.loglike:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
     if not fit.uncertainty.is_distorted[0]:
         yield "Std. errors", _convention(fit)
     if names := [*compress(objective.problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
         method = "by profile" if profile_helps(fit.task) else "widened"
-        yield "Intervals", f"{method} for {listed(names, 6)}, as a noise level may be zero"
+        reason = "few counts inform the fit" if has_counts else "a noise level may be zero"
+        yield "Intervals", f"{method} for {listed(names, 6)}, as {reason}"
     inner = eliminate(objective.smoothed.problem, fit.run.phi)
     yield "Factorisation", inner.system.factor.name
 
@@ -185,7 +188,9 @@ def _convention(fit: Estimates) -> str:
     kind = "allowing for noisy inputs" if kernel.coupled or kernel.curved_in else "classical"
     if covariance is Covariance.INFORMATION:
         kind = "observed information"
-    if covariance is Covariance.OBSERVED:
+    if covariance is Covariance.FISHER:
+        kind = "expected information, by Poisson's law"
+    elif covariance is Covariance.OBSERVED:
         kind = "robust, from the observed scatter"
     elif noise.has_one_scale:
         kind += ", scaled by the scatter"

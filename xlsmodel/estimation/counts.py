@@ -1,0 +1,98 @@
+"""What a fit of counts allows, and the sigmas that it ends with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, XLSError, listed
+from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.task import Task
+from xlsmodel.linalg import small
+from xlsmodel.problem.counts import fitted_starts, with_means
+from xlsmodel.problem.deviance import LEAST_MEAN, Deviance
+from xlsmodel.problem.gaps import informative
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+
+# A curvature so many times that of the readings' own roots comes from a mean held at zero.
+_PINNED = 1e4
+# A recursion may start anew so many times, however short it is.
+_FEW_STARTS = 5
+
+
+def require_likelihood_of_counts(problem: Problem, options: Options) -> None:
+    """Refuse what would give each sample an unknown of its own, or a level to estimate."""
+    spec, noise = problem.spec, problem.noise
+    if options.criterion not in ("auto", "ml", "xls"):
+        raise ModelError(
+            f'counts are fitted by their own likelihood, not by criterion="{options.criterion}".'
+        )
+    if noise.levels:
+        raise ModelError(
+            "beside counts, no level can be estimated. If they scatter more than Poisson's law "
+            'allows, the estimates still stand: take their errors from covariance("robust").'
+        )
+    if noise.noisy & problem.layout.errors.keys():
+        raise ModelError(
+            "counts need exact equations, since equation errors would bias their likelihood. Leave "
+            'out equation_sigma, and allow for further scatter with covariance("robust").'
+        )
+    if options.loss is not None:
+        raise ModelError("counts have a likelihood of their own, and take no loss.")
+    series = (noise.noisy | spec.latent) & {*problem.layout.series}
+    if problem.kernel.free and not spec.is_free_form and len(series) > len(spec.equations):
+        inputs = listed(sorted(series - spec.outputs, key=str))
+        raise ModelError(
+            f"the true values of {inputs} are unknown, and fitting one for each sample would bias "
+            "the likelihood of the counts. Take the inputs as exact; or if no count is small, give "
+            "the counts' roots as their sigmas."
+        )
+    if problem.kernel.free and spec.is_lagged:
+        starts = fitted_starts(informative(problem)).max()
+        if (
+            starts > _FEW_STARTS * sum(spec.depths[name] for name in spec.outputs) > 0
+            and starts**2 > problem.rows
+        ):
+            raise ModelError(
+                f"the recursion starts from {starts} unknown values, in each record and after each "
+                "missing input, and fitting so many would bias the likelihood of the counts. Give "
+                "initial= and complete inputs, or write the recursion's solution as the model."
+            )
+
+
+def eased(objective: Objective) -> Objective:
+    """With a gentle wall where the means reach zero, for a search to start on."""
+    return objective.with_losses(lambda cost: cost.eased if isinstance(cost, Deviance) else cost)
+
+
+def with_fitted_means(task: Task, run: Run) -> tuple[Task, Run]:
+    """Sigmas that are the roots of the fitted means make J'PJ Fisher's information.
+
+    A mean held at zero would seem to be known exactly. It is known to about one count in the whole
+    record, which is then the least that any is given.
+    """
+    problem = task.objective.problem
+    means = eliminate(problem, run.phi).entries(problem.noise.counted)
+    is_pinned = (small.diagonal(run.local.curvature) > _PINNED).any(-1, keepdims=True)
+    least = np.where(is_pinned, 1 / problem.rows, LEAST_MEAN)
+    task = task.on(with_means(task.problem, means, least))
+    local = task.objective(run.phi)._replace(value=run.local.value, cost=run.local.cost, warm=())
+    return task, run._replace(local=local)
+
+
+def faults_of_counts(objective: Objective, run: Run) -> dict[int, XLSError]:
+    """For each member whose best fit leaves a count no chance, the error that names it."""
+    problem, found = objective.problem, dict[int, XLSError]()
+    for name, means in eliminate(problem, run.phi).entries(problem.noise.counted).items():
+        if name in problem.noise.counted:
+            counts = np.where(problem.gaps.get(name, False), 0.0, problem.values[name]) + 0 * means
+            for member, place in np.argwhere((counts > 0) & (means < LEAST_MEAN * counts))[::-1]:
+                row = problem.take(np.array([member])).layout.row_name(name, place)
+                found[int(member)] = DataError(
+                    f"{name} is {counts[member, place]:g} in {row}, where the best fit expects "
+                    f"{means[member, place]:.2g}, so the model gives that count no chance. Add a "
+                    "background to the equation, or drop the row."
+                )
+    return found

@@ -1,0 +1,38 @@
+"""Readings that are not normal, turned into normal ones of the same rank, for tests of residuals.
+
+A count stands for a range of ranks, and one is drawn from it with a fixed seed: the randomised
+quantile residuals of Dunn and Smyth.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlsmodel.problem.problem import Problem
+from xlsmodel.results.estimates import Estimates
+
+
+def as_normal(fit: Estimates) -> Estimates:
+    """The same estimates, for readings whose errors are normal if the model is right."""
+    if not fit.task.problem.noise.counted:
+        return fit
+    return replace(fit, task=fit.task.on(_ranked_counts(fit, np.random.default_rng(0))))
+
+
+def _ranked_counts(fit: Estimates, rng: np.random.Generator) -> Problem:
+    from scipy.special import gammainc, gammaincc, ndtri
+
+    problem, values = fit.task.problem, {}
+    sigmas = problem.noise.root.diagonal_of(problem.noise.counted)
+    for name in problem.noise.counted:
+        counts = problem.values[name]
+        means, share = np.fmax(fit.truth.values[name], 1e-300), rng.random(counts.shape)
+        below = share * gammaincc(counts + 1, means) + (1 - share) * gammaincc(counts, means)
+        above = share * gammainc(counts + 1, means) + (1 - share) * gammainc(counts, means)
+        # Each tail keeps its own digits.
+        ranks = np.sign(below - above) * -ndtri(np.fmax(np.minimum(below, above), 1e-300))
+        is_read = (sigmas[name] > 0) & ~problem.gaps.get(name, np.False_)
+        values[name] = np.where(is_read, means + sigmas[name] * ranks, counts)
+    return replace(problem.without_losses, values=problem.values | values)
