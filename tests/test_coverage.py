@@ -54,6 +54,8 @@ SOUND_FAMILIES = [
     "gaps in inputs and outputs",
     "several records",
     "many short records",
+    "a lower limit",
+    "limits on both sides",
 ]
 
 

@@ -35,6 +35,8 @@ _RANKINGS = ("aic", "bic")
 _KEYED = (
     "sigma",
     "equation_sigma",
+    "below",
+    "above",
     "columns",
     "correlation",
     "covariance",

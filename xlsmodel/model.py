@@ -154,6 +154,8 @@ class Model:
         columns: Mapping[Any, str] | None = None,
         correlation: Values | None = None,
         covariance: Covariances | None = None,
+        below: Values | None = None,
+        above: Values | None = None,
         absolute_sigma: bool = True,
         weights: Weights | None = None,
         initial: Initial | None = None,
@@ -197,10 +199,13 @@ class Model:
             ``{("x", "y"): rho}`` within a sample, or ``{(0, 1): rho}`` between equations.
         covariance
             ``{"y": C}`` or ``{("x", "y"): Cxy}`` across samples, dense or sparse.
+        below, above
+            output → a mask, or its column's name. Where that is true, the reading is known only to
+            lie below, or above, the value in the table.
         absolute_sigma
             If False, the errors are right only up to one common factor, which is estimated.
         weights
-            ``Weights``, in place of all the above.
+            ``Weights``, in place of the sigmas, correlations and covariances.
         initial
             The samples before the record: None (unknown), 0, or variable → values, oldest first.
             ``"stationary"`` starts a stable linear recursion in its stationary law.

@@ -190,3 +190,13 @@ def test_a_recursion_cannot_start_anew_too_often():
     model = xm.Model("n[t] = c + r*n[t-1]", parameters="c r")
     with pytest.raises(xm.ModelError, match="starts from 20 unknown values"):
         model.fit(decay().assign(run=np.arange(60) // 3), COUNTS, by="run")
+
+
+def test_a_missing_input_takes_away_every_row_that_depends_on_it():
+    model, table = xm.Model("n = exp(a + b*x); m = c + d*n", parameters="a b c d"), decay()
+    table["m"] = np.random.default_rng(0).poisson(1 + 2 * np.exp(1.8 - table.x))
+    table.loc[::4, "x"] = np.nan
+    fit, complete = (
+        model.fit(each, {("n", "m"): xm.Poisson()}) for each in (table, table.dropna())
+    )
+    assert_allclose(fit.theta, complete.theta, rtol=1e-5)

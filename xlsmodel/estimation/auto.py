@@ -8,6 +8,7 @@ from xlsmodel.estimation.criteria import (
     COUNTS,
     CRITERIA,
     LAPLACE,
+    LIMITS,
     Criterion,
     debiased,
     likelihood,
@@ -40,6 +41,10 @@ def choose_criterion(
 ) -> Criterion:
     if problem.noise.counted:
         return COUNTS
+    if problem.limits:
+        if solver.name == "acm" or constraints.signals:
+            raise ModelError("limits go neither with ACM, nor with constraints on true values.")
+        return LIMITS
     if problem.is_stationary:
         require_likelihood(problem, options, constraints, solver.name)
     if _is_left_to_us(options, solver):
@@ -78,7 +83,7 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
     """The biases that this model can have, and that its criterion does not yet remove."""
     options, objective = task.options, task.objective
     problem, kernel = objective.problem, objective.problem.kernel
-    if problem.noise.counted:  # the reviews are for normal errors
+    if problem.noise.counted or problem.limits:  # the reviews are for normal readings
         return ()
     is_free, is_asked = _is_left_to_us(options, task.solver), options.criterion == "debiased"
     is_laplace = objective.criterion.terms == LAPLACE.terms

@@ -11,6 +11,7 @@ from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
 from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
+from xlsmodel.estimation.terms.limits import Censoring
 from xlsmodel.estimation.terms.stationary import MovingPrior
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
@@ -77,6 +78,11 @@ CRITERIA = {
     )
 }
 _STATIONARY = replace(CRITERIA["ml"], terms=(*CRITERIA["ml"].terms, MovingPrior()))
+LIMITS = replace(
+    CRITERIA["ml"],
+    title="maximum likelihood with limits",
+    terms=(*CRITERIA["ml"].terms, Censoring()),
+)
 # The cost of counts is their deviance, which needs no term to make it a likelihood.
 COUNTS = Criterion("ml", "maximum likelihood of counts")
 LAPLACE, TEMPERED_LAPLACE = (

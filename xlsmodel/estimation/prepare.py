@@ -9,6 +9,7 @@ from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.counts import require_likelihood_of_counts
 from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.limits import require_likelihood_of_limits
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.rows import rows_for
@@ -33,6 +34,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
     columns = read_columns(spec, tables, options.columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)
+    if problem.limits:
+        require_likelihood_of_limits(informative(problem), options)
     if problem.noise.counted:
         require_likelihood_of_counts(problem, options)
     if options.criterion != "auto":

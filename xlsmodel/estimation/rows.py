@@ -18,7 +18,8 @@ def rows_for(problem: Problem, spared: frozenset[str], criterion: Criterion) -> 
     """Those that inform the parameters and would not bias them. See ``informative``."""
     used = in_use(problem, spared, criterion.is_likelihood)
     is_corrected = criterion.terms or not criterion.is_literal
-    if is_corrected and used.spec.inputs & used.gaps.keys() and _has_tied_errors(used):
+    is_exposed = used.spec.inputs & used.gaps.keys() and not used.spec.doubt
+    if is_corrected and is_exposed and (used.noise.counted or _has_tied_errors(used)):
         return _without_readers(used)
     return used
 

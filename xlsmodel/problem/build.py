@@ -21,6 +21,7 @@ from xlsmodel.problem.gaps import filled, unrecoverable
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.layout import Layout
+from xlsmodel.problem.limits import read_limits
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -98,6 +99,13 @@ def build_problem(
     if noise.counted:
         require_counts(problem)
         problem = with_readings_as_means(problem)
+    if options.below is not None or options.above is not None:
+        if pairing.parts:
+            raise ModelError("below= and above= are for models whose data are all real.")
+        limits = read_limits(options, layout, tables, gaps)
+        problem = replace(
+            problem, limits=limits, members=max([members, *map(len, limits.values())])
+        )
     if gaps and (lost := unrecoverable(problem)):
         problem = problem.without_rows_of(lost)
     if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck

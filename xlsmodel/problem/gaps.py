@@ -31,9 +31,9 @@ def filled(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 def unrecoverable(problem: Problem) -> Vector:
     """The gaps of known variables, and of exact inputs that enter nonlinearly.
 
-    Only normal errors leave the other rows unbiased by an input that is fitted to them.
+    Only normal readings leave the other rows unbiased by an input that is fitted to them.
     """
-    spec, is_normal = problem.spec, not problem.noise.counted
+    spec, is_normal = problem.spec, not (problem.noise.counted or problem.limits)
     lost: Vector = {}
     for name in (spec.measured & problem.gaps.keys()) - problem.noise.noisy:
         roles = Roles(frozenset([name]), frozenset(problem.fixed))

@@ -28,6 +28,8 @@ class Options(NamedTuple):
     equation_loss: Any = None
     penalty: Any = None
     prior: Any = None
+    below: Any = None
+    above: Any = None
 
     def with_errors(self, convert: Callable[[object, str], object]) -> Options:
         """With ``convert(value, name)`` for each argument that can describe errors row by row."""
@@ -35,4 +37,6 @@ class Options(NamedTuple):
             sigma=convert(self.sigma, "sigma"),
             equation_sigma=convert(self.equation_sigma, "equation_sigma"),
             correlation=convert(self.correlation, "correlation"),
+            below=convert(self.below, "below"),
+            above=convert(self.above, "above"),
         )

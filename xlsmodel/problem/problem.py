@@ -49,6 +49,7 @@ class Problem:
     ``diffuse_start`` marks each record's first rows and measurements, if a likelihood needs them.
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
     If it ``is_stationary``, the outputs before each record have a prior that depends on φ.
+    ``limits`` is −1 or 1 where a reading is known only to lie below or above its value.
     """
 
     layout: Layout
@@ -66,6 +67,7 @@ class Problem:
     diffuse_start: Vector = field(default_factory=dict)
     sides: Vector = field(default_factory=dict)
     is_stationary: bool = False
+    limits: Vector = field(default_factory=dict)
 
     @cached
     def spec(self) -> Spec:
@@ -267,6 +269,7 @@ class Problem:
             guesses=each(self.guesses),
             diffuse_start=each(self.diffuse_start),
             sides=each(self.sides),
+            limits=each(self.limits),
         )
 
     def entries_read(self) -> Vector:

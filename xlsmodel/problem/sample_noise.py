@@ -31,7 +31,7 @@ def build_noise(
     sigmas: dict[Key, Numbers] = {}
     for key, given in errors.sigma.items():
         what = f"the sigma of {key}"
-        sigma, largest = _numbers(given, key, layout, tables, gaps.get(key, False), what, 0, inf)
+        sigma, largest = per_sample(given, key, layout, tables, gaps.get(key, False), what, 0, inf)
         if largest:
             if not 1 / LARGEST_ERROR <= largest <= LARGEST_ERROR:
                 raise DataError(
@@ -47,7 +47,7 @@ def build_noise(
                 raise ModelError(f"{what} is given, but {key} has no sigma.")
         either = gaps.get(a, False) | gaps.get(b, False)
         longer = max(a, b, key=layout.sizes.__getitem__)
-        correlations[a, b], _ = _numbers(given, longer, layout, tables, either, what, -1, 1)
+        correlations[a, b], _ = per_sample(given, longer, layout, tables, either, what, -1, 1)
     return _assembled(errors, sigmas, correlations, layout)
 
 
@@ -101,12 +101,12 @@ def _require_one_level(group: Sequence[Key], errors: Uncertainties, layout: Layo
         )
 
 
-def _numbers(
+def per_sample(
     given: object,
     key: Key,
     layout: Layout,
     tables: Sequence[Table],
-    gaps: np.ndarray | bool,
+    gaps: np.ndarray | np.bool_ | bool,
     what: str,
     low: float,
     high: float,
@@ -135,6 +135,7 @@ def _numbers(
             value = np.atleast_2d(stored)[*wrong[0]]
             where = f" in {layout.row_name(key, wrong[0, 1])}" if has_samples else ""
             allowed = "at least 0" if high == inf else f"from {low:g} to {high:g}"
+            allowed = "given" if low == -inf else allowed
             found = f"negative ({value:g})" if low == 0 else f"{value:g}"
             raise DataError(
                 f"{what} is {'missing' if np.isnan(value) else found}{where}. It must be {allowed}."

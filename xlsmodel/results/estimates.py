@@ -20,6 +20,7 @@ from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.clusters import NO_TABLES, SourceTables
 from xlsmodel.results.counts import chance_of_deviance
 from xlsmodel.results.goodness import costs, log_likelihood
+from xlsmodel.results.limits import BeyondLimits
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.uncertainty import Uncertainty
@@ -55,6 +56,8 @@ class Estimates:
     def truth(self) -> Presumed:
         problem = self.task.objective.on(self.task.problem).smoothed.problem
         phi, details = self.run.phi, self.run.details
+        if problem.limits:
+            return BeyondLimits(problem, phi)
         if not details.standardised:
             return Presumed(problem, phi)
         return Presumed(problem, phi, details.standardised, details.determined)
@@ -261,6 +264,8 @@ class Estimates:
 
         objective = self.task.objective
         if not objective.plan.is_chi_square or objective.constraints.penalties or self.dof <= 0:
+            return None
+        if objective.problem.limits:
             return None
         if objective.problem.noise.counted:
             return chance_of_deviance(objective.problem, self.run.phi, self.cost, self.dof)

@@ -13,12 +13,15 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.base import total
 from xlsmodel.estimation.terms.diffuse import with_diffuse_start
 from xlsmodel.results.counts import log_likelihood_of_counts
+from xlsmodel.results.limits import cost_with_limits
 
 
 def costs(task: Task, run: Run) -> np.ndarray:
     """``Fit.cost`` for each member."""
     objective, phi = task.objective, run.phi
     problem, noise = objective.problem, objective.problem.noise
+    if problem.limits:
+        return cost_with_limits(problem, phi) + objective.evidence_sums(phi).cost
     if objective.plan.is_robust or objective.constraints.need_cvxpy:
         return run.local.cost
     is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma

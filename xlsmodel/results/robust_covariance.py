@@ -68,6 +68,8 @@ def _require_rows(objective: Objective, is_white: bool) -> None:
     problem = objective.problem
     if problem.spec.is_free_form or not problem.layout.series or problem.origins:
         reason = "these equations do not run along the rows of a table"
+    elif problem.limits:
+        reason = "a fit with limits is only right if its law of errors is"
     elif isinstance(objective, ClosedLoop):
         reason = "the errors of a closed loop also hold the doubt about its controller"
     elif problem.noise.noisy & (problem.spec.variable_set - {*problem.layout.series}):

@@ -18,6 +18,7 @@ from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
 from xlsmodel.problem.counts import with_readings_as_means
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
+from xlsmodel.problem.limits import limited_alike
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -123,7 +124,9 @@ def resample(
     }  # but for rounding they are
     values = _measured(true, shifts, noise, pairing) | _counts(problem, means, rng, runs)
     noise = replace(noise, magnitudes=magnitudes(values, noise.magnitudes, pairing))
-    return with_readings_as_means(replace(problem, values=values, noise=noise, members=runs))
+    values, limits = limited_alike(problem, values)
+    drawn = replace(problem, values=values, noise=noise, members=runs, limits=limits)
+    return with_readings_as_means(drawn)
 
 
 def generator(rng: Seed | None) -> np.random.Generator:

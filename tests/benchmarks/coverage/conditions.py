@@ -1,5 +1,7 @@
 """The features that say how a system is disturbed and measured, and what the fit is told of it."""
 
+import numpy as np
+
 import xlsmodel as xm
 from tests.benchmarks.coverage.draws import pilot
 from tests.benchmarks.coverage.grammar import Axis
@@ -7,7 +9,8 @@ from tests.benchmarks.coverage.grammar import Axis
 ERRORS, INPUTS, SIZES = Axis("errors"), Axis("inputs", none=2), Axis("sizes", none=5)
 LEVELS, CORRELATION, LOSS = Axis("levels"), Axis("correlation", none=2), Axis("loss", none=6)
 GAPS, RECORDS = Axis("gaps", none=4), Axis("records", none=7)
-AXES = (ERRORS, INPUTS, SIZES, LEVELS, CORRELATION, LOSS, GAPS, RECORDS)
+LIMITS = Axis("limits", none=2)
+AXES = (ERRORS, INPUTS, SIZES, LEVELS, CORRELATION, LOSS, GAPS, RECORDS, LIMITS)
 
 # These move only by their equation errors, or could not be told from their readings without them.
 _DRIVEN_BY_ERRORS = ["no input", "latent state", "modelled loop"]
@@ -209,3 +212,28 @@ def several_records(system, rng):
 @RECORDS.feature("many short records", 0.5, needs=["lagged"], unless=["counts"])
 def many_short_records(system, rng):
     system.record_length = 25
+
+
+# Only a regression gives each row a chance of its own to pass a limit.
+_REGRESSION = {
+    "needs": ["input"],
+    "unless": [
+        *("recursion", "system", "latent state", "closed loop", "modelled loop", "transformed"),
+        *("noisy inputs", "counts", "robust"),
+    ],
+}
+
+
+def _limit(system, share):
+    return float(f"{np.quantile(pilot(system)['y'], share):.3g}")
+
+
+@LIMITS.feature("a lower limit", **_REGRESSION)
+def a_lower_limit(system, rng):
+    system.limits["below"] = _limit(system, rng.uniform(0.15, 0.5))
+
+
+@LIMITS.feature("limits on both sides", 0.5, **_REGRESSION)
+def limits_on_both_sides(system, rng):
+    low, high = rng.uniform(0.1, 0.3, 2)
+    system.limits = {"below": _limit(system, low), "above": _limit(system, 1 - high)}

@@ -63,6 +63,9 @@ def _readings(system, rng, values):
         columns[name] = values[name] + size * error
     for name in system.counted:
         columns[name] = 1.0 * rng.poisson(np.maximum(values[name], 0))
+    for side, limit in system.limits.items():
+        columns[side] = columns["y"] < limit if side == "below" else columns["y"] > limit
+        columns["y"] = np.where(columns[side], limit, columns["y"])
     for name, share in system.gaps.items():
         columns[name] = np.where(rng.random(shape) < share, np.nan, columns[name])
     return columns

@@ -42,6 +42,7 @@ class System:
     uneven: set[str] = field(default_factory=set)
     correlation: dict[tuple, float] = field(default_factory=dict)
     tail_degrees: int | None = None
+    limits: dict[str, float] = field(default_factory=dict)  # of y, "below" and "above"
     gaps: dict[str, float] = field(default_factory=dict)
     records: int = 1
     record_length: int | None = None
@@ -103,5 +104,6 @@ class System:
         return {
             "sigma": sigma | dict.fromkeys(self.counted, xm.Poisson()) or None,
             "equation_sigma": {k: stated(k, size) for k, size in sizes.items()} or None,
+            **{side: {"y": side} for side in self.limits},
             **self.options,
         }

@@ -1,7 +1,7 @@
 """Readings that are not normal, turned into normal ones of the same rank, for tests of residuals.
 
-A count stands for a range of ranks, and one is drawn from it with a fixed seed: the randomised
-quantile residuals of Dunn and Smyth.
+A count or a limit stands for a range of ranks, and one is drawn from it with a fixed seed: the
+randomised quantile residuals of Dunn and Smyth.
 """
 
 from __future__ import annotations
@@ -10,15 +10,31 @@ from dataclasses import replace
 
 import numpy as np
 
+from xlsmodel.estimation.terms.limits import LimitedRows
 from xlsmodel.problem.problem import Problem
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.limits import with_readings
+
+# Not one that a user would draw the data with, or the ranks would be tied to them.
+_SEED = 0x9E3779B9
 
 
 def as_normal(fit: Estimates) -> Estimates:
     """The same estimates, for readings whose errors are normal if the model is right."""
-    if not fit.task.problem.noise.counted:
+    problem = fit.task.problem
+    if not (problem.noise.counted or problem.limits):
         return fit
-    return replace(fit, task=fit.task.on(_ranked_counts(fit, np.random.default_rng(0))))
+    ranked = _ranked_limits if problem.limits else _ranked_counts
+    return replace(fit, task=fit.task.on(ranked(fit, np.random.default_rng(_SEED))))
+
+
+def _ranked_limits(fit: Estimates, rng: np.random.Generator) -> Problem:
+    from scipy.special import ndtri_exp
+
+    def drawn(rows: LimitedRows) -> np.ndarray:
+        return np.asarray(ndtri_exp(rows.log_chances - rng.exponential(size=rows.reach.shape)))
+
+    return with_readings(fit.task.problem, fit.run.phi, drawn)
 
 
 def _ranked_counts(fit: Estimates, rng: np.random.Generator) -> Problem:

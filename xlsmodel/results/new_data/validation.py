@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from xlsmodel.errors import ModelError
+from xlsmodel.errors import DataError, ModelError
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.problem.input.tables import read_tables
+from xlsmodel.problem.input.tables import Table, read_tables
+from xlsmodel.problem.limits import SIDES
 from xlsmodel.problem.samples import read_columns
 from xlsmodel.problem.transition import has_outputs
 from xlsmodel.results.estimates import Estimates, solved
@@ -33,7 +35,7 @@ class Validation:
         The Gaussian log-likelihood of the outputs. None where the inputs are uncertain.
     rmse, explained
         output → the root mean squared error of its one-step prediction, and the share of its
-        variance that this explains. They are empty if the model cannot predict its outputs.
+        variance that this explains. They leave out what the model cannot predict, or has limits.
     """
 
     cost: float
@@ -63,8 +65,10 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     spec, (tables, listed) = fit.task.spec, read_tables(data)
     sigmas = new_sigmas(fit, tables, sigma)
     require_known(sigmas, sigmas)
+    limits = _named_limits(fit, tables[0])
+    is_likelihood = fit.task.problem.is_stationary or limits
     options = options_for(fit, tables, sigmas)._replace(
-        fixed=dict(fit.params), criterion="ml" if fit.task.problem.is_stationary else "xls"
+        fixed=dict(fit.params), criterion="ml" if is_likelihood else "xls", **limits
     )
     held = solved(prepare(spec, tables, options), listed)
     pvalue = held.pvalue
@@ -74,7 +78,7 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     rmse, explained = {}, {}
     columns = read_columns(spec, tables, options.columns)
     for name, prediction in _one_step(held, data, sigmas).items():
-        if name in columns:
+        if name in columns and name not in held.task.problem.limits:
             measured = np.hstack(columns[name])
             misses = measured - np.hstack(as_records(prediction.value))
             if (used := np.isfinite(misses)).any():
@@ -82,6 +86,19 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
                 explained[name] = 1 - rmse[name] ** 2 / (measured[used].var() or np.nan)
     numbers = held.cost, held.dof, held.mswd, pvalue, held.loglike
     return Validation(*numbers, Named(rmse), Named(explained))
+
+
+def _named_limits(fit: Estimates, table: Table) -> dict[str, Any]:
+    """``below`` and ``above`` for new data, which only the names of columns can carry over."""
+    found = {side: masks for side in SIDES if (masks := getattr(fit.task.options, side))}
+    for side, masks in found.items():
+        for name, mask in masks.items():
+            if not (isinstance(mask, str) and mask in table):
+                raise DataError(
+                    f"the fit had limits on {name}, and the new data must say which of their "
+                    f"readings are limits. Fit with {side}= naming a column, and give that column."
+                )
+    return found
 
 
 def _one_step(held: Estimates, data: object, sigmas: NewSigmas) -> Named[Prediction]:

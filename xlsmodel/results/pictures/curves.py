@@ -8,10 +8,12 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.linalg.stencil import Stencil
+from xlsmodel.problem.limits import SIDES
 from xlsmodel.results.canvas import (
     BAND,
     BAND_LEVEL,
     FITTED,
+    MEASURED,
     dots,
     label,
     legend,
@@ -109,7 +111,11 @@ def _draw_data(
         ring = x + sx * np.cos(angle), y + sy * np.cos(angle - np.arccos(rho))
         broken = (np.vstack([side, np.full_like(x, np.nan)]).T.ravel() for side in ring)
         axes.plot(*broken, color="0.6", linewidth=0.8)
-    dots(axes, x, y, label="measured")
+    sides = np.hstack(by_source(fit, fit.task.problem.limits).get(names[1], [np.zeros(len(y))]))
+    dots(axes, x[sides == 0], y[sides == 0], label="measured")
+    for word, side in SIDES.items():
+        if (at := sides == side).any():
+            axes.plot(x[at], y[at], "v^"[side > 0], color=MEASURED, fillstyle="none", label=word)
 
 
 def _misfit(fit: Estimates, points: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

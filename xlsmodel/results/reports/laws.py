@@ -1,4 +1,4 @@
-"""Notes on counts, and on sigmas that look as if they were meant for counts."""
+"""Notes on counts and limits, and on sigmas that look as if they were meant for counts."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from xlsmodel.blocks import Key
 from xlsmodel.errors import listed
 from xlsmodel.problem.counts import readings_in_use
+from xlsmodel.problem.limits import SIDES
 from xlsmodel.problem.problem import Problem
 from xlsmodel.results.counts import held_at_zero
 from xlsmodel.results.estimates import Estimates
@@ -26,6 +27,10 @@ def notes_on_laws(fit: Estimates) -> Iterator[str]:
     variances = problem.noise.root.columns_in(problem.noise.error_blocks).row_squares()
     read = problem.entries_read()
     for name in problem.layout.series:
+        for word, side in SIDES.items() if name in problem.limits else ():
+            if count := np.count_nonzero((problem.limits[name] == side) & read[name]):
+                total = counted(int(read[name].sum()), "reading")
+                yield f"{name} is known only to lie {word} a limit in {count:,} of its {total}."
         if name in problem.noise.counted:
             yield from _on_counts(fit, problem, name)
         elif name in variances and name not in problem.noise.magnitudes:

@@ -157,7 +157,7 @@ def _figures(fit: Estimates) -> Iterator[tuple[str, str]]:
     objective, pvalue = fit.task.objective, fit.pvalue
     cost = [f"{fit.cost:.6g} on {counted(fit.dof, 'degree')} of freedom"]
     has_counts = bool(objective.problem.noise.counted)
-    if fit.dof > 0 and not has_counts and _has_given_sigmas(fit):
+    if fit.dof > 0 and not (has_counts or objective.problem.limits) and _has_given_sigmas(fit):
         cost.append(f"MSWD {fit.mswd:.3g}")
     if pvalue is not None and fit.task.options.weights is None:
         cost.append(chance(pvalue))

@@ -1,0 +1,69 @@
+"""What a fit with limits allows: regressions, whose rows each have a chance of their own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xlsmodel.blocks import error_key
+from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.inner.recursion import with_outputs
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+
+
+def require_likelihood_of_limits(problem: Problem, options: Options) -> None:
+    if reason := _against_options(problem, options) or _against_model(problem):
+        raise ModelError(f"below= and above= cannot be used here: {reason}.")
+    variances = problem.noise.root.columns_in(problem.noise.blocks).row_squares()
+    for number, (name, read) in problem.layout.output_reads.items():
+        if name not in problem.limits:
+            continue
+        counts = ~problem.masked.get(number, np.False_)
+        sides = problem.limits[name][:, read]
+        own = (variances.get(name, 0.0) + np.zeros((1, problem.sizes[name])))[:, read]
+        is_exact = own + variances.get(error_key(number), 0.0) == 0
+        if len(wrong := np.argwhere(is_exact & counts & (sides != 0))):
+            raise DataError(
+                f"{name} is a limit in {problem.layout.row_name(error_key(number), wrong[0, 1])}, "
+                "and has no error there. Give it the sigma that a reading would have had."
+            )
+        if any(((sides == side) | ~counts).all(-1).any() for side in (-1, 1)):
+            raise DataError(
+                f"every reading of {name} is a limit on one side, which fixes no value."
+            )
+
+
+def _against_options(problem: Problem, options: Options) -> str | None:
+    if options.criterion not in ("auto", "ml") or options.weights is not None:
+        return "a limit has a chance and no misfit, so it takes no weights, and no criterion but ml"
+    if problem.noise.losses:
+        return (
+            "the chance of passing a limit is that of normal errors, and not of a loss or of counts"
+        )
+    if options.correlation or options.covariance:
+        return "correlated errors would give the limits one joint chance, which has no formula"
+    return None
+
+
+def _against_model(problem: Problem) -> str | None:
+    spec = problem.spec
+    if spec.doubt:
+        return f"they need the output of each equation, but {spec.doubt.rstrip('.')}"
+    if others := problem.limits.keys() - (spec.sensors & {*problem.layout.series}):
+        return f"only a measured output can have limits, which {listed(others)} is not"
+    if inputs := (problem.noise.noisy & spec.inputs) | spec.latent:
+        return (
+            "the chance of passing a limit depends on the true values of "
+            f"{listed(sorted(inputs, key=str))}, and fitting those would bias the parameters"
+        )
+    for equation in spec.equations:
+        read = [slot for slot in equation.slots if slot.variable in spec.outputs]
+        if len(read) > 1 or any(slot.fixed for slot in read):
+            return (
+                f"{equation.text} reads another output, or an earlier one, so its rows have no "
+                "chances of their own. Write each output in terms of the inputs alone"
+            )
+    kernel = with_outputs(problem).kernel
+    if kernel.coupled & spec.outputs or kernel.curved_in & problem.noise.noisy:
+        return "a parameter acts on an output, or a noisy one is transformed. Solve for the output"
+    return None
