@@ -219,7 +219,7 @@ _REGRESSION = {
     "needs": ["input"],
     "unless": [
         *("recursion", "system", "latent state", "closed loop", "modelled loop", "transformed"),
-        *("noisy inputs", "counts", "robust"),
+        *("noisy inputs", "counts", "robust", "parameter on the output"),
     ],
 }
 

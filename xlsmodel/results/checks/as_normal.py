@@ -28,11 +28,16 @@ def as_normal(fit: Estimates) -> Estimates:
     return replace(fit, task=fit.task.on(ranked(fit, np.random.default_rng(_SEED))))
 
 
+def _shares(rng: np.random.Generator, size: int) -> np.ndarray:
+    """Evenly spaced and shuffled, so that no draw alone is extreme enough to make a suspect."""
+    return (rng.permutation(size) + 0.5) / size
+
+
 def _ranked_limits(fit: Estimates, rng: np.random.Generator) -> Problem:
     from scipy.special import ndtri_exp
 
     def drawn(rows: LimitedRows) -> np.ndarray:
-        return np.asarray(ndtri_exp(rows.log_chances - rng.exponential(size=rows.reach.shape)))
+        return np.asarray(ndtri_exp(rows.log_chances + np.log(_shares(rng, rows.reach.size))))
 
     return with_readings(fit.task.problem, fit.run.phi, drawn)
 
@@ -44,7 +49,7 @@ def _ranked_counts(fit: Estimates, rng: np.random.Generator) -> Problem:
     sigmas = problem.noise.root.diagonal_of(problem.noise.counted)
     for name in problem.noise.counted:
         counts = problem.values[name]
-        means, share = np.fmax(fit.truth.values[name], 1e-300), rng.random(counts.shape)
+        means, share = np.fmax(fit.truth.values[name], 1e-300), _shares(rng, counts.size)
         below = share * gammaincc(counts + 1, means) + (1 - share) * gammaincc(counts, means)
         above = share * gammainc(counts + 1, means) + (1 - share) * gammainc(counts, means)
         # Each tail keeps its own digits.
