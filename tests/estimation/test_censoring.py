@@ -171,3 +171,15 @@ def test_what_would_be_biased_or_has_no_meaning(text, options, words):
 def test_bad_masks(options, words):
     with pytest.raises(xm.DataError, match=words):
         LINE.fit(clipped(), **options)
+
+
+def test_a_remote_limit_changes_nothing_or_is_refused():
+    table = clipped()
+    expected, is_first = LINE.fit(table[1:], **BOTH).theta, table.index == 0
+    table["low"] |= is_first
+    assert_allclose(
+        LINE.fit(table.assign(y=table.y + 1e3 * is_first), **BOTH).theta, expected, 1e-5
+    )
+    for distance in (1e6, 1e9, 1e30):
+        with pytest.raises(xm.DataError, match="limit of y in row 0"):
+            LINE.fit(table.assign(y=table.y + distance * is_first), **BOTH)

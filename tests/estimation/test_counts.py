@@ -170,7 +170,7 @@ def test_bad_counts_are_named():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"sigma": {**COUNTS, "x": 0.1}}, "would bias"),
+        ({"sigma": {**COUNTS, "x": 0.1}, "criterion": "ml"}, "own likelihood"),
         ({"equation_sigma": 0.1}, "exact equations"),
         ({"absolute_sigma": False}, "no level"),
         ({"loss": xm.Huber()}, "no loss"),
@@ -200,3 +200,21 @@ def test_a_missing_input_takes_away_every_row_that_depends_on_it():
         model.fit(each, {("n", "m"): xm.Poisson()}) for each in (table, table.dropna())
     )
     assert_allclose(fit.theta, complete.theta, rtol=1e-5)
+
+
+def test_the_bias_of_a_noisy_input_is_removed():
+    sigma, x = {**COUNTS, "x": 0.35}, np.random.default_rng(0).uniform(0.5, 3.5, 5000)
+    data = CURVE.simulate([0, 0.8], {"x": x}, sigma, rng=1).data
+    fit, naive = CURVE.fit(data, sigma), glm(pd.DataFrame(data))
+    assert (np.abs(fit.theta - [0, 0.8]) < 3 * np.sqrt(np.diag(fit.cov))).all()
+    assert 0.8 - naive.params.x > 10 * fit.stderr["b"]
+    assert (fit.criterion, fit.loglike, fit.pvalue) == ("debiased", None, None)
+
+
+def test_inputs_whose_bias_would_stay_are_refused():
+    sigma, x = {**COUNTS, "x": 0.4}, np.linspace(0.5, 3.5, 120)
+    wave = xm.Model("n = a + b*sin(2*x)", parameters="a b")
+    with pytest.raises(xm.ModelError, match="too noisy"):
+        wave.fit(wave.simulate([60, 40], {"x": x}, sigma, rng=0).data, sigma)
+    with pytest.raises(xm.ModelError, match="one equation without lags"):
+        xm.Model("n[t] = a*n[t-1] + b*x[t]", parameters="a b").fit(decay(), sigma)

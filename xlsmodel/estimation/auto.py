@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.estimation.consistency import against_likelihood, consistent_criterion
+from xlsmodel.estimation.counts import criterion_for_counts
 from xlsmodel.estimation.criteria import (
-    COUNTS,
     CRITERIA,
     LAPLACE,
     LIMITS,
@@ -40,7 +40,7 @@ def choose_criterion(
     options: Options, problem: Problem, solver: Solver, constraints: Constraints
 ) -> Criterion:
     if problem.noise.counted:
-        return COUNTS
+        return criterion_for_counts(problem)
     if problem.limits:
         if solver.name == "acm" or constraints.signals:
             raise ModelError("limits go neither with ACM, nor with constraints on true values.")

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from xlsmodel.estimation.terms.base import Term
 from xlsmodel.estimation.terms.bias import Bias
+from xlsmodel.estimation.terms.counts import CountBias
 from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeterminant
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
 from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
@@ -85,6 +86,7 @@ LIMITS = replace(
 )
 # The cost of counts is their deviance, which needs no term to make it a likelihood.
 COUNTS = Criterion("ml", "maximum likelihood of counts")
+DEBIASED_COUNTS = Criterion("debiased", "the likelihood of counts, less its bias", (CountBias(),))
 LAPLACE, TEMPERED_LAPLACE = (
     Criterion("ml", "maximum likelihood, after Laplace", (term, DiffuseStart()), is_likelihood=True)
     for term in (Laplace(), TemperedLaplace())

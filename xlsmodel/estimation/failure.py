@@ -27,6 +27,7 @@ from xlsmodel.estimation.identifiability import (
     unidentified,
 )
 from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.limits import faults_of_limits
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.convex import ConvexACM
 from xlsmodel.estimation.solvers.loop import Run, Status
@@ -45,6 +46,8 @@ def faults(task: Task, run: Run) -> dict[int, XLSError]:
     is_flawed |= local.is_blind(objective.plan.count)
     flawed = np.flatnonzero(is_flawed).tolist() if small.some(is_flawed) else ()
     found = {member: fault for member in flawed if (fault := _fault(task, run, member))}
+    if objective.problem.limits:
+        return found | faults_of_limits(objective, run)
     return found | faults_of_counts(objective, run) if objective.problem.noise.counted else found
 
 

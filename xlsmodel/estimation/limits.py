@@ -5,10 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.blocks import error_key
-from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.errors import DataError, ModelError, XLSError, listed
+from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import with_outputs
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.terms.limits import limited_rows
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
+
+# In sigmas. The square of this enters the cost, and is taken out again.
+_FARTHEST = 1e4
 
 
 def require_likelihood_of_limits(problem: Problem, options: Options) -> None:
@@ -67,3 +74,16 @@ def _against_model(problem: Problem) -> str | None:
     if kernel.coupled & spec.outputs or kernel.curved_in & problem.noise.noisy:
         return "a parameter acts on an output, or a noisy one is transformed. Solve for the output"
     return None
+
+
+def faults_of_limits(objective: Objective, run: Run) -> dict[int, XLSError]:
+    """For each member with a limit so remote that rounding spoils the fit, the error."""
+    problem, found = objective.problem, dict[int, XLSError]()
+    for rows in limited_rows(Linearisation(problem, run.phi)):
+        for member, place in np.argwhere(rows.reach > _FARTHEST)[::-1].tolist():
+            row = problem.take(np.array([member])).layout.row_name(error_key(rows.equation), place)
+            found[member] = DataError(
+                f"the limit of {rows.name} in {row} is {rows.reach[member, place]:.2g} sigmas from "
+                "the fit. It says nothing, and rounding spoils the rest. Make it missing."
+            )
+    return found

@@ -143,7 +143,7 @@ def make_plan(structure: Structure, criterion: Criterion, has_levels: bool) -> P
     )
     covariance = Covariance.OBSERVED if is_robust else Covariance.EXPECTED
     if structure.losses and not is_robust:
-        covariance = Covariance.FISHER
+        covariance = Covariance.FISHER if is_plain else Covariance.OBSERVED
     guess = _guess(structure)
     return Plan(
         count=count,

@@ -61,7 +61,7 @@ class Cost(ABC):
         """The total for ``unit`` × ``errors``, with the unit kept outside cvxpy's atoms."""
         raise ModelError(
             f"{self} {self.obstacle}, so it goes neither with ACM, nor with L1, nor with "
-            "constraints or penalties on true values. Use xm.Huber()."
+            "constraints or penalties on true values." + " Use xm.Huber()." * self.is_robust
         )
 
     @property

@@ -265,7 +265,7 @@ class Estimates:
         objective = self.task.objective
         if not objective.plan.is_chi_square or objective.constraints.penalties or self.dof <= 0:
             return None
-        if objective.problem.limits:
+        if objective.problem.limits or (objective.problem.noise.counted and objective.plan.terms):
             return None
         if objective.problem.noise.counted:
             return chance_of_deviance(objective.problem, self.run.phi, self.cost, self.dof)

@@ -40,7 +40,9 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     problem = objective.problem
     spec, kernel = problem.spec, problem.kernel
     if problem.noise.counted:
-        return None if objective.constraints.need_cvxpy else log_likelihood_of_counts(problem, phi)
+        inputs = problem.noise.noisy & spec.inputs & {*problem.layout.series}
+        has_none = objective.constraints.need_cvxpy or objective.plan.terms or inputs
+        return None if has_none else log_likelihood_of_counts(problem, phi)
     is_gaussian = not (
         objective.plan.is_robust or objective.constraints.need_cvxpy or problem.origins
     )

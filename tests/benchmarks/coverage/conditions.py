@@ -72,6 +72,7 @@ def counts(system, rng):
 
 
 @INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop", "counts"])
+@INPUTS.feature("noisy inputs of counts", needs=["counts"], unless=["lagged", "system"])
 def noisy_inputs(system, rng):
     _add_noise(system, rng, system.inputs, is_relative=bool(system.relative))
 

@@ -35,7 +35,7 @@ def weak_levels(fits: Uncertainty) -> np.ndarray:
     A fit of counts has no levels, but the variances of its readings may be near zero.
     """
     plan, weak = fits.task.objective.plan, np.zeros(fits.run.phi.shape, bool)
-    if fits.task.problem.noise.counted and plan.count:
+    if fits.task.problem.noise.counted and plan.count and plan.is_plain:
         return skewed(fits) & is_sound(fits.run)[:, None]
     if plan.levels and plan.count:
         is_clear = fits.variances > _NEAR * fits.variance_errors

@@ -13,6 +13,7 @@ from xlsmodel.problem.input.tables import Table, read_tables
 from xlsmodel.problem.limits import SIDES
 from xlsmodel.problem.samples import read_columns
 from xlsmodel.problem.transition import has_outputs
+from xlsmodel.problem.uncertainties import Poisson
 from xlsmodel.results.estimates import Estimates, solved
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.noise import NewSigmas, new_sigmas, options_for, require_known
@@ -66,7 +67,8 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     sigmas = new_sigmas(fit, tables, sigma)
     require_known(sigmas, sigmas)
     limits = _named_limits(fit, tables[0])
-    is_likelihood = fit.task.problem.is_stationary or limits
+    has_counts = any(isinstance(each, Poisson) for each in sigmas.values())
+    is_likelihood = fit.task.problem.is_stationary or limits or has_counts
     options = options_for(fit, tables, sigmas)._replace(
         fixed=dict(fit.params), criterion="ml" if is_likelihood else "xls", **limits
     )
