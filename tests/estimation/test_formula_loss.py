@@ -61,7 +61,7 @@ def test_the_level_of_a_law_is_its_scale():
     assert_allclose([plain.params["m"], plain.equation_sigma[0]], [y.mean(), y.std(ddof=1)], 1e-5)
 
 
-@pytest.mark.parametrize("formula", [CAUCHY, WELSCH, TUKEY])
+@pytest.mark.parametrize("formula", [CAUCHY, WELSCH, TUKEY, "log(cosh(e))"])
 def test_any_other_level_is_the_sigma_of_normal_errors(formula):
     data = LINE.simulate([2, 1], {"x": np.linspace(0, 10, 3000)}, {"y": 0.5}, rng=0).data
     fit = LINE.fit(data, equation_loss=xm.Loss(formula))
@@ -78,6 +78,23 @@ def test_units_and_the_order_of_rows_change_nothing(seed, power):
     other = {"x": data["x"][order], "y": data["y"][order] * unit}
     first, second = (LINE.fit(each, equation_loss=loss) for each in (data, other))
     assert_allclose(second.theta, first.theta * unit, rtol=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["sqrt(1 + e**2)", WELSCH, "3*e**2"])
+def test_the_scale_of_a_formula_does_not_bias_a_noisy_recursion(formula):
+    model = xm.Model("y[t] = a*y[t-1]", parameters="a")
+    data = model.simulate([0.7], 3000, {"y": 0.7}, 1.0, rng=0).data
+    fit = model.fit(data, {"y": 0.7}, 1.0, equation_loss=xm.Loss(formula))
+    assert abs(fit.params["a"] - 0.7) < 3 * fit.stderr["a"]
+    with pytest.raises(xm.ModelError, match="would bias a noisy recursion"):
+        model.fit(data, {"y": 0.7}, xm.ESTIMATE, equation_loss=xm.Loss(formula))
+
+
+@pytest.mark.parametrize("argument", ["loss", "equation_loss"])
+def test_a_level_beside_another_error(argument):
+    data = LINE.simulate([2, 1], {"x": np.linspace(0, 10, 10_000)}, {"y": 0.7}, 1.0, rng=0).data
+    fit = LINE.fit(data, {"y": 0.7}, xm.ESTIMATE, **{argument: xm.Loss("log(cosh(e))")})
+    assert fit.equation_sigma[0] == pytest.approx(1, abs=0.04)
 
 
 def test_a_fit_can_be_pickled():

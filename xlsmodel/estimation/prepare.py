@@ -18,6 +18,7 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.prior import priors
 from xlsmodel.problem.build import build_problem, parameter_names
 from xlsmodel.problem.constraints import Constraints, read_constraints
+from xlsmodel.problem.formula_loss import Loss
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
@@ -42,6 +43,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         problem = CRITERIA[options.criterion].view(problem)
     used = informative(problem)
     _require_errors(used, options)
+    if used.noise.losses:
+        _require_known_ratios(used)
     free = used.kernel.free
     constraints = Constraints()
     if options.constraints is not None or options.penalty is not None:
@@ -119,6 +122,19 @@ def _require_errors(problem: Problem, options: Options) -> None:
         )
     if options.equation_loss is not None and not noisy & errors:
         raise ModelError("equation_loss applies to equation errors, and there are none. Use loss.")
+
+
+def _require_known_ratios(problem: Problem) -> None:
+    """The mean of a formula is worked out for independent rows, and would mislead a recursion."""
+    noise = problem.noise
+    is_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.spec.outputs
+    has_formula = any(isinstance(loss, Loss) for loss in noise.losses.values())
+    if is_recursion and has_formula and noise.levels and not noise.has_one_scale:
+        raise ModelError(
+            "under xm.Loss, a level that is estimated beside other errors would bias a noisy "
+            "recursion. Give the sigmas, if only up to a factor with absolute_sigma=False, or use "
+            "xm.Huber()."
+        )
 
 
 def _require_rows(problem: Problem, parameters: int) -> None:

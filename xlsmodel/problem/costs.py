@@ -79,6 +79,10 @@ class Cost(ABC):
         """That mean, for errors of this variance, as a share of what e² would give."""
         return 1.0
 
+    def own_share(self, variance: np.ndarray) -> Numbers:
+        """The same for the level of the errors under this cost, and not of others in their rows."""
+        return self.kept_share(variance)
+
     @property
     def level_variance(self) -> float:
         """The variance of that sum, as a share of what e² would give."""
@@ -87,6 +91,11 @@ class Cost(ABC):
     @property
     def mean_slope(self) -> float:
         """The mean of e·ψ."""
+        return 1.0
+
+    @property
+    def mean_cost(self) -> float:
+        """That of a normal error, roughly."""
         return 1.0
 
 

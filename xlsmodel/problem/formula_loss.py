@@ -21,11 +21,16 @@ from xlsmodel.symbolic.text.transcribe import lines_of
 
 # The errors at which a formula is examined, evenly spaced in their logarithm.
 _SIZES = np.geomspace(1e-6, 100, 4001)
+# The parts of a row's variance for which the means of a loss are tabulated.
+_SHARES = np.linspace(0.01, 1, 100)
 _ROUNDING = 1e-9
 # The least pull and curvature, beside those of e²: an error that counts for nothing has no weight.
 _FAINT = 1e-7
 # Unless e·ψ rises to this, a law's tails are too heavy for its scale to be worth estimating.
 _LIGHT_ENOUGH = 1.5
+# Corrections of bias take the level for the sigma of normal errors. A law's scale serves only if
+# such errors give e·ψ a mean this near to one.
+_NEAR_NORMAL = 0.25
 # What measures the level where the loss cannot. It clips little, and bounds any outlier's effect.
 _YARDSTICK = Huber(2.0)
 
@@ -35,19 +40,22 @@ class _Shape(NamedTuple):
 
     programs: tuple[Program, ...]
     at_zero: float
+    factor: float
     is_convex: bool
     is_law: bool
     greatest_weight: float
     level_variance: float
     mean_slope: float
+    mean_cost: float
 
 
 @dataclass(frozen=True)
 class Loss(Cost):
     """Any smooth loss, as a formula in the standardised error ``e``: ``"log(1 + e**2)"``.
 
-    It stands in place of e², less its value at zero. It must be even, and never fall as the error
-    grows. Text is parsed and never evaluated; a sympy expression serves too.
+    It must be even, and never fall as the error grows. Its value at zero is taken off, and unless
+    it is −2 log of a nearly normal density, it is scaled to start as e² does. Text is parsed and
+    never evaluated; a sympy expression serves too.
     """
 
     formula: str | sympy.Expr
@@ -69,15 +77,17 @@ class Loss(Cost):
         return _examined(self.formula)
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
-        return _evaluated(self._shape.programs[0], errors) - self._shape.at_zero
+        return self._shape.factor * (
+            _evaluated(self._shape.programs[0], errors) - self._shape.at_zero
+        )
 
     def gradient(self, errors: np.ndarray) -> np.ndarray:
         sizes = np.abs(errors)
-        pull = _evaluated(self._shape.programs[1], sizes) / 2
+        pull = self._shape.factor * _evaluated(self._shape.programs[1], sizes) / 2
         return np.copysign(np.maximum(pull, _FAINT * np.minimum(sizes, 1)), errors)
 
     def curvature(self, errors: np.ndarray) -> np.ndarray:
-        return _evaluated(self._shape.programs[2], errors) / 2
+        return self._shape.factor * _evaluated(self._shape.programs[2], errors) / 2
 
     def safe_curvature(self, errors: np.ndarray, damping: np.ndarray) -> np.ndarray:
         return np.fmax(super().safe_curvature(errors, damping), _FAINT)
@@ -93,7 +103,10 @@ class Loss(Cost):
         return np.square(_YARDSTICK.gradient(sizes) / self.gradient(sizes))
 
     def kept_share(self, variance: np.ndarray) -> Numbers:
-        return 1.0 if self._shape.is_law else _YARDSTICK.kept_share(variance)
+        return 1.0 if self._shape.is_law else np.interp(variance, _SHARES, _kept(self)[0])
+
+    def own_share(self, variance: np.ndarray) -> Numbers:
+        return 1.0 if self._shape.is_law else np.interp(variance, _SHARES, _kept(self)[1])
 
     @property
     def level_variance(self) -> float:
@@ -104,8 +117,25 @@ class Loss(Cost):
         return self._shape.mean_slope
 
     @property
+    def mean_cost(self) -> float:
+        return self._shape.mean_cost
+
+    @property
     def is_convex(self) -> bool:
         return self._shape.is_convex
+
+
+@lru_cache(maxsize=64)
+def _kept(loss: Loss) -> np.ndarray:
+    """The means of ψ² and of the yardstick's, over each share, in a row whose misfit is normal."""
+    from scipy.special import erfc
+
+    shares, pull = _SHARES[:, None], loss.gradient(_SIZES)
+    # The misfit at which the loss's own error reaches each size, the rest being under squares.
+    misfits = np.maximum.accumulate(shares * _SIZES + (1 - shares) * pull, axis=1)
+    beyond = erfc(misfits / np.sqrt(2 * shares))
+    rises = np.diff(np.square([pull, _YARDSTICK.gradient(_SIZES)]))
+    return np.asarray(rises @ (beyond[:, 1:] + beyond[:, :-1]).T / 2 / _SHARES)
 
 
 def _evaluated(program: Program, errors: np.ndarray) -> np.ndarray:
@@ -130,7 +160,7 @@ def _programs(text: str) -> tuple[Program, ...]:
 @lru_cache(maxsize=64)
 @np.errstate(all="ignore")
 def _examined(text: str) -> _Shape:
-    """An estimated level is the scale of the law exp(−loss/2), if that has one worth the name."""
+    """An estimated level is the scale of the law exp(−loss/2), if that is nearly normal."""
     programs, errors = _programs(text), np.r_[0.0, _SIZES]
     value, slope, curvature = (_evaluated(program, errors) for program in programs)
     mirrored = _evaluated(programs[0], -errors)
@@ -138,19 +168,30 @@ def _examined(text: str) -> _Shape:
         raise ModelError(f"the loss {text} {fault}")
     at_zero, pull = float(value[0]), slope[1:] / 2
     work, weights = _SIZES * pull, pull / _SIZES
-    is_law = bool(_never_falls(work) and work[-1] > _LIGHT_ENOUGH)
-    chances = _SIZES * np.exp(-(value[1:] - at_zero if is_law else _SIZES**2) / 2)
-    chances /= chances.sum()
+    normal = _chances(_SIZES**2)
+    is_near_normal = abs(normal @ work - 1) < _NEAR_NORMAL
+    is_law = bool(is_near_normal and _never_falls(work) and work[-1] > _LIGHT_ENOUGH)
+    chances = _chances(value[1:] - at_zero) if is_law else normal
     squares = work if is_law else _YARDSTICK.gradient(_SIZES) ** 2
+    # Beside other errors, a multiple of a loss would act as a wrong sigma, and bias the fit.
+    factor = 1.0 if is_law else 1 / max(curvature[0] / 2, normal @ work)
     return _Shape(
         programs,
         at_zero,
+        float(factor),
         _never_falls(pull),
         is_law,
-        float(weights[0]) if _never_falls(-weights) else np.inf,
+        float(factor * weights[0]) if _never_falls(-weights) else np.inf,
         float(chances @ (squares - chances @ squares) ** 2 / 2),
-        1.0 if is_law else float(chances @ work),
+        1.0 if is_law else float(factor * normal @ work),
+        float(factor * normal @ (value[1:] - at_zero)),
     )
+
+
+def _chances(losses: np.ndarray) -> np.ndarray:
+    """Of each of the sizes, under the law exp(−loss/2)."""
+    weights = _SIZES * np.exp(-losses / 2)
+    return np.asarray(weights / weights.sum())
 
 
 def _never_falls(values: np.ndarray) -> bool:

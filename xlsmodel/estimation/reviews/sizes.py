@@ -29,7 +29,8 @@ def _is_overstated(task: Task, run: Run) -> np.ndarray:
     objective = task.objective
     freedom = objective.problem.surplus - objective.plan.count
     is_given = not objective.problem.noise.levels
-    return (freedom <= 0) | is_given & (chdtr(freedom, 2 * run.local.cost) < _CHANCE)
+    usual = min((loss.mean_cost for loss in objective.problem.noise.losses.values()), default=1.0)
+    return (freedom <= 0) | is_given & (chdtr(freedom, 2 * run.local.cost / usual) < _CHANCE)
 
 
 def scale_of(task: Task, run: Run) -> np.ndarray:

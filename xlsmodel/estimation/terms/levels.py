@@ -51,13 +51,17 @@ def kept_shares(linearisation: Linearisation) -> np.ndarray:
     shares = np.ones((len(linearisation.phi), len(noise.levels)))
     if not noise.losses:
         return shares
-    variances, left = linearisation.row_variances(), Vector()
+    variances, left, own = linearisation.row_variances(), Vector(), Vector()
     for block, loss in noise.losses.items():
         if loss.is_smooth:
             for row, part in linearisation.whitened.columns_in([block]).row_squares().items():
                 left[row] = np.minimum(left.get(row, 1.0), loss.kept_share(part / variances[row]))
+                # Only an error that is alone under a loss can take more than its part.
+                share = np.asarray(loss.own_share(part / variances[row]))
+                own[row] = np.minimum(own[row], share).clip(max=1) if row in own else share
     for level, jacobian in enumerate(linearisation.level_jacobians):
         parts = {row: squares / variances[row] for row, squares in jacobian.row_squares().items()}
-        kept = sum((left.get(row, 1.0) * part).mean(-1) for row, part in parts.items())
+        means = own if any(piece.column in noise.losses for piece in jacobian.pieces) else left
+        kept = sum((means.get(row, 1.0) * part).mean(-1) for row, part in parts.items())
         shares[:, level] = kept / sum(part.mean(-1) for part in parts.values())
     return shares
