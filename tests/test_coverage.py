@@ -35,6 +35,8 @@ SOUND_FAMILIES = [
     "noisy outputs",
     "exact equations",
     "relative errors",
+    "counts",
+    "lagged counts",
     "noisy inputs",
     "a sigma for each sample",
     "given levels",
@@ -66,6 +68,8 @@ SOUND_FAMILIES = [
     "robust with noisy inputs",
     "robust with noisy outputs",
     "robust with gaps",
+    "a lower limit",
+    "limits on both sides",
 ]
 
 

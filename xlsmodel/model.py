@@ -163,6 +163,8 @@ class Model:
         columns: Mapping[Any, str] | None = None,
         correlation: Mapping[Any, Any] | Unknown | None = None,
         covariance: Covariances | None = None,
+        below: Values | None = None,
+        above: Values | None = None,
         absolute_sigma: bool = True,
         weights: Weights | None = None,
         initial: Initial | None = None,
@@ -189,8 +191,8 @@ class Model:
             masked values are missing.
         sigma
             variable → standard deviation: a number, an array, a column's name, ``Relative(cv)``
-            or ``ESTIMATE``. A variable left out, or a 0, is exact. A tuple of variables as key
-            shares one level.
+            or ``ESTIMATE``; or for counts, ``Poisson()``. A variable left out, or a 0, is exact. A
+            tuple of variables as key shares one level.
         equation_sigma
             The same for the errors of the equations: one value, or a mapping from their numbers.
             It is 0 by default, and ``ESTIMATE`` if no other error is given.
@@ -207,10 +209,13 @@ class Model:
             ``ESTIMATE`` may stand for a rho, or by itself for those of all the equations.
         covariance
             ``{"y": C}`` or ``{("x", "y"): Cxy}`` across samples, dense or sparse.
+        below, above
+            output → a mask, or its column's name. Where that is true, the reading is known only to
+            lie below, or above, the value in the table.
         absolute_sigma
             If False, the errors are right only up to one common factor, which is estimated.
         weights
-            ``Weights``, in place of all the above.
+            ``Weights``, in place of the sigmas, correlations and covariances.
         initial
             The samples before the record: None (unknown), 0, or variable → values, oldest first.
             ``"stationary"`` starts a stable linear recursion in its stationary law.
@@ -231,8 +236,8 @@ class Model:
             Convex relations on parameters or true values, such as ``"0 <= b <= 1"``; or a function
             from a mapping of cvxpy variables to a list of cvxpy constraints.
         loss, equation_loss
-            ``Huber(k)``, ``StudentT(df)`` or ``L1()``, on the standardised measurement errors or
-            equation errors.
+            ``Huber(k)``, ``StudentT(df)``, ``L1()`` or ``Loss(formula)``, on the standardised
+            measurement errors or equation errors.
         penalty
             A convex term to add to the cost, in the same forms as ``constraints``.
         prior
@@ -246,7 +251,7 @@ class Model:
         """
         options = Options._make(_pick_options(locals()))
         tables, options, listed, reading = read_records([self.spec], data, options, time, by)
-        return fitted(prepare(self.spec, tables, options), listed, strict, reading)
+        return fitted(prepare(self.spec, tables, options), listed, strict, reading, tables)
 
     @quietly
     def fit_many(

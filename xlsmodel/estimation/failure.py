@@ -20,6 +20,7 @@ from xlsmodel.estimation.blame import (
     rows_without_value,
     unsquarable,
 )
+from xlsmodel.estimation.counts import faults_of_counts
 from xlsmodel.estimation.deficiency import contradiction
 from xlsmodel.estimation.identifiability import (
     confused_with_levels,
@@ -28,6 +29,7 @@ from xlsmodel.estimation.identifiability import (
     unidentified,
 )
 from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.limits import faults_of_limits
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.convex import ConvexACM
 from xlsmodel.estimation.solvers.loop import Run, Status
@@ -50,7 +52,9 @@ def faults(task: Task, run: Run) -> dict[int, XLSError]:
         for member in np.flatnonzero(is_flat & ~is_flawed)[:, None]:
             alone = objective.take(member), batch.take(run, member)
             found[member.item()] = confused_with_levels(task, *alone)
-    return found
+    if objective.problem.limits:
+        return found | faults_of_limits(objective, run)
+    return found | faults_of_counts(objective, run) if objective.problem.noise.counted else found
 
 
 def _fault(task: Task, run: Run, member: int) -> XLSError | None:

@@ -16,10 +16,12 @@ from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.costs import Cost
+from xlsmodel.problem.counts import require_counts, with_readings_as_means
 from xlsmodel.problem.gaps import filled, unrecoverable
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.layout import Layout
+from xlsmodel.problem.limits import read_limits
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -94,6 +96,16 @@ def build_problem(
         noise = noise.with_gaps({n: mask for n, mask in gaps.items() if n not in layout.spec.known})
     times = _times(layout) if spec.counts_samples else {}
     problem = Problem(layout, values, gaps, noise, layout.joins, times, fixed, placed, members)
+    if noise.counted:
+        require_counts(problem)
+        problem = with_readings_as_means(problem)
+    if options.below is not None or options.above is not None:
+        if pairing.parts:
+            raise ModelError("below= and above= are for models whose data are all real.")
+        limits = read_limits(options, layout, tables, gaps)
+        problem = replace(
+            problem, limits=limits, members=max([members, *map(len, limits.values())])
+        )
     if gaps and (lost := unrecoverable(problem)):
         problem = problem.without_rows_of(lost)
     if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck
@@ -243,7 +255,7 @@ def _noise(
     if errors.sigma or errors.covariance or errors.correlation or not may_default:
         noise = build_noise(_on_parts(errors, pairing), layout, tables, gaps)
         in_use = noise.noisy & layout.errors.keys() if options.criterion == "ls" else noise.noisy
-        if in_use or not may_default:
+        if in_use or errors.counted or not may_default:
             return noise
     return _default_noise(spec, frozenset(pairing.parts.items()), layout, errors.losses)
 

@@ -24,10 +24,17 @@ _OUTLIER, _CORNER = 3, 0.05  # standard deviations
 
 
 class Cost(ABC):
-    """An even function of each error. Newton's method can minimise one that ``is_smooth``."""
+    """A function of each error, least at zero. Newton's method takes one that ``is_smooth``."""
 
     is_smooth: ClassVar[bool] = True
-    is_convex: ClassVar[bool] = True
+    # Whether it stands in for a law that nobody trusts, as opposed to being that of the readings.
+    is_robust: ClassVar[bool] = True
+    # Why cvxpy cannot take it, unless it overrides ``convex``.
+    obstacle: ClassVar[str] = "is not convex"
+
+    @property
+    def is_convex(self) -> bool:
+        return True
 
     @abstractmethod
     def __call__(self, errors: np.ndarray) -> np.ndarray: ...
@@ -53,8 +60,8 @@ class Cost(ABC):
     def convex(self, cvxpy: ModuleType, errors: Expression, unit: float) -> Expression:
         """The total for ``unit`` × ``errors``, with the unit kept outside cvxpy's atoms."""
         raise ModelError(
-            f"{self} is not convex, so it goes neither with ACM, nor with L1, nor with constraints "
-            "or penalties on true values. Use xm.Huber()."
+            f"{self} {self.obstacle}, so it goes neither with ACM, nor with L1, nor with "
+            "constraints or penalties on true values." + " Use xm.Huber()." * self.is_robust
         )
 
     @property
@@ -72,6 +79,10 @@ class Cost(ABC):
         """That mean, for errors of this variance, as a share of what e² would give."""
         return 1.0
 
+    def own_share(self, variance: np.ndarray) -> Numbers:
+        """The same for the level of the errors under this cost, and not of others in their rows."""
+        return self.kept_share(variance)
+
     @property
     def level_variance(self) -> float:
         """The variance of that sum, as a share of what e² would give."""
@@ -80,6 +91,11 @@ class Cost(ABC):
     @property
     def mean_slope(self) -> float:
         """The mean of e·ψ."""
+        return 1.0
+
+    @property
+    def mean_cost(self) -> float:
+        """That of a normal error, roughly."""
         return 1.0
 
 

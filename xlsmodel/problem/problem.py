@@ -14,6 +14,8 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, select
+from xlsmodel.problem.costs import Cost
+from xlsmodel.problem.deviance import Deviance
 from xlsmodel.problem.layout import Layout, Read, build_layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.structure import Structure, form_of
@@ -47,6 +49,7 @@ class Problem:
     ``diffuse_start`` marks each record's first rows and measurements, if a likelihood needs them.
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
     If it ``is_stationary``, the outputs before each record have a prior that depends on φ.
+    ``limits`` is −1 or 1 where a reading is known only to lie below or above its value.
     """
 
     layout: Layout
@@ -64,6 +67,7 @@ class Problem:
     diffuse_start: Vector = field(default_factory=dict)
     sides: Vector = field(default_factory=dict)
     is_stationary: bool = False
+    limits: Vector = field(default_factory=dict)
 
     @cached
     def spec(self) -> Spec:
@@ -94,6 +98,16 @@ class Problem:
             frozenset([losses[block] for block in in_equations if block in losses]),
             len(noise.levels),
         )
+
+    @cached
+    def costs(self) -> Mapping[Key, Cost]:
+        """That of each block of u that has one. The cost of counts depends on their readings."""
+        costs = {block: self.noise.cost_of(block) for block in self.noise.blocks}
+        for name, cost in costs.items():
+            if isinstance(cost, Deviance):
+                sigmas = self.noise.root.diagonal_of([name])[name] * ~self.gaps.get(name, np.False_)
+                costs[name] = cost.of(self.values[name], sigmas)
+        return costs
 
     def parameters(self, phi: np.ndarray) -> list[Numbers]:
         """All the model's parameters, the fixed ones too, in a shape that suits the samples."""
@@ -255,6 +269,7 @@ class Problem:
             guesses=each(self.guesses),
             diffuse_start=each(self.diffuse_start),
             sides=each(self.sides),
+            limits=each(self.limits),
         )
 
     def entries_read(self) -> Vector:
@@ -274,6 +289,10 @@ class Problem:
 
     def with_noise(self, noise: Noise) -> Problem:
         return replace(self, noise=noise)
+
+    @cached
+    def without_losses(self) -> Problem:
+        return self.with_noise(replace(self.noise, losses={}))
 
     def without_rows_of(self, entries: Mapping[Key, np.ndarray]) -> Problem:
         """The same, less the rows that read these missing entries, which stop being unknowns."""

@@ -17,13 +17,18 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
+from xlsmodel.results.clusters import NO_TABLES, SourceTables
+from xlsmodel.results.counts import chance_of_deviance
 from xlsmodel.results.goodness import costs, log_likelihood
+from xlsmodel.results.limits import BeyondLimits
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_equation, by_parameter, by_variable, given_parameters
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from xlsmodel.arguments import Parameters
 
 quietly = np.errstate(all="ignore")
@@ -37,6 +42,7 @@ class Estimates:
     run: Run
     listed: bool = False
     reading: Reading = AS_GIVEN
+    tables: SourceTables = NO_TABLES
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
@@ -50,6 +56,8 @@ class Estimates:
     def truth(self) -> Presumed:
         problem = self.task.objective.on(self.task.problem).smoothed.problem
         phi, details = self.run.phi, self.run.details
+        if problem.limits:
+            return BeyondLimits(problem, phi)
         if not details.standardised:
             return Presumed(problem, phi)
         return Presumed(problem, phi, details.standardised, details.determined)
@@ -97,20 +105,37 @@ class Estimates:
         return self.covariance()
 
     @quietly
-    def covariance(self, kind: str = "default") -> np.ndarray:
+    def covariance(
+        self, kind: str = "default", cluster: str | ArrayLike | None = None, lags: int = 0
+    ) -> np.ndarray:
         """The covariance of ``theta``.
 
         ``"default"`` allows for noisy inputs, and is the classical one where there are none; it
         also answers to ``"sandwich"``. ``"linearized"`` is the figure of York, ODRPACK and the
         textbooks, which is too small when the inputs are noisy.
+
+        ``"robust"`` comes from the residuals themselves, and holds if the sigmas are wrong. It is
+        White's; or with ``cluster``, a column of labels or its name, it allows for any correlation
+        among rows of one label; or with ``lags`` it is Newey and West's.
         """
-        if str(kind) not in ("default", "sandwich", "linearized"):
-            raise ModelError(f'the covariance is "default" or "linearized", not {kind!r}.')
+        if str(kind) not in ("default", "sandwich", "linearized", "robust"):
+            raise ModelError(
+                f'the covariance is "default", "linearized" or "robust", not {kind!r}.'
+            )
+        if kind == "robust":
+            from xlsmodel.results.robust_covariance import robust_covariance
+
+            whole = robust_covariance(self.uncertainty, self.tables, cluster, lags)
+        elif cluster is not None or lags:
+            raise ModelError('cluster and lags go with covariance("robust").')
+        else:
+            whole = (
+                self.uncertainty.linearized if kind == "linearized" else self.uncertainty.sandwich
+            )
         names, count = self.task.problem.spec.parameters, self.task.objective.plan.count
         free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
         unreliable = np.array(free, int)[self.uncertainty.unreliable[0, :count]]
         covariance = np.zeros((len(names), len(names)))
-        whole = self.uncertainty.linearized if kind == "linearized" else self.uncertainty.sandwich
         covariance[np.ix_(free, free)] = whole[0, :count, :count]
         covariance[unreliable] = covariance[:, unreliable] = np.nan
         return frozen(covariance)
@@ -220,7 +245,7 @@ class Estimates:
         """The XLS cost, with its losses and penalty.
 
         Where one unknown level scales all the errors, it is taken as one; so for ordinary least
-        squares this is the residual sum of squares.
+        squares this is the residual sum of squares. For counts it is the deviance.
         """
         return float(costs(self.task, self.run)[0])
 
@@ -234,7 +259,8 @@ class Estimates:
         """The cost for each degree of freedom, which is near one if the sigmas are right."""
         return self.cost / self.dof if self.dof > 0 else np.nan
 
-    @property
+    @cached
+    @quietly
     def pvalue(self) -> float | None:
         """The chance of a cost this high. None where the cost has no χ² law to be tested by."""
         from scipy.special import chdtrc
@@ -242,12 +268,16 @@ class Estimates:
         objective = self.task.objective
         if not objective.plan.is_chi_square or objective.constraints.penalties or self.dof <= 0:
             return None
+        if objective.problem.limits or (objective.problem.noise.counted and objective.plan.terms):
+            return None
+        if objective.problem.noise.counted:
+            return chance_of_deviance(objective.problem, self.run.phi, self.cost, self.dof)
         return float(chdtrc(self.dof, self.cost))
 
     @cached
     @quietly
     def loglike(self) -> float | None:
-        """The Gaussian log-likelihood of the outputs. None where the inputs are uncertain."""
+        """The log-likelihood of the outputs. None where the inputs are uncertain."""
         rows = self.uncertainty.observations[0]
         return log_likelihood(self.task.objective, self.run.phi, rows)
 
@@ -263,7 +293,7 @@ class Estimates:
         return self._penalised(np.log(self.uncertainty.observations[0]))
 
     def _penalised(self, price: float) -> float | None:
-        unknowns = self.uncertainty.unknowns[0] + len(self.task.problem.noise.levels)
+        unknowns = self.uncertainty.estimated
         return None if self.loglike is None else float(price * unknowns - 2 * self.loglike)
 
     @quietly

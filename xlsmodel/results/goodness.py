@@ -12,12 +12,16 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.base import total
 from xlsmodel.estimation.terms.diffuse import with_diffuse_start
+from xlsmodel.results.counts import log_likelihood_of_counts
+from xlsmodel.results.limits import cost_with_limits
 
 
 def costs(task: Task, run: Run) -> np.ndarray:
     """``Fit.cost`` for each member."""
     objective, phi = task.objective, run.phi
     problem, noise = objective.problem, objective.problem.noise
+    if problem.limits:
+        return cost_with_limits(problem, phi) + objective.evidence_sums(phi).cost
     if objective.plan.is_robust or objective.constraints.need_cvxpy:
         return run.local.cost
     is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma
@@ -32,9 +36,13 @@ def costs(task: Task, run: Run) -> np.ndarray:
 
 
 def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | None:
-    """Of one member with this many independent rows; None where there is no Gaussian one."""
+    """Of one member with this many independent rows; None where there is none."""
     problem = objective.problem
     spec, kernel = problem.spec, problem.kernel
+    if problem.noise.counted:
+        inputs = problem.noise.noisy & spec.inputs & {*problem.layout.series}
+        has_none = objective.constraints.need_cvxpy or objective.plan.terms or inputs
+        return None if has_none else log_likelihood_of_counts(problem, phi)
     is_gaussian = not (
         objective.plan.is_robust or objective.constraints.need_cvxpy or problem.origins
     )

@@ -1,5 +1,7 @@
 """The features that say how a system is disturbed and measured, and what the fit is told of it."""
 
+import numpy as np
+
 import xlsmodel as xm
 from tests.benchmarks.coverage.draws import pilot
 from tests.benchmarks.coverage.grammar import Axis
@@ -7,7 +9,8 @@ from tests.benchmarks.coverage.grammar import Axis
 ERRORS, INPUTS, SIZES = Axis("errors"), Axis("inputs", none=2), Axis("sizes", none=5)
 LEVELS, CORRELATION, LOSS = Axis("levels"), Axis("correlation", none=2), Axis("loss", none=6)
 GAPS, RECORDS = Axis("gaps", none=4), Axis("records", none=7)
-AXES = (ERRORS, INPUTS, SIZES, LEVELS, CORRELATION, LOSS, GAPS, RECORDS)
+LIMITS = Axis("limits", none=2)
+AXES = (ERRORS, INPUTS, SIZES, LEVELS, CORRELATION, LOSS, GAPS, RECORDS, LIMITS)
 
 # These move only by their equation errors, or could not be told from their readings without them.
 _DRIVEN_BY_ERRORS = ["no input", "latent state", "modelled loop"]
@@ -58,7 +61,21 @@ def relative_errors_with_scatter(system, rng):
     _add_noise(system, rng, system.outputs, is_relative=True)
 
 
-@INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop"])
+_UNCOUNTED = [*_DRIVEN_BY_ERRORS, "transformed", "closed loop"]
+
+
+@ERRORS.feature("counts", 0.7, needs=["static"], unless=_UNCOUNTED)
+@ERRORS.feature(
+    "lagged counts", 0.7, needs=["lagged"], unless=[*_UNCOUNTED, "second order"], traits=["counts"]
+)
+def counts(system, rng):
+    """Their noise is several times their signal, too much for two poles to be told apart."""
+    _make_equations_exact(system)
+    system.counted = system.outputs
+
+
+@INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop", "counts"])
+@INPUTS.feature("noisy inputs of counts", needs=["counts"], unless=["lagged", "system"])
 def noisy_inputs(system, rng):
     _add_noise(system, rng, system.inputs, is_relative=bool(system.relative))
 
@@ -73,7 +90,7 @@ def given_levels(system, rng):
     pass
 
 
-@LEVELS.feature("a common factor", 0.7, traits=["known ratios"])
+@LEVELS.feature("a common factor", 0.7, unless=["counts"], traits=["known ratios"])
 def a_common_factor(system, rng):
     system.overstatement, system.options["absolute_sigma"] = 2.0, False
 
@@ -151,7 +168,7 @@ def _choose_loss(system, rng):
     system.options[argument] = [xm.Huber(1.345), xm.StudentT(4)][rng.integers(2)]
 
 
-@LOSS.feature("robust loss", unless=_CORRELATED, traits=["robust"])
+@LOSS.feature("robust loss", unless=[*_CORRELATED, "counts"], traits=["robust"])
 def robust_loss(system, rng):
     """The errors stay normal, so that the stated sigmas keep their meaning."""
     _choose_loss(system, rng)
@@ -178,7 +195,7 @@ def gaps_in_outputs(system, rng):
     _leave_gaps(system, rng, system.outputs)
 
 
-_HAS_X = {"needs": ["input"], "unless": ["modelled loop"]}
+_HAS_X = {"needs": ["input"], "unless": ["modelled loop", "lagged counts"]}
 
 
 @GAPS.feature("gaps in inputs", 0.6, **_HAS_X, traits=["input gaps"])
@@ -196,6 +213,31 @@ def several_records(system, rng):
     system.records = int(rng.choice([2, 4, 5]))
 
 
-@RECORDS.feature("many short records", 0.5, needs=["lagged"])
+@RECORDS.feature("many short records", 0.5, needs=["lagged"], unless=["counts"])
 def many_short_records(system, rng):
     system.record_length = 25
+
+
+# Only a regression gives each row a chance of its own to pass a limit.
+_REGRESSION = {
+    "needs": ["input"],
+    "unless": [
+        *("recursion", "system", "latent state", "closed loop", "modelled loop", "transformed"),
+        *("noisy inputs", "counts", "robust", "parameter on the output"),
+    ],
+}
+
+
+def _limit(system, share):
+    return float(f"{np.quantile(pilot(system)['y'], share):.3g}")
+
+
+@LIMITS.feature("a lower limit", **_REGRESSION)
+def a_lower_limit(system, rng):
+    system.limits["below"] = _limit(system, rng.uniform(0.15, 0.5))
+
+
+@LIMITS.feature("limits on both sides", 0.5, **_REGRESSION)
+def limits_on_both_sides(system, rng):
+    low, high = rng.uniform(0.1, 0.3, 2)
+    system.limits = {"below": _limit(system, low), "above": _limit(system, 1 - high)}
