@@ -59,9 +59,13 @@ def kept_shares(linearisation: Linearisation) -> np.ndarray:
                 # Only an error that is alone under a loss can take more than its part.
                 share = np.asarray(loss.own_share(part / variances[row]))
                 own[row] = np.minimum(own[row], share).clip(max=1) if row in own else share
+    plain = {*noise.blocks} - noise.losses.keys()
     for level, jacobian in enumerate(linearisation.level_jacobians):
-        parts = {row: squares / variances[row] for row, squares in jacobian.row_squares().items()}
-        means = own if any(piece.column in noise.losses for piece in jacobian.pieces) else left
-        kept = sum((means.get(row, 1.0) * part).mean(-1) for row, part in parts.items())
-        shares[:, level] = kept / sum(part.mean(-1) for part in parts.values())
+        parts = [
+            (means.get(row, 1.0), squares / variances[row])
+            for blocks, means in ((noise.losses.keys(), own), (plain, left))
+            for row, squares in jacobian.columns_in(blocks).row_squares().items()
+        ]
+        kept = sum((mean * part).mean(-1) for mean, part in parts)
+        shares[:, level] = kept / sum(part.mean(-1) for _, part in parts)
     return shares
