@@ -144,7 +144,7 @@ def _evaluated(program: Program, errors: np.ndarray) -> np.ndarray:
 
 def _programs(text: str) -> tuple[Program, ...]:
     source = Source(text, "the loss")
-    reader = Reader(source, Scope.of(["e"]))
+    reader = Reader(source, Scope({"e"}))
     expression = reader.read(source.tree)
     if others := sorted({*(slot.variable for slot in reader.slots), *reader.parameters} - {"e"}):
         advice = "Write the error as e, and numbers for all else."
