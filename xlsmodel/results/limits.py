@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.caching import cached
+from xlsmodel.estimation.generate import generate
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.terms.limits import LimitedRows, limited_rows
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 from xlsmodel.results.presumed import Presumed
-from xlsmodel.simulation.generate import generate
 
 
 def cost_with_limits(problem: Problem, phi: np.ndarray) -> np.ndarray:
