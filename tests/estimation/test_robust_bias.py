@@ -71,3 +71,27 @@ def test_the_order_of_independent_rows_does_not_matter():
     ]
     assert fits[0].criterion == "debiased"
     assert fits[0].theta == pytest.approx(fits[1].theta, rel=1e-5)
+
+
+def _box_cox(rng):
+    x = rng.uniform(0, 4, 300)
+    return {"x": x, "y": (1 + 0.5 * (1 + x + rng.normal(0, 0.4, 300))) ** 2}
+
+
+def _lag(rng):
+    u = rng.normal(size=300)
+    return {"u": u, "y": signal.lfilter([1 / 4], [1, -3 / 4], u + rng.normal(0, 0.5, 300))}
+
+
+@pytest.mark.parametrize(
+    ("equation", "parameters", "draw"),
+    [
+        ("(y**c - 1)/c = a + b*x", "a b c", _box_cox),
+        ("tau*(y[t] - y[t-1]) = k*u[t] - y[t]", "tau k", _lag),
+    ],
+)
+def test_errors_match_the_scatter_with_a_parameter_on_the_output(equation, parameters, draw):
+    model, rng = xm.Model(equation, parameters=parameters), np.random.default_rng(0)
+    fits = [model.fit(draw(rng), equation_loss=xm.Huber()) for _ in range(60)]
+    errors = np.median([np.diag(fit.cov) ** 0.5 for fit in fits], 0)
+    assert errors == pytest.approx(np.std([fit.theta for fit in fits], 0), rel=0.25)

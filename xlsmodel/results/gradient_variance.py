@@ -28,7 +28,8 @@ def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.nda
     variance = small.congruent(variance, local.basis)
     if plan.covariance is Covariance.OBSERVED:
         variance[:, :count, count:] = variance[:, count:, :count] = 0.0
-        variance[:, :count, :count] = _observed_variance(objective, local, inner, dof)
+        observed = _observed_variance(objective, local, inner, dof)
+        variance[:, : observed.shape[1], : observed.shape[1]] = observed
         return variance + objective.evidence_sums(run.phi, local.basis).metric
     variance[:, :count, :count] += local.metric[:, :count, :count]
     if objective.evidence and not plan.terms:  # its pull on θ ties θ to the levels
@@ -59,7 +60,7 @@ def with_observed_levels(
 def _observed_variance(
     objective: Objective, local: LocalModel, inner: InnerSolution, dof: np.ndarray
 ) -> np.ndarray:
-    """The variance of J'λ from its own terms, since a robust fit trusts no law of the errors.
+    """The variance of ``row_scores`` as observed, since a robust fit trusts no law of the errors.
 
     The terms of a lagged model are summed over windows, which allows for their correlation.
     """
@@ -68,7 +69,7 @@ def _observed_variance(
     length = max(parts.shape[-1] for parts in scores.values())
     if length < 2 * count:  # free-form rows, which are too few to average
         return local.metric[:, :count, :count]
-    terms = np.zeros((count, len(inner.cost), length))
+    terms = np.zeros((len(scores[0]), len(inner.cost), length))
     for parts in scores.values():
         terms[..., length - parts.shape[-1] :] += parts
     window = least_window(inner.problem, length)
@@ -76,12 +77,26 @@ def _observed_variance(
 
 
 def row_scores(objective: Objective, local: LocalModel, inner: InnerSolution) -> Vector:
-    """For each equation, its rows' parts of J'λ in the basis: (θ, members, rows)."""
-    count = objective.plan.count
-    jacobian = rotated(inner.jacobian(), local.basis[:, :count, :count])
-    scores: Vector = {row: columns * inner.multipliers[row] for row, columns in jacobian.items()}
+    """For each equation, its rows' parts of the gradient in the basis: (θ or φ, members, rows).
+
+    The levels are left out where a loss has its own equations for them, which nothing ties to θ.
+    """
+    plan, count = objective.plan, objective.plan.count
+    scores: Vector = {row: each * inner.multipliers[row] for row, each in inner.jacobian().items()}
+    for term in plan.terms:
+        for parameter, parts in enumerate(term.row_gradients(inner)):
+            for row, part in parts.items():
+                scores[row][parameter] += part
+    scores = rotated(scores, local.basis[:, :count, :count])
     # A criterion's terms cancel the mean of these, as it is no error.
-    return centred(inner.problem, scores) if objective.plan.terms else scores
+    scores = centred(inner.problem, scores) if plan.terms else scores
+    if not plan.levels or (plan.is_robust and not plan.terms):
+        return scores
+    # A basis only scales the levels.
+    squares, scales = inner.level_parts(), small.diagonal(local.basis).T[count:, :, None]
+    levels: Vector = {row: np.stack([p[row] for p in squares]) * -scales / 2 for row in scores}
+    levels = centred(inner.problem, levels)
+    return {row: np.concatenate([scores[row], levels[row]]) for row in scores}
 
 
 def centred(problem: Problem, scores: Vector) -> Vector:

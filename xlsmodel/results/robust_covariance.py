@@ -10,14 +10,11 @@ from xlsmodel.errors import DataError, ModelError
 from xlsmodel.estimation.closed_loop import ClosedLoop
 from xlsmodel.estimation.curves.evaluator import AlongCurve
 from xlsmodel.estimation.inner.eliminate import eliminate
-from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import LocalModel, Objective
-from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 from xlsmodel.results.clusters import UNLABELLED, SourceTables
 from xlsmodel.results.gradient_variance import (
-    centred,
     gradient_variance,
     least_window,
     row_scores,
@@ -85,23 +82,7 @@ def _scores(objective: Objective, phi: np.ndarray, local: LocalModel) -> Vector:
     """For each equation, its rows' parts of the gradient: (θ or φ, 1, rows)."""
     if isinstance(objective, AlongCurve):
         return {0: objective.row_scores(phi, local.basis)}
-    inner = eliminate(objective.problem, phi)
-    scores = row_scores(objective, local, inner)
-    if not objective.plan.levels or objective.plan.is_robust:
-        return scores
-    levels = _level_scores(inner, small.diagonal(local.basis)[0, objective.plan.count :])
-    return {row: np.concatenate([parts, levels[row]]) for row, parts in scores.items()}
-
-
-def _level_scores(inner: InnerSolution, scales: np.ndarray) -> Vector:
-    """The rows' parts of −λ' Γj λ / 2, less their mean. A basis only scales the levels."""
-    multipliers = inner.multipliers
-    moved = [covariance(multipliers) for covariance in inner.linearisation.level_covariances]
-    scores: Vector = {
-        row: np.stack([values * each.get(row, 0.0) for each in moved]) * -scales[:, None, None] / 2
-        for row, values in multipliers.items()
-    }
-    return centred(inner.problem, scores)
+    return row_scores(objective, local, eliminate(objective.problem, phi))
 
 
 def _samples(problem: Problem, equation: int) -> tuple[np.ndarray, np.ndarray]:

@@ -75,10 +75,22 @@ class Recursion:
         singular = sum(mask.any(-1) for mask in factor.deficient.values())
         return np.where(singular, -np.inf, factor.log_determinant()), gradient
 
+    @cached
+    def _inverse(self) -> Stencil:
+        """The entries of Ty⁻ᵀ that meet those of T."""
+        matrix, factor = self._factorised
+        return matrix.merged(factor.inverse) @ self._generated.placement.T
+
+    def gradient_by_row(self) -> list[Vector]:
+        """For each parameter, the rows' parts of the gradient of log abs(det Ty)."""
+        return [
+            (self._inverse @ self._present(change).T).diagonal_of(self._problem.equations)
+            for change in self._linearisation.mixed
+        ]
+
     def gradient_in_data(self) -> Vector:
         """That of log abs(det Ty) in the true values."""
-        linearisation, (matrix, factor) = self._linearisation, self._factorised
-        weights, found = matrix.merged(factor.inverse) @ self._generated.placement.T, Vector()
+        linearisation, weights, found = self._linearisation, self._inverse, Vector()
         for number, a, b, values in linearisation.hessian:
             for slot, other in dict.fromkeys([(a, b), (b, a)]):
                 own = (weights @ linearisation.selector(number, slot).T).diagonal_of([number])

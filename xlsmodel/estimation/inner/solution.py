@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine, dot, times
 
 
@@ -77,7 +78,15 @@ class InnerSolution:
 
     def level_gradients(self) -> list[np.ndarray]:
         """Minus the cost's derivative in each unknown variance, or what a loss puts there."""
-        noise, found = self.problem.noise, []
+        return [dot(forces, moves) for _, forces, moves in self._level_forces()]
+
+    def level_parts(self) -> list[Vector]:
+        """For each unknown variance, the rows' parts of ``level_gradients``."""
+        moved = (jacobian(moves) for jacobian, _, moves in self._level_forces())
+        return [{r: v * each.get(r, 0.0) for r, v in self.multipliers.items()} for each in moved]
+
+    def _level_forces(self) -> Iterator[tuple[Stencil, Vector, Vector]]:
+        noise = self.problem.noise
         errors = self.standardised(noise.losses.keys())
         weights = {block: noise.cost_of(block).level_weight(u) for block, u in errors.items()}
         for jacobian, direction in zip(
@@ -85,8 +94,7 @@ class InnerSolution:
         ):
             forces = jacobian.T(self.multipliers)
             weighted = {block: times(weights.get(block, 1), f) for block, f in forces.items()}
-            found.append(dot(direction(forces), weighted))
-        return found
+            yield jacobian, forces, direction(weighted)
 
     def shifts(self, keys: Collection[Key]) -> Vector:
         """F u: the adjustments of these variables, and the errors of these equations."""

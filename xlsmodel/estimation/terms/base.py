@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.linalg.vectors import Vector
 
 
 class Term(ABC):
@@ -33,6 +34,10 @@ class Term(ABC):
     def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray | float:
         """What the term adds to the variance of the gradient. ``norms`` give the scale of φ."""
         return 0.0
+
+    def row_gradients(self, inner: InnerSolution) -> list[Vector]:
+        """For each parameter, the rows' parts of half the gradient, if chance has a share in it."""
+        return []
 
 
 class Evidence(ABC):
@@ -66,6 +71,10 @@ class Weighted(Term):
 
     def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray | float:
         return self.term.score_variance(inner, norms)
+
+    def row_gradients(self, inner: InnerSolution) -> list[Vector]:
+        parts = self.term.row_gradients(inner)
+        return [{row: self.share * part for row, part in each.items()} for each in parts]
 
 
 def packed(

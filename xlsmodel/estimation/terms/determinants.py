@@ -10,6 +10,7 @@ from xlsmodel.estimation.inner.recursion import Recursion
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import traces
+from xlsmodel.linalg.vectors import Vector
 
 # θ is drawn from this range, in which a recursion is stable and no coefficient vanishes.
 _GENERIC = (0.1, 0.4)
@@ -35,6 +36,10 @@ class OutputDeterminant(Term):
     def __call__(self, inner: InnerSolution) -> np.ndarray:
         value, gradient = Recursion(inner.linearisation).log_determinant()
         return packed(inner, -2 * value, -gradient)
+
+    def row_gradients(self, inner: InnerSolution) -> list[Vector]:
+        parts = Recursion(inner.linearisation).gradient_by_row()
+        return [{row: -part for row, part in each.items()} for each in parts]
 
 
 def generic_theta(count: int) -> np.ndarray:
