@@ -95,3 +95,13 @@ def test_errors_match_the_scatter_with_a_parameter_on_the_output(equation, param
     fits = [model.fit(draw(rng), equation_loss=xm.Huber()) for _ in range(60)]
     errors = np.median([np.diag(fit.cov) ** 0.5 for fit in fits], 0)
     assert errors == pytest.approx(np.std([fit.theta for fit in fits], 0), rel=0.25)
+
+
+def test_students_loss_leaves_the_noise_of_the_readings_its_level():
+    rng = np.random.default_rng(0)
+    y = rng.normal(signal.lfilter([1], [1, -0.8], rng.normal(size=5000)), 0.7)
+    fit = xm.models.ar(1).fit(
+        {"y": y}, {"y": xm.ESTIMATE}, equation_sigma=1.0, equation_loss=xm.StudentT(4)
+    )
+    assert fit.theta == pytest.approx([0.8], abs=0.03)
+    assert fit.sigma["y"] == pytest.approx(0.7, rel=0.1)

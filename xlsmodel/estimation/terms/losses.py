@@ -63,8 +63,11 @@ class LossBias(Term):
             weak, full = (each.solve(means).multipliers for each in (robust.curved, plain.system))
             found += dot(linear.derivatives(entries).jacobian, combine(weak, full, -share))
         rows = packed(robust, 0.0, -found.T)
-        # Huber's levels are those of normal errors. Student's have a meaning of their own.
-        if linear.phi.shape[1] > linear.count and all(c.is_convex for c in noise.losses.values()):
+        if linear.phi.shape[1] > linear.count:
+            # Levels are those of normal errors, but for the scale of a law such as Student's.
+            laws = [block for block, loss in noise.losses.items() if not loss.is_convex]
+            is_normal = [not each.columns_in(laws).pieces for each in linear.level_jacobians]
             expected = kept_shares(linear) * np.transpose(plain.level_gradients())
-            rows[:, 1 + linear.count :] = (np.transpose(robust.level_gradients()) - expected) / 2
+            excess = np.transpose(robust.level_gradients()) - expected
+            rows[:, 1 + linear.count :] = is_normal * excess / 2
         return rows.reshape(records, len(given.phi), -1).mean(0)
