@@ -32,7 +32,7 @@ def distances(theta, data, left):
 @pytest.mark.parametrize("seed", [1, 4, 6, 7, 9, 11])
 def test_a_hinge_with_errors_in_x(left, seed):
     data = hinge_data(left, seed)
-    fit = xm.Model(HINGES[left], "a b c").fit(data, SIGMA)
+    fit = xm.Model(HINGES[left], "a b c").fit(data, SIGMA, criterion="xls")
     best = optimize.minimize(distances, [1, 2, 4], (data, left), **EXACTLY)
     assert fit.cost == pytest.approx(distances(fit.theta, data, left), rel=1e-6)
     assert fit.cost <= best.fun * (1 + 1e-6)
@@ -50,9 +50,16 @@ def test_a_sample_on_the_corner_in_any_units(unit, origin):
 def test_the_error_of_a_corner_is_its_scatter(sigma_x):
     sigma = {**SIGMA, "x": sigma_x}
     tables = [hinge_data(0, seed, sigma) for seed in range(60)]
-    fits = xm.Model(HINGES[0], "a b c").fit_many(tables, sigma, progress=False)
-    assert fits.converged.all()
-    assert fits.stderr["c"] == pytest.approx(np.full(60, fits.params["c"].std()), rel=0.5)
+    model = xm.Model(HINGES[0], "a b c")
+    plain, fits = (
+        model.fit_many(tables, sigma, criterion=c, progress=False) for c in ("xls", "auto")
+    )
+    assert plain.converged.all() and fits.converged.all()
+    assert plain.stderr["c"] == pytest.approx(np.full(60, plain.params["c"].std()), rel=0.5)
+    # The corrected fit takes its errors from the few rows near the corner, so they vary more.
+    assert np.median(fits.stderr["c"]) == pytest.approx(fits.params["c"].std(), rel=0.2)
+    covered = [np.mean(np.abs(f.params["c"] - 4) < 1.96 * f.stderr["c"]) for f in (fits, plain)]
+    assert covered[0] == pytest.approx(covered[1], abs=0.05)
 
 
 @pytest.mark.parametrize("seed", range(12))
