@@ -69,7 +69,8 @@ def exponential(start):
         np.array(start),
     )
     model = xm.Model("y = a*exp(-b*x) + c", "a b c")
-    return Row("odrpack", 20, fitting(model, data, COLUMNS), theirs, no_worse_than_odr)
+    ours = fitting(model, data, COLUMNS, criterion="xls")
+    return Row("odrpack", 20, ours, theirs, no_worse_than_odr)
 
 
 def lags(y, p):
