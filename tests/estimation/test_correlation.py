@@ -151,3 +151,15 @@ def test_the_bootstrap_draws_correlated_errors():
 def test_refusals(text, options, error, words):
     with pytest.raises(error, match=words):
         xm.Model(text, "a b p q").fit(confounded(0), correlation=xm.ESTIMATE, **options)
+
+
+def test_an_error_whose_level_is_zero_has_no_correlation():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    data = {"x": x, "y": rng.normal(1 + 2 * x, 0.7), "w": rng.normal(x, 1.5)}
+    fit = xm.Model("y = a + b*x; w = c + d*x", "a b c d").fit(
+        data, {"y": 1.0, "w": 1.0}, equation_sigma=xm.ESTIMATE, correlation=xm.ESTIMATE
+    )
+    lines = [np.polynomial.polynomial.polyfit(x, data[name], 1) for name in "yw"]
+    assert fit.theta == pytest.approx(np.ravel(lines), abs=1e-6)
+    assert not fit.correlation

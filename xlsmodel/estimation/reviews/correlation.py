@@ -105,9 +105,11 @@ class Correlation(Review):
         if not self.is_asked:
             return is_sound(run) & (chdtrc(is_told.sum(-1), statistic) < _CHANCE) & is_told.any(-1)
         is_usable = is_sound(run) & ~run.local.is_blind(task.objective.plan.count)
-        if pairs := [*compress(self.links, (~is_told & is_usable[:, None]).any(0))]:
+        # Errors whose level is zero have no correlation, which is no fault of the model.
+        is_whole = is_usable & (run.phi[:, task.objective.plan.count :] != 0).all(-1)
+        if pairs := [*compress(self.links, (~is_told & is_whole[:, None]).any(0))]:
             raise confused_correlation(pairs[0])
-        return is_usable
+        return is_usable & is_told.any(-1)
 
     @property
     def remedies(self) -> tuple[Remedy, ...]:
