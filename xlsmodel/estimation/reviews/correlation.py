@@ -30,7 +30,7 @@ from xlsmodel.problem.uncertainties import describe
 Links = tuple[tuple[Key, Key], ...]
 
 # Correlations that nobody asked for need a score test with this chance, among so many equations.
-_CHANCE, _MOST_EQUATIONS = 1e-3, 10
+_CHANCE, _MOST_EQUATIONS = 0.01, 10
 # Each must also keep the information of so many rows, or this share of it, once the other unknowns
 # have had theirs. For an instrument, that is the usual F of its first stage.
 _FEWEST_ROWS, _AMPLE = 10, 0.5
