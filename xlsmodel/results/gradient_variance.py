@@ -20,17 +20,16 @@ def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.nda
     local, plan, count = run.local, objective.plan, objective.plan.count
     if plan.covariance is Covariance.SCORES:
         return local.metric
-    inner, variance = eliminate(objective.problem, run.phi), np.zeros_like(local.metric)
-    for term in plan.all_terms:
-        variance += term.score_variance(inner, local.norms)
-    # Fitting θ takes its share of the information on the levels.
-    variance[:, count:, count:] *= (dof / (dof + count))[:, None, None]
-    variance = small.congruent(variance, local.basis)
+    inner = eliminate(objective.problem, run.phi)
     if plan.covariance is Covariance.OBSERVED:
-        variance[:, :count, count:] = variance[:, count:, :count] = 0.0
         observed = _observed_variance(objective, local, inner, dof)
-        variance[:, : observed.shape[1], : observed.shape[1]] = observed
+        variance, size = np.zeros_like(local.metric), observed.shape[1]
+        variance[:, :size, :size] = observed
+        if size < plan.size:  # the rows' scores leave out the levels
+            expected = _variance_of_terms(objective, local, inner, dof)
+            variance[:, count:, count:] = expected[:, count:, count:]
         return variance + objective.evidence_sums(run.phi, local.basis).metric
+    variance = _variance_of_terms(objective, local, inner, dof)
     variance[:, :count, :count] += local.metric[:, :count, :count]
     if objective.evidence and not plan.terms:  # its pull on θ ties θ to the levels
         variance[:, :count, count:] = local.curvature[:, :count, count:]
@@ -55,6 +54,18 @@ def with_observed_levels(
     scaling = small.embed(np.ones(variance.shape[:2]))
     scaling[is_peak, count:, count:] = factor[is_peak]
     return small.congruent(variance, scaling)
+
+
+def _variance_of_terms(
+    objective: Objective, local: LocalModel, inner: InnerSolution, dof: np.ndarray
+) -> np.ndarray:
+    """What the criterion's terms add to J'PJ, were the errors to follow their law."""
+    count, variance = objective.plan.count, np.zeros_like(local.metric)
+    for term in objective.plan.all_terms:
+        variance += term.score_variance(inner, local.norms)
+    # Fitting θ takes its share of the information on the levels.
+    variance[:, count:, count:] *= (dof / (dof + count))[:, None, None]
+    return small.congruent(variance, local.basis)
 
 
 def _observed_variance(
