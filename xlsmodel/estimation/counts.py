@@ -13,7 +13,7 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.problem.counts import fitted_starts, readings_in_use, with_means
-from xlsmodel.problem.deviance import LEAST_MEAN, Deviance
+from xlsmodel.problem.deviance import LEAST_MEAN
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -83,11 +83,6 @@ def require_likelihood_of_counts(problem: Problem, options: Options) -> None:
             )
 
 
-def eased(objective: Objective) -> Objective:
-    """With a gentle wall where the means reach zero, for a search to start on."""
-    return objective.with_losses(lambda cost: cost.eased if isinstance(cost, Deviance) else cost)
-
-
 def with_fitted_means(task: Task, run: Run) -> tuple[Task, Run]:
     """Sigmas that are the roots of the fitted means make J'PJ Fisher's information.
 
@@ -95,6 +90,8 @@ def with_fitted_means(task: Task, run: Run) -> tuple[Task, Run]:
     record, which is then the least that any is given.
     """
     problem = task.objective.problem
+    if not problem.noise.counted:
+        return task, run
     means = eliminate(problem, run.phi).entries(problem.noise.counted)
     is_pinned = (small.diagonal(run.local.curvature) > _PINNED).any(-1, keepdims=True)
     least = np.where(is_pinned, 1 / problem.rows, LEAST_MEAN)

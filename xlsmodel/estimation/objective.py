@@ -133,12 +133,8 @@ class Objective:
 
     def with_losses(self, substitute: Callable[[Cost], Cost]) -> Self:
         """The same, with another cost for each robust loss."""
-        noise = self.problem.noise
-        costs = {block: substitute(loss) for block, loss in noise.losses.items()}
-        losses = {block: cost for block, cost in costs.items() if cost is not GAUSSIAN}
-        if losses == noise.losses:
-            return self
-        return self.on(self.problem.with_noise(replace(noise, losses=losses)))
+        problem = self.problem.with_losses(substitute)
+        return self if problem is self.problem else self.on(problem)
 
     @property
     def smoothed(self) -> Objective:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.counts import eased, with_fitted_means
+from xlsmodel.estimation.counts import with_fitted_means
 from xlsmodel.estimation.identifiability import require_distinct_levels
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.relative import expected_magnitudes
@@ -39,12 +39,11 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
 
     Call it with numpy's floating-point warnings off: a failed trial step is a NaN by design.
     """
-    objective, solver, given = task.objective, task.solver, task.given
-    if has_counts := bool(objective.problem.noise.counted):
-        objective = eased(objective)
-        if start is None and not objective.problem.is_separable:
-            # Where rows share true values, a far start makes their likelihood slow to evaluate.
-            start = search(objective.on(objective.problem.without_losses), Newton(), given).phi
+    objective = task.objective.with_losses(lambda cost: cost.eased)
+    solver, given, guide = task.solver, task.given, objective.problem.guide
+    if start is None and guide and not guide.is_separable:
+        # Where rows share true values, a far start makes them slow to find without the guide.
+        start = search(objective.on(guide), Newton(), given).phi
     if objective.plan.levels > 1 and start is None:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:
@@ -53,14 +52,14 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
         run = search(objective, solver, given)
     else:
         run = _from_best_start(objective, solver, given)
-    if has_counts:
+    if objective is not task.objective:
         earlier = (values[:-1] for values in run.history)
         run = preceded(_run(task.objective, solver, run.phi), earlier)
     if task.problem.noise.magnitudes:
         task, run = _reweighted(task, run)
-    if has_counts:
-        return with_fitted_means(task, run)
-    return _polished(task, run) if isinstance(solver, Newton) else (task, run)
+    if isinstance(solver, Newton):
+        task, run = _polished(task, run)
+    return with_fitted_means(task, run)
 
 
 def _resumed(objective: Objective, solver: Solver, start: np.ndarray) -> Run:

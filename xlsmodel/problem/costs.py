@@ -31,6 +31,8 @@ class Cost(ABC):
     is_robust: ClassVar[bool] = True
     # Why cvxpy cannot take it, unless it overrides ``convex``.
     obstacle: ClassVar[str] = "is not convex"
+    # The most of a row's cost that a step is measured against.
+    yardstick: ClassVar[float] = math.inf
 
     @property
     def is_convex(self) -> bool:
@@ -68,6 +70,20 @@ class Cost(ABC):
     def rounded(self) -> Cost:
         """A smooth cost that differs little from this one."""
         return self
+
+    @property
+    def eased(self) -> Cost:
+        """One with the same minimum, or nearly, that a search can pass through more freely."""
+        return self
+
+    @property
+    def guide(self) -> Cost:
+        """The cost by which to approach equations that are not yet met."""
+        return self
+
+    def step_squares(self, errors: Numbers, steps: np.ndarray) -> np.ndarray:
+        """How much steps from these errors matter, in the units of the cost."""
+        return np.square(steps)
 
     # An unknown level solves Σ ψ² × level_weight = its mean. The defaults suit a cost that is
     # −2 log of the errors' density, once level_weight is e/ψ.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.problem.costs import Cost
+from xlsmodel.problem.costs import GAUSSIAN, Cost
 
 # Below this share of a count, or of one, a mean is as good as zero.
 LEAST_MEAN = 1e-8
@@ -28,6 +28,8 @@ class Deviance(Cost):
 
     is_robust = False
     obstacle = "is no function of standardised errors"
+    # A step past a mean of zero has a vast cost, beside which any step would seem short.
+    yardstick = 1.0
 
     def __str__(self) -> str:
         return "The likelihood of counts"
@@ -42,6 +44,15 @@ class Deviance(Cost):
     @property
     def eased(self) -> Deviance:
         return replace(self, floor=_EASY_MEAN)
+
+    @property
+    def guide(self) -> Cost:
+        """A line search on so skewed a cost would be cut short, or run into a mean of zero."""
+        return GAUSSIAN
+
+    def step_squares(self, errors: Numbers, steps: np.ndarray) -> np.ndarray:
+        """Near a mean of zero, a short step matters much."""
+        return np.asarray(np.square(steps) * np.maximum(self.curvature(np.asarray(errors)), 1))
 
     def _parts(self, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """μ − n and μ, with μ held to the floor; and how far below that it lies."""

@@ -14,7 +14,7 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.linalg.stencil import Piece, Stencil
 from xlsmodel.linalg.vectors import Vector, select
-from xlsmodel.problem.costs import Cost
+from xlsmodel.problem.costs import GAUSSIAN, Cost
 from xlsmodel.problem.deviance import Deviance
 from xlsmodel.problem.layout import Layout, Read, build_layout
 from xlsmodel.problem.noise import Noise
@@ -293,6 +293,19 @@ class Problem:
     @cached
     def without_losses(self) -> Problem:
         return self.with_noise(replace(self.noise, losses={}))
+
+    def with_losses(self, substitute: Callable[[Cost], Cost]) -> Problem:
+        """The same, with another cost for each loss; itself, if that changes none."""
+        costs = {block: substitute(loss) for block, loss in self.noise.losses.items()}
+        losses = {block: cost for block, cost in costs.items() if cost is not GAUSSIAN}
+        is_same = losses == self.noise.losses
+        return self if is_same else self.with_noise(replace(self.noise, losses=losses))
+
+    @cached
+    def guide(self) -> Problem | None:
+        """The problem that leads to this one, if any of its costs needs to be led."""
+        guide = self.with_losses(lambda cost: cost.guide)
+        return None if guide is self else guide
 
     def without_rows_of(self, entries: Mapping[Key, np.ndarray]) -> Problem:
         """The same, less the rows that read these missing entries, which stop being unknowns."""

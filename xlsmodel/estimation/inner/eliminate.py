@@ -30,9 +30,8 @@ def eliminate(
     """
     if problem.kernel.linear_in_data and not problem.noise.losses:
         return InnerSolution(Linearisation(problem, phi))
-    if problem.noise.counted and not problem.kernel.linear_in_data:
-        # Squares lead onto curved equations without running into a mean of zero.
-        (warm,) = IteratedSolution(problem.without_losses, phi, warm, tolerance).warm
+    if problem.guide and not problem.kernel.linear_in_data:
+        (warm,) = IteratedSolution(problem.guide, phi, warm, tolerance).warm
         warm = warm._replace(multipliers={})
     inner = IteratedSolution(problem, phi, warm, tolerance)
     if has_rivals and problem.is_separable and inner.linearisation.hessian:

@@ -65,8 +65,7 @@ class IteratedSolution(InnerSolution):
             cold = self._nearest_to(problem.first_guesses)
             self._u = {b: np.where(kept[:, None], u, cold.get(b, 0.0)) for b, u in self._u.items()}
             self.linearisation, residual = self._move_to(self._u)
-        if self._linear and problem.noise.counted:
-            # Onto the equations in one step, which a line search on so skewed a cost would cut.
+        if self._linear and problem.guide:  # squares lead onto linear equations in one step
             self._u = combine(self._u, self.system.solve(residual).steps)
             self.linearisation, residual = self._move_to(self._u)
         self._damping, self._is_near = np.ones((len(phi), 1)), np.zeros((len(phi), 1), bool)
@@ -76,14 +75,16 @@ class IteratedSolution(InnerSolution):
 
     def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
         problem, converged = self.problem, np.zeros(len(self._phi), bool)
-        near = np.full((len(self._phi), 1), _NEAR)
+        near, costs = np.full((len(self._phi), 1), _NEAR), problem.costs
+        most = problem.rows * min((cost.yardstick for cost in costs.values()), default=np.inf)
         for count in range(passes):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
-            squares = {b: step[b] ** 2 for b in problem.noise.blocks if b in step}
-            for block in problem.noise.counted:  # near a mean of zero, a short step matters much
-                bend = problem.costs[block].curvature(self._u.get(block, 0 * step[block]))
-                squares[block] = squares[block] * np.maximum(bend, 1)
+            squares = {
+                block: cost.step_squares(self._u.get(block, 0.0), step[block])
+                for block, cost in costs.items()
+                if block in step
+            }
             size = self._add_up(misfit | squares)
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
@@ -91,9 +92,7 @@ class IteratedSolution(InnerSolution):
             rounding = self._rounding(variances) if count >= _QUICK_PASSES else np.zeros((1, 1))
             # Rounding in one sample excuses no other, and one that is stuck is not waited for.
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
-            # A step past a mean of zero has a vast cost, beside which any step would seem short.
-            yardstick = np.minimum(self.cost, problem.rows) if problem.noise.counted else self.cost
-            converged |= ~(excess.sum(-1) > tolerance**2 * yardstick)
+            converged |= ~(excess.sum(-1) > tolerance**2 * np.minimum(self.cost, most))
             if converged.all():
                 self._u = combine(self._u, step, 1.0 * (self._length > 0))
                 if np.all(self._length):
