@@ -39,12 +39,17 @@ def test_an_instrument_gives_two_stage_least_squares():
     assert "correlation(equation 0 and equation 1)" in fit.summary()
 
 
-@pytest.mark.parametrize(("share", "options"), [(0, {}), (1, {"equation_sigma": xm.ESTIMATE})])
-def test_errors_stay_independent_if_they_seem_so_or_are_described(share, options):
-    data = confounded(0, share=share)
-    fit = INSTRUMENTED.fit(data, **options)
+def test_errors_stay_independent_if_they_are_described():
+    data = confounded(0)
+    fit = INSTRUMENTED.fit(data, equation_sigma=xm.ESTIMATE)
     assert not fit.correlation
     assert fit.params["b"] == pytest.approx(np.polyfit(data["x"], data["y"], 1)[0])
+
+
+def test_a_correlation_too_weak_for_a_test_does_not_spoil_the_interval():
+    tables = [confounded(seed, 200, 0.15) for seed in range(400)]
+    low, high = INSTRUMENTED.fit_many(tables, progress=False).conf_int()["b"]
+    assert np.mean((low < 2) & (high > 2)) == pytest.approx(0.95, abs=0.03)
 
 
 def test_a_vector_autoregression_is_that_of_statsmodels():
@@ -107,8 +112,10 @@ def test_units_and_offsets(log_x, log_y, offset):
     assert other.correlation[0, 1] == pytest.approx(fit.correlation[0, 1], rel=1e-5)
 
 
-def test_a_batch_in_which_only_some_are_correlated():
-    tables = [confounded(seed, 300, seed % 2) for seed in range(4)]
+def test_a_batch_in_which_only_some_have_an_instrument():
+    tables = [confounded(seed, 300) for seed in range(4)]
+    for table in tables[::2]:
+        table["z"] = table["z"][::-1]
     fits = INSTRUMENTED.fit_many(tables, progress=False)
     assert [*fits.criterion] == ["ls", "ml", "ls", "ml"]
     assert fits.params["b"] == pytest.approx([INSTRUMENTED.fit(t).params["b"] for t in tables])
@@ -153,13 +160,19 @@ def test_refusals(text, options, error, words):
         xm.Model(text, "a b p q").fit(confounded(0), correlation=xm.ESTIMATE, **options)
 
 
-def test_an_error_whose_level_is_zero_has_no_correlation():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=200)
-    data = {"x": x, "y": rng.normal(1 + 2 * x, 0.7), "w": rng.normal(x, 1.5)}
+@pytest.mark.parametrize("seed", range(4))
+def test_the_best_covariance_may_be_singular(seed):
+    """Beside given sigmas, the restricted likelihood clips the eigenvalues of the excess."""
+    rng = np.random.default_rng(seed)
+    x, shared = rng.normal(size=(2, 200))
+    data = {"x": x, "y": rng.normal(1 + 2 * x + 0.3 * shared, 0.8), "w": rng.normal(x + shared)}
     fit = xm.Model("y = a + b*x; w = c + d*x", "a b c d").fit(
         data, {"y": 1.0, "w": 1.0}, equation_sigma=xm.ESTIMATE, correlation=xm.ESTIMATE
     )
-    lines = [np.polynomial.polynomial.polyfit(x, data[name], 1) for name in "yw"]
-    assert fit.theta == pytest.approx(np.ravel(lines), abs=1e-6)
-    assert not fit.correlation
+    peers = [sm.OLS(data[name], sm.add_constant(x)).fit() for name in "yw"]
+    excess, axes = np.linalg.eigh(np.cov([peer.resid for peer in peers], ddof=2) - np.eye(2))
+    assert excess[0] < 0
+    (s, t), rho = fit.equation_sigma.values(), fit.correlation[0, 1]
+    found = np.array([[s * s, rho * s * t], [rho * s * t, t * t]])
+    assert found == pytest.approx(axes * excess.clip(0) @ axes.T, abs=0.02)
+    assert fit.theta == pytest.approx(np.ravel([peer.params for peer in peers]), abs=1e-6)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from xlsmodel.errors import ModelError, suggestion
-from xlsmodel.estimation.consistency import against_likelihood, consistent_criterion
+from xlsmodel.estimation.consistency import against_likelihood, consistent_criterion, is_left_to_us
 from xlsmodel.estimation.counts import criterion_for_counts
 from xlsmodel.estimation.criteria import (
     CRITERIA,
@@ -48,7 +50,7 @@ def choose_criterion(
         return LIMITS
     if problem.is_stationary:
         require_likelihood(problem, options, constraints, solver.name)
-    if _is_left_to_us(options, solver):
+    if is_left_to_us(options, solver):
         return consistent_criterion(problem, constraints)
     return literal(_named(options.criterion, problem, solver, constraints))
 
@@ -80,15 +82,15 @@ def _named(name: str, problem: Problem, solver: Solver, constraints: Constraints
     return criterion
 
 
-def choose_reviews(task: Task) -> tuple[Review, ...]:
+def choose_reviews(task: Task) -> tuple[Review[Any], ...]:
     """The biases that this model can have, and that its criterion does not yet remove."""
     options, objective = task.options, task.objective
     problem, kernel = objective.problem, objective.problem.kernel
     if problem.noise.counted or problem.limits:  # the reviews are for normal readings
         return ()
-    is_free, is_asked = _is_left_to_us(options, task.solver), options.criterion == "debiased"
+    is_free, is_asked = is_left_to_us(options, task.solver), options.criterion == "debiased"
     is_laplace = objective.criterion.terms == LAPLACE.terms
-    found: list[Review | None] = [Folds() if is_laplace else None]
+    found: list[Review[Any] | None] = [Folds() if is_laplace else None]
     found.append(asked_review(task) or (default_review(task) if is_free else None))
     if (is_free or is_asked) and objective.plan.count:
         least = 0.0 if is_asked else NEGLIGIBLE
@@ -104,11 +106,6 @@ def choose_reviews(task: Task) -> tuple[Review, ...]:
         if is_free and may_feed_back(problem):
             found.append(Feedback())
     return tuple(filter(None, found))
-
-
-def _is_left_to_us(options: Options, solver: Solver) -> bool:
-    """Weights and ACM are the paper's own, and ask for the XLS cost itself."""
-    return options.criterion == "auto" and options.weights is None and solver.name != "acm"
 
 
 def choose_solver(

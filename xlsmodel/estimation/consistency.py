@@ -9,10 +9,17 @@ from xlsmodel.estimation.criteria import CRITERIA, Criterion, likelihood
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import diffuse_samples, with_outputs
 from xlsmodel.estimation.inner.solution import InnerSolution
+from xlsmodel.estimation.solvers.loop import Solver
 from xlsmodel.estimation.terms.determinants import OutputDeterminant, generic_theta, varies
 from xlsmodel.problem.constraints import Constraints
+from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.spec import Spec
+
+
+def is_left_to_us(options: Options, solver: Solver) -> bool:
+    """Weights and ACM are the paper's own, and ask for the XLS cost itself."""
+    return options.criterion == "auto" and options.weights is None and solver.name != "acm"
 
 
 def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterion:

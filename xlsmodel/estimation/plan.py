@@ -15,7 +15,7 @@ from xlsmodel.estimation.inner.coupled import CoupledRows
 from xlsmodel.estimation.inner.independent import IndependentRows
 from xlsmodel.estimation.inner.sums import Evaluator
 from xlsmodel.estimation.terms.base import Term, Weighted
-from xlsmodel.estimation.terms.levels import ExpectedSquares
+from xlsmodel.estimation.terms.levels import Definite, ExpectedSquares
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.structure import Structure
 from xlsmodel.symbolic.kernel import Kernel
@@ -113,10 +113,11 @@ class Plan:
         return not (self.levels or self.has_scale or self.is_robust)
 
     def with_levels(self, absorbed: np.ndarray | float) -> tuple[Term, ...]:
-        """The terms, and the one for any levels, of which fitting θ has ``absorbed`` so much."""
-        if not self.levels or any(term.covers_levels for term in self.terms):
+        """The terms, and those for any levels, of which fitting θ has ``absorbed`` so much."""
+        if not self.levels:
             return self.terms
-        return (*self.terms, ExpectedSquares(absorbed))
+        is_covered = any(term.covers_levels for term in self.terms)
+        return (*self.terms, Definite(), *[ExpectedSquares(absorbed)] * (not is_covered))
 
     @property
     def all_terms(self) -> tuple[Term, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -35,8 +35,8 @@ class Task:
     objective: Objective
     solver: Solver
     start: dict[str, float]
-    reviews: tuple[Review, ...] = ()
-    unmended: tuple[Review, ...] = ()
+    reviews: tuple[Review[Any], ...] = ()
+    unmended: tuple[Review[Any], ...] = ()
 
     @property
     def given(self) -> np.ndarray:
@@ -66,7 +66,17 @@ class Task:
         return replace(self, objective=replace(objective, criterion=criterion)).on(problem)
 
 
-class Review(ABC):
+Signs = TypeVar("Signs")
+
+
+class Finding(NamedTuple, Generic[Signs]):
+    """Whether each member has a bias, and the ``signs`` of it, by member, that remedies need."""
+
+    is_biased: np.ndarray
+    signs: Signs
+
+
+class Review(ABC, Generic[Signs]):
     """A bias that only a fit can show to be there, or to matter. ``cause`` words it."""
 
     cause: ClassVar[str]
@@ -77,12 +87,12 @@ class Review(ABC):
         return False
 
     @abstractmethod
-    def finds(self, task: Task, run: Run) -> np.ndarray:
-        """Whether each member has it. The runs of some may have failed."""
+    def finds(self, task: Task, run: Run) -> Finding[Signs]:
+        """The runs of some members may have failed."""
 
     @property
     @abstractmethod
-    def remedies(self) -> tuple[Remedy, ...]:
+    def remedies(self) -> tuple[Remedy[Signs], ...]:
         """The ways to remove it, best first. Each is tried where the ones before it failed."""
 
 
@@ -97,4 +107,4 @@ class Refit(NamedTuple):
     is_needless: np.ndarray | np.bool_ = np.False_
 
 
-Remedy = Callable[[Task, Run], Refit | None]
+Remedy = Callable[[Task, Run, Signs], Refit | None]

@@ -38,6 +38,11 @@ class Cost(ABC):
     def is_convex(self) -> bool:
         return True
 
+    @property
+    def is_law(self) -> bool:
+        """Whether its level is the scale of a law of its own, and not a normal error's sigma."""
+        return False
+
     @abstractmethod
     def __call__(self, errors: np.ndarray) -> np.ndarray: ...
 

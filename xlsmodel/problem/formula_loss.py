@@ -124,6 +124,10 @@ class Loss(Cost):
     def is_convex(self) -> bool:
         return self._shape.is_convex
 
+    @property
+    def is_law(self) -> bool:
+        return self._shape.is_law
+
 
 @lru_cache(maxsize=64)
 def _kept(loss: Loss) -> np.ndarray:

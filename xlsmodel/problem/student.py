@@ -30,6 +30,10 @@ class StudentT(Cost):
     def is_convex(self) -> bool:
         return False
 
+    @property
+    def is_law(self) -> bool:
+        return True
+
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         return (self.df + 1) * np.log1p(errors**2 / self.df)
 

@@ -10,7 +10,11 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError
-from xlsmodel.estimation.consistency import consistent_criterion, multiplies_present_output
+from xlsmodel.estimation.consistency import (
+    consistent_criterion,
+    is_left_to_us,
+    multiplies_present_output,
+)
 from xlsmodel.estimation.identifiability import confused_correlation
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.reviews.sizes import with_levels
@@ -19,7 +23,7 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.starts.race import is_sound
-from xlsmodel.estimation.task import Refit, Remedy, Review, Task
+from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
 from xlsmodel.estimation.terms.levels import ExpectedSquares
 from xlsmodel.linalg import small
 from xlsmodel.problem.constraints import Constraints
@@ -29,13 +33,16 @@ from xlsmodel.problem.uncertainties import describe
 
 Links = tuple[tuple[Key, Key], ...]
 
-# Correlations that nobody asked for need a score test with this chance, among so many equations.
+# Unless asked for, correlations that bias nothing need a score test with this chance. They are
+# looked for among up to so many equations.
 _CHANCE, _MOST_EQUATIONS = 0.01, 10
 # Each must also keep the information of so many rows, or this share of it, once the other unknowns
 # have had theirs. For an instrument, that is the usual F of its first stage.
 _FEWEST_ROWS, _AMPLE = 10, 0.5
 # A smaller share than this is rounding error.
 _NONE = 1e-5
+# A variance of zero can have no covariance, so it starts this share of its error above that.
+_LIFT = 0.5
 
 
 def asked_review(task: Task) -> Correlation | None:
@@ -86,7 +93,7 @@ class _Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Correlation(Review):
+class Correlation(Review[np.ndarray]):
     """``links`` are pairs of equations' errors, or of variables."""
 
     links: Links
@@ -98,21 +105,22 @@ class Correlation(Review):
     def is_demanded(self) -> bool:
         return self.is_asked
 
-    def finds(self, task: Task, run: Run) -> np.ndarray:
+    def finds(self, task: Task, run: Run) -> Finding[np.ndarray]:
         from scipy.special import chdtrc
 
         is_told, statistic = self._score(task, run)
         if not self.is_asked:
-            return is_sound(run) & (chdtrc(is_told.sum(-1), statistic) < _CHANCE) & is_told.any(-1)
+            is_clear = chdtrc(is_told.sum(-1), statistic) < _CHANCE
+            # A test would miss correlations that are weak, and yet bias a slope by its error.
+            is_at_stake = multiplies_present_output(task.problem) and not task.problem.noise.losses
+            return Finding(is_sound(run) & is_told.any(-1) & (is_clear | is_at_stake), is_told)
         is_usable = is_sound(run) & ~run.local.is_blind(task.objective.plan.count)
-        # Errors whose level is zero have no correlation, which is no fault of the model.
-        is_whole = is_usable & (run.phi[:, task.objective.plan.count :] != 0).all(-1)
-        if pairs := [*compress(self.links, (~is_told & is_whole[:, None]).any(0))]:
+        if pairs := [*compress(self.links, (~is_told & is_usable[:, None]).any(0))]:
             raise confused_correlation(pairs[0])
-        return is_usable & is_told.any(-1)
+        return Finding(is_usable & is_told.any(-1), is_told)
 
     @property
-    def remedies(self) -> tuple[Remedy, ...]:
+    def remedies(self) -> tuple[Remedy[np.ndarray], ...]:
         return (self._estimated,)
 
     def _score(self, task: Task, run: Run) -> _Score:
@@ -138,10 +146,9 @@ class Correlation(Review):
             information = information - weights[:, :, None] * information[:, None, k]
         return _Score(is_told[:, first:], statistic)
 
-    def _estimated(self, task: Task, run: Run) -> Refit | None:
+    def _estimated(self, task: Task, run: Run, is_told: np.ndarray) -> Refit | None:
         if task.problem.noise.losses:
             return None
-        is_told = self._score(task, run).is_told
         is_used = np.asarray(is_told.any(0))
         links, is_told = tuple(compress(self.links, is_used)), is_told[:, is_used]
         linked, phi = _with_links(task, run, links)
@@ -167,7 +174,7 @@ def _with_links(task: Task, run: Run, links: Links) -> tuple[Task, np.ndarray]:
     objective, noise = task.objective, task.problem.noise.with_links(links)
     problem = objective.problem.with_noise(objective.problem.noise.with_links(links))
     region = objective.region.resized(objective.plan.count, len(noise.levels), len(links))
-    is_free = task.options.criterion == "auto" and task.solver.name != "acm"
+    is_free = is_left_to_us(task.options, task.solver)
     criterion = (
         consistent_criterion(problem, objective.constraints) if is_free else objective.criterion
     )
@@ -175,7 +182,12 @@ def _with_links(task: Task, run: Run, links: Links) -> tuple[Task, np.ndarray]:
     linked = replace(task, objective=objective, problem=task.problem.with_noise(noise)).by(
         criterion
     )
-    return linked, np.pad(with_levels(task, run), [(0, 0), (0, len(links))])
+    phi = with_levels(task, run)
+    for block in {*chain(*links)} & noise.level_of.keys():
+        if (place := objective.plan.count + noise.level_of[block]) < run.phi.shape[1]:
+            lifted = _LIFT * run.local.basis[:, place, place]
+            phi[:, place] = np.where(phi[:, place] > 0, phi[:, place], lifted)
+    return linked, np.pad(phi, [(0, 0), (0, len(links))])
 
 
 def _covariances(problem: Problem, phi: np.ndarray, is_told: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.sampling import sample_of
-from xlsmodel.estimation.task import Refit, Remedy, Review, Task
+from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
 from xlsmodel.estimation.terms.curvature import CurvatureBias, mean_residual, pull
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
@@ -31,19 +31,27 @@ _ROUGH = Newton(10, 1e-2)
 _MOST_LAYINGS, _STEADY = 5, 0.4
 
 
+class _Size(NamedTuple):
+    """The bias in standard errors, and the typical mean of a residual in its own sigmas."""
+
+    bias: np.ndarray
+    bend: np.ndarray
+
+
 @dataclass(frozen=True)
-class Curvature(Review):
+class Curvature(Review[_Size]):
     """A bias below ``least`` standard errors is left alone."""
 
     least: float = NEGLIGIBLE
 
     cause = "noisy values enter the equations nonlinearly"
 
-    def finds(self, task: Task, run: Run) -> np.ndarray:
-        return (_gauged(task, run).bias > self.least) & is_sound(run) | _has_collapsed(task, run)
+    def finds(self, task: Task, run: Run) -> Finding[_Size]:
+        size = _gauged(task, run)
+        return Finding((size.bias > self.least) & is_sound(run) | _has_collapsed(task, run), size)
 
     @property
-    def remedies(self) -> tuple[Remedy, ...]:
+    def remedies(self) -> tuple[Remedy[_Size], ...]:
         return _along_curve, _to_second_order
 
 
@@ -61,13 +69,6 @@ def _has_collapsed(task: Task, run: Run) -> np.ndarray:
     levels = run.phi[:, task.objective.plan.count :]
     is_lost = ((levels == 0) | ~is_sound(run)[:, None]).any(-1)
     return np.asarray(is_lost & task.spec.is_static)
-
-
-class _Size(NamedTuple):
-    """The bias in standard errors, and the typical mean of a residual in its own sigmas."""
-
-    bias: np.ndarray
-    bend: np.ndarray
 
 
 def _gauged(task: Task, run: Run) -> _Size:
@@ -94,7 +95,7 @@ def _across_corners(inner: InnerSolution) -> Vector:
     return means
 
 
-def _to_second_order(task: Task, run: Run) -> Refit | None:
+def _to_second_order(task: Task, run: Run, _: _Size) -> Refit | None:
     return None if task.objective.problem.kernel.cornered else _with_term(task, run)
 
 
@@ -105,11 +106,10 @@ def _with_term(task: Task, run: Run) -> Refit:
     return Refit(task.by(debiased(*objective.criterion.terms, CurvatureBias())), start)
 
 
-def _along_curve(task: Task, run: Run) -> Refit | None:
+def _along_curve(task: Task, run: Run, size: _Size) -> Refit | None:
     """The consistent estimator of a curve, wherever the second order would not be enough."""
     if not (isinstance(task.solver, Newton) and is_curve(task.objective)):
         return None
-    size = _gauged(task, run)
     has_corner = bool(task.objective.problem.kernel.cornered)
     is_needed = (size.bias * size.bend > _LEFT_OVER) | _has_collapsed(task, run) | has_corner
     if not is_needed.any():

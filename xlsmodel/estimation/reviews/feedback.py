@@ -17,7 +17,7 @@ from xlsmodel.estimation.solvers.loop import Run, estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.regression import Regression
-from xlsmodel.estimation.task import Refit, Remedy, Review, Task
+from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
 from xlsmodel.linalg import small
 from xlsmodel.problem.feedback import SEEN
 from xlsmodel.problem.problem import Problem
@@ -39,15 +39,15 @@ def may_feed_back(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True)
-class Feedback(Review):
+class Feedback(Review[dict[str, np.ndarray]]):
     cause = "the inputs answer the outputs, as in a closed loop"
 
-    def finds(self, task: Task, run: Run) -> np.ndarray:
-        answers = [*_answering(task, run).values()]
-        return is_sound(run) & np.any(answers, axis=0)
+    def finds(self, task: Task, run: Run) -> Finding[dict[str, np.ndarray]]:
+        answers = _answering(task, run)
+        return Finding(is_sound(run) & np.any([*answers.values()], axis=0), answers)
 
     @property
-    def remedies(self) -> tuple[Remedy, ...]:
+    def remedies(self) -> tuple[Remedy[dict[str, np.ndarray]], ...]:
         return (_with_controllers,)
 
 
@@ -98,7 +98,7 @@ def _residuals(inner: InnerSolution) -> list[np.ndarray]:
     return [*inner.linearisation.whitened(inner.standardised(blocks)).values()]
 
 
-def _with_controllers(task: Task, run: Run) -> Refit | None:
+def _with_controllers(task: Task, run: Run, answers: dict[str, np.ndarray]) -> Refit | None:
     problem, region = task.objective.problem, task.objective.region
     spec, noise = problem.spec, problem.noise
     is_special = task.pairing.parts or noise.losses or noise.links or problem.is_stationary
@@ -107,9 +107,7 @@ def _with_controllers(task: Task, run: Run) -> Refit | None:
     if spec.known & problem.gaps.keys() or problem.layout.preceded:
         return None
     unsure = noise.noisy | problem.gaps.keys()
-    inputs = tuple(
-        name for name, found in _answering(task, run).items() if found.any() or name in unsure
-    )
+    inputs = tuple(name for name, found in answers.items() if found.any() or name in unsure)
     joint = task.by(likelihood(problem))
     loop = ClosedLoop.extending(joint.objective, inputs=inputs, hidden=np.zeros((1, 1)))
     found = estimate(loop.joint, task.solver, _start(loop, with_levels(task, run)))

@@ -17,7 +17,7 @@ from xlsmodel.estimation.reviews.curvature import left_by_second_order
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.race import is_sound
-from xlsmodel.estimation.task import Refit, Remedy, Review, Task
+from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, combine
 
@@ -30,14 +30,14 @@ _FAINT = 0.1
 
 
 @dataclass(frozen=True)
-class Remainder(Review):
+class Remainder(Review[None]):
     cause = "the equations bend so much within the noise that the second order is not enough"
 
-    def finds(self, task: Task, run: Run) -> np.ndarray:
-        return is_sound(run) & (left_by_second_order(task, run) > _WORTHWHILE)
+    def finds(self, task: Task, run: Run) -> Finding[None]:
+        return Finding(is_sound(run) & (left_by_second_order(task, run) > _WORTHWHILE), None)
 
     @property
-    def remedies(self) -> tuple[Remedy, ...]:
+    def remedies(self) -> tuple[Remedy[None], ...]:
         return (_by_simulation,)
 
 
@@ -66,7 +66,7 @@ class Tilted(Objective):
         return slope._replace(gradient=slope.gradient - self._pull(phi))
 
 
-def _by_simulation(task: Task, run: Run) -> Refit | None:
+def _by_simulation(task: Task, run: Run, _: None) -> Refit | None:
     objective, problem = task.objective, task.objective.problem
     has_errors = problem.noise.noisy & problem.layout.errors.keys()
     if not isinstance(task.solver, Newton) or (has_errors and problem.spec.doubt):

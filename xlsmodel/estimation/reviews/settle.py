@@ -11,7 +11,7 @@ from xlsmodel.estimation import batch
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.starts.race import is_sound
-from xlsmodel.estimation.task import Remedy, Task
+from xlsmodel.estimation.task import Refit, Task
 
 
 class Settled(NamedTuple):
@@ -44,11 +44,13 @@ def _reviewed(whole: Settled) -> list[Settled]:
         return [whole]
     review, *others = whole.task.reviews
     whole = whole._replace(task=replace(whole.task, reviews=tuple(others)))
-    is_biased = review.finds(whole.task, whole.run)
+    is_biased, signs = review.finds(whole.task, whole.run)
     done, left = whole.where(~is_biased), whole.where(is_biased)
     for remedy in review.remedies:
         if left:
-            mended, left = _remedied(left[0], remedy, review.is_demanded)
+            (part,) = left
+            own = batch.take(signs, np.searchsorted(whole.members, part.members))
+            mended, left = _remedied(part, remedy(part.task, part.run, own), review.is_demanded)
             done += mended
     for part in left:
         unmended = (*part.task.unmended, review)
@@ -56,9 +58,11 @@ def _reviewed(whole: Settled) -> list[Settled]:
     return [each for part in done for each in _reviewed(part)]
 
 
-def _remedied(part: Settled, remedy: Remedy, is_final: bool) -> tuple[list[Settled], list[Settled]]:
+def _remedied(
+    part: Settled, refit: Refit | None, is_final: bool
+) -> tuple[list[Settled], list[Settled]]:
     """The members that it mends, and the others as they were."""
-    if (refit := remedy(part.task, part.run)) is None:
+    if refit is None:
         return [], [part]
     is_done = np.isfinite(refit.start).all(-1)
     is_needless = is_done & refit.is_needless

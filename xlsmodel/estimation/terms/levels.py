@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +11,11 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
 from xlsmodel.estimation.terms.traces import trace_products, traces
+from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector
+
+# In units of χ². It moves a variance that is three errors from zero by a sixtieth of one.
+_BARRIER = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,32 @@ class ExpectedSquares(Term):
         share = min((loss.level_variance for loss in losses), default=1.0)
         variance[:, count:, count:] = share * (products + products.mT) / 4
         return variance
+
+
+@dataclass(frozen=True)
+class Definite(Term):
+    """A faint barrier, −log det Σ, for the covariance matrix of errors with unknown correlations.
+
+    Beside other errors, the best Σ may be singular. No bound on one entry of φ says so, and
+    Newton's method would stall against that edge.
+    """
+
+    def __call__(self, inner: InnerSolution) -> np.ndarray:
+        noise, found = inner.problem.noise, packed(inner, 0.0, 0.0)
+        linked = [*dict.fromkeys(chain(*noise.links))]
+        if not linked or len(linked) == len(noise.error_blocks):  # or else Γ is the barrier
+            return found
+        first = 1 + inner.linearisation.count
+        directions = np.zeros((len(noise.levels), len(linked), len(linked)))
+        for direction, ties in zip(directions, noise.directions, strict=True):
+            for tie in (tie for tie in ties.pieces if tie.row in linked):
+                direction[linked.index(tie.row), linked.index(tie.column)] = 1.0
+        given = np.diag([1.0 * (block not in noise.level_of) for block in linked])
+        covariance = given + np.tensordot(inner.linearisation.phi[:, first - 1 :], directions, 1)
+        root = small.inverse_root(covariance)
+        found[:, 0] = 2 * np.log(small.diagonal(root)).sum(-1)
+        found[:, first:] = -np.einsum("mab,lab->ml", root @ root.mT, directions) / 2
+        return _BARRIER * found
 
 
 def kept_shares(linearisation: Linearisation) -> np.ndarray:

@@ -65,7 +65,7 @@ class LossBias(Term):
         rows = packed(robust, 0.0, -found.T)
         if linear.phi.shape[1] > linear.count:
             # Levels are those of normal errors, but for the scale of a law such as Student's.
-            laws = [block for block, loss in noise.losses.items() if not loss.is_convex]
+            laws = [block for block, loss in noise.losses.items() if loss.is_law]
             is_normal = [not each.columns_in(laws).pieces for each in linear.level_jacobians]
             expected = kept_shares(linear) * np.transpose(plain.level_gradients())
             excess = np.transpose(robust.level_gradients()) - expected

@@ -102,7 +102,7 @@ def _unheeded(fit: Estimates) -> str | None:
         return None
     reviews = choose_reviews(replace(task, options=task.options._replace(criterion="auto")))
     heeded = {type(review) for review in choose_reviews(task)}
-    found = (r for r in reviews if type(r) not in heeded and r.finds(task, fit.run)[0])
+    found = (r for r in reviews if type(r) not in heeded and r.finds(task, fit.run).is_biased[0])
     return next((review.cause for review in found), None)
 
 
