@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -143,18 +143,44 @@ def require_count(what: str, value: object) -> None:
         raise DataError(f"{what} must be a whole number from 1, not {value!r}.")
 
 
-@np.errstate(all="ignore")
-def _simulate(
-    spec: Spec,
-    params: object,
-    n_or_inputs: object,
-    options: Options,
-    truth: object,
-    rng: Seed | None,
-    runs: int,
-    members: int | slice,
-) -> Simulation:
-    rng, fixed = generator(rng), _parameters(spec, params)
+class Experiment(NamedTuple):
+    """What is to be simulated. All its parameters are fixed, and what is to be made is missing.
+
+    ``initial`` names the variables whose samples before the record were given. Unless the outputs
+    ``are_generated`` row by row, the equations are solved at once, and may move the ``supplied``.
+    """
+
+    problem: Problem
+    pairing: Pairing
+    tables: list[Table]
+    is_list: bool
+    headers: list[str]
+    initial: Collection[str]
+    needs_law: bool
+    are_generated: bool
+    supplied: Collection[str]
+
+    def true_values(self, errors: Vector, rng: np.random.Generator, runs: int) -> Vector:
+        """Those at which the equations have these errors."""
+        problem = self.problem
+        if self.are_generated:
+            entries = with_initial_state(problem, self.initial, rng, runs, self.needs_law)
+            true = generate(problem, np.zeros((1, 0)), entries, errors)
+        else:
+            true = _satisfy(problem, self.supplied, errors)
+        if failed := [name for name, values in true.items() if not np.isfinite(values).all()]:
+            raise DataError(
+                f"the equations give no finite value of {listed(failed)} at these parameters: a "
+                "recursion overflows, or there is no solution. Check params and the inputs."
+            )
+        return true
+
+
+def plan_experiment(
+    spec: Spec, params: object, n_or_inputs: object, options: Options, truth: object, runs: int = 1
+) -> Experiment:
+    """From the arguments of ``Model.simulate``."""
+    fixed = _parameters(spec, params)
     options = spelt_out(spec, options)
     tables, is_list, lengths = _records(with_entries([spec], n_or_inputs))
     every = replace(spec, latent=frozenset())
@@ -198,27 +224,40 @@ def _simulate(
         raise ModelError("a simulation needs a number for each sigma, in place of xm.ESTIMATE.")
     if lengths and list(problem.layout.samples) != lengths:
         raise DataError(f"truth has {problem.layout.samples[0]} samples, and not {lengths[0]}.")
-
-    noise, theta = replace(problem.noise, magnitudes={}), np.zeros((1, 0))
-    errors, shifts = _draw(problem, noise, rng, runs)
     if is_generated:
         kept = pairing.split({name: records for name, records in held.items() if name in made})
         problem = keeping(problem, kept)
         _require_rows(problem)
-        entries = with_initial_state(problem, pairing.split(initial), rng, runs, needs_law)
-        true = generate(problem, theta, entries, errors)
-    else:
-        true = _satisfy(problem, pairing.split(dict.fromkeys(inputs.keys() - held, 0.0)), errors)
-    if failed := [name for name, values in true.items() if not np.isfinite(values).all()]:
-        raise DataError(
-            f"the equations give no finite value of {listed(failed)} at these parameters: a "
-            "recursion overflows, or there is no solution. Check params and the inputs."
-        )
+    headers, started = _headers(spec, options), pairing.split(initial)
+    supplied = pairing.split(dict.fromkeys(inputs.keys() - held, 0.0))
+    return Experiment(
+        problem, pairing, tables, is_list, headers, started, needs_law, is_generated, supplied
+    )
+
+
+@np.errstate(all="ignore")
+def _simulate(
+    spec: Spec,
+    params: object,
+    n_or_inputs: object,
+    options: Options,
+    truth: object,
+    rng: Seed | None,
+    runs: int,
+    members: int | slice,
+) -> Simulation:
+    rng, experiment = (
+        generator(rng),
+        plan_experiment(spec, params, n_or_inputs, options, truth, runs),
+    )
+    problem, pairing, tables, is_list, headers, *_ = experiment
+    errors, shifts = _draw(problem, replace(problem.noise, magnitudes={}), rng, runs)
+    true = experiment.true_values(errors, rng, runs)
     measured = _measured(true, shifts, problem.noise, pairing) | _counts(problem, true, rng, runs)
     names = [name for name in spec.variables if name in spec.measured]
     data = _tables(problem, pairing, measured, names, runs, members)
     for record, table in zip(data, tables, strict=True):
-        for header in _headers(spec, options):
+        for header in headers:
             record.setdefault(header, np.tile(table.column(header), (runs, 1) if members else ()))
     values = _tables(problem, pairing, true, spec.variables, runs, members)
     data, values = ([with_vectors(spec, record) for record in each] for each in (data, values))
