@@ -36,7 +36,7 @@ def test_an_instrument_gives_two_stage_least_squares():
     peer = IV2SLS(data["y"], sm.add_constant(data["x"]), sm.add_constant(data["z"])).fit()
     assert fit.theta[:2] == pytest.approx(peer.params, rel=1e-6)
     assert [fit.stderr["a"], fit.stderr["b"]] == pytest.approx(peer.bse, rel=0.005)
-    assert "correlation(equation 0 and equation 1)" in fit.summary()
+    assert "error correlation (y, x)" in fit.summary()
 
 
 def test_errors_stay_independent_if_they_are_described():

@@ -19,7 +19,7 @@ def check_quickstart(namespace):
     dense = least_squares(whitened, [15, 1.4, -0.7], xtol=1e-12, ftol=1e-14)
     for fit in (namespace["by_acm"], namespace["by_newton"]):
         assert_allclose(fit.theta, dense.x, rtol=1e-5)
-        assert "band Cholesky" in fit.summary()
+        assert "band Cholesky" in fit.summary(details=True)
     assert 10 < namespace["period"].value < 12
 
 

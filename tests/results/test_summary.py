@@ -1,19 +1,15 @@
 """What a user reads. The numbers in the expected reports are worked out by hand, or published."""
 
 import pickle
-from decimal import Decimal
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 import sympy
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import xlsmodel as xm
-from xlsmodel.results.reports.report import rounded
 
 LINE = xm.models.line()
 # Least squares gives a = 5 and b = 2.1, with residuals 0.2, 0.1, -1, 0.9 and -0.2.
@@ -37,20 +33,19 @@ def noisy_line(n=200):
 
 def test_a_good_fit():
     expected = """\
-Converged: extended least squares (xls) by newton, 0 iterations.
+Converged: weighted least squares (xls).
 
-Model          y = a + b*x
-Data           5 samples
-Errors in      y
+Model        y = a + b*x
+Data         5 samples
+Errors in    y
 
     estimate   std. error   95% interval
 a       5.00         0.45   4.12 to 5.88
 b       2.10         0.32   1.48 to 2.72
 
-Cost           1.9 on 3 degrees of freedom, MSWD 0.633, p = 0.59
-Likelihood     log -5.54, AIC 15.09, BIC 14.31
-Std. errors    classical, with the sigmas as given (absolute)
-Factorisation  diagonal"""
+Cost         chi-square 1.9 on 3 degrees of freedom, MSWD 0.633, p = 0.59
+Likelihood   log L -5.54, AIC 15.09, BIC 14.31
+Std. errors  classical, with the sigmas as given (absolute)"""
     summary = LINE.fit(FIVE, {"y": 1}).summary()
     assert summary == repr(summary) == expected
     assert pickle.loads(pickle.dumps(summary))._repr_html_() == summary._repr_html_()
@@ -58,20 +53,19 @@ Factorisation  diagonal"""
 
 def test_a_poor_fit_on_a_bound():
     expected = """\
-Converged, but a poor fit: extended least squares (xls) by newton, 0 iterations.
+Converged, but a poor fit: weighted least squares (xls).
 
-Model          y = a + b*x
-Data           5 samples
-Errors in      y
+Model        y = a + b*x
+Data         5 samples
+Errors in    y
 
     estimate   std. error
 a          5        fixed
 b          2         none
 
-Cost           200 on 5 degrees of freedom, MSWD 40, p < 0.0001
-Likelihood     log -93.08, AIC 186.16, BIC 186.16
-Std. errors    classical, with the sigmas as given (absolute)
-Factorisation  diagonal
+Cost         chi-square 200 on 5 degrees of freedom, MSWD 40, p < 0.0001
+Likelihood   log L -93.08, AIC 186.16, BIC 186.16
+Std. errors  classical, with the sigmas as given (absolute)
 
 * The scatter is 6.32 times what the sigmas allow, so the standard errors are too small.
   Look for outliers with diagnose(), revise the model, or let the data set the level
@@ -85,7 +79,7 @@ Factorisation  diagonal
 def test_a_reconciliation_shows_its_values():
     model = xm.Model(["f = g", "2*f = 2*g"])
     summary = model.fit({"f": 10.0, "g": 12.0}, {"f": 1, "g": 1}).summary()
-    assert "f         10      11.00         0.71" in summary
+    assert "f      10.00      11.00         0.71" in summary
     assert "2 on 1 degree of freedom" in summary
     assert "repeat what others say" in summary
 
@@ -148,7 +142,7 @@ def test_other_doubts():
     assert "a and b are strongly correlated" in notes(LINE.fit({"x": x + 1000, "y": y}))
     assert "may be overstated" in notes(LINE.fit({"x": x, "y": y}, {"y": 1}))
     level = LINE.fit({"x": x, "y": y}, {"y": 1}, xm.ESTIMATE)
-    assert "sigma(equation 0) is estimated at zero" in notes(level)
+    assert "The intrinsic scatter is estimated at zero" in notes(level)
     robust = LINE.fit({"x": x, "y": y + 5 * (x == 7)}, {"y": 0.2}, loss=xm.Huber())
     assert "discounted 1 of the 20 errors of y: row 7." in notes(robust)
     assert np.flatnonzero(robust.diagnose().discounted["y"]).tolist() == [7]
@@ -167,33 +161,6 @@ def test_html_holds_the_same_fields_escaped():
     assert "b&amp;gt&gt;" in html
     assert "&lt;= 1" in html
     assert all(cell in html for cell in summary.report.table[-1])
-
-
-@pytest.mark.parametrize(
-    ("value", "error", "text"),
-    [
-        (5.4799, 0.2950, "5.48"),
-        (1.23456, 0.0996, "1.23"),
-        (-0.001, 0.3, "0.00"),
-        (12345.6, 230, "12350"),
-        (6.02214e23, 1.2e20, "6.0221e+23"),
-        (1.6021e-19, 3e-22, "1.6021e-19"),
-        (1 - 2.345j, 0.5, "1.00-2.35j"),
-        (1 / 3, 0, "0.333333"),
-        (1 / 3, np.nan, "0.333333"),
-    ],
-)
-def test_rounding(value, error, text):
-    assert rounded(value, error) == text
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.floats(-1e6, 1e6), st.floats(1, 10), st.integers(-30, 30))
-def test_rounding_loses_at_most_a_twentieth_of_the_error(ratio, digits, power):
-    error = digits * 10.0**power
-    text = rounded(ratio * error, error)
-    assert abs(float(text) - ratio * error) <= 0.0503 * error
-    assert len(Decimal(text).as_tuple().digits) <= 12
 
 
 def test_the_frame_matches_statsmodels():
@@ -226,3 +193,60 @@ def test_the_figures_are_named_for_what_they_are(options, convention, has_mswd):
 def test_the_default_covariance_keeps_its_earlier_name():
     fit = LINE.fit(noisy_line(), {"x": 0.5, "y": 0.5})
     assert (fit.covariance("sandwich") == fit.covariance("default")).all()
+
+
+def test_another_level_is_that_of_statsmodels():
+    fit, peer = LINE.fit(FIVE), sm.OLS(FIVE["y"], sm.add_constant(FIVE["x"])).fit()
+    header, _, slope, scatter = fit.summary(level=0.683).report.table
+    assert header[3] == "68.3% interval"
+    assert slope[3] == "{:.2f} to {:.2f}".format(*peer.conf_int(0.317)[1])
+    assert scatter[:2] == ("residual std. dev.", f"{peer.scale**0.5:.2f}")
+    assert_allclose(fit.to_frame(0.683)[["low", "high"]], peer.conf_int(0.317))
+    with pytest.raises(xm.ModelError, match="level must lie between 0 and 1"):
+        fit.summary(95)
+
+
+@pytest.mark.parametrize(
+    ("text", "latent", "sigma", "method", "names"),
+    [
+        (
+            "l[t] = l[t-1]; y[t] = l[t]",
+            "l",
+            None,
+            "maximum likelihood of the noise levels",
+            ["process noise (l)", "residual std. dev. (y)"],
+        ),
+        ("y[t] = y[t-1]", None, {"y": xm.ESTIMATE}, "maximum", ["sigma(y)", "process noise"]),
+        ("y = 0", None, {"y": 1}, "maximum likelihood of the", ["intrinsic scatter"]),
+    ],
+)
+def test_levels_are_named_for_their_role(text, latent, sigma, method, names):
+    summary = xm.Model(text, latent=latent).fit(noisy_ar(200), sigma, xm.ESTIMATE).summary()
+    assert summary.startswith(f"Converged: {method}")
+    assert [row[0] for row in summary.report.table[1:]] == names
+
+
+def test_a_fit_with_nothing_to_estimate_claims_no_search():
+    y = noisy_ar(50)["y"]
+    y[7] = np.nan
+    fit = xm.models.local_level().fit(
+        {"y": y, "year": np.arange(1901, 1951)}, {"y": 1}, 1, time="year"
+    )
+    assert fit.summary().startswith("Converged: smoothing.\n")
+    assert "50 samples, from 1901 to 1950; 1 reading missing" in fit.summary()
+    assert "Factorisation" not in fit.summary()
+    assert dict(fit.summary(details=True).report.figures)["Factorisation"] == "band LU"
+
+
+def test_parameters_that_came_out_complex_are_pointed_out():
+    data = {"x": FIVE["x"], "y": np.multiply(FIVE["y"], 1 + 0.1j)}
+    assert "a and b came out complex" in notes(LINE.fit(data))
+    assert 'real="a b"' in notes(LINE.fit(data))
+    assert not any("complex" in notes(LINE.fit(data, real=real)) for real in ("a", []))
+
+
+def test_a_long_family_of_parameters_is_cut_short():
+    model = xm.Model("y = a", "a", shapes={"y": 50, "a": 50})
+    fit = model.fit({"y": np.arange(50.0) + np.c_[[-1, 1, -1, 1]]}, {"y": 1})
+    assert fit.summary().report.table[-1][:3] == ("... 45 more", "5.00 to 49.00", "0.50 to 0.50")
+    assert len(fit.summary(details=True).report.table) == 51

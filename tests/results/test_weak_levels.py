@@ -66,7 +66,7 @@ def test_from_a_level_at_zero_it_is_the_likelihood_ratio_interval():
     assert_allclose(rises, stats.t.ppf(0.975, fit.dof) ** 2, 1e-4)
     assert tuple(fit.to_frame().loc["a", ["low", "high"]]) == ends
     assert f"{ends[0]:.3f} to {ends[1]:.3f}" in fit.summary()
-    assert "Intervals      by profile for a, as a noise level may be zero" in fit.summary()
+    assert "Intervals    by profile for a, as a noise level may be zero" in fit.summary()
 
 
 def test_the_score_test_lets_the_scatter_follow_the_slope():

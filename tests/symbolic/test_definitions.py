@@ -121,7 +121,7 @@ def test_results_and_reports_use_the_name():
     assert fit.correlation["<i>", "second"] == fit.correlation[0, 1]
     assert pickle.loads(pickle.dumps(fit.equation_sigma))["second"] == fit.equation_sigma[1]
     assert list(fit.equation_sigma) == [0, 1]
-    assert "sigma(equation second)" in fit.summary()
+    assert "residual std. dev. (second)" in fit.summary()
     assert "<i>" not in fit._repr_html_()
     assert "equation_sigma(second)" in model.fit_many([DATA, DATA]).to_frame()
     assert xm.Model(str(model), "a b").spec.equation_numbers == {"<i>": 0, "second": 1}

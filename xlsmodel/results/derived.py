@@ -14,6 +14,7 @@ from xlsmodel.errors import ModelError, listed
 from xlsmodel.linalg import small
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen, stacked
+from xlsmodel.results.reports.notation import formatted
 from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.calculus import Formulas, substituted
 from xlsmodel.symbolic.expressions import read_expression, written_out
@@ -64,6 +65,13 @@ class Estimate:
         reach = quantile_at(self.dof, level)
         low = each(lambda value, error: value - reach * error, self.value, errors)
         return low, each(lambda value, error: value + reach * error, self.value, errors)
+
+    def __format__(self, specification: str) -> str:
+        """The value and its error: ``.3f`` as for a float, or ``.2u`` to two digits of the error.
+
+        After that, ``S`` gives ``1.234(56)``, ``L`` LaTeX and ``P`` the sign ±.
+        """
+        return formatted(self.value, self.stderr, specification) if specification else str(self)
 
     def __repr__(self) -> str:
         name = type(self).__name__

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from xlsmodel.results.half_steps import HalfStep
     from xlsmodel.results.new_data.prediction import Prediction
     from xlsmodel.results.new_data.validation import Validation
-    from xlsmodel.results.reports.summary import Summary
+    from xlsmodel.results.reports.report import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,17 +70,21 @@ class Fit(Estimates):
     # Each method imports its own module, so that a first fit does not wait for them all.
 
     @quietly
-    def summary(self) -> Summary:
-        """A report that leads with its verdict: text, which shows as HTML in a notebook."""
+    def summary(self, level: float = 0.95, *, details: bool = False) -> Summary:
+        """A report that leads with its verdict: text, which shows as HTML in a notebook.
+
+        ``level`` is that of the intervals. ``details`` adds how the fit was computed, and every
+        equation and entry that a long report leaves out. Its ``latex()`` gives the table.
+        """
         from xlsmodel.results.reports.summary import summarise
 
-        return summarise(self)
+        return summarise(self, level, details)
 
-    def to_frame(self) -> pandas.DataFrame:
-        """The estimates, their standard errors and 95% intervals, as a pandas frame."""
-        from xlsmodel.results.reports.summary import to_frame
+    def to_frame(self, level: float = 0.95) -> pandas.DataFrame:
+        """The estimates, their standard errors and their intervals, as a pandas frame."""
+        from xlsmodel.results.reports.tables import to_frame
 
-        return to_frame(self)
+        return to_frame(self, level)
 
     @quietly
     def plot(self, kind: str = "auto", ax: AxesLike | None = None) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from xlsmodel.blocks import Block, Key, error_key
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.samples import headers_of
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.unpack import by_equation, by_variable
 
@@ -98,6 +99,12 @@ def place_name(fit: Estimates, record: int, row: int) -> str:
     clocks = fit.reading.clocks
     place = f"time {clocks[record].shown(row)}" if clocks else f"row {row}"
     return place + f" of {fit.reading.record_name(record)}" * fit.listed
+
+
+def titles(fit: Estimates) -> dict[str, str]:
+    """variable → the header of its column, or its own name if it has none."""
+    spec = fit.task.spec
+    return {name: name for name in spec.variables} | headers_of([spec], fit.task.options.columns)
 
 
 def time_axis(fit: Estimates) -> tuple[np.ndarray | None, str]:

@@ -18,7 +18,7 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.results.estimates import Estimates, solved
-from xlsmodel.results.reports.report import rounded
+from xlsmodel.results.reports.notation import rounded
 from xlsmodel.results.samples import measured
 from xlsmodel.symbolic.kernel import Roles, build_kernel
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +13,18 @@ from xlsmodel.results.reports.bias import biases
 from xlsmodel.results.reports.laws import notes_on_laws
 from xlsmodel.results.reports.report import chance, counted
 from xlsmodel.results.reports.twins import equal_minima
+from xlsmodel.results.reports.words import error_owner, levels
 from xlsmodel.results.samples import (
     as_records,
     discounted,
     place_name,
     rows_of,
-    source_key,
-    source_name,
 )
 
 # The p-values of the cost beyond which the scatter is too large, or too small, to pass in silence.
 _MISFIT, _CLOSE_FIT = 0.01, 0.999
 _STRONG_CORRELATION = 0.99
 _MOST_PLACES = 5
-
-
-class LevelEstimate(NamedTuple):
-    """An unknown noise level, as a standard deviation; or an unknown correlation."""
-
-    name: str
-    value: float
-    stderr: float
 
 
 def doubts(fit: Estimates) -> list[str]:
@@ -45,8 +34,9 @@ def doubts(fit: Estimates) -> list[str]:
             f"The solver {Status(fit.run.status[0])!s}. These numbers are its last iterate, "
             "not an estimate. Give start=, raise max_iter, or try another solver."
         ]
-    checks = (biases, _misfit, _constraints, _levels, _correlation, _robustness, _omissions)
-    return [note for check in (equal_minima, *checks, notes_on_laws) for note in check(fit)]
+    grave = (equal_minima, _complex_parameters, biases, _misfit, _constraints, _levels)
+    others = (_correlation, _robustness, _omissions, notes_on_laws)
+    return [note for check in (*grave, *others) for note in check(fit)]
 
 
 def misfits(fit: Estimates) -> bool:
@@ -88,35 +78,21 @@ def _levels(fit: Estimates) -> Iterator[str]:
     for name, value, _ in levels(fit):
         if value == 0:
             yield (
-                f"{name} is estimated at zero: the other errors explain all the scatter. The "
+                f"The {name} is estimated at zero: the other errors explain all the scatter. The "
                 "standard errors take it as exactly zero."
             )
 
 
-def levels(fit: Estimates) -> list[LevelEstimate]:
-    task, uncertainty = fit.task, fit.uncertainty
-    if not task.problem.noise.levels:
-        return []
-    found = []
-    values = np.sqrt(uncertainty.variances[0])
-    values[uncertainty.on_bound[0, task.objective.plan.count :].nonzero()] = 0.0
-    errors = uncertainty.variance_errors[0] / values / 2
-    named = partial(source_name, equations=task.spec.equation_numbers)
-    is_common = not task.options.absolute_sigma and task.problem.noise.has_one_scale
-    variances = task.problem.noise.levels[: len(values) - len(fit.correlation)]
-    for keys, value, error in zip(variances, values, errors, strict=False):
-        sources = [
-            s
-            for s in (*task.spec.variables, *range(len(task.spec.equations)))
-            if source_key(task.pairing.of(s)[0]) in keys
-        ]
-        kind = "cv" if task.problem.noise.magnitudes.keys() & {*keys} else "sigma"
-        name = "sigma factor" if is_common else f"{kind}({listed(map(named, sources), 3)})"
-        found.append(LevelEstimate(name, float(value), float(error)))
-    for pair, value in fit.correlation.items():
-        name = f"correlation({listed(map(named, pair))})"
-        found.append(LevelEstimate(name, value, fit.correlation_stderr[pair]))
-    return found
+def _complex_parameters(fit: Estimates) -> Iterator[str]:
+    task = fit.task
+    names = [n for n in task.spec.parameters if n in task.pairing.parts]
+    names = [n for n in names if task.pairing.of(n)[0] not in task.problem.fixed]
+    if names and task.options.real is None:
+        stems = [*dict.fromkeys(name.partition("[")[0] for name in names)]
+        yield (
+            f"{listed(stems, 6)} came out complex, like the data, because real= was left out. Name "
+            f'those that are real, as in real="{" ".join(stems[:6])}"; or if none is, give real=[].'
+        )
 
 
 def _correlation(fit: Estimates) -> Iterator[str]:
@@ -143,7 +119,7 @@ def _robustness(fit: Estimates) -> Iterator[str]:
             places = listed(place_name(fit, owners[at], numbers[at]) for at in worst)
             yield (
                 f"The loss discounted {count:,} of the {read:,} errors of "
-                f"{source_name(source, fit.task.spec.equation_numbers)}"
+                f"{error_owner(fit, source)}"
                 f"{', most of all' if count > _MOST_PLACES else ':'} {places}."
             )
 

@@ -1,26 +1,30 @@
-"""A report as one set of fields, shown as text or as HTML, and how its numbers are rounded."""
+"""A report as one set of fields, shown as text or as HTML."""
 
 from __future__ import annotations
 
-import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from html import escape
 from typing import NamedTuple
 
+from xlsmodel.results.reports.latex import tabular
+from xlsmodel.symbolic.printing import Prose
+
 _WIDTH = 88
-# An error at the level of rounding must not ask for more digits than a float has.
-_FINEST = 1e-13
 
 
 class Report(NamedTuple):
-    """``facts`` are (label, text) pairs, and ``table`` is rows of cells, the header first."""
+    """``facts`` are (label, text) pairs, and ``table`` is rows of cells, the header first.
+
+    ``symbols`` are those of its first column that name a quantity of the model.
+    """
 
     verdict: str
     facts: Sequence[tuple[str, str]] = ()
     table: Sequence[Sequence[str]] = ()
     figures: Sequence[tuple[str, str]] = ()
     notes: Sequence[str] = ()
+    symbols: Collection[str] = ()
 
     def text(self) -> str:
         indent = 2 + max((len(label) for label, _ in (*self.facts, *self.figures)), default=0)
@@ -78,6 +82,11 @@ class Summary(str):
     def _repr_html_(self) -> str:
         return self.report.html()
 
+    def latex(self) -> str:
+        """The table of estimates, rounded as here, as a LaTeX ``tabular`` that needs no package."""
+        table = self.report.table or [("", "goodness of fit"), *self.report.figures]
+        return Prose(tabular(table, self.report.symbols))
+
 
 def aligned(table: Sequence[Sequence[str]], left: int = 1, gap: int = 2) -> list[str]:
     """A line for each row, with the first ``left`` columns flush left and the rest flush right."""
@@ -105,26 +114,6 @@ def _wrapped(lead: str, text: str) -> str:
     return lead + f"\n{' ' * len(lead)}".join(
         textwrap.wrap(text, _WIDTH - len(lead), break_long_words=False, break_on_hyphens=False)
     )
-
-
-def rounded(value: complex, error: float) -> str:
-    """A number to the second significant digit of its error, or to 6 digits if it has none."""
-    if isinstance(value, complex):
-        imaginary = rounded(value.imag, error)
-        return f"{rounded(value.real, error)}{'+' * (imaginary[0] != '-')}{imaginary}j"
-    if not (math.isfinite(value) and 0 < error < math.inf):
-        return f"{value:z.6g}"
-    size = max(abs(value), error)
-    last = _exponent(max(error, _FINEST * size)) - 1
-    if size >= 1e-4 and last <= 3:
-        return f"{round(value, -last):z.{max(-last, 0)}f}"
-    value = round(value, -last)
-    return f"{value:.{max(int(f'{value:e}'.split('e')[1]) - last, 0)}e}" if value else "0"
-
-
-def _exponent(error: float) -> int:
-    """The power of ten of a number that has been rounded to two digits."""
-    return int(f"{error:.1e}".split("e")[1])
 
 
 def chance(pvalue: float) -> str:

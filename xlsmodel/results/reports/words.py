@@ -1,0 +1,139 @@
+"""What a scientist calls the method of a fit, and its noise levels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import listed
+from xlsmodel.estimation.closed_loop import ClosedLoop
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.samples import Source, source_key, source_name, titles
+
+_RESIDUAL = "residual std. dev."
+
+
+class LevelEstimate(NamedTuple):
+    """An unknown noise level, as a standard deviation; or an unknown correlation."""
+
+    name: str
+    value: float
+    stderr: float
+
+
+def method(fit: Estimates) -> str:
+    objective = fit.task.objective
+    extras = ["a robust loss"] * objective.plan.is_robust
+    extras += ["a penalty"] * bool(objective.constraints.penalties)
+    extras += ["a closed loop"] * isinstance(objective, ClosedLoop)
+    extras += ["a prior"] * bool(objective.evidence)
+    return _criterion(fit) + f" with {listed(extras)}" * bool(extras)
+
+
+def _criterion(fit: Estimates) -> str:
+    objective, spec = fit.task.objective, fit.task.spec
+    noise, kernel, title = objective.problem.noise, objective.problem.kernel, ""
+    if not kernel.free:
+        if noise.levels:
+            is_likelihood = fit.loglike is not None
+            return "maximum likelihood of the noise levels" if is_likelihood else "noise levels"
+        return "smoothing" if spec.is_lagged else "reconciliation"
+    if fit.criterion in ("xls", "ls") and not (kernel.coupled or kernel.curved_in or spec.doubt):
+        slots = (slot for equation in objective.problem.spec.equations for slot in equation.slots)
+        read = [slot.variable for slot in slots if slot.variable in kernel.roles.uncertain]
+        if len(read) > len({*read}) or objective.problem.shared or _is_correlated(fit):
+            title = "generalised least squares"
+        elif noise.noisy & spec.variable_set:
+            title = "weighted least squares"
+    return f"{title or objective.criterion.title} ({fit.criterion})"
+
+
+def _is_correlated(fit: Estimates) -> bool:
+    return bool(fit.task.options.correlation or fit.task.options.covariance or fit.correlation)
+
+
+def sources_of_error(fit: Estimates) -> str:
+    task, options, spec = fit.task, fit.task.options, fit.task.spec
+    noisy, numbers = task.problem.original.noise.noisy, range(len(spec.equations))
+    found = [s for s in (*spec.variables, *numbers) if source_key(task.pairing.of(s)[0]) in noisy]
+    names = [error_owner(fit, source) for source in found]
+    if len(numbers) > 1 and {*found} >= {*numbers}:
+        names[-len(numbers) :] = ["the equations"]
+    extras = [
+        text
+        for given, text in (
+            (_is_correlated(fit), "correlated"),
+            (task.problem.noise.counted, "Poisson counts"),
+            (options.loss, f"{options.loss} on the measurements"),
+            (options.equation_loss, f"{options.equation_loss} on the equations"),
+        )
+        if given
+    ]
+    return "; ".join([listed(names, 8), *extras])
+
+
+def error_owner(fit: Estimates, source: Source) -> str:
+    """A variable or an equation. One that stands alone needs no number."""
+    spec = fit.task.spec
+    if len(spec.equations) == 1 and source == 0:
+        return "the equation"
+    return source_name(source, spec.equation_numbers)
+
+
+def levels(fit: Estimates) -> list[LevelEstimate]:
+    task, uncertainty, noise = fit.task, fit.uncertainty, fit.task.problem.noise
+    if not noise.levels:
+        return []
+    found = []
+    values = np.sqrt(uncertainty.variances[0])
+    values[uncertainty.on_bound[0, task.objective.plan.count :].nonzero()] = 0.0
+    errors = uncertainty.variance_errors[0] / values / 2
+    is_common = not task.options.absolute_sigma and noise.has_one_scale
+    everything = (*task.spec.variables, *range(len(task.spec.equations)))
+    variances = noise.levels[: len(values) - len(fit.correlation)]
+    for keys, value, error in zip(variances, values, errors, strict=False):
+        sources = [s for s in everything if source_key(task.pairing.of(s)[0]) in keys]
+        kind = "cv" if noise.magnitudes.keys() & {*keys} else "sigma"
+        name = "sigma factor" if is_common else _level_name(fit, sources, kind)
+        found.append(LevelEstimate(name, float(value), float(error)))
+    for pair, value in fit.correlation.items():
+        name = f"error correlation ({', '.join(_subject(fit, source) for source in pair)})"
+        found.append(LevelEstimate(name, value, fit.correlation_stderr[pair]))
+    return found
+
+
+def _level_name(fit: Estimates, sources: Sequence[Source], kind: str) -> str:
+    """That of a variable is named as ``sigma=`` is keyed, and that of an equation for its role."""
+    spec = fit.task.spec
+    roles = {_role(fit, s) if isinstance(s, int) else "" for s in sources}
+    if "" in roles or not roles:
+        return f"{kind}({listed((error_owner(fit, source) for source in sources), 3)})"
+    role = roles.pop() if len(roles) == 1 else _RESIDUAL
+    is_plain = len(sources) == len(spec.equations)
+    return role if is_plain else f"{role} ({listed((_subject(fit, s) for s in sources), 3)})"
+
+
+def _role(fit: Estimates, number: int) -> str:
+    """An equation's errors are residuals only if its output is read exactly."""
+    task, equation = fit.task, fit.task.spec.equations[number]
+    if equation.output is None:
+        return "equation std. dev."
+    output = equation.output.variable
+    if output in task.spec.latent and len(equation.slots) == 1:
+        return "std. dev."
+    if output in task.spec.latent or task.pairing.of(output)[0] in task.problem.noise.noisy:
+        return "process noise" if len({*equation.shifts}) > 1 else "intrinsic scatter"
+    return _RESIDUAL
+
+
+def _subject(fit: Estimates, source: object) -> str:
+    """What an error is about: for an equation, its name or else its output."""
+    spec = fit.task.spec
+    if not isinstance(source, int):
+        return titles(fit).get(str(source), str(source))
+    equation = spec.equations[source]
+    if equation.name or spec.doubt or not equation.output:
+        return equation.name or spec.title(source)
+    return _subject(fit, equation.output.variable)
