@@ -38,6 +38,8 @@ Time: TypeAlias = Headers | Literal[False]
 
 Formula: TypeAlias = str | sympy.Basic | sympy.MatrixBase
 Formulae: TypeAlias = Formula | Iterable[Formula]
+# A formula in the parameters, or a function of a mapping from their names to their values.
+Quantity: TypeAlias = Formula | Callable[[Mapping[Any, Any]], ArrayLike]
 # Text such as "a b", a symbol, or several of either.
 Names: TypeAlias = str | sympy.Basic | sympy.MatrixBase | Iterable["Names"]
 

@@ -99,3 +99,85 @@ def test_bad_quantities_are_named(quantity, message):
 def test_a_level_is_a_probability(level):
     with pytest.raises(xm.ModelError, match="level must"):
         FIT.derived("a").conf_int(level)
+
+
+def test_a_list_of_quantities_has_a_joint_covariance():
+    (a, b), found = PEER.params, FIT.derived(["a/b", lambda p: p["a"] * p["b"], "2"])
+    slopes = np.array([[1 / b, -a / b**2], [b, a], [0, 0]])
+    assert_allclose(found.value, [a / b, a * b, 2])
+    assert_allclose(found.cov, slopes @ PEER.cov_params() @ slopes.T, rtol=1e-7)
+    assert_allclose(found.stderr**2, np.diag(found.cov))
+
+
+def test_the_covariance_of_complex_quantities_is_that_of_their_parts():
+    noise = np.random.default_rng(0).normal(size=(20, 2)) @ [1, 1j]
+    fit = LINE.fit({"x": X, "y": 1j + (2 - 1j) * X + noise})
+    found = fit.derived(["a", "b"])
+    assert_allclose(found.cov, fit.cov, atol=1e-12)
+    assert_allclose(found.conf_int(method="profile"), found.conf_int(method="wald"), rtol=1e-6)
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(st.integers(0, 999), st.floats(0.3, 40))
+def test_the_profile_of_a_ratio_is_fiellers_interval(seed, sigma):
+    y = 3 + 0.2 * X + sigma * np.random.default_rng(seed).normal(size=20)
+    peer = sm.OLS(y, sm.add_constant(X)).fit()
+    (a, b), V = peer.params, stats.t.ppf(0.975, 18) ** 2 * peer.cov_params()
+    roots = np.roots([b * b - V[1, 1], 2 * (V[0, 1] - a * b), a * a - V[0, 0]])
+    ends = np.r_[-np.inf, np.sort(roots[np.isreal(roots)].real), np.inf]
+    place = np.searchsorted(ends, a / b)
+    found = LINE.fit({"x": X, "y": y}).derived("a/b").conf_int(method="profile")
+    expected = ends[place - 1 : place + 1]
+    # Where the set is two rays, their hull is as good an interval as the estimate's own ray.
+    if not (np.isinf(expected).any() and np.isinf(found).all()):
+        assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sigma": {"y": 0.5, "u": 0.3}, "equation_sigma": xm.ESTIMATE},
+        {"sigma": {"y": 0.5}, "equation_sigma": 0.5},
+        {"equation_loss": xm.Huber()},
+        {"prior": {"a[1]": (0.7, 0.02)}},
+        {"constraints": "a[1] <= 0.68"},
+    ],
+)
+def test_a_profile_does_not_depend_on_how_a_parameter_is_written(options):
+    arx, u = xm.models.arx(1, 1), np.random.default_rng(0).normal(size=300)
+    fit = arx.fit(
+        arx.simulate([0.7, 1], {"u": u}, {"y": 0.5, "u": 0.3}, 0.5, rng=1).data, **options
+    )
+    expected = 1 / (1 - np.array(fit.conf_int(method="profile")["a[1]"]))
+    found = fit.derived(["1/(1 - a[1])", lambda p: 1 / (1 - p["a[1]"])]).conf_int(method="profile")
+    assert_allclose(found, np.transpose([expected, expected]), rtol=1e-5)
+
+
+def test_a_profile_ends_where_the_quantity_does():
+    fit = LINE.fit({"x": X, "y": Y - 0.2 * X})
+    low, high = fit.conf_int()["b"]
+    assert low < 0 < high
+    found = fit.derived(["b**2", "3"]).conf_int(method="profile")
+    assert_allclose(found, [[0, 3], [max(low**2, high**2), 3]], rtol=1e-5, atol=1e-9)
+
+
+def test_the_default_interval_is_the_profile_where_the_parameters_is():
+    ar = xm.models.ar(2)
+    data = ar.simulate([0.9, -0.2], 200, {"y": 0.7}, 1.0, rng=0).data
+    fit = ar.fit(data, {"y": xm.ESTIMATE}, xm.ESTIMATE)
+    expected = 2 * np.array(fit.conf_int()["a[1]"])
+    assert_allclose(fit.derived("2*a[1]").conf_int(), expected, rtol=1e-4)
+    assert not np.allclose(fit.derived("2*a[1]").conf_int(method="wald"), expected, rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: FIT.derived([]), "is empty"),
+        (lambda: FIT.derived(["a", lambda p: [p["a"], p["b"]]]), "need one shape"),
+        (lambda: FIT.derived("a").conf_int(method="profil"), "Did you mean 'profile'"),
+    ],
+)
+def test_bad_lists_and_methods_are_refused(call, message):
+    with pytest.raises(xm.ModelError, match=message):
+        call()

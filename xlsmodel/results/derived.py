@@ -5,33 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import sympy
 
-from xlsmodel.errors import ModelError, listed
+from xlsmodel.errors import ModelError
 from xlsmodel.linalg import small
-from xlsmodel.results.estimates import Estimates
-from xlsmodel.results.named import Named, frozen, stacked
+from xlsmodel.results.confidence.level_sets import profile_ends
+from xlsmodel.results.confidence.limits import profile_helps, require_convergence, require_method
+from xlsmodel.results.confidence.weak_levels import swayed
+from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.named import frozen
+from xlsmodel.results.quantities import Quantity, read_quantity, real_parts
 from xlsmodel.results.reports.notation import formatted
-from xlsmodel.results.unpack import by_parameter
-from xlsmodel.symbolic.calculus import Formulas, substituted
-from xlsmodel.symbolic.expressions import read_expression, written_out
-from xlsmodel.symbolic.graph.derivatives import derivative
-from xlsmodel.symbolic.graph.program import Program
-from xlsmodel.symbolic.spec import INDEX
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-# The step of a difference, in standard errors, and the shares of it to try where a function curves.
-_STEP = 2.0**-5
-_SHARES = (1.0, 2.0**-7, 2.0**-14)
-# Where the errors are near rounding, a share of them would not move the parameters at all.
-_LEAST_RELATIVE_STEP = 1e-7
-# Two differences that agree to this share need no smaller step.
-_AGREEMENT = 1e-3
 # A relative and an absolute move, enough to show whether a function reads a parameter.
 _NUDGE, _LEAST_NUDGE = 1e-3, 1e-9
 
@@ -111,110 +98,70 @@ def quantile_at(dof: int | None, level: float) -> float:
     return -float(ndtri(tail) if dof is None else stdtrit(dof, tail))
 
 
-def derived(fit: Estimates, quantity: object) -> Estimate:
+@dataclass(frozen=True, eq=False, repr=False)
+class Derived(Estimate):
+    """A function of the parameters, or several, with standard errors to first order."""
+
+    _effects: np.ndarray
+    _fit: Estimates
+    _quantity: object
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The covariance of the entries of ``value``, row by row.
+
+        For complex ones it is that of the real and then the imaginary parts.
+        """
+        root = real_parts(self._effects, np.ndim(self.value))
+        return frozen(root.T @ root)
+
+    @quietly
+    def conf_int(self, level: float = 0.95, method: str = "auto") -> tuple[Any, Any]:
+        """(low, high) for each entry, by ``"wald"``, ``"profile"`` or ``"auto"``.
+
+        The methods are those of ``Fit.conf_int``. Complex parts go separately.
+        """
+        require_method(method)
+        fit, wald = self._fit, super().conf_int(level)
+        if method == "wald":
+            return wald
+        quantity = read_quantity(fit.task, self._quantity)
+        wanted = np.ones(np.shape(self.value), bool)
+        if method == "auto":
+            marks = swayed(fit.uncertainty).marks[0] & profile_helps(fit.task)
+            wanted = _reads(quantity, _free(fit), marks)
+        if not wanted.any():
+            return wald
+        require_convergence(fit)
+        ends = profile_ends(fit.uncertainty, quantity, wanted, quantile(fit, level))
+        low, high = np.where(np.isnan(ends), wald, ends) if method == "auto" else ends
+        return frozen(low), frozen(high)
+
+    def __repr__(self) -> str:
+        return repr(Estimate(self.value, self.spread, self.dof))
+
+
+def derived(fit: Estimates, given: object) -> Derived:
     """Propagate the covariance to first order, along its root so that no digits cancel."""
-    if isinstance(quantity, str):
-        lines = written_out(fit.task.spec, quantity, "the expression")
-        if len(lines) == 1 and lines[0].ndim:
-            return stacked([derived(fit, line) for line in lines[0].flat], lines[0].shape)
-    count = fit.task.objective.plan.count
-    theta, root = fit.run.phi[0, :count], fit.uncertainty.root
-    # A parameter on a bound has no standard error, and nor has anything that depends on it.
-    resting = np.eye(count)[fit.uncertainty.unreliable[0, :count]]
-    if callable(quantity) and not isinstance(quantity, sympy.Basic):
-        function = _of_free(fit, quantity)
-        value = function(theta)
-        effects = _differences(function, theta, root)
-        nudges = resting * (_NUDGE * np.abs(theta) + _LEAST_NUDGE)
-        is_lost = sum(function(theta + nudge) != value for nudge in nudges)
-    else:
-        value, gradient = _with_gradient(fit, quantity)
-        effects, is_lost = gradient @ root, (resting @ gradient).any()
+    quantity, theta = read_quantity(fit.task, given), _free(fit)
+    value = quantity.value(theta)
     if not np.isfinite(value).any():
         raise ModelError(f"the quantity has no finite value at the estimate, {dict(fit.params)}.")
+    # A parameter on a bound has no standard error, and nor has anything that depends on it.
+    is_lost = _reads(quantity, theta, fit.uncertainty.unreliable[0, : len(theta)])
+    effects = quantity.effects(theta, fit.uncertainty.root) * np.where(is_lost, np.nan, 1.0)
     errors = small.norm(effects.real, 0)
     if np.iscomplexobj(value):
-        errors = errors + 1j * small.norm(effects.imag, 0)
-    return Estimate(value, np.where(is_lost, np.nan, errors), degrees(fit))
+        effects, errors = effects + 0j, errors + 1j * small.norm(effects.imag, 0)
+    return Derived(value, errors, degrees(fit), effects, fit, given)
 
 
-def _with_gradient(fit: Estimates, quantity: object) -> tuple[np.ndarray, np.ndarray]:
-    """The value of text or sympy, and its derivatives in the free parameters."""
-    task = fit.task
-    written = read_expression(task.spec, quantity)
-    if written.slots or written.expression.has(INDEX):
-        raise written.error(
-            "a derived quantity holds parameters only, and no variable.",
-            lambda term: term.has(INDEX, *(slot.symbol for slot in written.slots)),
-            f"The parameters are {listed(task.spec.parameters)}. For a variable, use predict.",
-        )
-    values = task.pairing.split(fit.params)
-    symbols = {name: sympy.Symbol(f"p{k}") for k, name in enumerate(values)}
-    whole = {}
-    for name in task.spec.parameters:
-        real, *imaginary = (symbols[part] for part in task.pairing.of(name))
-        whole[sympy.Symbol(name)] = real + sympy.I * sum(imaginary)
-    formulas = Formulas(symbols.values())
-    node = formulas.node(substituted(written.expression, whole))
-    free = [formulas.arguments[symbols[name]] for name in task.objective.problem.kernel.free]
-    try:
-        gradient = [derivative(node, argument) for argument in free]
-    except ModelError:
-        raise written.error(
-            "the quantity has no derivative in closed form.",
-            None,
-            "Give it as a function of params.",
-        ) from None
-    value, *row = Program([node, *gradient])(*map(np.float64, values.values()))
-    return np.asarray(value) * 1.0, np.array(row) * 1.0
+def _free(fit: Estimates) -> np.ndarray:
+    return fit.run.phi[0, : fit.task.objective.plan.count]
 
 
-def _of_free(
-    fit: Estimates, quantity: Callable[[Named[complex]], ArrayLike]
-) -> Callable[[np.ndarray], np.ndarray]:
-    def function(theta: np.ndarray) -> np.ndarray:
-        found = quantity(Named(by_parameter(fit.task, theta, fit.task.problem.fixed)))
-        try:
-            return np.asarray(found).astype(
-                complex if np.iscomplexobj(found) else float, casting="same_kind"
-            )
-        except (TypeError, ValueError):
-            raise ModelError(
-                f"the function must return a number or an array, not {found!r}."
-            ) from None
-
-    return function
-
-
-def _differences(
-    function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray, root: np.ndarray
-) -> np.ndarray:
-    """The derivatives along the columns of the root, by central differences of fourth order.
-
-    Each entry takes the step at which its two differences of second order agree best.
-    """
-    value = function(theta)
-    best, doubt = np.full((root.shape[1], *value.shape), np.nan), np.full(value.shape, np.inf)
-    least = _LEAST_RELATIVE_STEP / np.max(
-        np.abs(root.T / theta), 1, where=root.T != 0, initial=1e-30
-    )
-
-    def central(steps: np.ndarray) -> np.ndarray:
-        moves = zip(steps, (steps * root).T, strict=True)
-        quotients = [
-            (function(theta + move) - function(theta - move)) / (2 * h) for h, move in moves
-        ]
-        return np.reshape(quotients, best.shape)
-
-    for share in _SHARES if np.isfinite(root).all() else ():
-        steps = share * np.maximum(_STEP, least)
-        try:
-            near, far = central(steps), central(2 * steps)
-        except (ArithmeticError, ValueError):  # the function's own way of leaving its domain
-            continue
-        gap = np.linalg.norm(far - near, axis=0) / (np.linalg.norm(near, axis=0) + 1e-300)
-        is_better = (gap < doubt) & (near.any(0) | np.isinf(doubt))
-        best = np.where(is_better, near + (near - far) / 3, best)
-        if ((doubt := np.where(is_better, gap, doubt)) < _AGREEMENT).all():
-            break
-    return best
+def _reads(quantity: Quantity, theta: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Which entries change with any of the parameters that are marked."""
+    value, nudges = quantity.value(theta), np.diag(_NUDGE * np.abs(theta) + _LEAST_NUDGE)[marks]
+    changes = [quantity.value(theta + nudge) != value for nudge in nudges]
+    return np.asarray(np.reshape(changes, (-1, *value.shape)).any(0))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlsmodel.caching import cached
 from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.reviews.settle import settle
@@ -21,21 +22,21 @@ from xlsmodel.results.named import Named, frozen
 
 if TYPE_CHECKING:
     import pandas
-    from numpy.typing import ArrayLike
+    from scipy.signal import StateSpace
 
     from xlsmodel.arguments import (
         AxesLike,
         Data,
-        Formula,
         Headers,
         Names,
+        Quantity,
         Seed,
         Sigmas,
         Time,
         Values,
     )
     from xlsmodel.results.checks.diagnostics import Diagnosis
-    from xlsmodel.results.derived import Estimate
+    from xlsmodel.results.derived import Derived
     from xlsmodel.results.half_steps import HalfStep
     from xlsmodel.results.new_data.prediction import Prediction
     from xlsmodel.results.new_data.validation import Validation
@@ -125,11 +126,38 @@ class Fit(Estimates):
         return conf_int(self, level, method, runs, rng, n_jobs)
 
     @quietly
-    def derived(self, quantity: Formula | Callable[[Named[Any]], ArrayLike]) -> Estimate:
-        """A quantity such as ``"a/b"``, or a function of ``params``, with its standard error."""
+    def derived(self, quantity: Quantity | Sequence[Quantity]) -> Derived:
+        """A quantity such as ``"a/b"``, or a function of ``params``, with its standard error.
+
+        A list of them gives arrays, and their joint ``cov``.
+        """
         from xlsmodel.results.derived import derived
 
         return derived(self, quantity)
+
+    @cached
+    @quietly
+    def poles(self) -> np.ndarray:
+        """Those of a linear recursion, largest first. If it is stable, all are below 1 in size."""
+        from xlsmodel.results.systems import poles
+
+        return frozen(poles(self))
+
+    @quietly
+    def system(
+        self,
+        inputs: Names | int | Sequence[Names | int] | None = None,
+        outputs: Names | None = None,
+    ) -> StateSpace:
+        """A linear recursion as a ``scipy.signal.StateSpace``, with one sample as its time step.
+
+        ``inputs`` are variables, or equations for their errors. By default they are the series that
+        no equation generates, sorted by name, or else the errors. ``outputs`` are by default the
+        measured ones, in the order of their equations. Constant terms are left out.
+        """
+        from xlsmodel.results.systems import system
+
+        return system(self, inputs, outputs)
 
     @quietly
     def predict(

@@ -7,8 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlsmodel.errors import ConvergenceError, ModelError, suggestion
-from xlsmodel.results.confidence.limits import METHODS, limits, require_method, within_bounds
+from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.results.confidence.limits import (
+    METHODS,
+    limits,
+    require_convergence,
+    require_method,
+    within_bounds,
+)
 from xlsmodel.results.confidence.profiles import Profiles
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates, quietly
@@ -41,7 +47,7 @@ def conf_int(
     require_method(method, (*METHODS, "bootstrap"))
     height, count = np.array([quantile(fit, level)]), fit.task.objective.plan.count
     if count and method in ("profile", "bootstrap"):
-        _require_convergence(fit)
+        require_convergence(fit)
     if count and method == "bootstrap":
         from xlsmodel.results.confidence.bootstrap import bootstrap
 
@@ -73,7 +79,7 @@ def profile(
         )
     entry, height = free.index(name), quantile(fit, level)
     centre, error = fit.run.phi[0, entry], fit.uncertainty.errors[0, entry]
-    _require_convergence(fit)
+    require_convergence(fit)
     profiles = Profiles(fit.uncertainty.take(np.zeros(2, int)), np.full(2, entry))
     reach = profiles.crossings(np.array([-1, 1]), np.full(2, height)) - centre
     reach = np.where(np.isfinite(reach), reach, np.nan_to_num(3 * height * error) * np.r_[-1, 1])
@@ -81,12 +87,3 @@ def profile(
     rises = profiles.walk(values)
     values, first = np.unique(values, return_index=True)
     return values, rises.ravel()[first]
-
-
-def _require_convergence(fit: Estimates) -> None:
-    if not fit.converged:
-        raise ConvergenceError(
-            "the fit did not converge, so there is no estimate to put an interval around. "
-            "Give start=, or raise max_iter.",
-            fit,
-        )

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
 from xlsmodel.results.confidence.profiles import Profiles, levels_follow, why_no_profile
 from xlsmodel.results.confidence.weak_levels import swayed
+from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.simulation.parallel import batches, distribute
 
@@ -20,6 +21,15 @@ METHODS = ("auto", "wald", "profile")
 def require_method(method: object, known: Sequence[str] = METHODS) -> None:
     if not isinstance(method, str) or method not in known:
         raise ModelError(f"there is no method {method!r}. {suggestion(method, known)}")
+
+
+def require_convergence(fit: Estimates) -> None:
+    if not fit.converged:
+        raise ConvergenceError(
+            "the fit did not converge, so there is no estimate to put an interval around. "
+            "Give start=, or raise max_iter.",
+            fit,
+        )
 
 
 def limits(

@@ -24,7 +24,7 @@ _FARTHEST = 1e6
 _TOLERANCE, _LEAST_BRACKET = 1e-6, 1e-9
 # Until a crossing is bracketed, each trial is at most so many times as far out as the last.
 _GROWTH = 3
-_REFIT = Newton(100)
+REFIT = Newton(100)
 # With the levels refitted, a score statistic levels off near a third of the spare rows. With fewer
 # than these, that would stretch an interval by over a fifth, or leave it without an end.
 _FEWEST_SPARE_ROWS = 40
@@ -78,13 +78,13 @@ class Profiles:
         profiled = objective if levels_follow(objective) else objective.frozen(run.phi)
         self._task, self._objective, self.moved = fits.task, profiled, moved
         size = profiled.plan.size
-        self._centre, self._held = run.phi[:, :size], np.arange(size) == moved[:, None]
-        self._bounds = np.broadcast_to(profiled.region.box(size), (len(moved), 2, size))
+        self._centre = run.phi[:, :size]
         # Unlike the covariance, this also gives a scale to a parameter that rests on its bound.
         basis = run.local.basis[:, :size, : profiled.plan.count]
-        sizes = small.norm(basis[self._held])[:, None]
+        effects = small.apply(basis.mT, self._normals(everyone, self._centre))
+        sizes = small.norm(effects)[:, None]
         self._errors = np.sqrt(fits.scale) * sizes[:, 0]
-        self._directions = small.apply(basis, basis[self._held] / sizes) / sizes
+        self._directions = small.apply(basis, effects / sizes) / sizes
 
         # Levels, and what an edge of the domain holds, start each step where they are.
         self._is_kept = np.pad(
@@ -122,8 +122,8 @@ class Profiles:
         never happens, and NaN if the fits on the way fail. The root of the rise is nearly linear
         in the distance, so a secant finds it in a few steps; bisection guards that.
         """
-        centre, count = self._centre[self._held], len(sides)
-        walls = self._bounds[np.arange(count), (sides + 1) // 2, self.moved]
+        count = len(sides)
+        centre, walls = self._values(np.arange(count), self._centre), self._walls(sides)
         room, found = np.abs(walls - centre), np.full(count, np.nan)
         phi, trusted = self._centre.copy(), np.ones(count, bool)
         inner, outer = np.zeros(count), np.full(count, np.inf)
@@ -149,7 +149,9 @@ class Profiles:
             closed = inner >= (1 - _TOLERANCE) * outer - _LEAST_BRACKET * self._errors
             endless = inside & (distance > _FARTHEST * self._errors) & np.isinf(outer)
             ended = active & (met | closed | endless)
-            ends = np.select([met, endless, trusted], [values, walls, values], np.nan)
+            ends = np.select(
+                [met, endless, trusted], [values, walls, centre + sides * inner], np.nan
+            )
             found[ended] = ends[ended]
             active = active & ~ended
 
@@ -161,18 +163,36 @@ class Profiles:
             distance = np.minimum(distance, room)
         return found
 
+    # What is moved, and how it is held. A derived quantity has its own version of these six.
+
     def _start(self, members: np.ndarray, phi: np.ndarray, values: np.ndarray) -> np.ndarray:
         """φ moved to these values, with the rest going on as they have come from the estimate."""
-        held, moves = self._held[members], phi - self._centre[members]
+        held, moves = self._held(members, phi), phi - self._centre[members]
         gone = moves[held][:, None]
         directions = np.where(gone != 0, moves / gone, self._directions[members])
         directions[self._is_kept[members]] = 0.0
         return np.where(held, values[:, None], phi + directions * (values - phi[held])[:, None])
 
+    def _values(self, members: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        return phi[np.arange(len(members)), self.moved[members]]
+
+    def _normals(self, members: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        """The gradient of those values in φ."""
+        return 1.0 * self._held(members, phi)
+
+    def _walls(self, sides: np.ndarray) -> np.ndarray:
+        size = self._objective.plan.size
+        bounds = np.broadcast_to(self._objective.region.box(size), (len(sides), 2, size))
+        return bounds[np.arange(len(sides)), (sides + 1) // 2, self.moved]
+
     def _refit(self, members: np.ndarray, start: np.ndarray) -> Run:
         objective = self._objective.take(members)
-        region = objective.region.holding(self._held[members], start)
-        return descend(replace(objective, region=region), _REFIT, start)
+        region = objective.region.holding(self._held(members, start), start)
+        return descend(replace(objective, region=region), REFIT, start)
+
+    def _held(self, members: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        """The entries of φ that a refit holds by bounds, which a test is to release."""
+        return np.arange(phi.shape[1]) == self.moved[members, None]
 
     def _statistic(self, members: np.ndarray, run: Run) -> np.ndarray:
         """The objective; or for a set of equations, the score statistic of the held entry."""
@@ -182,14 +202,15 @@ class Profiles:
         return released.step**2 / released.variance
 
     def _released(self, objective: Objective, members: np.ndarray, run: Run) -> _Released:
-        local, held = run.local, np.arange(run.phi.shape[1]) == self.moved[members, None]
+        local, held = run.local, self._held(members, run.phi)
         task = replace(self._task, objective=objective.take(members))
         uncertainty = Uncertainty(task, run).within(task.objective.region.releasing(held))
         tangent = holding(local, uncertainty.on_bound)
         inverse = small.inverse(small.confined(local.curvature, tangent))
         reach = local.basis @ tangent @ inverse @ tangent
+        normals = self._normals(members, run.phi)
         return _Released(
-            small.apply(reach, local.gradient)[held],
-            small.diagonal(reach @ local.basis.mT)[held],
-            small.diagonal(uncertainty.sandwich)[held],
+            np.vecdot(normals, small.apply(reach, local.gradient)),
+            np.vecdot(normals, small.apply(reach @ local.basis.mT, normals)),
+            np.vecdot(normals, small.apply(uncertainty.sandwich, normals)),
         )
