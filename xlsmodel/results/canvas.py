@@ -11,7 +11,9 @@ import numpy as np
 from xlsmodel.errors import MissingPackageError, ModelError
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
     from xlsmodel.arguments import AxesLike
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 MOST_POINTS = 6000
 # More labels than these, or more letters side by side, would overlap on one axis.
 MOST_LABELS, _MOST_LETTERS = 40, 60
+# In a legend: the letters of the longest text, the width of a key in letters, and an inch in them.
+_LONGEST, _KEY_LETTERS, _LETTERS_AN_INCH = 30, 5, 15
 BAND_LEVEL = 0.95
 MEASURED, FITTED, FLAGGED = "0.25", "C0", "C3"
 BAND: dict[str, Any] = {"color": FITTED, "alpha": 0.25, "linewidth": 0, "label": "95% band"}
@@ -35,7 +39,9 @@ def pyplot() -> ModuleType:
     return matplotlib.pyplot
 
 
-def panels(ax: AxesLike | None, heights: Sequence[float], stacked: bool = True) -> list[Axes]:
+def panels(
+    ax: AxesLike | None, heights: Sequence[float], stacked: bool = True, shares_x: bool = True
+) -> list[Axes]:
     """The axes that the user gave, or else a new figure with panels of these relative heights.
 
     A picture fills as many of its panels, in order, as there are axes.
@@ -48,13 +54,16 @@ def panels(ax: AxesLike | None, heights: Sequence[float], stacked: bool = True) 
         return given[: len(heights)]
     if stacked:
         size = (7.0, 1.6 + 0.9 * sum(heights))
-        grid = {"nrows": len(heights), "sharex": True, "height_ratios": heights}
+        grid = {"nrows": len(heights), "sharex": shares_x, "height_ratios": heights}
     else:
         columns = min(len(heights), 3)
         rows = -(-len(heights) // columns)
         grid = {"nrows": rows, "ncols": columns}
         size = (max(3.4 * columns, 5.0), 3.1 * rows)
-    _, axes = plt.subplots(figsize=size, layout="constrained", squeeze=False, **grid)
+    figure, axes = plt.subplots(figsize=size, layout="constrained", squeeze=False, **grid)
+    figure.align_ylabels()
+    for each in axes.flat:
+        each.ticklabel_format(useMathText=True)
     for spare in axes.flat[len(heights) :]:
         spare.remove()
     return list(axes.flat[: len(heights)])
@@ -77,13 +86,38 @@ def name_ticks(axes: Axes, places: np.ndarray, names: Sequence[str]) -> None:
     axes.set_xticks(places, names, parse_math=False, rotation=90 * is_crowded)
 
 
-def legend(axes: Axes) -> None:
-    """A legend above the axes, where it hides no data."""
+def legend(
+    axes: Axes,
+    keys: Sequence[tuple[str, Artist]] | None = None,
+    title: str = "",
+    is_small: bool = False,
+    is_beside: bool = False,
+) -> Legend:
+    """A legend above the axes or beside them, where it hides no data. No text is mathtext."""
+    if keys is None:
+        keys = [*zip(*axes.get_legend_handles_labels()[::-1], strict=True)]
+    texts = [text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…" for text, _ in keys]
+    room = _LETTERS_AN_INCH * axes.bbox.width / axes.figure.dpi
+    widths = sorted((len(text) + _KEY_LETTERS for text in texts), reverse=True)
     box = axes.legend(
-        loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, columnspacing=1
+        [handle for _, handle in keys],
+        [""] * len(keys),  # matplotlib would drop one that starts with an underscore
+        loc="upper left" if is_beside else "lower right",
+        bbox_to_anchor=(1.01, 1) if is_beside else (1, 1),  # the corner at the left has an exponent
+        ncols=1 if is_beside else max(int((np.cumsum(widths) <= room).sum()), 1),
+        frameon=False,
+        alignment="left",
+        borderaxespad=0.1,
+        columnspacing=1,
+        handlelength=1.5,
+        handletextpad=0.5,
+        fontsize="small" if is_small else None,
     )
-    for text in box.get_texts():
-        text.set_parse_math(False)
+    box.get_title().set_parse_math(False)
+    box.set_title(title)
+    for shown, text in zip(box.get_texts(), texts, strict=True):
+        shown.set(text=text, parse_math=False)
+    return box
 
 
 def thinned(values: np.ndarray) -> np.ndarray:
@@ -99,14 +133,23 @@ def thinned(values: np.ndarray) -> np.ndarray:
 
 
 def dots(
-    axes: Axes, x: np.ndarray, y: np.ndarray, color: str = MEASURED, label: str | None = None
+    axes: Axes,
+    x: np.ndarray,
+    y: np.ndarray,
+    color: str = MEASURED,
+    label: str | None = None,
+    marker: str = "o",
+    crowd: int = 0,
 ) -> None:
-    """Points, which are smaller where there are many."""
-    size = float(np.clip(45 / np.sqrt(len(y) or 1), 1.2, 4.0))
-    axes.plot(x, y, "o", markersize=size, markeredgewidth=0, color=color, label=label)
+    """Points, which are smaller where there are many: these, or the ``crowd`` that they are in."""
+    size = float(np.clip(45 / np.sqrt(crowd or len(y) or 1), 1.2, 4.5))
+    size, edge = (2 * size, size / 3) if marker == "_" else (size, 0)
+    axes.plot(x, y, marker, markersize=size, markeredgewidth=edge, color=color, label=label)
 
 
 def guide_lines(axes: Axes, reach: float = 2.0) -> None:
     """Zero, and the band in which standardised values mostly lie."""
     axes.axhspan(-reach, reach, color="0.92", zorder=0)
     axes.axhline(0, color="0.5", linewidth=0.8, zorder=1)
+    axes.update_datalim([(0, -1.4 * reach), (0, 1.4 * reach)], updatex=False)
+    axes.set_ymargin(0.1)

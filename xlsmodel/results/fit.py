@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from xlsmodel.results.checks.diagnostics import Diagnosis
     from xlsmodel.results.derived import Derived
     from xlsmodel.results.half_steps import HalfStep
-    from xlsmodel.results.new_data.prediction import Prediction
+    from xlsmodel.results.new_data.prediction import Predictions
     from xlsmodel.results.new_data.validation import Validation
     from xlsmodel.results.reports.report import Summary
 
@@ -88,15 +88,38 @@ class Fit(Estimates):
         return to_frame(self, level)
 
     @quietly
-    def plot(self, kind: str = "auto", ax: AxesLike | None = None) -> Any:
-        """Draw the fit with its residuals, and return the matplotlib axes.
+    def plot(
+        self,
+        kind: str = "auto",
+        ax: AxesLike | None = None,
+        *,
+        x: Names | None = None,
+        y: Names | None = None,
+        by: Names | None = None,
+        logx: bool | None = None,
+    ) -> Any:
+        """Draw the data, what the model says of them and the residuals; return the axes.
 
-        ``kind`` is ``"auto"``, ``"curve"``, ``"series"``, ``"residuals"``, ``"convergence"`` or
-        ``"profile"``. ``ax`` is the axes, or several, to draw on.
+        Parameters
+        ----------
+        kind
+            ``"auto"``, ``"curve"``, ``"series"``, ``"residuals"``, ``"bode"``, ``"nyquist"``,
+            ``"profile"``, ``"contour"`` or ``"convergence"``.
+        ax
+            The matplotlib axes, or several, to draw on.
+        x
+            The variable, or any other column, to draw against. For ``"profile"`` and
+            ``"contour"`` it names parameters, and for the response of a recursion its inputs.
+        y
+            The variables that get a panel.
+        by
+            The column whose labels get a colour each, and a curve where the model has one.
+        logx
+            Whether x is logarithmic. By default it is where the data span decades.
         """
-        from xlsmodel.results.pictures.plots import plot
+        from xlsmodel.results.pictures.plots import View, plot
 
-        return plot(self, kind, ax)
+        return plot(self, kind, View(ax, x, y, by, logx))
 
     @quietly
     def diagnose(self) -> Diagnosis:
@@ -169,7 +192,7 @@ class Fit(Estimates):
         sigma: Sigmas | None = None,
         time: Time | None = None,
         by: Headers | None = None,
-    ) -> Named[Prediction]:
+    ) -> Predictions:
         """variable → its predicted true values, with ``value``, ``stderr`` and ``conf_int()``.
 
         ``target`` is by default the outputs; an input as target is inverse prediction. A lagged
@@ -184,7 +207,7 @@ class Fit(Estimates):
     @quietly
     def forecast(
         self, steps: int, inputs: Data | None = None, *, record: Hashable | None = None
-    ) -> Named[Prediction]:
+    ) -> Predictions:
         """variable → its true values for ``steps`` samples after the record, given any inputs.
 
         ``record`` is the label or number of the record to continue, by default the last. After

@@ -17,7 +17,7 @@ from xlsmodel.symbolic.names import Family, Shape, family, name_of
 Value = TypeVar("Value")
 
 # The fields of an estimate that all the entries of an array share.
-_COMMON = ("dof", "times")
+_COMMON = ("dof", "times", "backdrop")
 
 
 class Named(dict[Any, Value]):
@@ -76,7 +76,7 @@ class Named(dict[Any, Value]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Named, (dict(self), self.aliases)
+        return type(self), (dict(self), self.aliases)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("results cannot be changed. Make a copy with dict(...).")

@@ -107,19 +107,6 @@ def titles(fit: Estimates) -> dict[str, str]:
     return {name: name for name in spec.variables} | headers_of([spec], fit.task.options.columns)
 
 
-def time_axis(fit: Estimates) -> tuple[np.ndarray | None, str]:
-    """The times to draw a single record against, if it has any, and the name of that axis."""
-    clocks = fit.reading.clocks
-    if clocks is None or len(clocks) > 1:
-        return None, "sample" + ", records end to end" * fit.listed
-    name = (
-        clocks[0].name if isinstance(clocks[0].name, str) and clocks[0].name != "index" else "time"
-    )
-    if clocks[0].ticks.dtype.kind == "m":
-        return clocks[0].ticks / np.timedelta64(1, "s"), f"{name} (s)"
-    return clocks[0].wall, name
-
-
 def pooled(arrays: Mapping[Key, np.ndarray | list[np.ndarray]]) -> np.ndarray:
     """All the finite numbers in a mapping of arrays or of lists of them, as real numbers."""
     records = [record for values in arrays.values() for record in as_records(values)]

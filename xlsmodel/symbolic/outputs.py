@@ -103,14 +103,14 @@ def _claim(
     is_subject = leading == [own] or (own in leading and own in on_right)
     if own and _unscaled(equation.left, left[-1:], parameters):
         candidates, written = [own], left[-1]
-    elif own and is_subject and _is_monotone(equation, own):
+    elif own and is_subject and is_monotone(equation, own):
         return _Claim([own])
     elif plain := _unscaled(equation.residual, list(newest.values()), parameters):
         written = max(plain, key=lambda slot: slot.offset)
         candidates = [slot for slot in plain if slot.fixed or slot.offset == written.offset]
     else:
         scaled = leading if len(leading) == 1 else [own] if own else []
-        if scaled and scaled[0] in leading and _is_monotone(equation, scaled[0]):
+        if scaled and scaled[0] in leading and is_monotone(equation, scaled[0]):
             return _Claim(scaled)
         return _Claim([own] if own else [], "has a parameter on the newest term of every variable")
     if written.fixed or later.offset == written.offset:
@@ -120,7 +120,7 @@ def _claim(
     )
 
 
-def _is_monotone(equation: Equation, slot: Slot) -> bool:
+def is_monotone(equation: Equation, slot: Slot) -> bool:
     """Whether the slope in this slot cannot pass through zero, as it does on a circle."""
     terms = (term for term in sympy.Add.make_args(equation.residual) if term.has(slot.symbol))
     slope = sympy.factor_terms(sympy.Add(*terms).diff(slot.symbol))

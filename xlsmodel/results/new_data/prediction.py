@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,9 @@ from xlsmodel.problem.samples import Columns, is_nested, read_columns, read_init
 from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import Poisson, Relative
 from xlsmodel.results.derived import Estimate, degrees, each
-from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named
+from xlsmodel.results.new_data.backdrop import Backdrop
 from xlsmodel.results.new_data.noise import (
     NewSigmas,
     headers_for,
@@ -39,6 +40,9 @@ from xlsmodel.results.samples import as_records, with_gaps
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
 from xlsmodel.symbolic.spec import Spec
+
+if TYPE_CHECKING:
+    from xlsmodel.arguments import AxesLike, Names
 
 # The step, in standard errors, over which a filter's response to the parameters is taken.
 _STEP = 1e-3
@@ -57,6 +61,8 @@ class Prediction(Estimate):
 
     observation_spread: Any
     times: Any = None
+    name: Any = None
+    backdrop: Backdrop | None = None
 
     @property
     def prediction_stderr(self) -> Any:
@@ -66,6 +72,33 @@ class Prediction(Estimate):
     def conf_int(self, level: float = 0.95, observation: bool = False) -> tuple[Any, Any]:
         """(low, high) for the true value, or with ``observation`` for a new measurement."""
         return self._interval(level, self.observation_spread if observation else self.spread)
+
+    @quietly
+    def plot(
+        self,
+        ax: AxesLike | None = None,
+        *,
+        x: Names | None = None,
+        by: Names | None = None,
+        logx: bool | None = None,
+        level: float = 0.95,
+    ) -> Any:
+        """Draw the values with their intervals, among the readings, and return the axes.
+
+        A forecast follows the end of its record. The arguments are those of ``Fit.plot``.
+        """
+        from xlsmodel.results.pictures.forecasts import plot_predictions
+
+        names = np.ravel(self.name).tolist()
+        return plot_predictions(self.backdrop, names, ax, x, by, logx, level)
+
+
+class Predictions(Named[Prediction]):
+    """variable → its Prediction."""
+
+    def plot(self, ax: AxesLike | None = None, **options: Any) -> Any:
+        """As ``Prediction.plot``, with a panel for each variable."""
+        return replace(self[next(iter(self))], name=np.array([*self])).plot(ax, **options)
 
 
 class _Moments(NamedTuple):
@@ -157,6 +190,14 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
             for name, p in whole.items()
         }
     )
+
+
+def in_sample(fit: Estimates, horizon: int | None) -> Named[Prediction]:
+    """The outputs of a recursion, as predicted in the fit's own records and with its own errors."""
+    problem = fit.task.problem.original
+    problem = problem.with_noise(problem.noise.frozen(fit.uncertainty.variances))
+    built = Built(problem, fit.task.pairing, {})
+    return _wrapped(fit, built, _filtered(fit, built, horizon), [*fit.task.spec.outputs], [], True)
 
 
 def _targets(spec: Spec, target: object, absent: frozenset[str]) -> Sequence[str]:

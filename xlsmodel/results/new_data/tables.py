@@ -17,10 +17,12 @@ from xlsmodel.problem.input.selections import HOLE, Selection
 from xlsmodel.problem.input.tables import Table, read_tables
 from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import PerRecord, is_nested
+from xlsmodel.problem.samples import PerRecord, is_nested, read_columns
+from xlsmodel.results.clusters import SourceTables
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.new_data import prediction, validation
+from xlsmodel.results.new_data.backdrop import Backdrop, Future, NewData
 from xlsmodel.results.new_data.noise import headers_for
 from xlsmodel.results.samples import as_records
 
@@ -36,10 +38,14 @@ def predict(
     sigma: object,
     time: Time | None,
     by: Headers | None,
-) -> Named[prediction.Prediction]:
+) -> prediction.Predictions:
     """See ``Fit.predict``."""
     fit, records, given = _read(fit, data, sigma, time, by)
     found = prediction.predict(fit, given, target, horizon, records.options.sigma)
+    spec, headers = fit.task.spec, headers_for(fit, records.tables[0])
+    columns = read_columns(spec, records.tables, headers, spec.variables)
+    copies = {name: [*map(np.copy, arrays)] for name, arrays in columns.items()}
+    found = _staged(fit, found, NewData(copies, records.reading, SourceTables(records.tables)))
     if not isinstance(records.tables[0], Selection):
         return found
     selections = [table for table in records.tables if isinstance(table, Selection)]
@@ -51,7 +57,7 @@ def predict(
 
     clocks = records.reading.clocks
     times = clocks and restored([clock.ticks for clock in clocks])
-    return Named(
+    return prediction.Predictions(
         {
             name: replace(
                 each,
@@ -75,7 +81,7 @@ def score(
 
 def forecast(
     fit: Estimates, steps: int, inputs: object, record: Hashable
-) -> Named[prediction.Prediction]:
+) -> prediction.Predictions:
     """See ``Fit.forecast``."""
     reading, number = fit.reading, _record_number(fit, record)
     future = None
@@ -88,7 +94,7 @@ def forecast(
             inputs = future.tables[future.reading.labels.index(label)]
     found = prediction.forecast(fit, steps, inputs, number)
     if reading.clocks is None or reading.grid is None:
-        return found
+        return _staged(fit, found, Future(number, None))
     clock = reading.clocks[number]
     times = frozen(following(reading.grid, clock, steps))
     if future and future.reading.clocks:
@@ -101,7 +107,21 @@ def forecast(
                 f"The inputs start at {first.shown(0)}, but the forecast starts one step after "
                 f"{clock.shown(-1)}. Give the inputs of the {steps} samples from there."
             )
-    return Named({name: replace(each, times=times) for name, each in found.items()})
+    return _staged(fit, found, Future(number, times), times)
+
+
+def _staged(
+    fit: Estimates,
+    found: Named[prediction.Prediction],
+    setting: NewData | Future,
+    times: np.ndarray | None = None,
+) -> prediction.Predictions:
+    """The same predictions, with their names and what their picture needs."""
+    numbers = {name: (p.value, p.spread, p.observation_spread) for name, p in found.items()}
+    backdrop = Backdrop(fit, setting, numbers)
+    return prediction.Predictions(
+        {name: replace(p, times=times, name=name, backdrop=backdrop) for name, p in found.items()}
+    )
 
 
 def _read(

@@ -1,4 +1,4 @@
-"""Pictures that check a fit: its residuals, its diagnosis, its convergence and its profiles."""
+"""Pictures that check a fit: its diagnosis, its convergence and its profiles."""
 
 from __future__ import annotations
 
@@ -8,35 +8,28 @@ import numpy as np
 from scipy.special import ndtri
 
 from xlsmodel.errors import ModelError
+from xlsmodel.problem.build import parameter_names
 from xlsmodel.results.canvas import (
     BAND_LEVEL,
     FITTED,
     FLAGGED,
     MEASURED,
-    MOST_LABELS,
     dots,
     guide_lines,
     handed_back,
     label,
     legend,
-    name_ticks,
     panels,
     thinned,
 )
-from xlsmodel.results.checks.innovations import Innovations
 from xlsmodel.results.confidence.intervals import profile
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
 from xlsmodel.results.samples import (
-    BySource,
     as_records,
-    by_source,
-    measured,
     pooled,
-    rows_of,
     source_name,
-    time_axis,
 )
 
 if TYPE_CHECKING:
@@ -48,52 +41,6 @@ if TYPE_CHECKING:
 _MOST_PROFILES = 12
 _MOST_SOURCES = 6
 _MOST_SINGLE_VALUES = 30
-
-
-def residuals(fit: Estimates) -> BySource:
-    """equation → its innovations in each record."""
-    return by_source(fit, Innovations(fit).at_estimate)
-
-
-def draw_residuals(axes: Axes, fit: Estimates, x: np.ndarray | None = None) -> None:
-    """The innovations of every equation, against ``x`` or else the time or the sample."""
-    guide_lines(axes)
-    lengths = np.max(
-        [[np.size(record) for record in series] for series in measured(fit).values()], 0
-    )
-    found, (times, _) = residuals(fit), time_axis(fit)
-    for number, records in found.items():
-        values = np.hstack(records)
-        starts = np.cumsum(lengths) - lengths
-        places = np.hstack([*map(np.add, rows_of(fit, number), starts)]) if x is None else x
-        if x is None and times is not None:
-            places = times[places]
-        colour = MEASURED if len(found) == 1 else f"C{number}"
-        for take in (np.real, np.imag)[: 1 + np.iscomplexobj(values)]:
-            at = thinned(take(values))
-            across = take(places) if np.iscomplexobj(places) else places
-            dots(axes, across[at], take(values)[at], color=colour)
-    label(axes, y="residual / σ")
-
-
-def plot_residuals(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
-    axes = panels(ax, [2.0])
-    draw_residuals(axes[0], fit)
-    label_samples(axes[0], fit)
-    return axes
-
-
-def label_samples(axes: Axes, fit: Estimates) -> None:
-    """Name the axis along the samples, and mark it with their dates or their records' labels."""
-    (times, name), labels = time_axis(fit), fit.reading.labels
-    axes.set_xlabel(name, parse_math=False)
-    if times is not None and times.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
-
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    elif labels and 1 < len(labels) <= MOST_LABELS:
-        lengths = np.array(fit.task.problem.original.layout.samples)
-        name_ticks(axes, np.cumsum(lengths) - (lengths + 1) / 2, list(map(str, labels)))
 
 
 def plot_convergence(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
@@ -113,22 +60,34 @@ def plot_convergence(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
     return axes
 
 
-def plot_profiles(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
+def chosen_parameters(fit: Estimates, given: object) -> list[str]:
+    """The free parameters, or those that ``x=`` names. A complex one is its two parts."""
+    task, free = fit.task, fit.task.objective.problem.kernel.free
+    if given is None:
+        return [*free]
+    names = (
+        part for name in parameter_names(task.spec, given, "x") for part in task.pairing.of(name)
+    )
+    return [name for name in names if name in free]
+
+
+def plot_profiles(fit: Estimates, given: object, ax: AxesLike | None) -> list[Axes]:
     """Each parameter's profile, beside the parabola that its standard error implies."""
-    names = fit.task.objective.problem.kernel.free[:_MOST_PROFILES]
+    free = fit.task.objective.problem.kernel.free
+    names = chosen_parameters(fit, given)[:_MOST_PROFILES]
     if not names:
         raise ModelError("there is no free parameter to profile.")
     count = len(names) if ax is None else np.array(ax, object).size
     profiles = [profile(fit, name) for name in names[:count]]
     axes = panels(ax, [1.0] * len(names), stacked=False)
-    for k, (panel, (values, rise)) in enumerate(zip(axes, profiles, strict=True)):
-        fine = np.linspace(values[0], values[-1], 100)
+    for panel, name, (values, rise) in zip(axes, names, profiles, strict=False):
+        fine, k = np.linspace(values[0], values[-1], 100), free.index(name)
         parabola = ((fine - fit.run.phi[0, k]) / fit.uncertainty.errors[0, k]) ** 2
         panel.plot(values, rise, ".-", color=FITTED, label="profile")
         panel.plot(fine, parabola, "--", color="0.5", linewidth=1, label="std. error", scaley=False)
         panel.axhline(quantile(fit, BAND_LEVEL) ** 2, color=FLAGGED, linewidth=0.8, label="95%")
         panel.locator_params(axis="x", nbins=4)
-        label(panel, names[k], "rise in χ²")
+        label(panel, name, "rise in χ²")
     axes[0].legend(loc="upper center", frameon=False)
     return axes
 

@@ -1,156 +1,150 @@
-"""The picture of a relation between two variables: data with their errors, curve and band."""
+"""The picture of a model with no lags: its outputs against an input, and their curves."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xlsmodel.errors import ModelError
-from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.problem.limits import SIDES
-from xlsmodel.results.canvas import (
-    BAND,
-    BAND_LEVEL,
-    FITTED,
-    MEASURED,
-    dots,
-    label,
-    legend,
-    panels,
-    thinned,
+from xlsmodel.problem.samples import require_names
+from xlsmodel.results.canvas import FITTED, label, panels
+from xlsmodel.results.pictures.marks import MOST_PANELS, Palette, Trace, at_samples, parts_of
+from xlsmodel.results.pictures.scales import (
+    is_logarithmic,
+    make_logarithmic,
+    mark_axis,
+    spans_decades,
 )
-from xlsmodel.results.derived import quantile
-from xlsmodel.results.estimates import Estimates
-from xlsmodel.results.pictures.checkups import draw_residuals, residuals
-from xlsmodel.results.samples import by_source, measured, standard_deviations
+from xlsmodel.results.pictures.sheet import (
+    Axis,
+    Groups,
+    Sheet,
+    varying,
+    widest,
+)
+from xlsmodel.results.pictures.stacks import (
+    Frame,
+    View,
+    draw_readings,
+    draw_residuals,
+    draw_stack,
+)
+from xlsmodel.results.pictures.traces import at_rows, curves, factors, inputs
+from xlsmodel.symbolic.outputs import is_monotone
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from xlsmodel.arguments import AxesLike
 
-# More error bars than these would hide the data.
-_MOST_BARS = 500
-_GRID = 300
-# Two variables whose ranges are within this factor probably share a unit.
-_LIKE_RANGES = 5
 
-
-def is_curve(fit: Estimates) -> bool:
-    """Whether the model is one static equation between two real, measured series."""
-    spec, problem = fit.task.spec, fit.task.problem
+def has_formulas(sheet: Sheet) -> bool:
+    """Whether each row gives one value of each output, from that row alone."""
+    spec = sheet.fit.task.spec
     return (
-        len(spec.equations) == 1
-        and len(spec.equations[0].slots) == len(spec.variables) == len(problem.layout.series) == 2
-        and spec.is_static
-        and not (spec.needs_order or spec.latent)
-        and not fit.task.pairing.parts
+        spec.is_static
+        and not spec.doubt
+        and bool(spec.sensors)
+        and all(np.ndim(sheet.records[name][0]) for name in spec.sensors)
+        and all(each.output and is_monotone(each, each.output) for each in spec.equations)
     )
 
 
-def has_row_by_row_output(fit: Estimates) -> bool:
-    """Whether the output is a series, and no scalar needed to predict it is missing."""
-    problem = fit.task.problem
-    outputs = (part for name in fit.task.spec.outputs for part in fit.task.pairing.of(name))
-    return {*outputs, *problem.gaps} <= set(problem.layout.series)
+def outputs_to_show(sheet: Sheet, view: View) -> Sequence[str]:
+    spec = sheet.fit.task.spec
+    names = [e.output.variable for e in spec.equations if e.output]
+    if view.y is not None:
+        return require_names(view.y, names, "y", "output")[:MOST_PANELS]
+    return [name for name in names if name in spec.sensors][:MOST_PANELS]
 
 
-def plot_curve(fit: Estimates, ax: AxesLike | None) -> list[Axes]:
-    """An explicit curve has its residuals below it. An implicit one is a contour."""
-    if not is_curve(fit):
-        raise ModelError(
-            'a curve needs one equation between two real variables, with no lags. Use kind="auto".'
-        )
-    spec = fit.task.spec
-    equation, output = spec.equations[0], spec.equations[0].output
-    is_explicit = (
-        output and equation.left == output.symbol and not equation.right.has(output.symbol)
-    )
-    across, up = sorted(spec.variables, key=lambda name: bool(is_explicit) and name in spec.outputs)
-    x, y = (np.hstack(measured(fit)[name]) for name in (across, up))
-    axes = panels(ax, [3.0, 1.0] if is_explicit else [4.0])
-    _draw_data(axes[0], fit, (across, up), x, y)
-    (_draw_curve if is_explicit else _draw_contour)(axes[0], fit, (across, up), x, y)
-    legend(axes[0])
-    label(axes[0], y=up)
-    if len(axes) > 1:
-        draw_residuals(axes[1], fit, x)
-    axes[-1].set_xlabel(across, parse_math=False)
+def arranged(sheet: Sheet, view: View) -> tuple[Frame, np.ndarray | None] | None:
+    """The frame, and if curves can be drawn, the number of each sample's curve.
+
+    None if several inputs vary freely, and the user has chosen none of them.
+    """
+    spec, moving = sheet.fit.task.spec, varying(inputs(sheet))
+    groups = sheet.by_record if view.by is None else sheet.groups(view.by)
+    axis = _default_axis(sheet, moving, groups) if view.x is None else sheet.axis(view.x)
+    others = {sheet.title(n): column for n, column in moving.items() if n != axis.variable}
+    settings = None
+    if axis.variable in moving and not (spec.needs_order or factors(spec)):
+        groups, settings = sheet.settings(groups, others, view.by is None)
+    if settings is None and moving and view.x is None and not spec.needs_order:
+        return None
+    if view.by is None and axis is sheet.along and not sheet.clocks:
+        groups = sheet.as_one
+    return Frame(axis, groups, is_logarithmic(spec, axis, view.logx)), settings
+
+
+def _default_axis(sheet: Sheet, moving: dict[str, np.ndarray], groups: Groups) -> Axis:
+    spec = sheet.fit.task.spec
+    if spec.needs_order:
+        return sheet.along
+    if not moving:
+        is_lone = len(factors(spec)) == 1 and not sheet.clocks
+        is_lone = is_lone and not np.iscomplexobj(sheet.columns[factors(spec)[0]])
+        return sheet.axis(factors(spec)[0]) if is_lone else sheet.along
+    clock = isinstance(sheet.reading.time, str) and sheet.variable(sheet.reading.time)
+    name = clock if clock in moving else widest(moving, groups)
+    if name is None:
+        return sheet.along
+    return Axis(moving[str(name)], sheet.title(str(name)), str(name))
+
+
+def plot_outputs(sheet: Sheet, view: View) -> list[Axes]:
+    names, found = outputs_to_show(sheet, view), arranged(sheet, view)
+    if found is None:
+        return _plot_parity(sheet, view, names)
+    frame, _ = found
+    traces = model_traces(sheet, names, *found)
+    return draw_stack(sheet, frame, {name: [traces[name]] for name in names}, view.ax)
+
+
+def model_traces(
+    sheet: Sheet, names: Sequence[str], frame: Frame, settings: np.ndarray | None
+) -> dict[str, Trace]:
+    """Curves where they can be drawn, and otherwise the model's value for each sample."""
+    axis, groups, _ = frame
+    if settings is not None:
+        return curves(sheet, names, axis, settings, groups)
+    spec, traces = sheet.fit.task.spec, {}
+    is_function = not varying(inputs(sheet)) and factors(spec) in ([], [axis.variable])
+    for name, (values, reach) in at_rows(sheet, names).items():
+        traces[name] = at_samples("fit", axis, values, reach, groups)
+        if is_function and not spec.needs_order:
+            at = np.argsort(axis.values)
+            at = at[np.isfinite(axis.values[at]) & np.isfinite(values[at])]
+            half = None if reach is None else reach[at]
+            traces[name] = Trace("fit", axis.values[at], values[at], half)
+    return traces
+
+
+def _plot_parity(sheet: Sheet, view: View, names: Sequence[str]) -> list[Axes]:
+    """Each output against what the model makes of its many inputs."""
+    groups = sheet.by_record if view.by is None else sheet.groups(view.by)
+    said = at_rows(sheet, names)
+    shown = [(name, *part) for name in names for part in parts_of(said[name][0])][:MOST_PANELS]
+    is_lone = len(shown) == 1
+    axes = _parity_panels(view.ax, len(shown))
+    for panel, (name, form, take) in zip(axes, shown, strict=False):
+        title, model = form.format(sheet.title(name)), take(said[name][0])
+        data = take(sheet.columns[name])
+        is_log = spans_decades(model) and not (data <= 0).any() if view.logx is None else view.logx
+        frame = Frame(Axis(model, f"{title} by the model"), groups, is_log)
+        ends = np.unique(model[np.isfinite(model)])[[0, -1]]
+        draw_readings(panel, sheet, frame, name, data)
+        panel.plot(ends, ends, color=FITTED, label="fit")
+        label(panel, y=f"measured {title}")
+        if is_log:
+            make_logarithmic(panel, "y", data)
+        if is_lone and len(axes) > 1:
+            draw_residuals(axes[1], sheet, frame)
+        mark_axis(axes if is_lone else [panel], frame.axis, is_log)
+    Palette(groups).legend(axes[0])
     return axes
 
 
-def _draw_data(
-    axes: Axes, fit: Estimates, names: tuple[str, str], x: np.ndarray, y: np.ndarray
-) -> None:
-    """Error bars of one sigma, or where the errors are correlated, ellipses of one sigma."""
-    if len(x) > _MOST_BARS:
-        at = thinned(np.hstack(residuals(fit)[0]))
-        dots(
-            axes,
-            x[at],
-            y[at],
-            label="measured" + f" ({len(at):,} of {len(x):,})" * (len(at) < len(x)),
-        )
-        return
-    scale, noise = fit.uncertainty.scale[0], fit.task.problem.noise
-    sigmas = by_source(fit, standard_deviations(fit))
-    sx, sy = (np.sqrt(scale) * np.hstack(sigmas[n]) if n in sigmas else None for n in names)
-    root = fit.truth.inner.linearisation.root.columns_in(noise.blocks)
-    cross = root.rows_in(names[:1]) @ root.rows_in(names[1:]).T
-    covariances = Stencil(
-        [p._replace(column=p.row) for p in cross.pieces], cross.sizes
-    ).diagonal_of(names)
-    if sx is None or sy is None or not covariances:
-        axes.errorbar(x, y, sy, sx, fmt="none", ecolor="0.6", elinewidth=0.8)
-    else:
-        rho = np.nan_to_num(
-            scale * np.hstack(by_source(fit, covariances)[names[0]]) / sx / sy
-        ).clip(-1, 1)
-        angle = np.linspace(0, 2 * np.pi, 41)[:, None]
-        ring = x + sx * np.cos(angle), y + sy * np.cos(angle - np.arccos(rho))
-        broken = (np.vstack([side, np.full_like(x, np.nan)]).T.ravel() for side in ring)
-        axes.plot(*broken, color="0.6", linewidth=0.8)
-    sides = np.hstack(by_source(fit, fit.task.problem.limits).get(names[1], [np.zeros(len(y))]))
-    dots(axes, x[sides == 0], y[sides == 0], label="measured")
-    for word, side in SIDES.items():
-        if (at := sides == side).any():
-            axes.plot(x[at], y[at], "v^"[side > 0], color=MEASURED, fillstyle="none", label=word)
-
-
-def _misfit(fit: Estimates, points: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """g at exact points, and the half-width of the 95% interval that the parameters give it."""
-    (binding,), root = fit.task.problem.kernel.bindings, fit.uncertainty.root
-    slots, theta = fit.task.spec.equations[0].slots, list(fit.theta)
-    data = np.broadcast_arrays(*(points[slot.variable] for slot in slots))
-    effects = np.zeros((*data[0].shape, root.shape[1]))
-    for column, derivative in binding.in_parameters(data, theta, None).jacobian.items():
-        effects += np.multiply.outer(derivative, root[column])
-    value = np.broadcast_to(binding.in_data(data, theta, None).value, data[0].shape)
-    return value, quantile(fit, BAND_LEVEL) * np.linalg.norm(effects, axis=-1)
-
-
-def _draw_curve(
-    axes: Axes, fit: Estimates, names: tuple[str, str], x: np.ndarray, y: np.ndarray
-) -> None:
-    grid = np.linspace(np.nanmin(x), np.nanmax(x), _GRID)
-    value, reach = _misfit(fit, {names[0]: grid, names[1]: np.zeros(1)})  # g is y − f(x)
-    axes.plot(grid, -value, color=FITTED, label="fit")
-    if (reach > 0).any():
-        axes.fill_between(grid, -value - reach, reach - value, **BAND)
-
-
-def _draw_contour(
-    axes: Axes, fit: Estimates, names: tuple[str, str], x: np.ndarray, y: np.ndarray
-) -> None:
-    """The curve g = 0, and the band in which zero lies within the interval of g."""
-    spans = [(np.nanmin(values), np.nanmax(values)) for values in (x, y)]
-    grid = np.meshgrid(*(np.linspace(a - (b - a) / 7, b + (b - a) / 7, _GRID) for a, b in spans))
-    value, reach = _misfit(fit, dict(zip(names, grid, strict=True)))
-    axes.contour(*grid, value, [0.0], colors=FITTED)
-    axes.plot([], [], color=FITTED, label="fit")
-    if (reach > 0).any():
-        axes.contourf(*grid, value / reach, [-1, 1], colors=FITTED, alpha=BAND["alpha"])
-        axes.fill([], [], **BAND)
-    if 1 / _LIKE_RANGES < np.ptp(spans[0]) / np.ptp(spans[1]) < _LIKE_RANGES:
-        axes.set_aspect("equal", adjustable="box")
+def _parity_panels(ax: AxesLike | None, count: int) -> list[Axes]:
+    return panels(ax, [3.0, 1.0]) if count == 1 else panels(ax, [1.0] * count, stacked=False)

@@ -99,7 +99,7 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
         name = "sigma factor" if is_common else _level_name(fit, sources, kind)
         found.append(LevelEstimate(name, float(value), float(error)))
     for pair, value in fit.correlation.items():
-        name = f"error correlation ({', '.join(_subject(fit, source) for source in pair)})"
+        name = f"error correlation ({', '.join(subject(fit, source) for source in pair)})"
         found.append(LevelEstimate(name, value, fit.correlation_stderr[pair]))
     return found
 
@@ -112,7 +112,7 @@ def _level_name(fit: Estimates, sources: Sequence[Source], kind: str) -> str:
         return f"{kind}({listed((error_owner(fit, source) for source in sources), 3)})"
     role = roles.pop() if len(roles) == 1 else _RESIDUAL
     is_plain = len(sources) == len(spec.equations)
-    return role if is_plain else f"{role} ({listed((_subject(fit, s) for s in sources), 3)})"
+    return role if is_plain else f"{role} ({listed((subject(fit, s) for s in sources), 3)})"
 
 
 def _role(fit: Estimates, number: int) -> str:
@@ -128,7 +128,7 @@ def _role(fit: Estimates, number: int) -> str:
     return _RESIDUAL
 
 
-def _subject(fit: Estimates, source: object) -> str:
+def subject(fit: Estimates, source: object) -> str:
     """What an error is about: for an equation, its name or else its output."""
     spec = fit.task.spec
     if not isinstance(source, int):
@@ -136,4 +136,4 @@ def _subject(fit: Estimates, source: object) -> str:
     equation = spec.equations[source]
     if equation.name or spec.doubt or not equation.output:
         return equation.name or spec.title(source)
-    return _subject(fit, equation.output.variable)
+    return subject(fit, equation.output.variable)

@@ -1,0 +1,84 @@
+"""The picture of one implicit equation between two variables: the contour on which it holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlsmodel.errors import ModelError, listed
+from xlsmodel.results.canvas import BAND, BAND_LEVEL, FITTED, label, panels
+from xlsmodel.results.derived import quantile
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.pictures.marks import Palette
+from xlsmodel.results.pictures.scales import make_logarithmic, mark_axis, spans_decades
+from xlsmodel.results.pictures.sheet import Sheet, varying
+from xlsmodel.results.pictures.stacks import Frame, View, draw_readings
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GRID = 300
+# Two variables whose ranges are within this factor probably share a unit.
+_LIKE_RANGES = 5
+
+
+def is_implicit(sheet: Sheet) -> bool:
+    """Whether the model is one static equation, in which two real, measured series vary."""
+    task, spec = sheet.fit.task, sheet.fit.task.spec
+    if len(spec.equations) > 1 or not spec.is_static or spec.needs_order or spec.latent:
+        return False
+    moving = varying(sheet.columns).keys()
+    is_exact = task.problem.noise.uncertain.isdisjoint(sheet.columns.keys() - moving)
+    return len(moving) == 2 and moving <= {*task.problem.layout.series} and is_exact
+
+
+def plot_implicit(sheet: Sheet, view: View) -> list[Axes]:
+    """The curve g = 0, and the band in which zero lies within the interval of g."""
+    names = [*varying(sheet.columns)]
+    axis = sheet.axis(names[0] if view.x is None else view.x)
+    if axis.variable not in names:
+        raise ModelError(f"an implicit curve has only {listed(names)} for x.")
+    (up,), x = {*names} - {axis.variable}, axis.values
+    y, groups = sheet.columns[up], sheet.by_record if view.by is None else sheet.groups(view.by)
+    is_log = spans_decades(x) if view.logx is None else view.logx
+    is_log_y = is_log and spans_decades(y) and not (y <= 0).any()
+    (axes,) = panels(view.ax, [4.0])
+    draw_readings(axes, sheet, Frame(axis, groups), up, y)
+
+    mesh = np.meshgrid(_beyond(x, is_log), _beyond(y, is_log_y))
+    points = {name: np.asarray(np.nanmax(column)) for name, column in sheet.columns.items()}
+    value, reach = _misfit(sheet.fit, points | {str(axis.variable): mesh[0], up: mesh[1]})
+    axes.contour(*mesh, value, [0.0], colors=FITTED)
+    axes.plot([], [], color=FITTED, label="fit")
+    if (reach > 0).any():
+        axes.contourf(*mesh, value / reach, [-1, 1], colors=FITTED, alpha=BAND["alpha"])
+        axes.fill([], [], **BAND)
+    if is_log_y:
+        make_logarithmic(axes, "y", y)
+    if not is_log and 1 / _LIKE_RANGES < np.ptp(mesh[0]) / np.ptp(mesh[1]) < _LIKE_RANGES:
+        axes.set_aspect("equal", adjustable="box")
+    Palette(groups).legend(axes)
+    label(axes, y=sheet.title(up))
+    mark_axis([axes], axis, is_log)
+    return [axes]
+
+
+def _beyond(values: np.ndarray, is_log: bool) -> np.ndarray:
+    """A grid that reaches a little past the values."""
+    if is_log and not (values <= 0).any():
+        return np.exp(_beyond(np.log(values), False))
+    low, high = np.nanmin(values), np.nanmax(values)
+    return np.linspace(low - (high - low) / 7, high + (high - low) / 7, _GRID)
+
+
+def _misfit(fit: Estimates, points: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """g at exact points, and the half-width of the 95% interval that the parameters give it."""
+    (binding,), root = fit.task.problem.kernel.bindings, fit.uncertainty.root
+    slots, theta = fit.task.spec.equations[0].slots, list(fit.theta)
+    data = np.broadcast_arrays(*(points[slot.variable] for slot in slots))
+    effects = np.zeros((*data[0].shape, root.shape[1]))
+    for column, derivative in binding.in_parameters(data, theta, None).jacobian.items():
+        effects += np.multiply.outer(derivative, root[column])
+    value = np.broadcast_to(binding.in_data(data, theta, None).value, data[0].shape)
+    return value, quantile(fit, BAND_LEVEL) * np.linalg.norm(effects, axis=-1)

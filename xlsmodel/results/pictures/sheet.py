@@ -1,0 +1,232 @@
+"""The samples of a table with its records end to end, and the ways to spread and group them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.caching import cached
+from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.problem.input.clocks import Clock, read_clock
+from xlsmodel.problem.input.labels import rows_by_label
+from xlsmodel.problem.input.records import Reading
+from xlsmodel.results.clusters import SourceTables
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.samples import as_records, measured, titles
+from xlsmodel.symbolic.names import name_of
+
+NO_GROUP = -1
+# So many groups can be told apart.
+MOST_COLOURS = 12
+# With fewer samples than these to a curve, the other inputs are no settings but variables too.
+_FEWEST_SAMPLES = 3
+
+
+class Axis(NamedTuple):
+    """A place for each sample. ``variable`` names the model's variable that it is, if any.
+
+    ``ticks`` are names for some places, and ``joins`` the samples at which a record starts anew.
+    """
+
+    values: np.ndarray
+    title: str
+    variable: str | None = None
+    ticks: Mapping[float, str] = {}
+    joins: Sequence[int] = ()
+
+
+class Groups(NamedTuple):
+    """The number of each sample's group, and the name of each group."""
+
+    codes: np.ndarray
+    names: Sequence[str] = ("",)
+    title: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The data of a fit, or new data for it: ``records`` has each variable's array in each."""
+
+    fit: Estimates
+    records: Mapping[str, list[np.ndarray]]
+    reading: Reading
+    tables: SourceTables
+
+    @classmethod
+    def of(cls, fit: Estimates) -> Sheet:
+        return cls(fit, {str(n): v for n, v in measured(fit).items()}, fit.reading, fit.tables)
+
+    @cached
+    def lengths(self) -> np.ndarray:
+        """The samples in each record."""
+        names = self.fit.task.spec.series & self.records.keys() or self.records.keys()
+        return np.max([[*map(np.size, self.records[name])] for name in names], 0)
+
+    @cached
+    def size(self) -> int:
+        return int(self.lengths.sum())
+
+    def flat(self, values: np.ndarray | list[np.ndarray]) -> np.ndarray:
+        """A result end to end, with a record's single value repeated for each of its samples."""
+        records = as_records(values)
+        whole = np.hstack(records)
+        return whole if np.ndim(records[0]) else np.repeat(whole, self.lengths)
+
+    @cached
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: self.flat(records) for name, records in self.records.items()}
+
+    def title(self, name: str) -> str:
+        """A variable by its header, and with its unit."""
+        unit = self.reading.units and self.reading.units.variables.get(name)
+        return self._titles[name] + (f" ({unit.name})" if unit and unit.name else "")
+
+    @cached
+    def _titles(self) -> dict[str, str]:
+        return titles(self.fit)
+
+    def variable(self, given: object) -> str | None:
+        """The variable that has this name, or is read from this column."""
+        name = given if isinstance(given, str) and given in self.records else name_of(given)
+        owners = (n for n in self.records if self._titles[n] == given)
+        return name if name in self.records else next(owners, None)
+
+    def axis(self, given: object) -> Axis:
+        """Along a variable, the clock or any other column. A latent variable is as presumed."""
+        if name := self.variable(given):
+            is_latent = name in self.fit.task.spec.latent
+            values = self.flat(self.fit.presumed[name]) if is_latent else self.columns[name]
+            if np.iscomplexobj(values) or len(values) != self.size:
+                raise ModelError(f"x={name!r} must have one real number for each sample.")
+            return Axis(values, self.title(name) + " (presumed)" * is_latent, name)
+        if str(given) in (self.along.title, self.reading.time, self.fit.task.spec.index):
+            return self.along
+        labels = self._labels("x", given)
+        if clock := read_clock(str(given), np.array(labels, object)):
+            return axis_of(clock, clock.wall)
+        codes, names, title = _grouped(labels, str(given))
+        places = np.where(codes == NO_GROUP, np.nan, codes)
+        return Axis(places, title, ticks=dict(enumerate(names)))
+
+    def groups(self, given: object) -> Groups:
+        """By the values of a variable, or the labels in any other column."""
+        if name := self.variable(given):
+            return conditions({self.title(name): self.columns[name]})
+        if str(given) == self.reading.by:
+            return self.by_record
+        return _grouped(self._labels("by", given), str(given))
+
+    def settings(
+        self, groups: Groups, others: Mapping[str, np.ndarray], may_regroup: bool
+    ) -> tuple[Groups, np.ndarray | None]:
+        """The groups, and the number of each sample's curve, along which the ``others`` are fixed.
+
+        If they vary too freely, there are no curves. If they split the groups, they are the groups.
+        """
+        if not others:
+            return groups, np.zeros(self.size, int)
+        labelled = np.where(groups.codes == NO_GROUP, np.nan, groups.codes)
+        settings, firsts = combined([labelled, *others.values()])
+        if 0 < len(firsts) <= len(groups.names) < self.size / 2:
+            return groups, settings
+        if not 0 < len(firsts) <= min(MOST_COLOURS, self.size / _FEWEST_SAMPLES):
+            return groups, None
+        return ((found := conditions(others)), found.codes) if may_regroup else (groups, settings)
+
+    def _labels(self, argument: str, given: object) -> list[Hashable]:
+        if str(given) not in self.tables:
+            raise ModelError(
+                f"{argument}= names {str(given)!r}, which is neither a variable nor a column that "
+                f"the fit has kept. {suggestion(given, [*self.records, *self.tables.names])}"
+            )
+        return self.tables.labels(str(given), self.lengths.tolist())
+
+    @cached
+    def by_record(self) -> Groups:
+        count, by = len(self.lengths), self.reading.by
+        names = [_name(label) for label in self.reading.labels or range(count)]
+        title = ", ".join(by) if isinstance(by, list) else by or "record"
+        return Groups(np.repeat(range(count), self.lengths), names, title)
+
+    @cached
+    def as_one(self) -> Groups:
+        return Groups(np.zeros(self.size, int))
+
+    @cached
+    def clocks(self) -> Sequence[Clock] | None:
+        """Those that ``time=`` named; or else a column or an index that is plainly one."""
+        headers = [self._titles[name] for name in self.fit.task.spec.measured]
+        clocks = self.reading.clocks or self.tables.plain_clocks(headers)
+        return clocks if clocks and [len(c.ticks) for c in clocks] == [*self.lengths] else None
+
+    @cached
+    def along(self) -> Axis:
+        """The time, or else the number of the sample."""
+        if self.clocks:
+            axis = axis_of(self.clocks[0], np.hstack([clock.wall for clock in self.clocks]))
+            return axis._replace(joins=self.lengths.cumsum()[:-1].tolist())
+        return numbered(self.lengths, self.reading.labels)
+
+
+def numbered(lengths: Sequence[int] | np.ndarray, labels: Sequence[Hashable] | None = None) -> Axis:
+    """The samples of records end to end, with the label of each record at its middle."""
+    ends, is_one = np.cumsum(lengths), len(lengths) == 1
+    middles = (ends - np.add(lengths, 1) / 2).tolist()
+    ticks = {} if is_one else dict(zip(middles, map(_name, labels or ()), strict=False))
+    title = "sample" if is_one else "sample, records end to end"
+    return Axis(np.arange(ends[-1]), title, None, ticks, ends[:-1].tolist())
+
+
+def axis_of(clock: Clock, times: np.ndarray) -> Axis:
+    title = clock.name if isinstance(clock.name, str) and clock.name != "index" else "time"
+    if times.dtype.kind == "m":
+        return Axis(times / np.timedelta64(1, "s"), f"{title} (s)")
+    return Axis(times, title)
+
+
+def _name(label: Hashable) -> str:
+    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def _grouped(labels: Sequence[Hashable], title: str) -> Groups:
+    found, codes = rows_by_label(labels), np.full(len(labels), NO_GROUP)
+    found.pop(None, None)
+    for code, rows in enumerate(found.values()):
+        codes[rows] = code
+    return Groups(codes, [*map(_name, found)], title)
+
+
+def conditions(columns: Mapping[str, np.ndarray]) -> Groups:
+    """A group for each combination of values, in rising order."""
+    codes, firsts = combined([*columns.values()])
+    names = [", ".join(f"{column[row]:g}" for column in columns.values()) for row in firsts]
+    return Groups(codes, names, ", ".join(columns))
+
+
+def combined(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each complete row's combination of values, and the first row with each."""
+    rows = np.flatnonzero(np.logical_and.reduce([column == column for column in columns]))
+    found, firsts = np.zeros(len(rows), int), rows
+    for column in columns:
+        values, places = np.unique(column[rows], return_inverse=True)
+        _, firsts, found = np.unique(found * len(values) + places, True, True)
+    codes = np.full(len(columns[0]), NO_GROUP)
+    codes[rows] = found
+    return codes, rows[firsts]
+
+
+def varying(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns that have more than one value."""
+    known = {name: column[column == column] for name, column in columns.items()}
+    return {name: columns[name] for name, values in known.items() if (values != values[:1]).any()}
+
+
+def widest(columns: Mapping[str, np.ndarray], groups: Groups) -> str | None:
+    """The real column that takes the most values within the groups."""
+    names = [name for name, column in columns.items() if not np.iscomplexobj(column)]
+    if len(names) == 1:
+        return names[0]
+    return max(names, key=lambda n: len(combined([groups.codes, columns[n]])[1]), default=None)

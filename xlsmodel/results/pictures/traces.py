@@ -1,0 +1,170 @@
+"""What the model says of each variable: its curves, its predictions, and its presumed values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from xlsmodel.errors import XLSError
+from xlsmodel.results.canvas import BAND_LEVEL
+from xlsmodel.results.derived import Estimate, quantile
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.new_data import prediction
+from xlsmodel.results.pictures.marks import SECOND, Trace, at_samples, drawn_among
+from xlsmodel.results.pictures.scales import grid
+from xlsmodel.results.pictures.sheet import NO_GROUP, Axis, Groups, Sheet
+from xlsmodel.results.samples import by_source, rows_of, source_key, titles
+from xlsmodel.symbolic.spec import Spec
+
+# The points of all the curves of one picture, and the fewest in one of them.
+_MOST_POINTS, _FEWEST_POINTS = 3000, 100
+# A free run that leaves the readings by so many times their range has run away.
+_RUNAWAY = 2
+
+
+def factors(spec: Spec) -> list[str]:
+    """The latent variables that no measured one explains."""
+    explained = {e.output.variable for e in spec.equations if e.output and len(e.slots) > 1}
+    return sorted(spec.latent - explained)
+
+
+def inputs(sheet: Sheet) -> dict[str, np.ndarray]:
+    """The measured variables that no equation generates. A record's constant is as presumed."""
+    fit = sheet.fit
+    return {
+        name: sheet.columns[name] if np.ndim(sheet.records[name][0]) else sheet.flat(values)
+        for name, values in fit.presumed.items()
+        if name in fit.task.spec.inputs
+    }
+
+
+def curves(
+    sheet: Sheet, names: Sequence[str], axis: Axis, settings: np.ndarray, groups: Groups
+) -> dict[str, Trace]:
+    """One for each number among the ``settings``, whose samples share all inputs but the axis."""
+    settings = np.where(np.isfinite(axis.values), settings, NO_GROUP)
+    numbers = np.unique(settings[settings != NO_GROUP])
+    members = [np.flatnonzero(settings == k) for k in numbers[drawn_among(len(numbers))]]
+    most = max(_MOST_POINTS // len(members), _FEWEST_POINTS)
+    grids = [grid(axis.values[rows], most) for rows in members]
+    sizes, x = [*map(len, grids)], np.hstack(grids)
+    firsts = np.repeat([rows[0] for rows in members], sizes)
+    table = {name: column[firsts] for name, column in inputs(sheet).items()}
+    found = _predicted(sheet, [table | {str(axis.variable): x}], names)
+    codes = groups.codes[firsts] if len(members) > 1 else None
+    joins = np.cumsum(sizes)[:-1].tolist()
+    return {name: Trace("fit", x, *found[name], codes, joins) for name in names}
+
+
+def at_rows(sheet: Sheet, names: Sequence[str]) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
+    """What a model with no lags makes of each sample's inputs and factors, and half its band."""
+    spec = sheet.fit.task.spec
+    if factors(spec):
+        return {name: (_right_side(sheet, name), None) for name in names}
+    table = inputs(sheet) | {name: sheet.columns[name] for name in names}
+    cuts = sheet.lengths.cumsum()[:-1] if spec.needs_order else 1
+    columns = zip(*(np.split(column, cuts) for column in table.values()), strict=True)
+    return dict(_predicted(sheet, [dict(zip(table, each, strict=True)) for each in columns], names))
+
+
+def _predicted(
+    sheet: Sheet, tables: Sequence[Mapping[str, np.ndarray]], names: Sequence[str]
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    fit, headers = sheet.fit, titles(sheet.fit)
+    data = [{headers[name]: column for name, column in table.items()} for table in tables]
+    found = prediction.predict(fit, data, names, 1, None)
+    # The error of a constant moves the whole curve, which a prediction cannot know.
+    parts = {fit.task.pairing.of(n)[0] for n in fit.task.spec.inputs}
+    has_band = (parts & fit.task.problem.noise.uncertain) <= {*fit.task.problem.layout.series}
+    return {n: (np.hstack(found[n].value), has_band * _reach(fit, found[n])) for n in names}
+
+
+def _reach(fit: Estimates, estimate: Estimate) -> np.ndarray:
+    return quantile(fit, BAND_LEVEL) * np.hstack(estimate.spread)
+
+
+def _right_side(sheet: Sheet, name: str) -> np.ndarray:
+    """The presumed values less the errors of their equation; NaN unless that is a formula."""
+    fit, found = sheet.fit, np.nan * sheet.flat(sheet.fit.presumed[name])
+    for number, equation in enumerate(fit.task.spec.equations):
+        output = equation.output
+        if output and output.variable == name and equation.left == output.symbol:
+            at = places_of(sheet, number)
+            errors = np.hstack(by_source(fit, fit.truth.values)[number])
+            found[at] = sheet.flat(fit.presumed[name])[at] - errors
+    return found
+
+
+def places_of(sheet: Sheet, number: int) -> np.ndarray:
+    """The sample that each row of an equation belongs to."""
+    starts = sheet.lengths.cumsum() - sheet.lengths
+    return np.hstack([*map(np.add, rows_of(sheet.fit, number), starts)]).astype(int)
+
+
+def along_samples(
+    sheet: Sheet, names: Sequence[str], axis: Axis, groups: Groups
+) -> dict[str, list[Trace]]:
+    """The model's own account of each output, and presumed values where they are not the readings.
+
+    The first trace of a variable is the one that has a band.
+    """
+    fit, spec = sheet.fit, sheet.fit.task.spec
+    label, said = _account(sheet, [name for name in names if name in spec.sensors])
+    found: dict[str, list[Trace]] = {}
+    for name in names:
+        traces = found[name] = []
+        is_noisy = name in spec.latent or _has_errors(fit, name)
+        if is_noisy or np.isnan(sheet.columns[name]).any():
+            traces.append(_presumed(sheet, name, axis, groups, is_noisy))
+        if name in said and not (traces and np.allclose(said[name][0], traces[0].y, 1e-9, 0, True)):
+            traces.append(at_samples(label, axis, *said[name], groups))
+    if any(trace.label != label for traces in found.values() for trace in traces):
+        for traces in (found[name] for name in said if found[name][-1].label == label):
+            traces[-1] = traces[-1]._replace(colour=SECOND)
+    return found
+
+
+def _has_errors(fit: Estimates, source: str | int) -> bool:
+    return source_key(fit.task.pairing.of(source)[0]) in fit.task.problem.original.noise.noisy
+
+
+def _presumed(sheet: Sheet, name: str, axis: Axis, groups: Groups, is_noisy: bool) -> Trace:
+    fit = sheet.fit
+    values, errors = (sheet.flat(each[name]) for each in (fit.presumed, fit.presumed_stderr))
+    reach = quantile(fit, BAND_LEVEL) * errors
+    if np.iscomplexobj(values):
+        reach = reach * (1 + 1j) / np.sqrt(2)
+    if not is_noisy:  # a line through exact readings would say nothing, but across their gaps
+        is_near = np.convolve(np.isnan(sheet.columns[name]), np.ones(3))[1:-1] > 0
+        values = np.where(is_near, values, values * np.nan)
+    return at_samples("presumed", axis, values, reach, groups)
+
+
+def _account(
+    sheet: Sheet, names: Sequence[str]
+) -> tuple[str, Mapping[str, tuple[np.ndarray, np.ndarray | None]]]:
+    """Where the equations are exact, the presumed values follow them and are account enough."""
+    fit, spec = sheet.fit, sheet.fit.task.spec
+    names = [name for name in names if np.ndim(sheet.records[name][0]) and name in spec.series]
+    if not names or spec.doubt or not any(_has_errors(fit, n) for n in range(len(spec.equations))):
+        return "", {}
+    if spec.is_static:
+        return "fit", at_rows(sheet, names)
+    with suppress(XLSError):  # which says that the model does not run forwards in time
+        # One step ahead, a slow system is close to its readings whatever the model.
+        for horizon in (None, 1) if spec.inputs else (1,):
+            ahead = prediction.in_sample(fit, horizon)
+            found = {n: (np.hstack(ahead[n].value), _reach(fit, ahead[n])) for n in names}
+            if horizon or all(_stays_near(found[n][0], sheet.columns[n]) for n in names):
+                return "one step ahead" if horizon else "free run", found
+    return "fit", {name: (_right_side(sheet, name), None) for name in names}
+
+
+def _stays_near(run: np.ndarray, readings: np.ndarray) -> bool:
+    known = readings[~np.isnan(readings)]
+    distances = np.abs(run - known.mean())
+    is_known = ~np.isnan(distances)
+    span = 2 * np.abs(known - known.mean()).max(initial=0)
+    return bool(is_known.mean() > 0.5 and (distances[is_known] <= _RUNAWAY * span).all())
