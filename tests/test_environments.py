@@ -124,10 +124,11 @@ def test_results_print_in_ascii():
 @pytest.mark.parametrize("text", ["y = c + b*x", "c = y - b*x"])
 def test_a_plot_with_an_unknown_scalar_in_each_record(text, records):
     tables = [{"x": X, "y": k + 2 * X + NOISE[k], "c": np.nan} for k in range(records)]
-    axes = xm.Model(text, "b").fit(tables, {"y": 0.3}).plot()
+    axes = xm.Model(text, "b").fit(tables, {"y": 0.3}).plot(x="x")
     (panel,) = (each for each in axes if each.get_ylabel() == "y")
-    (drawn,) = (line.get_ydata() for line in panel.lines if line.get_label() == "presumed")
     design = np.c_[np.kron(np.eye(records), np.ones((30, 1))), np.tile(X, records)]
-    best = np.linalg.lstsq(design, np.hstack([table["y"] for table in tables]))[0]
-    assert_allclose(drawn[np.isfinite(drawn)], design @ best, atol=1e-7)
+    *constants, slope = np.linalg.lstsq(design, np.hstack([table["y"] for table in tables]))[0]
+    lines = [line.get_xydata().T for line in panel.lines if line.get_label() in ("fit", "presumed")]
+    for (x, y), constant in zip(lines, constants, strict=True):
+        assert_allclose(y, constant + slope * x, atol=1e-7)
     plt.close("all")

@@ -354,7 +354,10 @@ def test_plots_use_times_and_labels():
     assert_array_equal(top.lines[0].get_xdata(), DAYS)
     assert_array_equal(bottom.lines[-1].get_xdata(), DAYS[1:])
     assert bottom.get_xlabel() == fit.plot("residuals").get_xlabel() == "date"
-    bottom = ARX.fit(PANEL, by="site").plot()[-1]
+    top, *_, bottom = ARX.fit(PANEL, by="site").plot()
+    assert [text.get_text() for text in top.get_legend().get_texts()][:3] == SITES
+    assert_array_equal(top.lines[2].get_xydata(), PANEL[["year", "y"]][40:])
+    bottom = ARX.fit(PANEL.drop(columns="year"), by="site").plot()[-1]
     assert [text.get_text() for text in bottom.get_xticklabels()] == SITES
     plt.close("all")
 

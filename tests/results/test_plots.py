@@ -8,23 +8,13 @@ import sympy
 from numpy.testing import assert_allclose
 
 import xlsmodel as xm
+from tests.results.drawn import close_figures, line_of  # noqa: F401
 from xlsmodel.results.canvas import MOST_POINTS
 
-plt.switch_backend("agg")
 LINE = xm.models.line()
 X = np.linspace(0, 6, 25)
 NOISE = np.random.default_rng(0).normal(0, 0.1, (2, 25))
 DATA = {"x": X, "y": 1 + 2 * X + NOISE[0]}
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
-def line_of(axes, label):
-    return next(line for line in axes.lines if line.get_label().startswith(label)).get_xydata().T
 
 
 def test_the_curve_and_its_band_are_those_of_statsmodels():
@@ -57,7 +47,9 @@ def test_an_implicit_curve_is_a_contour():
 def test_a_series_fills_its_gaps_and_breaks_between_records():
     records = [{"y": [0, np.nan, 2, 3]}, {"y": [7, 8, np.nan, 6]}]
     main, below = xm.models.local_level().fit(records, equation_sigma=1).plot()
-    assert_allclose(line_of(main, "presumed")[1], [0, 1, 2, 3, np.nan, 7, 8, 7, 6], atol=1e-9)
+    assert_allclose(line_of(main, "presumed")[1], [0, 1, 2, *[np.nan] * 3, 8, 7, 6], atol=1e-9)
+    steps = [np.nan, 0, 0, 2, np.nan, np.nan, 7, 8, 8]
+    assert_allclose(line_of(main, "one step ahead")[1], steps, atol=1e-9)
     x, z = below.lines[-1].get_xydata().T
     assert_allclose(x[np.isfinite(z)], [2, 3, 5, 7])
     assert_allclose(z[np.isfinite(z)], [2**0.5, 1, 1, -(2**0.5)], rtol=1e-5)
@@ -112,7 +104,9 @@ def test_convergence_falls():
     assert (np.diff(distance[np.isfinite(distance)]) < 0).all()
 
 
-@pytest.mark.parametrize("kind", ["auto", "series", "residuals", "convergence", "profile"])
+@pytest.mark.parametrize(
+    "kind", ["auto", "series", "residuals", "convergence", "profile", "contour"]
+)
 def test_given_axes_are_drawn_on_and_returned(kind):
     _, axes = plt.subplots()
     assert LINE.fit(DATA).plot(kind, axes) is axes
@@ -124,6 +118,8 @@ def test_refusals(monkeypatch):
     fit = xm.models.local_level().fit(DATA, {"y": 1}, 1)
     for arguments, message in {
         ("serie",): "Did you mean 'series'",
+        ("y",): "give x='y'",
+        ("contour",): "from 2 to 8 free parameters",
         ("curve",): "two real variables",
         ("profile",): "no free parameter",
         ("auto", "left"): "must be matplotlib axes",

@@ -44,7 +44,8 @@ def require_names(
 
     That of a vector stands for all its entries.
     """
-    found = (names,) if isinstance(names, str) and names in choices else names_of(names)
+    keys = names if isinstance(names, list | tuple) else [names]
+    found = (n for k in keys for n in ([k] if isinstance(k, str) and k in choices else names_of(k)))
     entries: list[str] = []
     for name in found:
         if name in choices:

@@ -62,8 +62,6 @@ def panels(
         size = (max(3.4 * columns, 5.0), 3.1 * rows)
     figure, axes = plt.subplots(figsize=size, layout="constrained", squeeze=False, **grid)
     figure.align_ylabels()
-    for each in axes.flat:
-        each.ticklabel_format(useMathText=True)
     for spare in axes.flat[len(heights) :]:
         spare.remove()
     return list(axes.flat[: len(heights)])
@@ -96,7 +94,7 @@ def legend(
     """A legend above the axes or beside them, where it hides no data. No text is mathtext."""
     if keys is None:
         keys = [*zip(*axes.get_legend_handles_labels()[::-1], strict=True)]
-    texts = [text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…" for text, _ in keys]
+    texts = [text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..." for text, _ in keys]
     room = _LETTERS_AN_INCH * axes.bbox.width / axes.figure.dpi
     widths = sorted((len(text) + _KEY_LETTERS for text in texts), reverse=True)
     box = axes.legend(

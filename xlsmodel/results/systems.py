@@ -78,6 +78,14 @@ def system(fit: Estimates, inputs: object, outputs: object) -> StateSpace:
     """See ``Fit.system``."""
     from scipy.signal import StateSpace
 
+    signals, shown = channels(fit, inputs, outputs)
+    A, B, C, D = _polynomial(fit, signals).realised()
+    rows = [*map(_generated(fit.task.spec).index, shown)]
+    return StateSpace(A, B, C[rows], D[rows], dt=1.0)
+
+
+def channels(fit: Estimates, inputs: object, outputs: object) -> tuple[list[Key], list[str]]:
+    """The inputs and the outputs of that system."""
     spec = fit.task.spec
     generated = _generated(spec)
     shown = [name for name in generated if name in spec.measured]
@@ -86,9 +94,7 @@ def system(fit: Estimates, inputs: object, outputs: object) -> StateSpace:
     signals = _default_inputs(fit) if inputs is None else _named_inputs(spec, inputs)
     if not (signals and shown):
         raise ModelError("a system needs at least one input and one output.")
-    A, B, C, D = _polynomial(fit, signals).realised()
-    rows = [*map(generated.index, shown)]
-    return StateSpace(A, B, C[rows], D[rows], dt=1.0)
+    return signals, shown
 
 
 def _generated(spec: Spec) -> list[str]:

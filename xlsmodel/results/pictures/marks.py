@@ -57,8 +57,8 @@ def drawn_among(count: int) -> np.ndarray:
 class Palette:
     """A few groups have a colour and a marker each. Many are alike, and have thin lines."""
 
-    def __init__(self, groups: Groups) -> None:
-        self.groups, self._count = groups, len(groups.names)
+    def __init__(self, groups: Groups, has_dots: bool = True) -> None:
+        self.groups, self._count, self._has_dots = groups, len(groups.names), has_dots
         self.is_coloured = 1 < self._count <= MOST_COLOURS
 
     def _style(self, code: int) -> dict[str, str]:
@@ -129,13 +129,13 @@ class Palette:
             title = f"{groups.title}: lines for {share}{self._count:,}" * (self._count > 1)
             legend(axes, [*entries.items()], title)
             return
-        styles = (self._style(code) | {"markersize": 4} for code in range(self._count))
-        keys = [(n, line([], [], ls="", **s)) for n, s in zip(groups.names, styles, strict=True)]
+        look = {"linestyle": "", "markersize": 4} if self._has_dots else {"marker": ""}
+        keys = [(n, line([], [], **self._style(k) | look)) for k, n in enumerate(groups.names)]
         for text, handle in entries.items():
             if not isinstance(handle, line):
                 shade = BAND | {"color": MEASURED, "alpha": handle.get_alpha()}
                 keys.append((text, pyplot().Rectangle((0, 0), 0, 0, **shade)))
-            elif not text.startswith("measured"):
+            elif self._has_dots and not text.startswith("measured"):
                 key = line([], [])
                 key.update_from(handle)
                 key.set_color(MEASURED)

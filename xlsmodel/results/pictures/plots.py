@@ -14,6 +14,7 @@ from xlsmodel.results.pictures.checkups import plot_convergence, plot_profiles
 from xlsmodel.results.pictures.contours import plot_contours
 from xlsmodel.results.pictures.curves import has_formulas, plot_outputs
 from xlsmodel.results.pictures.implicit import is_implicit, plot_implicit
+from xlsmodel.results.pictures.responses import plot_bode_of_system, plot_nyquist_of_system
 from xlsmodel.results.pictures.series import plot_residuals, plot_series, plot_values
 from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.pictures.spectra import is_spectrum, plot_bode, plot_nyquist
@@ -57,13 +58,17 @@ def _plot_curve(sheet: Sheet, view: View) -> list[Axes]:
     return picture(sheet, view)
 
 
+def _by_lags(lagged: Picture, static: Picture) -> Picture:
+    return lambda sheet, view: (lagged if sheet.fit.task.spec.is_lagged else static)(sheet, view)
+
+
 _KINDS: dict[str, Picture] = {
     "auto": _plot_suited,
     "curve": _plot_curve,
     "series": plot_series,
     "residuals": plot_residuals,
-    "bode": plot_bode,
-    "nyquist": plot_nyquist,
+    "bode": _by_lags(plot_bode_of_system, plot_bode),
+    "nyquist": _by_lags(plot_nyquist_of_system, plot_nyquist),
     "convergence": lambda sheet, view: plot_convergence(sheet.fit, view.ax),
     "profile": lambda sheet, view: plot_profiles(sheet.fit, view.x, view.ax),
     "contour": lambda sheet, view: plot_contours(sheet.fit, view.x, view.ax),

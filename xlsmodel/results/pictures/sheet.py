@@ -194,6 +194,8 @@ def _name(label: Hashable) -> str:
 def _grouped(labels: Sequence[Hashable], title: str) -> Groups:
     found, codes = rows_by_label(labels), np.full(len(labels), NO_GROUP)
     found.pop(None, None)
+    if all(isinstance(label, int | float) for label in found):
+        found = {label: found[label] for label in sorted(found)}  # type: ignore[type-var]
     for code, rows in enumerate(found.values()):
         codes[rows] = code
     return Groups(codes, [*map(_name, found)], title)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Frequencies are written along a curve only if they are this share of its size apart.
 _ROOM = 0.1
+PHASE = "phase (\N{DEGREE SIGN})"
 
 
 def is_spectrum(sheet: Sheet, view: View) -> bool:
@@ -84,7 +85,7 @@ def mark_decades(axes: Axes, frequencies: np.ndarray, curve: np.ndarray, title: 
                 parse_math=False,
             )
             taken.append(point)
-    axes.margins(0.12)
+    axes.margins(0.18)
 
 
 def plot_bode(sheet: Sheet, view: View) -> list[Axes]:
@@ -95,7 +96,7 @@ def plot_bode(sheet: Sheet, view: View) -> list[Axes]:
     phase = np.hstack([unwrapped(each) for each in np.split(trace.y, trace.joins)])
     at = thinned(np.abs(data))
     parts = [(np.abs(data), np.abs(trace.y)), (_phases_near(frame, data, trace, phase), phase)]
-    for panel, (y, line), text in zip(axes, parts, (f"|{title}|", "phase (°)"), strict=False):
+    for panel, (y, line), text in zip(axes, parts, (f"|{title}|", PHASE), strict=False):
         palette.dots(panel, x[at], y[at], at, "measured")
         palette.trace(panel, trace._replace(y=line))
         label(panel, y=text)

@@ -23,12 +23,14 @@ _ESCAPES = str.maketrans(
 # The Greek letters that LaTeX has a command for, by their signs and by their names.
 _COMMANDS = {
     sign: unicodedata.name(sign).split()[-1].lower().replace("lamda", "lambda")
-    for sign in "αβγδεζηθικλμνξπρστυφχψω"
+    for sign in map(chr, range(0x3B1, 0x3CA))
+    if not unicodedata.name(sign).endswith(("OMICRON", "FINAL SIGMA"))
 }
-_COMMANDS |= {sign: _COMMANDS[sign.lower()].title() for sign in "ΓΔΘΛΞΠΣΥΦΨΩ"}
+_CAPITALS = "gamma delta theta lambda xi pi sigma upsilon phi psi omega"
+_COMMANDS |= {s.upper(): name.title() for s, name in _COMMANDS.items() if name in _CAPITALS.split()}
 _LETTERS = {key: f"\\{name}" for sign, name in _COMMANDS.items() for key in (sign, name)}
 _SYMBOL = re.compile(
-    r"(?P<stem>[A-Za-z]+|[Α-ω])(?:_?(?P<number>[0-9]+)|_(?P<word>[A-Za-z0-9]+))?"
+    r"(?P<stem>[A-Za-z]+|[\u0391-\u03c9])(?:_?(?P<number>[0-9]+)|_(?P<word>[A-Za-z0-9]+))?"
     r"(?:\[(?P<index>-?[0-9]+(?:, -?[0-9]+)*)\]|(?P<label>\[.*\]))?",
     re.DOTALL,
 )

@@ -20,7 +20,9 @@ _SPECIFICATION = re.compile(
     r"(?:\.(?P<digits>\d{1,2}))?(?P<kind>[eEfFgG%u]?)(?P<style>S?[LP]?)"
 )
 _EXPONENT = re.compile(r"(?<=[\d)])[eE]([-+]\d+)")
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUPERSCRIPTS = str.maketrans(
+    "-0123456789", "\u207b\u2070\xb9\xb2\xb3\u2074\u2075\u2076\u2077\u2078\u2079"
+)
 
 
 def rounded(value: complex, error: float) -> str:
@@ -69,7 +71,7 @@ def formatted(value: Any, error: Any, specification: str) -> str:
     if not parts or (int(parts["digits"] or 2) == 0 if follows_error else "S" in parts["style"]):
         raise ModelError(
             f"{specification!r} is no format for an estimate. Give that of a float, such as '.3f', "
-            "or the digits of the error, such as '.2u'. After it, L gives LaTeX and P a plain ±; "
+            "or the digits of the error, such as '.2u'. After it, L gives LaTeX and P Unicode; "
             "'.2uS' gives 1.234(56)."
         )
     number, spread = np.asarray(value).item(), np.asarray(error).item()
@@ -81,8 +83,10 @@ def formatted(value: Any, error: Any, specification: str) -> str:
     if "L" in parts["style"]:
         text = as_math(text)
     elif "P" in parts["style"]:
-        text = _EXPONENT.sub(lambda m: "×10" + str(int(m[1])).translate(_SUPERSCRIPTS), text)
-        text = text.replace("+/-", "±")
+        text = _EXPONENT.sub(
+            lambda m: "\N{MULTIPLICATION SIGN}10" + str(int(m[1])).translate(_SUPERSCRIPTS), text
+        )
+        text = text.replace("+/-", "\N{PLUS-MINUS SIGN}")
     return format(text, (parts["align"] or ">") + (parts["width"] or ""))
 
 
