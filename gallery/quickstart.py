@@ -39,7 +39,7 @@ for number, sample in enumerate(["constant", *form.x]):
 
 folder = Path(__file__).parent if "__file__" in globals() else Path()
 record = np.genfromtxt(folder / "data" / "sunspots.csv", delimiter=",", names=True)
-data = {"y": record["sunspots"]}
+data = {"year": record["year"], "y": record["sunspots"]}
 errors = {"sigma": {"y": 4.0}, "equation_sigma": 15.0}
 
 by_acm = model.fit(data, **errors, criterion="xls", solver="acm")
@@ -61,5 +61,4 @@ print(f"\nThe cycle lasts {period.value:.1f} +/- {period.stderr:.1f} years.")
 
 series, residuals = fit.plot()
 series.set_ylabel("sunspot number")
-residuals.set_xlabel("years since 1700")
 plt.show()

@@ -26,7 +26,8 @@ flow = record["volume"].copy()
 flow[lost] = np.nan
 
 model = xm.Model("flow[t] = flow[t-1]")
-fit = model.fit({"flow": flow}, sigma={"flow": xm.ESTIMATE}, equation_sigma=xm.ESTIMATE)
+table = {"year": record["year"], "flow": flow}
+fit = model.fit(table, sigma={"flow": xm.ESTIMATE}, equation_sigma=xm.ESTIMATE)
 print(fit.summary())
 
 level, error = fit.presumed["flow"], fit.presumed_stderr["flow"]
@@ -38,8 +39,8 @@ print(f"\nThe level in {record['year'][30]:.0f} was {level[30]:.0f} +/- {error[3
 # It is a band for the level. Single years, such as the hidden ones, scatter far more widely.
 
 series, residuals = fit.plot()
-series.plot(lost, record["volume"][lost], "C3x", markersize=4, label="hidden from the fit")
-series.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+hidden = record[lost]
+series.plot(hidden["year"], hidden["volume"], "C3x", markersize=4, label="hidden from the fit")
+series.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
 series.set_ylabel("flow (10⁸ m³)")
-residuals.set_xlabel("years since 1871")
 plt.show()

@@ -56,7 +56,7 @@ def panels(
         size = (7.0, 1.6 + 0.9 * sum(heights))
         grid = {"nrows": len(heights), "sharex": shares_x, "height_ratios": heights}
     else:
-        columns = min(len(heights), 3)
+        columns = 2 if len(heights) == 4 else min(len(heights), 3)
         rows = -(-len(heights) // columns)
         grid = {"nrows": rows, "ncols": columns}
         size = (max(3.4 * columns, 5.0), 3.1 * rows)
@@ -115,6 +115,8 @@ def legend(
     box.set_title(title)
     for shown, text in zip(box.get_texts(), texts, strict=True):
         shown.set(text=text, parse_math=False)
+    for key in box.get_lines():
+        key.set_markersize(max(key.get_markersize(), 4))
     return box
 
 
@@ -140,9 +142,10 @@ def dots(
     crowd: int = 0,
 ) -> None:
     """Points, which are smaller where there are many: these, or the ``crowd`` that they are in."""
-    size = float(np.clip(45 / np.sqrt(crowd or len(y) or 1), 1.2, 4.5))
+    size = float(np.clip(45 / np.sqrt(crowd or len(y) or 1), 1.5, 4.5))
     size, edge = (2 * size, size / 3) if marker == "_" else (size, 0)
-    axes.plot(x, y, marker, markersize=size, markeredgewidth=edge, color=color, label=label)
+    style: dict[str, Any] = {"markersize": size, "markeredgewidth": edge, "color": color}
+    axes.plot(x, y, marker, label=label, zorder=2.1, **style)  # above the lines
 
 
 def guide_lines(axes: Axes, reach: float = 2.0) -> None:

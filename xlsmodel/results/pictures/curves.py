@@ -36,8 +36,6 @@ from xlsmodel.symbolic.outputs import is_monotone
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from xlsmodel.arguments import AxesLike
-
 
 def has_formulas(sheet: Sheet) -> bool:
     """Whether each row gives one value of each output, from that row alone."""
@@ -127,7 +125,8 @@ def _plot_parity(sheet: Sheet, view: View, names: Sequence[str]) -> list[Axes]:
     said = at_rows(sheet, names)
     shown = [(name, *part) for name in names for part in parts_of(said[name][0])][:MOST_PANELS]
     is_lone = len(shown) == 1
-    axes = _parity_panels(view.ax, len(shown))
+    heights = [3.0, 1.0] if is_lone else [1.0] * (len(shown) + 1)
+    axes = panels(view.ax, heights, stacked=is_lone)
     for panel, (name, form, take) in zip(axes, shown, strict=False):
         title, model = form.format(sheet.title(name)), take(said[name][0])
         data = take(sheet.columns[name])
@@ -142,9 +141,8 @@ def _plot_parity(sheet: Sheet, view: View, names: Sequence[str]) -> list[Axes]:
         if is_lone and len(axes) > 1:
             draw_residuals(axes[1], sheet, frame)
         mark_axis(axes if is_lone else [panel], frame.axis, is_log)
+    if not is_lone and len(axes) > len(shown):
+        draw_residuals(axes[-1], sheet, Frame(sheet.along, groups))
+        mark_axis(axes[-1:], sheet.along)
     Palette(groups).legend(axes[0])
     return axes
-
-
-def _parity_panels(ax: AxesLike | None, count: int) -> list[Axes]:
-    return panels(ax, [3.0, 1.0]) if count == 1 else panels(ax, [1.0] * count, stacked=False)

@@ -99,8 +99,8 @@ class Palette:
             breaks = np.flatnonzero(np.diff(np.searchsorted(trace.joins, at, "right"))) + 1
             x, y = np.insert(trace.x[at], breaks, trace.x[at][breaks]), _broken(trace.y, at, breaks)
             style: dict[str, Any] = {"linewidth": 0.8 if is_second or is_crowd else 1.4}
-            if is_second and self.is_coloured:
-                style["linestyle"] = "--"
+            if is_second:
+                style |= {"zorder": 1.9, "linestyle": "--" if self.is_coloured else "-"}
             if trace.label:
                 axes.plot(x, y, color=colour, alpha=1 - 0.4 * is_crowd, label=trace.label, **style)
             has_room = (code < 0 or self._count <= _MOST_BANDS) and not is_second

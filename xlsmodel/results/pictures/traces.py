@@ -154,7 +154,8 @@ def _account(
         return "fit", at_rows(sheet, names)
     with suppress(XLSError):  # which says that the model does not run forwards in time
         # One step ahead, a slow system is close to its readings whatever the model.
-        for horizon in (None, 1) if spec.inputs else (1,):
+        # And a filter follows the outliers that a loss on the readings has discounted.
+        for horizon in [None] * bool(spec.inputs) + [1] * (fit.task.options.loss is None):
             ahead = prediction.in_sample(fit, horizon)
             found = {n: (np.hstack(ahead[n].value), _reach(fit, ahead[n])) for n in names}
             if horizon or all(_stays_near(found[n][0], sheet.columns[n]) for n in names):
