@@ -31,8 +31,6 @@ class Cost(ABC):
     is_robust: ClassVar[bool] = True
     # Why cvxpy cannot take it, unless it overrides ``convex``.
     obstacle: ClassVar[str] = "is not convex"
-    # The most of a row's cost that a step is measured against.
-    yardstick: ClassVar[float] = math.inf
 
     @property
     def is_convex(self) -> bool:

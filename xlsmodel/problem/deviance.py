@@ -28,8 +28,6 @@ class Deviance(Cost):
 
     is_robust = False
     obstacle = "is no function of standardised errors"
-    # A step past a mean of zero has a vast cost, beside which any step would seem short.
-    yardstick = 1.0
 
     def __str__(self) -> str:
         return "The likelihood of counts"

@@ -65,11 +65,8 @@ _UNCOUNTED = [*_DRIVEN_BY_ERRORS, "transformed", "closed loop"]
 
 
 @ERRORS.feature("counts", 0.7, needs=["static"], unless=_UNCOUNTED)
-@ERRORS.feature(
-    "lagged counts", 0.7, needs=["lagged"], unless=[*_UNCOUNTED, "second order"], traits=["counts"]
-)
+@ERRORS.feature("lagged counts", 0.7, needs=["lagged"], unless=_UNCOUNTED, traits=["counts"])
 def counts(system, rng):
-    """Their noise is several times their signal, too much for two poles to be told apart."""
     _make_equations_exact(system)
     system.counted = system.outputs
 

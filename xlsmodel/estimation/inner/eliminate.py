@@ -50,7 +50,9 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
     phi, is_forked, has_moved = linearisation.phi, np.zeros(len(costs), bool), False
     # No curvature gives warning of a corner.
     rivals = ((-1.0, 1.0), *RIVALS) if problem.kernel.cornered else RIVALS
-    for block, second_order in weighted_hessian.diagonal_of(problem.noise.blocks).items():
+    # The cost of a block that needs a guide is no distance, and says nothing of the reach.
+    blocks = [block for block, cost in problem.costs.items() if cost.guide is cost]
+    for block, second_order in weighted_hessian.diagonal_of(blocks).items():
         # A sample may rest on a straight part, so the sharpest turn that any meets stands for all.
         turn = reach * np.fmax.reduce(np.abs(second_order), axis=-1, keepdims=True)
         for least, share in rivals:

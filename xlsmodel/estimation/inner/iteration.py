@@ -76,7 +76,7 @@ class IteratedSolution(InnerSolution):
     def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
         problem, converged = self.problem, np.zeros(len(self._phi), bool)
         near, costs = np.full((len(self._phi), 1), _NEAR), problem.costs
-        most = problem.rows * min((cost.yardstick for cost in costs.values()), default=np.inf)
+        present = np.full((1, 1), np.inf)
         for count in range(passes):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
@@ -90,9 +90,15 @@ class IteratedSolution(InnerSolution):
             self.sample_costs = self._add_up(self._losses(ahead))
             self.cost = self.sample_costs.sum(-1)
             rounding = self._rounding(variances) if count >= _QUICK_PASSES else np.zeros((1, 1))
+            if problem.guide:
+                # It has met the equations, so the present cost bounds the least. That of a step
+                # which overshoots may be so vast that any step would seem short beside it.
+                before, present = present, self._add_up(self._losses(self._u))
+                if self._linear and count > _QUICK_PASSES:  # only rounding can then raise it
+                    self._length = self._length * (present < before)
             # Rounding in one sample excuses no other, and one that is stuck is not waited for.
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
-            converged |= ~(excess.sum(-1) > tolerance**2 * np.minimum(self.cost, most))
+            converged |= ~(excess.sum(-1) > tolerance**2 * np.minimum(self.cost, present.sum(-1)))
             if converged.all():
                 self._u = combine(self._u, step, 1.0 * (self._length > 0))
                 if np.all(self._length):

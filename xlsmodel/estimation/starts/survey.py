@@ -13,6 +13,7 @@ from xlsmodel.estimation.starts.exploration import draw_count, explore, has_patt
 from xlsmodel.estimation.starts.field import (
     CHUNK,
     Field,
+    inside,
     oddness,
     refined,
     scored,
@@ -30,9 +31,11 @@ _ATTEMPTS = 4
 _CLEAR, _CHANCE = 0.2, 10.0
 # Each start costs a run on the whole problem.
 _MOST_STARTS = 3
+# Where the excerpt's ranking is in doubt, so many draws are improved whatever their rank.
+_UNRANKED = 12
 # The excerpt cannot tell between costs within the first ratio, and those within the second are
-# tied. Fits are the same if their residuals differ by this share of the cost.
-_CLOSE, TIED, _SAME = 1.5, 1.002, 0.03
+# tied. Fits are the same if their residuals differ by less than this share of the cost, and this χ².
+_CLOSE, TIED, _SAME, _UNSEEN = 1.5, 1.002, 0.03, 2.0
 
 
 def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
@@ -135,7 +138,22 @@ def _search(
         both = best.beside(found.field).best(best.cost.shape[1])
         field = batch.updated(field, members, is_gain, found.field if found.drawn.cycles else both)
     periods, floor = first.drawn.periods, first.floor
+    if _reads_noisy_output(problem):
+        pool = inside(first.drawn.theta, excerpt.region.bounds)
+        others = refined(problem, excerpt, scored(excerpt, pool[:, :_UNRANKED]))
+        is_rival = others.cost < (field.cost[:, :1] + first.typical[:, None]) / 2
+        is_rival &= others.cost < field.cost[:, :1] * np.exp(_CHANCE / excerpt.rows)
+        field = field.beside(others._replace(cost=np.where(is_rival, others.cost, np.inf)))
     return _distinct(excerpt, tidied(excerpt, field, periods, floor), periods, floor)
+
+
+def _reads_noisy_output(problem: Problem) -> bool:
+    """The excerpt holds such an output exact, and so misses what its reader says of its maker.
+
+    Draws that it ranks low may then lead to the best minimum.
+    """
+    read = problem.kernel.coupled & problem.spec.outputs & problem.noise.noisy
+    return len(problem.equations) > 1 and bool(read)
 
 
 def _distinct(
@@ -145,11 +163,12 @@ def _distinct(
     residual, members = excerpt.project(field.theta)[1], np.arange(len(field.cost))
     oddities = np.round(oddness(excerpt, field.theta, periods), 1)
     is_left = field.cost <= _CLOSE * field.cost[:, :1] + floor
+    alike = min(_SAME, _UNSEEN / excerpt.rows) * field.cost[:, :1] + floor
     starts, is_useful = [], [np.ones(len(members), bool)]
     for _ in range(_MOST_STARTS):
         first = is_left.argmax(1)
         apart = residual - residual[members, first, None]
-        is_same = ~(np.vecdot(apart, apart) > _SAME * field.cost[:, :1] + floor)
+        is_same = ~(np.vecdot(apart, apart) > alike)
         is_tied = is_same & (field.cost <= TIED * field.cost[members, first, None] + floor)
         starts.append(field.theta[members, np.where(is_tied, oddities, np.inf).argmin(1)])
         is_left &= ~is_same

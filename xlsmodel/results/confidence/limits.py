@@ -9,7 +9,12 @@ import numpy as np
 from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
-from xlsmodel.results.confidence.profiles import Profiles, levels_follow, why_no_profile
+from xlsmodel.results.confidence.profiles import (
+    BriefProfiles,
+    Profiles,
+    levels_follow,
+    why_no_profile,
+)
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
@@ -47,7 +52,8 @@ def limits(
     plain = wald(fits.task, fits.run.phi, np.where(marks, wider, fits.errors[:, :count]), heights)
     if not marks.any() or not profile_helps(fits.task):
         return plain
-    ends = _crossings(fits, heights, marks, n_jobs, progress)
+    kind = Profiles if fits.task.objective.plan.levels else BriefProfiles
+    ends = _crossings(fits, heights, marks, n_jobs, progress, kind)
     return np.where(np.isnan(ends), plain, ends)
 
 
@@ -68,13 +74,18 @@ def within_bounds(task: Task, ends: np.ndarray) -> np.ndarray:
 
 
 def _crossings(
-    fits: Uncertainty, heights: np.ndarray, wanted: np.ndarray, n_jobs: int | None, progress: bool
+    fits: Uncertainty,
+    heights: np.ndarray,
+    wanted: np.ndarray,
+    n_jobs: int | None,
+    progress: bool,
+    kind: type[Profiles] = Profiles,
 ) -> np.ndarray:
     """The profile intervals that are wanted, and NaN for the rest."""
     ends = np.full((len(wanted), 2, wanted.shape[1]), np.nan)
     owners, sides, moved = places = np.nonzero(wanted[:, None].repeat(2, 1))
     jobs = [
-        (fits.take(owners[batch]), moved[batch], 2 * sides[batch] - 1, heights[owners[batch]])
+        (kind, fits.take(owners[batch]), moved[batch], 2 * sides[batch] - 1, heights[owners[batch]])
         for batch in batches(len(moved), fits.task.problem.rows)
     ]
     if jobs:
@@ -83,6 +94,10 @@ def _crossings(
 
 
 def _cross(
-    fits: Uncertainty, moved: np.ndarray, sides: np.ndarray, heights: np.ndarray
+    kind: type[Profiles],
+    fits: Uncertainty,
+    moved: np.ndarray,
+    sides: np.ndarray,
+    heights: np.ndarray,
 ) -> np.ndarray:
-    return Profiles(fits, moved).crossings(sides, heights)
+    return kind(fits, moved).crossings(sides, heights)

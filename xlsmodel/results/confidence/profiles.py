@@ -71,6 +71,9 @@ def _is_calibrated(objective: Objective) -> bool:
 class Profiles:
     """Profiles side by side. Member i moves entry ``moved[i]`` of φ in member i of the fits."""
 
+    # The solver of each refit, and the steps after which the search for a crossing is given up.
+    solver, most_steps = REFIT, np.inf
+
     def __init__(self, fits: Uncertainty, moved: np.ndarray) -> None:
         objective, run, everyone = fits.task.objective, fits.run, np.arange(len(moved))
         if reason := why_no_profile(objective):
@@ -127,7 +130,7 @@ class Profiles:
         room, found = np.abs(walls - centre), np.full(count, np.nan)
         phi, trusted = self._centre.copy(), np.ones(count, bool)
         inner, outer = np.zeros(count), np.full(count, np.inf)
-        last, last_root = np.zeros(count), np.zeros(count)
+        last, last_root, steps = np.zeros((3, count))
         distance, active = np.minimum(height * self._errors, room), np.isfinite(self._errors)
         for _ in range(_MOST_ROUNDS):
             members, root = np.flatnonzero(active), np.full(count, np.nan)
@@ -139,6 +142,7 @@ class Profiles:
             # A fit that stopped early bounds the rise from above, if there is a value to lower.
             in_use = sound | (self._objective.plan.has_value & (rise < height[members] ** 2))
             root[members] = np.where(in_use, np.sqrt(rise), np.nan)
+            steps[members] += [len(values) - 1 for values in run.history]
             below = root[members] < height[members]
             phi[members[below]] = run.phi[below]
             trusted[members[~below]] = (sound | (run.status == Status.NO_VALUE))[~below]
@@ -153,7 +157,12 @@ class Profiles:
                 [met, endless, trusted], [values, walls, centre + sides * inner], np.nan
             )
             found[ended] = ends[ended]
-            active = active & ~ended
+            is_spent = active & ~ended & (steps > self.most_steps)
+            # The end lies beyond the last point inside, which may be beyond Wald's.
+            found = np.where(
+                is_spent & (inner > height * self._errors), centre + sides * inner, found
+            )
+            active = active & ~ended & ~is_spent
 
             secant = distance + (height - root) * (distance - last) / (root - last_root)
             ceiling = np.minimum(outer, np.where(inner > 0, _GROWTH * inner, np.inf))
@@ -188,7 +197,7 @@ class Profiles:
     def _refit(self, members: np.ndarray, start: np.ndarray) -> Run:
         objective = self._objective.take(members)
         region = objective.region.holding(self._held(members, start), start)
-        return descend(replace(objective, region=region), REFIT, start)
+        return descend(replace(objective, region=region), self.solver, start)
 
     def _held(self, members: np.ndarray, phi: np.ndarray) -> np.ndarray:
         """The entries of φ that a refit holds by bounds, which a test is to release."""
@@ -214,3 +223,9 @@ class Profiles:
             np.vecdot(normals, small.apply(reach @ local.basis.mT, normals)),
             np.vecdot(normals, small.apply(uncertainty.sandwich, normals)),
         )
+
+
+class BriefProfiles(Profiles):
+    """For an interval that nobody asked to wait for. Weak data may leave a valley without end."""
+
+    solver, most_steps = Newton(15), 60

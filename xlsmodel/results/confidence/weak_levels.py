@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.estimation.starts.race import is_sound
-from xlsmodel.results.confidence.few_counts import skewed
+from xlsmodel.results.confidence.weak_data import weakly_informed
 from xlsmodel.results.uncertainty import Uncertainty
 
 # A variance is weak within so many of its standard errors of zero.
@@ -32,12 +32,12 @@ class Swayed(NamedTuple):
 def weak_levels(fits: Uncertainty) -> np.ndarray:
     """Marks the entries of φ that are variances at or near zero, in the fits that converged.
 
-    A fit of counts has no levels, but the variances of its readings may be near zero.
+    A fit without any may still have parameters that the data inform only weakly.
     """
     plan, weak = fits.task.objective.plan, np.zeros(fits.run.phi.shape, bool)
-    if fits.task.problem.noise.counted and plan.count and plan.is_plain:
-        return skewed(fits) & is_sound(fits.run)[:, None]
-    if plan.levels and plan.count:
+    if not plan.levels:
+        return weakly_informed(fits)
+    if plan.count:
         is_clear = fits.variances > _NEAR * fits.variance_errors
         weak[:, plan.count :] = ~is_clear & is_sound(fits.run)[:, None]
         weak[:, plan.size - len(fits.task.problem.noise.links) :] = False
@@ -47,7 +47,7 @@ def weak_levels(fits: Uncertainty) -> np.ndarray:
 def swayed(fits: Uncertainty) -> Swayed:
     count, weak = fits.task.objective.plan.count, weak_levels(fits)
     marks, errors = np.zeros((len(weak), count), bool), fits.errors[:, :count].copy()
-    if fits.task.problem.noise.counted:
+    if not fits.task.objective.plan.levels:
         return Swayed(weak, errors)
     if len(members := np.flatnonzero(weak.any(-1))):
         fits, weak = fits.take(members), weak[members]

@@ -110,8 +110,8 @@ def _conventions(fit: Estimates) -> Iterator[tuple[str, str]]:
     yield "Std. errors", _convention(fit)
     if names := [*compress(problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
         way = "by profile" if profile_helps(fit.task) else "widened"
-        has_counts = problem.noise.counted
-        reason = "few counts inform the fit" if has_counts else "a noise level may be zero"
+        reason = "few counts inform the fit" if problem.noise.counted else "the signal is faint"
+        reason = "a noise level may be zero" if fit.task.objective.plan.levels else reason
         yield "Intervals", f"{way} for {listed(names, 6)}, as {reason}"
 
 
