@@ -34,7 +34,7 @@ _MOST_STARTS = 3
 # Where the excerpt's ranking is in doubt, so many draws are improved whatever their rank.
 _UNRANKED = 12
 # The excerpt cannot tell between costs within the first ratio, and those within the second are
-# tied. Fits are the same if their residuals differ by less than this share of the cost, and this χ².
+# tied. Fits are the same if their residuals differ by under this share of the cost, and this χ².
 _CLOSE, TIED, _SAME, _UNSEEN = 1.5, 1.002, 0.03, 2.0
 
 
