@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.signal import lfilter
 
 import xlsmodel as xm
+from tests.reference.cases import published
 
 RNG = np.random.default_rng(0)
 Y = lfilter([1], [1, -1.2, 0.5], RNG.normal(size=300))
@@ -67,7 +71,7 @@ def test_noisy_inputs_are_ranked_by_cost_and_may_be_known_to_one_model():
 
 def test_the_table_is_in_order_and_escaped():
     found = xm.compare({"<b>": ORDERS[1], "two": ORDERS[2]}, {"y": Y})
-    title, header, first, second = repr(found).splitlines()
+    title, header, first, second, *_ = repr(found).splitlines()
     assert title == "Ranked by BIC, from -2 log-likelihood on 298 shared rows"
     assert header.split() == ["model", "unknowns", "AIC", "BIC", "dBIC"]
     assert (first.split()[:2], first.split()[-1], second.split()[0]) == (
@@ -76,6 +80,8 @@ def test_the_table_is_in_order_and_escaped():
         "<b>",
     )
     assert "&lt;b&gt;" in found._repr_html_()
+    assert "<b>" not in found._repr_html_()
+    assert r"two & \textless{}b\textgreater{} &" in found.latex()
 
 
 @pytest.mark.parametrize(
@@ -92,3 +98,94 @@ def test_the_table_is_in_order_and_escaped():
 def test_what_cannot_be_ranked_is_refused(models, options, message):
     with pytest.raises(xm.ModelError, match=message):
         xm.compare(models, {"x": X, "y": X + E, "z": Z}, **options)
+
+
+def test_a_half_saturation_for_each_state_is_tested_as_in_r():
+    table = published("puromycin").assign(z=lambda table: 1.0 * (table.state == "treated"))
+    models = {
+        "shared": xm.Model("rate = (V + dV*z)*conc/(K + conc)", "V dV K"),
+        "own": xm.Model("rate = z*V1*conc/(K1 + conc) + (1 - z)*conc/(p + q*conc)", "V1 K1 p q"),
+    }
+    found = xm.compare(models, table)
+    against, kind, statistic, dof, pvalue = found.tests["own"]
+    assert (against, kind, dof) == ("shared", "F", (1, 19))
+    assert (statistic, pvalue) == pytest.approx((1.718, 0.2056), 3e-4)
+    assert repr(found).endswith("shared  F(1, 19) = 1.718  0.2056")
+
+
+@settings(derandomize=True, deadline=None, max_examples=10)
+@given(st.integers(0, 10**6), st.booleans())
+def test_regressions_are_nested_if_their_columns_are_and_are_tested_as_by_statsmodels(seed, known):
+    rng = np.random.default_rng(seed)
+    columns = rng.normal(size=(5, 30)) * 10 ** rng.uniform(-4, 4, (5, 1))
+    data = {f"x{k}": column for k, column in enumerate(columns)} | {"y": rng.normal(size=30)}
+    large = rng.permutation(5)[:4]
+    small = rng.permutation(5)[: rng.integers(1, 4)]
+    models = [
+        xm.Model("y = " + " + ".join(f"b[{j}]*x{k}" for j, k in enumerate(chosen)), "b")
+        for chosen in (small, large)
+    ]
+    found = xm.compare(models, data, {"y": 2.0} if known else None)
+    if not {*small} <= {*large}:
+        assert not found.tests
+        with pytest.raises(xm.ModelError, match="special case of the other"):
+            found.test(0, 1)
+        return
+    few, many = (sm.OLS(data["y"], columns[chosen].T).fit() for chosen in (small, large))
+    statistic, pvalue, added = many.compare_f_test(few)
+    if known:
+        statistic = (few.ssr - many.ssr) / 4
+        pvalue = stats.chi2(added).sf(statistic)
+    test = found.test(1, 0)
+    assert (test.statistic, test.pvalue, test.dof[0]) == pytest.approx((statistic, pvalue, added))
+
+
+def test_each_model_is_tested_against_the_largest_one_in_it():
+    models = ORDERS | {"skips": xm.Model("y[t] = a*y[t-1] + b*y[t-2] + c*y[t-4]", "a b c")}
+    found = xm.compare(models, {"y": Y})
+    assert {name: test.against for name, test in found.tests.items() if name != 4} == {
+        2: 1,
+        3: 2,
+        "skips": 2,
+    }
+    few, many = (sm.OLS(Y[4:], sm.tsa.lagmat(Y, p)[4:]).fit() for p in (2, 4))
+    assert found.test(2, 4).pvalue == pytest.approx(many.compare_f_test(few)[1])
+
+
+def test_counts_and_noisy_recursions_have_likelihood_ratios():
+    n = np.random.default_rng(1).poisson(np.exp(1 + 0.5 * X + 0.1 * Z))
+    models = [xm.Model("n = A*exp(b*x)", "A b"), xm.Model("n = exp(a + b*x + c*z)", "a b c")]
+    test = xm.compare(models, {"x": X, "z": Z, "n": n}, {"n": xm.Poisson()}).tests[1]
+    few, many = (sm.Poisson(n, sm.add_constant(x)).fit(disp=0) for x in (X, np.c_[X, Z]))
+    assert (test.kind, test.dof) == ("chi-square", (1,))
+    assert test.pvalue == pytest.approx(stats.chi2(1).sf(2 * (many.llf - few.llf)), 1e-5)
+
+    found = xm.compare({p: ORDERS[p] for p in (2, 3)}, {"y": NOISY}, {"y": 0.4}, 1.0)
+    likelihoods = []
+    for p in (2, 3):
+        model = sm.tsa.SARIMAX(NOISY[3 - p :], order=(p, 0, 0), measurement_error=True)
+        model.ssm.initialize("diffuse")
+        likelihoods.append(model.filter([*found.fits[p].theta, 0.16, 1.0]).llf_obs[p:].sum())
+    assert found.tests[3].statistic == pytest.approx(2 * np.diff(likelihoods)[0])
+
+
+@pytest.mark.parametrize(
+    ("larger", "names", "is_nested"),
+    [
+        ("y = top/(1 + (half/x)**n)", "top half n", True),
+        ("y = c + x/(p + q*x)", "c p q", True),
+        ("y = c + A*(1 - exp(-k*x))", "c A k", False),
+        ("y = sum(a[k]*x**k for k in range(6))", "a", False),
+    ],
+)
+def test_nesting_does_not_depend_on_how_a_curve_is_written(larger, names, is_nested):
+    x = np.geomspace(0.1, 10, 60)
+    models = [xm.Model("y = V*x/(K + x)", "V K"), xm.Model(larger, names)]
+    assert bool(xm.compare(models, {"x": x, "y": 3 * x / (1 + x) + 0.1 * E}).tests) == is_nested
+
+
+def test_no_test_is_given_under_a_prior_or_for_an_unknown_name():
+    found = xm.compare(REGRESSIONS, {"x": X, "y": X + E, "z": Z}, prior={"c": (0, 1)})
+    assert not found.tests
+    with pytest.raises(xm.ModelError, match="there is no model 2"):
+        found.test(0, 2)

@@ -1,7 +1,7 @@
 """Fit models whose equations and measurements are both imperfect."""
 
 from xlsmodel import linear, models
-from xlsmodel.comparison import compare
+from xlsmodel.comparison.fitting import compare
 from xlsmodel.errors import (
     ConvergenceError,
     DataError,

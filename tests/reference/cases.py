@@ -42,6 +42,13 @@ FAMILIES = {
 }
 
 
+def published(name):
+    """A table from the folder of real data beside the cases."""
+    if FOLDER is None:
+        pytest.skip("XLSMODEL_CASES is not set")
+    return pd.read_csv(FOLDER.parent / "data" / f"{name}.csv")
+
+
 def members(name):
     return [case for case in NAMES if re.fullmatch(FAMILIES[name], case)]
 

@@ -5,8 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.reference.cases import FOLDER
-
 plt.switch_backend("agg")
 
 
@@ -14,12 +12,6 @@ plt.switch_backend("agg")
 def close_figures():
     yield
     plt.close("all")
-
-
-def published(name):
-    if FOLDER is None:
-        pytest.skip("XLSMODEL_CASES is not set")
-    return pd.read_csv(FOLDER.parent / "data" / f"{name}.csv")
 
 
 def lines_of(axes, label):

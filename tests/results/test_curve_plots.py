@@ -13,13 +13,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import xlsmodel as xm
+from tests.reference.cases import published
 from tests.results.drawn import (  # noqa: F401
     band_of,
     close_figures,
     legend_of,
     line_of,
     lines_of,
-    published,
 )
 from xlsmodel.results.pictures.scales import grid
 

@@ -11,6 +11,8 @@ from xlsmodel.results.reports.latex import tabular
 from xlsmodel.symbolic.printing import Prose
 
 _WIDTH = 88
+# Notebooks would otherwise read whatever stands between two dollar signs as LaTeX.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 class Report(NamedTuple):
@@ -55,9 +57,8 @@ class Report(NamedTuple):
             return f"<table>{''.join(lines)}</table>" * bool(rows)
 
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        # Notebooks would otherwise read whatever stands between two dollar signs as LaTeX.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.verdict)}</b></p>'
+            f'<div class="{_NO_MATH}"><p><b>{escape(self.verdict)}</b></p>'
             f"{table(self.facts, 'left')}{table(self.table, 'right', headed=True)}"
             f"{table(self.figures, 'left')}{f'<ul>{notes}</ul>' * bool(notes)}</div>"
         )
@@ -107,7 +108,7 @@ def captioned(caption: str, table: Sequence[Sequence[str]]) -> str:
         for number, cells in enumerate(table)
         for tag in ["td" if number else "th"]
     )
-    return f"<table><caption>{escape(caption)}</caption>{rows}</table>"
+    return f'<table class="{_NO_MATH}"><caption>{escape(caption)}</caption>{rows}</table>'
 
 
 def _wrapped(lead: str, text: str) -> str:

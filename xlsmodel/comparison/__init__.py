@@ -1,0 +1,1 @@
+"""Rank models, and test those that are nested."""
