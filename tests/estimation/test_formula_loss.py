@@ -112,6 +112,7 @@ def test_a_fit_can_be_pickled():
         ("e**2*exp(-e**2)", "falls"),
         ("abs(e)", "not smooth"),
         ("abs(e)**1.5", "not smooth"),
+        ("min(e**2, 4)", "its slope jumps where the error is 2"),
         ("-log(1 - e**2)", "finite"),
         ("log(1 + (e/c)**2)", "uses c"),
         ("e**2; e**4", "one formula"),

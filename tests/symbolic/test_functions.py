@@ -129,6 +129,17 @@ def test_a_faulty_function_is_named(function, words):
         model.fit({"x": X, "y": bell(X)})
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, b: np.exp(-b[0] * x), lambda x, b: np.exp(-b * x) / np.exp(-b * x).sum()],
+    ids=["takes one parameter for all", "normalises"],
+)
+def test_a_function_that_mixes_its_entries_is_refused(function):
+    model = xm.Model("y = a*f(x, b)", parameters="a b", functions={"f": function})
+    with pytest.raises(xm.ModelError, match="f gives an entry a value that depends on the others"):
+        model.fit({"x": X, "y": np.exp(-X)})
+
+
 def test_a_name_is_neither_code_nor_markup():
     model = xm.Model("y = a*`f() & g`(x)", "a", functions={"f() & g": np.sin})
     assert "f() &amp; g" in model.fit({"x": X, "y": np.sin(X) + noise()})._repr_html_()

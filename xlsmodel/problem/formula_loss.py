@@ -24,6 +24,8 @@ _SIZES = np.geomspace(1e-6, 100, 4001)
 # The parts of a row's variance for which the means of a loss are tabulated.
 _SHARES = np.linspace(0.01, 1, 100)
 _ROUNDING = 1e-9
+# A jump in the slope hides curvature from the standard errors, unless it is under this share.
+_SMALL_JUMP = 1e-4
 # The least pull and curvature, beside those of e²: an error that counts for nothing has no weight.
 _FAINT = 1e-7
 # Unless e·ψ rises to this, a law's tails are too heavy for its scale to be worth estimating.
@@ -218,4 +220,9 @@ def _fault(
     is_round = abs(slope[1] / _SIZES[0] - curvature[0]) <= 1e-2 * (1 + abs(curvature[0]))
     if not (is_round and np.isfinite([slope, curvature]).all()):
         return "is not smooth: it needs two derivatives at zero too. For abs(e), use xm.L1()."
+    explained = 2 * np.diff(_SIZES) * np.maximum(abs(curvature[1:-1]), abs(curvature[2:]))
+    if (is_corner := abs(np.diff(slope[1:])) > explained + _SMALL_JUMP * slope.max()).any():
+        return (
+            f"is not smooth: its slope jumps where the error is {_SIZES[is_corner.argmax()]:.2g}."
+        )
     return None

@@ -23,10 +23,12 @@ _HALF = np.array([256, 557, 807, 1021]) / _GRAIN
 _CENTRAL = np.r_[-_HALF, _HALF]
 _ONE_SIDED = np.r_[_HALF, _HALF[-1] + _HALF] / 2
 # The first step as a share of the argument's size, and the ratio of one step to the next.
-_FIRST, _RATIO = 1 / 150, 5.3
+_FIRST, _RATIO = 1 / 800, 5.3
 _MOST_SHORTER, _MOST_LONGER = 24, 24
 # Doubts that need no bettering, that show the function's scale, and that a corner in reach gives.
-_SETTLED, _RESOLVED, _CORNER = 1e-13, 1e-6, 1e-3
+_SETTLED, _RESOLVED, _CORNER = 1e-11, 1e-6, 1e-3
+# Entries whose trial points fit in the processor's cache.
+_CHUNK = 2048
 _EPSILON = np.finfo(float).eps
 
 
@@ -55,7 +57,7 @@ class Differences:
     def is_at(self, points: Sequence[np.ndarray], value: np.ndarray) -> bool:
         pairs = zip((*self._points, self._value), (*points, value), strict=True)
         return value.shape == self._shape and all(
-            np.array_equal(old, new.ravel(), equal_nan=True) for old, new in pairs
+            old.tobytes() == new.tobytes() for old, new in pairs
         )
 
     def derivative(self, places: Sequence[int]) -> np.ndarray:
@@ -76,7 +78,9 @@ class Differences:
         line = _Line(first.copy(), np.zeros(count), np.full(count, np.inf), blank)
         has_value = np.isfinite(self._value)
         for side in (0, 1, -1):
-            self._shorten(place, line, first, np.flatnonzero(has_value & np.isnan(blank[0])), side)
+            waiting = np.flatnonzero(has_value & np.isnan(blank[0]))
+            for start in range(0, len(waiting), _CHUNK):
+                self._shorten(place, line, first, waiting[start : start + _CHUNK], side)
         # If any sample shows the function's scale, the others are merely where it is flat.
         is_shorter = line.step < first / math.sqrt(_RATIO)
         is_found = (line.doubt < _SETTLED) | (is_shorter & (line.doubt < _RESOLVED))
@@ -120,11 +124,12 @@ class Differences:
         changes = self._along(points, {place: step}, _offsets(side)) - value
         change = abs(changes).max(0)
         rounding = _EPSILON * (abs(value) + change)
-        terms, gains = _weights(side) @ changes, abs(_weights(side)).sum(1)[:, None]
-        roughness = (abs(terms[-2:]) / gains[-2:]).max(0)
+        weights, gains = _telling_weights(side)
+        terms = weights @ changes
+        sizes = abs(terms) / gains
+        roughness, found = sizes[-2:].max(0), terms[:HIGHEST_ORDER]
         # A higher term that rounding could have made would be huge once divided by a short step.
-        terms[1:] *= abs(terms[1:]) > gains[1:] * rounding
-        found = terms[:HIGHEST_ORDER]
+        found[1:] *= sizes[1:HIGHEST_ORDER] > rounding
         for order in range(HIGHEST_ORDER):
             found[order:] /= step
         shares = np.where(change == 0, np.inf, [roughness + rounding, rounding] / change)
@@ -169,7 +174,8 @@ def _keep(
 ) -> None:
     at = at[is_kept]
     line.step[at], line.side[at], line.doubt[at] = step[is_kept], side, doubt[is_kept]
-    line.derivatives[:, at] = derivatives[:, is_kept]
+    for kept, found in zip(line.derivatives, derivatives, strict=True):
+        kept[at] = found[is_kept]
 
 
 def _quantum(point: np.ndarray) -> np.ndarray:
@@ -179,6 +185,13 @@ def _quantum(point: np.ndarray) -> np.ndarray:
 
 def _offsets(side: int) -> np.ndarray:
     return side * _ONE_SIDED if side else _CENTRAL
+
+
+@cache
+def _telling_weights(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the orders that are wanted and of the two highest, and how each magnifies noise."""
+    weights = np.r_[_weights(side)[:HIGHEST_ORDER], _weights(side)[-2:]]
+    return weights, abs(weights).sum(1)[:, None]
 
 
 @cache
