@@ -21,7 +21,7 @@ LAYERS = [
     {"estimation"},
     {"simulation"},
     {"results"},
-    {"form"},
+    {"form", "export"},
     {"model"},
     {"models", "linear", "studies", "comparison"},
     {"__init__"},

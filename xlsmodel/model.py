@@ -151,6 +151,27 @@ class Model:
 
         return derive(self.spec, sigma, equation_sigma, n)
 
+    def export(
+        self,
+        sigma: Mapping[Any, float | str | Unknown] | None = None,
+        equation_sigma: Mapping[Any, float | str | Unknown] | float | str | Unknown | None = None,
+        *,
+        absolute_sigma: bool = True,
+        start: Values | None = None,
+        fixed: Values | None = None,
+    ) -> str:
+        """The XLS estimator of this model, as Python source that needs only numpy and scipy.
+
+        It defines ``estimate(data, start=None)``, whose result maps ``"params"`` and ``"stderr"``
+        to dictionaries, and agrees with ``fit(criterion="xls")``. The arguments are those of
+        ``fit``; a sigma is a number or a column's name. The rows must be independent, or the model
+        pseudo-linear.
+        """
+        from xlsmodel.export.source import export
+
+        options = Options(sigma, equation_sigma, absolute_sigma=absolute_sigma)
+        return export(self.spec, options._replace(start=start, fixed=fixed))
+
     @quietly
     def fit(
         self,

@@ -1,0 +1,1 @@
+"""A model's XLS estimator as Python source that needs only numpy and scipy."""

@@ -1,0 +1,47 @@
+"""The minimum of the cost, from each of some starts, and its covariance."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from xlsmodel.export.parts.band import Record, curvature, errors, misfits
+from xlsmodel.export.parts.given import LINEAR
+
+
+def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
+    """The least cost near a start, and where it is. Infinite if no minimum is found."""
+    residuals, jacobian, *_ = errors(record, start)
+    length, norms = np.linalg.norm(residuals), np.linalg.norm(jacobian, axis=0)
+    if not np.isfinite(length + norms).all():
+        return np.inf, start
+    # The search runs in the units of the residuals, from a point that sets its first step.
+    units, first = 1 / np.where(norms > 0, norms, 1.0), np.full(len(start), length)
+    at = lru_cache(1)(lambda *q: errors(record, start + units * (q - first)))
+    options: dict[str, Any] = {"x_scale": "jac", "ftol": 1e-14, "xtol": 1e-14, "gtol": None}
+    found = least_squares(lambda q: at(*q)[0], first, lambda q: at(*q)[1] * units, **options)
+    return 2 * found.cost if found.success else np.inf, start + units * (found.x - first)
+
+
+def covariance(record: Record, p: np.ndarray) -> np.ndarray:
+    """inv(H) M inv(H), worked out in a basis in which M is the identity, to keep its digits."""
+    A, B, C = curvature(record, p)
+    R = np.linalg.qr(A, "r")
+    if not (abs(R.diagonal()) > 1e-12 * np.linalg.norm(R, axis=0)).all():
+        raise ValueError("the data cannot tell the parameters apart, or the start is poor")
+    basis = np.linalg.inv(R)
+    root = basis @ np.linalg.inv((B @ basis).T @ (C @ basis))
+    return root @ root.T
+
+
+def regression(record: Record, p: np.ndarray, given: np.ndarray) -> tuple[float, np.ndarray]:
+    """The mean square of g, and p, after least squares in what is linear and has no start."""
+    free, p = [k for k in LINEAR if np.isnan(given[k])], np.where(np.isnan(given), p, given)
+    rows = np.hstack([[g, *(d.get(k, 0) + 0 * g for k in free)] for g, d in misfits(record, p)])
+    is_finite = np.isfinite(rows**2).all(0)
+    g, J = rows[0, is_finite], rows[1:, is_finite].T
+    norms = np.linalg.norm(J, axis=0) + 1e-100
+    change = np.linalg.lstsq(J / norms, g, rcond=None)[0] / norms
+    p[free] -= change
+    return np.mean((g - J @ change) ** 2) if is_finite.mean() > 0.9 else np.inf, p
