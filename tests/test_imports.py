@@ -21,7 +21,7 @@ LAYERS = [
     {"estimation"},
     {"simulation"},
     {"results"},
-    {"form", "export"},
+    {"form", "export", "bounds"},
     {"model"},
     {"models", "linear", "studies", "comparison"},
     {"__init__"},

@@ -20,7 +20,7 @@ from xlsmodel.problem.formula_loss import Loss
 from xlsmodel.problem.student import StudentT
 from xlsmodel.problem.uncertainties import ESTIMATE, Poisson, Relative, Weights
 from xlsmodel.results.fit import Fit
-from xlsmodel.studies import monte_carlo
+from xlsmodel.studies.monte_carlo import monte_carlo
 
 __all__ = [
     "ACM",

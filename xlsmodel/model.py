@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from xlsmodel.estimation.prepare import prepare
-from xlsmodel.problem.input.records import read_records
+from xlsmodel.problem.input.records import AS_GIVEN, Reading, read_records
 from xlsmodel.problem.input.tables import is_table
 from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import quietly
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         Time,
         Values,
     )
+    from xlsmodel.bounds.bound import Bound
     from xlsmodel.estimation.solvers.loop import Solver
     from xlsmodel.form import PseudoLinearForm
     from xlsmodel.problem.costs import Cost
@@ -342,17 +343,56 @@ class Model:
         from xlsmodel.simulation.simulate import simulate
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-        records = n_or_inputs if isinstance(n_or_inputs, list | tuple) else [n_or_inputs]
-        if not any(map(is_table, records)):
-            return simulate(self.spec, params, n_or_inputs, options, truth, rng)
-        tables, options, listed, reading = read_records([self.spec], n_or_inputs, options, time, by)
-        drawn = simulate(self.spec, params, tables if listed else tables[0], options, truth, rng)
+        design, options, reading = self._design(n_or_inputs, options, time, by)
+        drawn = simulate(self.spec, params, design, options, truth, rng)
         if isinstance(reading.time, str) and reading.clocks:
-            for data, clock in zip(
-                drawn.data if listed else [drawn.data], reading.clocks, strict=True
-            ):
+            records = drawn.data if isinstance(design, list) else [drawn.data]
+            for data, clock in zip(records, reading.clocks, strict=True):
                 data.setdefault(reading.time, clock.ticks)
         return drawn
+
+    def cramer_rao(
+        self,
+        params: Parameters,
+        n_or_inputs: int | Sequence[int] | Data,
+        sigma: Sigmas | None = None,
+        equation_sigma: Sigma | Sigmas | None = None,
+        *,
+        time: Time | None = None,
+        by: Headers | None = None,
+        correlation: Values | None = None,
+        covariance: Covariances | None = None,
+        initial: Initial | None = None,
+        truth: Values | None = None,
+        fixed: Names | None = None,
+        real: Names | None = None,
+    ) -> Bound:
+        """The least ``stderr`` and ``cov`` that an experiment would allow an unbiased estimator.
+
+        The experiment is the one that ``simulate`` draws for the same arguments. ``fixed`` names
+        the parameters that would be known, and ``real`` is as in ``fit``.
+
+        Examples
+        --------
+        >>> mean = Model("y = m", parameters="m")
+        >>> round(mean.cramer_rao({"m": 5}, 100, sigma={"y": 2}).stderr["m"], 6)
+        0.2
+        """
+        from xlsmodel.bounds.bound import cramer_rao
+
+        options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
+        design, options, _ = self._design(n_or_inputs, options._replace(real=real), time, by)
+        return cramer_rao(self.spec, params, design, options, truth, fixed)
+
+    def _design(
+        self, n_or_inputs: Any, options: Options, time: Time | None, by: Headers | None
+    ) -> tuple[object, Options, Reading]:
+        """The lengths of an experiment as they are, or its tables read as records."""
+        records = n_or_inputs if isinstance(n_or_inputs, list | tuple) else [n_or_inputs]
+        if not any(map(is_table, records)):
+            return n_or_inputs, options, AS_GIVEN
+        tables, options, listed, reading = read_records([self.spec], n_or_inputs, options, time, by)
+        return tables if listed else tables[0], options, reading
 
     def __str__(self) -> str:
         return as_text(self.spec)

@@ -40,3 +40,14 @@ def check_short_and_long_records(namespace):
     assert 0.9 + long.bias["XLS"]["a"] == pytest.approx(xls_limit(0.9), abs=0.004)
     assert abs(long.bias["ML"]["a"]) < 0.004 < 0.04 < long.bias["XLS"]["a"]
     assert medium.mse[namespace["best"]]["a"] < 0.7 * medium.mse["XLS"]["a"]
+
+
+def check_two_thermocouples(ns):
+    study = ns["study"]
+    for name in "rk":
+        assert study.mse["XLS"][name] ** 0.5 == pytest.approx(study.bound.stderr[name], rel=0.15)
+        assert study.mse["XLS"][name] < min(study.mse[e][name] for e in ns["estimators"] if e != "XLS")
+    assert study.bound.stderr["k"] == pytest.approx(0.001, rel=0.5)
+    assert np.all(np.abs(ns["lags"].value + 1 / np.log([0.75, 0.9])) < 3 * ns["lags"].stderr)
+    assert ns["result"]["params"] == pytest.approx(ns["fit"].params, rel=1e-6)
+    assert ns["result"]["stderr"] == pytest.approx(ns["fit"].stderr, rel=1e-6)

@@ -85,7 +85,7 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
         body = f"{first.body} {sign} {second.within(_Binds.PRODUCT)}"
         return _Text(body, _Binds.SUM, first.is_negative)
     if operation in ("multiply", "product", "divide"):
-        return _product(*operands, is_quotient=operation == "divide")
+        return _product(operands[0], operands[1], operation == "divide")
     words = [*map(str, operands)]
     match operation.split("_"):
         case ["faddeeva", order]:

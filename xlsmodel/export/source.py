@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Iterable, Mapping, Set
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 from xlsmodel.blocks import error_key
 from xlsmodel.export.description import description
@@ -103,13 +104,13 @@ def _equation(recipe: Recipe, number: int) -> str:
     names = {node: f"x[{k}]" for k, node in enumerate(template.slot_nodes)}
     names[template.graph.arguments[-1]] = "t"
     for node, place, column in zip(template.parameter_nodes, places, columns, strict=True):
-        value = recipe.fixed.get(kernel.spec.parameters[place])
-        names[node] = f"p[{column}]" if column >= 0 else f"np.float64({value!r})"
-    tables: dict[str, Mapping[object, Node]] = {
-        "in_x": {**template.data_jacobian},
+        held = recipe.fixed.get(kernel.spec.parameters[place])
+        names[node] = f"p[{column}]" if column >= 0 else f"np.float64({held!r})"
+    tables: dict[str, Mapping[Any, Node]] = {
+        "in_x": template.data_jacobian,
         "in_p": {columns[k]: node for k, node in template.jacobian.items()},
         "in_xp": {(slot, columns[k]): node for (slot, k), node in template.mixed.items()},
-        "in_xx": {**template.data_hessian},
+        "in_xx": template.data_hessian,
     }
     nodes = [template.value, *(node for table in tables.values() for node in table.values())]
     lines, (value, *derivatives) = as_python(nodes, names)

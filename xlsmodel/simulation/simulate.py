@@ -109,7 +109,7 @@ def resample(
     true = {n: np.where(np.isnan(fitted[n]), v, fitted[n]) for n, v in problem.values.items()}
     known = replace(noise, magnitudes={}).frozen(np.atleast_2d(variances))
     started = settled(problem.with_noise(known), theta)
-    errors, shifts = _draw(started, started.noise, rng := generator(rng), runs)
+    errors, shifts = draw_errors(started, started.noise, rng := generator(rng), runs)
     for name in {piece.row for piece in started.noise.root.columns_in(started.noise.starts).pieces}:
         before = started.values[name] + shifts[name]
         true[name] = np.where(problem.layout.measured(name), true[name], before)
@@ -251,7 +251,7 @@ def _simulate(
         plan_experiment(spec, params, n_or_inputs, options, truth, runs),
     )
     problem, pairing, tables, is_list, headers, *_ = experiment
-    errors, shifts = _draw(problem, replace(problem.noise, magnitudes={}), rng, runs)
+    errors, shifts = draw_errors(problem, replace(problem.noise, magnitudes={}), rng, runs)
     true = experiment.true_values(errors, rng, runs)
     measured = _measured(true, shifts, problem.noise, pairing) | _counts(problem, true, rng, runs)
     names = [name for name in spec.variables if name in spec.measured]
@@ -316,7 +316,7 @@ def _require_rows(problem: Problem) -> None:
             )
 
 
-def _draw(
+def draw_errors(
     problem: Problem, noise: Noise, rng: np.random.Generator, runs: int
 ) -> tuple[Vector, Vector]:
     """F u: the errors of each equation by its number, and each variable's adjustments."""

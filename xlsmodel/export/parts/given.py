@@ -46,8 +46,11 @@ def columns(data: Any) -> tuple[np.ndarray, np.ndarray]:
     found = []
     for source in (*sources, *sigmas_of_variables, *(sigma for *_, sigma in EQUATIONS)):
         name, *entry = source if isinstance(source, tuple) else [source]
-        values = np.ma.asarray(data[name] if isinstance(name, str) else name)
-        if np.iscomplexobj(values) or np.isinf(values := values.astype(float).filled(np.nan)).any():
+        given = np.ma.asarray(data[name] if isinstance(name, str) else name)
+        if (
+            np.iscomplexobj(given)
+            or np.isinf(values := np.ma.filled(given.astype(float), np.nan)).any()
+        ):
             raise ValueError(f"{name!r} must hold real, finite numbers, or NaN for a gap")
         found.append(values[(..., *entry)])
     if {each.shape for each in found} - {()} != {(max(each.size for each in found),)}:

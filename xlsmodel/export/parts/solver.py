@@ -27,7 +27,7 @@ def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
 def covariance(record: Record, p: np.ndarray) -> np.ndarray:
     """inv(H) M inv(H), worked out in a basis in which M is the identity, to keep its digits."""
     A, B, C = curvature(record, p)
-    R = np.linalg.qr(A, "r")
+    R = np.linalg.qr(A)[1]
     if not (abs(R.diagonal()) > 1e-12 * np.linalg.norm(R, axis=0)).all():
         raise ValueError("the data cannot tell the parameters apart, or the start is poor")
     basis = np.linalg.inv(R)

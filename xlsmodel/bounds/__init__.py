@@ -1,0 +1,1 @@
+"""The Cramér–Rao bound of an experiment that has not been made yet."""

@@ -1,0 +1,1 @@
+"""Compare estimators by simulation."""
