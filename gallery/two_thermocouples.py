@@ -11,7 +11,7 @@ well can that work, does XLS beat the usual methods, and can the result run on t
 # The equation
 # ------------
 # In each step a probe closes a share of its gap to the gas: ``k`` for the slow one, and ``k/r`` for
-# the fast one. Eliminating the unknown gas temperature leaves one exact equation in two noisy series.
+# the fast one. Eliminating the gas temperature leaves one exact equation in two noisy series.
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy import signal

@@ -204,6 +204,8 @@ def test_names_and_text_never_become_code(names):
         (xm.Model("y = a*f(x)", "a", functions={"f": np.sin}), {}, xm.ModelError, "function f"),
         (xm.Model("y = a + 1j*x", "a"), {}, xm.ModelError, "complex"),
         (xm.Model("a*y = b*x", "a b"), {}, xm.ModelError, "homogeneous"),
+        (xm.Model("y = a*abs(x)", "a"), {"sigma": {"x": 1}}, xm.ModelError, "corner"),
+        (xm.Model("y = where(x > 0, a, 1)", "a"), {"sigma": {"x": 1}}, xm.ModelError, "a jump"),
         (xm.Model("y = x"), {}, xm.ModelError, "no free parameter"),
         (xm.Model("y[t] = e[t] + a*e[t-1]; e[t] = 0", "a", latent="e"), {}, xm.ModelError, "noise"),
         (LINE, {"sigma": {"y": xm.Poisson()}}, xm.ModelError, "counts"),

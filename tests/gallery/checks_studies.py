@@ -46,7 +46,9 @@ def check_two_thermocouples(ns):
     study = ns["study"]
     for name in "rk":
         assert study.mse["XLS"][name] ** 0.5 == pytest.approx(study.bound.stderr[name], rel=0.15)
-        assert study.mse["XLS"][name] < min(study.mse[e][name] for e in ns["estimators"] if e != "XLS")
+        assert study.mse["XLS"][name] < min(
+            study.mse[e][name] for e in ns["estimators"] if e != "XLS"
+        )
     assert study.bound.stderr["k"] == pytest.approx(0.001, rel=0.5)
     assert np.all(np.abs(ns["lags"].value + 1 / np.log([0.75, 0.9])) < 3 * ns["lags"].stderr)
     assert ns["result"]["params"] == pytest.approx(ns["fit"].params, rel=1e-6)

@@ -17,6 +17,7 @@ from xlsmodel.problem.options import Options
 from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe
 from xlsmodel.problem.white import reaching_back
 from xlsmodel.symbolic.calls import Call
+from xlsmodel.symbolic.graph.nodes import ancestry
 from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
 from xlsmodel.symbolic.linearity import require_linear_in_data, require_pseudo_linear
 from xlsmodel.symbolic.spec import Spec
@@ -156,6 +157,12 @@ def _kernel(spec: Spec, roles: Roles) -> tuple[Kernel, dict[str, Gaps]]:
         require = require_pseudo_linear if is_shared else require_linear_in_data
         require(build_kernel(spec, roles), _LAGGED if is_shared else _SHIFTED)
 
+    if _has_corner(build_kernel(spec, roles)):
+        raise ModelError(
+            "a noisy or latent variable meets a corner or a jump, on which exported code cannot "
+            "settle its true values. Round it off, as with expit, or use fit."
+        )
+
     def is_lost(name: str) -> bool:
         if name in spec.known or (uses[name] == 1 and name not in spec.latent):
             return True
@@ -165,6 +172,12 @@ def _kernel(spec: Spec, roles: Roles) -> tuple[Kernel, dict[str, Gaps]]:
     gaps: dict[str, Gaps] = {n: "dropped" if is_lost(n) else "filled" for n in spec.variables}
     exact = {name for name in gaps if gaps[name] == "filled"} - roles.uncertain
     kernel = build_kernel(spec, roles._replace(uncertain=roles.uncertain | exact))
-    if spec.is_lagged and not kernel.linear_in_data:
+    if _has_corner(kernel) or (spec.is_lagged and not kernel.linear_in_data):
         return build_kernel(spec, roles), gaps | dict.fromkeys(exact, "refused")
     return kernel, gaps
+
+
+def _has_corner(kernel: Kernel) -> bool:
+    """Whether a slope in the uncertain variables has a jump."""
+    curvatures = (n for binding in kernel.bindings for n in binding.template.data_hessian.values())
+    return any(node.operation.endswith("impulse") for node in ancestry(curvatures))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from xlsmodel.arguments import AxesLike
     from xlsmodel.bounds.bound import Bound
 
-_NORMAL_95 = 1.959964
+_NORMAL_95, _BAND = 1.959964, "95% of the estimates, at the Cramér–Rao bound"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,10 +131,11 @@ class Study:
         parameter, the size of the error is drawn.
         """
         count, labels = len(self.params), [str(name).replace("$", r"\$") for name in self.estimates]
+        figure = None
         if ax is None:
             across = min(count, 3)
             down = -(-count // across)
-            size = (1.5 + 3.5 * across, down * (1.2 + 0.45 * len(labels)))
+            size = (1.5 + 3.5 * across, 0.3 + down * (1.2 + 0.45 * len(labels)))
             figure = pyplot().figure(figsize=size, layout="constrained")
             ax = handed_back([figure.add_subplot(down, across, k + 1) for k in range(count)])
         panels = np.ravel(np.array(ax, object))
@@ -150,7 +151,7 @@ class Study:
                 )
             elif self.bound:
                 reach = _NORMAL_95 * self.bound.stderr[name]
-                axes.axvspan(true - reach, true + reach, color="0.9", linewidth=0)
+                axes.axvspan(true - reach, true + reach, color="0.9", linewidth=0, label=_BAND)
             axes.axvline(true, color="0.4", linestyle="--", linewidth=1)
             for place, values in enumerate(found):
                 if len(values):
@@ -159,6 +160,10 @@ class Study:
                     axes.plot(values.mean(), place, "D", color="white", markeredgecolor="black")
             axes.set_yticks(range(len(labels)), labels)
             axes.set(xlabel=name, ylim=(len(labels) - 0.5, -0.5))
+        if figure and panels[0].get_legend_handles_labels()[0]:
+            figure.legend(
+                *panels[0].get_legend_handles_labels(), loc="outside upper center", frameon=False
+            )
         return ax
 
 

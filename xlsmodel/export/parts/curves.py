@@ -7,12 +7,15 @@ from xlsmodel.export.parts.given import CURVED
 
 
 def true_values(record: Record, p: np.ndarray) -> np.ndarray:
-    """The best z. A curve may pass a sample twice, so each error is also tried on both sides."""
+    """The best z. Where a curve turns within reach of a sample, both sides of it are tried."""
     best, least = descend(record, p, np.zeros_like(record.readings))
+    K, reach = expand(record, p, best)[1], np.sqrt(np.where(least < np.inf, least, 16.0))
+    bends = abs(K[len(K) // 2].reshape(best.shape) - record.weights) / (reach[:, None] + 1e-100)
     for k in CURVED:
-        for share in (-0.8, -0.35, 0.35, 0.8):
+        turn = reach.max() * bends[:, k].max() if least.max() < np.inf else np.inf
+        for share in (-0.8, 0.8, -0.35, 0.35)[: 2 * (turn > 0.5) + 2 * (turn > 4)]:
             start = np.zeros_like(best)
-            start[:, k] = share * np.sqrt(np.where(least < np.inf, least, 16.0))
+            start[:, k] = share * reach
             z, costs = descend(record, p, start)
             is_nearer = costs < least * (1 - 1e-9)
             best[is_nearer], least[is_nearer] = z[is_nearer], costs[is_nearer]
