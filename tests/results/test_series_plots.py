@@ -156,9 +156,10 @@ def test_contours_of_a_linear_model_are_where_f_rejects():
     peer = sm.OLS(E[:15], sm.add_constant(np.c_[U, U + V][:15])).fit()
     axes = fit.plot("contour", x="b")
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("b[1]", "b[2]")
-    for ellipse, level in zip(lines_of(axes, "by the covariance"), (0.68, 0.95), strict=True):
+    edges = [*lines_of(axes, "by the covariance"), *(patch.get_xy().T for patch in axes.patches)]
+    for ellipse, level in zip(edges, (0.68, 0.95) * 2, strict=True):
         for point in ellipse.T[::20]:
-            assert peer.f_test((np.eye(3)[1:], point)).pvalue == pytest.approx(1 - level)
+            assert peer.f_test((np.eye(3)[1:], point)).pvalue == pytest.approx(1 - level, 1e-4)
     assert len(fit.plot("contour")) == 3
 
 
@@ -167,9 +168,17 @@ def test_contours_of_a_curve_follow_its_sum_of_squares():
     y = 1 + 3 * np.exp(-2 * x) + 0.3 * E[:8]
     fit = xm.Model("y = c + A*exp(-k*x)", "c A k").fit({"x": x, "y": y}, {"y": 0.3})
     axes = fit.plot("contour", x="A k")
-    size, rate = axes.collections[0].get_paths()[1].vertices.T
+    size, rate = axes.patches[1].get_xy().T
     misses = y - size[:, None] * np.exp(-np.outer(rate, x))
     rises = 8 * misses.var(1) / 0.09 - fit.cost
-    assert rises.max() == pytest.approx(stats.chi2(2).ppf(0.95), 0.05)
+    assert_allclose(rises, stats.chi2(2).ppf(0.95), 1e-4)
     assert rate.max() > 1.1 * lines_of(axes, "by the covariance")[1][1].max()
     assert axes.get_ylim()[1] > rate.max()
+
+
+def test_contours_about_a_local_minimum_say_that_it_is_one():
+    x, start = np.linspace(-1, 1, 9), {"a": -1, "b": 0}
+    model = xm.Model("y = b + a**2*x + a*x**2/10", "a b")
+    fit = model.fit({"x": x, "y": x + x**2}, {"y": 1}, start=start)
+    assert fit.params["a"] < 0
+    assert "a better minimum" in legend_of(fit.plot("contour"))[0]

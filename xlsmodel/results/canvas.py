@@ -121,7 +121,7 @@ def legend(
 
 
 def thinned(values: np.ndarray) -> np.ndarray:
-    """The places to draw of a long array: each stretch's first, lowest and highest values."""
+    """The places to draw of a long array: each stretch's lowest, highest and one other value."""
     stretch = 3 * len(values) // MOST_POINTS
     if len(values) <= MOST_POINTS:
         return np.arange(len(values))
@@ -129,7 +129,8 @@ def thinned(values: np.ndarray) -> np.ndarray:
     missing, starts = np.isnan(table), stretch * np.arange(len(table))
     lowest = np.where(missing, np.inf, table).argmin(1)
     highest = np.where(missing, -np.inf, table).argmax(1)
-    return np.unique([starts, starts + lowest, starts + highest])
+    other = np.random.default_rng(0).integers(stretch, size=len(table))  # in step with no period
+    return np.unique((starts + np.array([other, lowest, highest])).clip(max=len(values) - 1))
 
 
 def dots(

@@ -5,17 +5,26 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 
+from xlsmodel.estimation import batch
 from xlsmodel.estimation.objective import Objective
-from xlsmodel.estimation.solvers.domain import descend
-from xlsmodel.estimation.solvers.loop import Status
-from xlsmodel.results.confidence.profiles import REFIT, levels_follow, why_no_profile
+from xlsmodel.estimation.solvers.loop import Run, estimate
+from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.linalg import small
+from xlsmodel.results.confidence.profiles import levels_follow, why_no_profile
 from xlsmodel.results.derived import degrees
 from xlsmodel.results.estimates import Estimates
 
-_ANGLES = np.linspace(0, 2 * np.pi, 73)
-# The rings of the grid, in units of the largest region's radius. Most walks end at the sixth.
-_RINGS = np.r_[np.linspace(0, 1.2, 7), 1.2 * 1.25 ** np.arange(1, 11)]
+_ANGLES = np.linspace(0, 2 * np.pi, 81)
+# Where an edge is looked for, in multiples of its distance on an ellipse. One that is farther still
+# is cut off there.
+_TRIALS = (1.3, 3.0, 10.0)
+_TOLERANCE = 1e-5
+# A fall in χ² by this much is no rounding error.
+_BETTER = 0.01
+# A fit that stops early still bounds the rise from above, and a picture must not take long.
+_REFIT = Newton(30)
 # A region takes some 500 fits. With more rows than these, it is seldom other than an ellipse.
 _MOST_ROWS = 1000
 
@@ -28,10 +37,10 @@ def radius(fit: Estimates, level: float) -> float:
     return float(np.sqrt(chdtri(2, 1 - level) if dof is None else 2 * fdtri(2, dof, level)))
 
 
-def unit_ring(fit: Estimates, pair: list[int]) -> np.ndarray:
-    """Steps (angles, θ) of one standard error in these two entries, with the others following."""
-    root = fit.uncertainty.root
-    return np.c_[np.cos(_ANGLES), np.sin(_ANGLES)] @ (root @ np.linalg.qr(root[pair].T).Q).T
+def ellipse(fit: Estimates, pair: list[int], reach: float) -> np.ndarray:
+    """The edge (2, points) that the covariance implies."""
+    root = np.linalg.qr(fit.uncertainty.root[pair].T).R.T
+    return fit.run.phi[0, pair, None] + reach * root @ [np.cos(_ANGLES), np.sin(_ANGLES)]
 
 
 def profiled_objective(fit: Estimates) -> Objective | None:
@@ -43,30 +52,60 @@ def profiled_objective(fit: Estimates) -> Objective | None:
     return objective if objective.plan.has_value and fit.converged else None
 
 
-def surface(
-    fit: Estimates, objective: Objective, pair: list[int], reach: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Points (rings, angles, 2) about the estimate, and the root of the profile's rise there.
+def edge(fit: Estimates, objective: Objective, pair: list[int], reach: float) -> np.ndarray | None:
+    """Points (2, points) at which the profile has risen by ``reach`` squared, all the way round.
 
-    The rings go on until one lies wholly beyond ``reach``. The root is nearly linear along a ray,
-    so that few are needed. It is NaN where a fit failed.
+    The region is cut into slices along the first parameter, so that they follow a bent valley.
+    It is None if one of them holds a better minimum than the estimate.
     """
-    centre, count = fit.run.phi[:, : objective.plan.size], len(_ANGLES)
-    steps = reach * np.pad(unit_ring(fit, pair), [(0, 0), (0, objective.plan.levels)])
-    held = np.isin(np.arange(centre.shape[1]), pair) & np.ones((count, 1), bool)
-    batch, least = objective.take(np.zeros(count, int)), descend(objective, REFIT, centre).local
-    phi, last = centre.repeat(count, 0), 0.0
-    points, roots = [phi[:, pair]], [np.zeros(count)]
-    for ring in _RINGS[1:]:
-        start = np.where(held, centre + ring * steps, phi + (ring - last) * steps)
-        start = objective.region.nearest(start)
-        run = descend(replace(batch, region=batch.region.holding(held, start)), REFIT, start)
-        rise = np.maximum(run.local.value - least.value, 0) / fit.uncertainty.scale
-        # A fit that stopped early still bounds the rise from above.
-        is_sound = (run.status == Status.CONVERGED) | (rise < reach**2)
-        points.append(start[:, pair])
-        roots.append(np.where(is_sound, np.sqrt(rise), np.nan))
-        phi, last = np.where(is_sound[:, None], run.phi, start), ring
-        if not (roots[-1] <= reach).any():
-            break
-    return np.array(points), np.array(roots)
+    best = _refit(objective, [], fit.run.phi[:, : objective.plan.size])
+    top = best.local.value[0] + reach**2 * fit.uncertainty.scale[0]
+    tips = _climb(objective, pair[:1], batch.take(best, np.zeros(2, int)), np.array([1, -1]), top)
+    # Each slice starts between the estimate and the tip on its side.
+    offsets = tips[:, pair[0]] - best.phi[0, pair[0]]
+    moves = offsets.mean() + np.cos(_ANGLES) * np.ptp(offsets) / 2
+    side = (moves < 0).astype(int)
+    starts = best.phi + np.nan_to_num(moves / offsets[side])[:, None] * (tips[side] - best.phi)
+    slices = _refit(objective, pair[:1], starts)
+    if (slices.local.value < best.local.value - _BETTER * fit.uncertainty.scale).any():
+        return None
+    return _climb(objective, pair, slices, np.where(np.pi > _ANGLES, 1, -1), top)[:, pair].T
+
+
+def _refit(objective: Objective, held: list[int], start: np.ndarray) -> Run:
+    objective, start = objective.take(np.zeros(len(start), int)), objective.region.nearest(start)
+    mask = np.broadcast_to(np.isin(np.arange(start.shape[1]), held), start.shape)
+    return estimate(replace(objective, region=objective.region.holding(mask, start)), _REFIT, start)
+
+
+def _climb(
+    objective: Objective, held: list[int], run: Run, sides: np.ndarray, top: float
+) -> np.ndarray:
+    """φ where the objective reaches ``top``, as the last of the held entries moves to one side."""
+    count, room = objective.plan.count, np.maximum(top - run.local.value, 0)
+    basis = np.nan_to_num(run.local.basis[:, :count, :count])
+    turn, triangle = np.linalg.qr(basis[:, held].mT)
+    lengths = sides * np.sign(triangle[:, -1, -1]) * np.sqrt(room)
+    steps = np.pad(
+        small.apply(basis, turn[..., -1]) * lengths[:, None],
+        [(0, 0), (0, run.phi.shape[1] - count)],
+    )
+
+    def moved(shares: np.ndarray, members: np.ndarray) -> Run:
+        return _refit(objective, held, run.phi[members] + shares[:, None] * steps[members])
+
+    def excess(shares: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """The root of the rise is nearly linear. A point with no value lies outside."""
+        rise = moved(shares, members).local.value - run.local.value[members]
+        return np.fmin(np.sqrt(np.maximum(rise, 0) / room[members]), 1e3) - 1
+
+    inside, (low, shares) = np.flatnonzero(room > 0), np.zeros((2, len(sides)))
+    for trial in _TRIALS:
+        if len(inside):
+            low[inside], shares[inside] = shares[inside], trial
+            inside = inside[excess(shares[inside], inside) < 0]
+    if len(members := np.setdiff1d(np.flatnonzero(room > 0), inside)):
+        bracket, tolerances = (low[members], shares[members]), {"fatol": _TOLERANCE}
+        found = find_root(excess, bracket, args=(members,), tolerances=tolerances, maxiter=8)
+        shares[members] = np.nan_to_num(found.x)
+    return moved(shares, np.arange(len(sides))).phi

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.results.canvas import FITTED, MEASURED, label, legend, panels, pyplot
-from xlsmodel.results.confidence.regions import profiled_objective, radius, surface, unit_ring
+from xlsmodel.results.confidence.regions import edge, ellipse, profiled_objective, radius
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.pictures.checkups import chosen_parameters
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
     from xlsmodel.arguments import AxesLike
 
-_LEVELS, _SHADES = (0.68, 0.95), (0.45, 0.2)
+_LEVELS, _SHADES = (0.68, 0.95), (0.35, 0.2)
 # The parameters to show unasked, and the most that may be named.
 _USUAL, _MOST = 4, 8
 
@@ -34,30 +35,38 @@ def plot_contours(fit: Estimates, names: object, ax: AxesLike | None) -> list[Ax
         )
     pairs = [[across, up] for row, up in enumerate(entries) for across in entries[:row]]
     axes = _corner(len(entries) - 1) if ax is None else panels(ax, [1.0] * len(pairs))
-    objective, radii = profiled_objective(fit), [radius(fit, level) for level in _LEVELS]
+    radii = [radius(fit, level) for level in _LEVELS]
+    edges, remark = _edges(fit, pairs[: len(axes)], radii)
     for panel, pair in zip(axes, pairs, strict=False):
-        centre, ring = fit.run.phi[0, pair], unit_ring(fit, pair)[:, pair]
-        if objective:
-            points, roots = surface(fit, objective, pair, radii[-1])
-        else:
-            roots = np.multiply.outer([0, *radii, 1.01 * radii[-1]], np.ones(len(ring)))
-            points = centre + roots[..., None] * ring
-        colours = [(FITTED, shade) for shade in _SHADES]
-        shaded = panel.contourf(*np.moveaxis(points, -1, 0), roots, [-1, *radii], colors=colours)
-        edges = [(centre + size * ring).T for size in radii]
-        for edge in edges if objective else ():
-            panel.plot(*edge, "--", color=MEASURED, linewidth=0.8, label="by the covariance")
-        panel.plot(*centre, "+", color=MEASURED)
-        _include(panel, np.vstack([edges[-1].T, *(path.vertices for path in shaded.get_paths())]))
-        panel.locator_params(nbins=5)
+        for level, size, shade in zip(_LEVELS, radii, _SHADES, strict=True):
+            plain = ellipse(fit, pair, size)
+            region = edges.get((*pair, size), plain)
+            panel.fill(*region, color=FITTED, alpha=shade, linewidth=0, label=f"{level:.0%}")
+            if edges:
+                panel.plot(*plain, "--", color=MEASURED, linewidth=0.8, label="by the covariance")
+        panel.plot(*fit.run.phi[0, pair], "+", color=MEASURED)
+        panel.locator_params("x", nbins=4, steps=[1, 2, 5, 10])
         label(panel, free[pair[0]], free[pair[1]])
-    keys = [(f"{p:.0%}", key) for p, key in zip(_LEVELS, shaded.legend_elements()[0], strict=True)]
-    keys += [(str(line.get_label()), line) for line in axes[0].lines[: bool(objective)]]
+    keys = [(str(key.get_label()), key) for key in (*axes[0].patches, *axes[0].lines[:-2])]
     for panel in axes if ax is None else ():
         panel.label_outer()
     has_corner = ax is None and len(axes) > 1
-    legend(axes[0], keys, is_beside=has_corner).set_in_layout(not has_corner)
+    legend(axes[0], keys, remark, is_beside=has_corner).set_in_layout(not has_corner)
     return axes
+
+
+def _edges(
+    fit: Estimates, pairs: list[list[int]], radii: list[float]
+) -> tuple[dict[tuple[float, ...], np.ndarray], str]:
+    """Those of the profile, by pair and radius; or none, and the words for the legend."""
+    objective, found = profiled_objective(fit), {}
+    if objective is None:
+        return {}, "by the covariance"
+    for size, pair in product(reversed(radii), pairs):
+        if (points := edge(fit, objective, pair, size)) is None:
+            return {}, "by the covariance;\na better minimum is near"
+        found[*pair, size] = points
+    return found, ""
 
 
 def _corner(side: int) -> list[Axes]:
@@ -70,10 +79,3 @@ def _corner(side: int) -> list[Axes]:
     for spare in grid[np.triu_indices(side, 1)]:
         spare.remove()
     return list(grid[np.tril_indices(side)])
-
-
-def _include(axes: Axes, points: np.ndarray) -> None:
-    """Frame the regions, and not the wider grid on which they were found."""
-    axes.use_sticky_edges, axes.ignore_existing_data_limits = False, True
-    axes.update_datalim(points)
-    axes.autoscale_view()

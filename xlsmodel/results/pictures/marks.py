@@ -125,9 +125,9 @@ class Palette:
             entries.setdefault(text, handle)
         groups, line = self.groups, pyplot().Line2D
         if not self.is_coloured:
-            share = f"{MOST_LINES} of " * (self._count > MOST_LINES)
-            title = f"{groups.title}: lines for {share}{self._count:,}" * (self._count > 1)
-            legend(axes, [*entries.items()], title)
+            title = f"{groups.title}: {self._count:,} groups"
+            title += f", of which {MOST_LINES} have a line" * (self._count > MOST_LINES)
+            legend(axes, [*entries.items()], title * (self._count > 1))
             return
         look = {"linestyle": "", "markersize": 4} if self._has_dots else {"marker": ""}
         keys = [(n, line([], [], **self._style(k) | look)) for k, n in enumerate(groups.names)]

@@ -16,12 +16,15 @@ from xlsmodel.results.pictures.marks import SECOND, Trace, at_samples, drawn_amo
 from xlsmodel.results.pictures.scales import grid
 from xlsmodel.results.pictures.sheet import NO_GROUP, Axis, Groups, Sheet
 from xlsmodel.results.samples import by_source, rows_of, source_key, titles
+from xlsmodel.symbolic.kernel import Roles, build_kernel
 from xlsmodel.symbolic.spec import Spec
 
 # The points of all the curves of one picture, and the fewest in one of them.
 _MOST_POINTS, _FEWEST_POINTS = 3000, 100
 # A free run that leaves the readings by so many times their range has run away.
 _RUNAWAY = 2
+# A nonlinear filter goes sample by sample, and takes some tenths of a second for so many.
+_MOST_STEPS = 5000
 
 
 def factors(spec: Spec) -> list[str]:
@@ -152,10 +155,12 @@ def _account(
         return "", {}
     if spec.is_static:
         return "fit", at_rows(sheet, names)
+    # One step ahead, a slow system is close to its readings whatever the model. And a filter
+    # follows the outliers that a loss on the readings has discounted.
+    horizons = [None] * bool(spec.inputs) + [1] * (fit.task.options.loss is None)
+    is_linear = build_kernel(spec, Roles(spec.outputs)).linear_in_data
     with suppress(XLSError):  # which says that the model does not run forwards in time
-        # One step ahead, a slow system is close to its readings whatever the model.
-        # And a filter follows the outliers that a loss on the readings has discounted.
-        for horizon in [None] * bool(spec.inputs) + [1] * (fit.task.options.loss is None):
+        for horizon in horizons if is_linear or sheet.size <= _MOST_STEPS else ():
             ahead = prediction.in_sample(fit, horizon)
             found = {n: (np.hstack(ahead[n].value), _reach(fit, ahead[n])) for n in names}
             if horizon or all(_stays_near(found[n][0], sheet.columns[n]) for n in names):
