@@ -179,7 +179,11 @@ def test_simultaneous_equations_give_the_instrumental_estimate():
     z, w, e, f = rng.normal(size=(4, 400))
     q, p = np.linalg.solve([[1, 0.8], [-0.5, 1]], [z + e, w + f])
     market = xm.Model(["q = a*p + b*z", "p = c*q + d*w"], "a b c d")
-    fit = market.fit({"q": q, "p": p, "z": z, "w": w})
+    data, instruments = {"q": q, "p": p, "z": z, "w": w}, np.array([z, w])
+    sides = ((q, np.c_[p, z]), (p, np.c_[q, w]))
+    by_instruments = [np.linalg.solve(instruments @ x, instruments @ y) for y, x in sides]
+    assert market.fit(data).theta == pytest.approx(np.ravel(by_instruments), abs=1e-5)
+    fit = market.fit(data, equation_sigma=ESTIMATE)
 
     def negative(theta):
         a, b, c, d = theta

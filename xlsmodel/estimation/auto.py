@@ -101,7 +101,7 @@ def choose_reviews(task: Task) -> tuple[Review[Any], ...]:
             found.append(Curvature(least))
         if problem.noise.losses and kernel.coupled:
             found.append(Losses(least))
-        if Curvature(least) in found:
+        if kernel.curved_in or problem.noise.losses:
             found.append(Remainder())
         if is_free and may_feed_back(problem):
             found.append(Feedback())

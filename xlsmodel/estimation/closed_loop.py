@@ -77,8 +77,7 @@ class ClosedLoop(Objective):
         )
         local, identity = run.local, small.identities(*phi.shape)
         across, upper = np.linalg.qr(small.tamed(local.basis)[:, self.is_own].mT)
-        whole = local.curvature + (0 if local.second_order is None else local.second_order)
-        reach = across.mT @ small.inverse(whole)
+        reach = across.mT @ small.inverse(local.whole_curvature)
         curvature = small.inverse(reach @ across)
         return local._replace(
             value=np.where(run.status == Status.CONVERGED, local.value, np.nan),

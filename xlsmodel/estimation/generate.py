@@ -18,6 +18,8 @@ from xlsmodel.problem.transition import MOST_PASSES, TOLERANCE, Transition, nois
 _ROUNDING = 1e-13
 # Terms that have decayed below this have lost their digits to underflow.
 _UNDERFLOW = 1e-290
+# A long recursion is cut into stretches of so many samples, and swept up to so many times.
+_STRETCH, _FEWEST_STRETCHES, _MOST_SWEEPS = 100, 10, 8
 
 
 def generate(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vector) -> Vector:
@@ -88,10 +90,34 @@ def _march(transition: Transition, entries: Vector, errors: Vector) -> Vector:
     shocks = np.zeros_like(series[:, depth:])
     for number, (name, read) in problem.layout.output_reads.items():
         series[:, depth:, number], shocks[:, read, number] = entries[name], errors.get(number, 0.0)
-    places = np.arange(shocks.shape[1])
-    for place in places if depth else ():
-        recent = series[:, None, place : place + depth + 1][:, :, ::-1]
-        transition.solve(entries, np.array([place]), recent, shocks[:, None, place])
+    length = shocks.shape[1]
     if not depth:
-        transition.solve(entries, places, series[:, :, None], shocks)
+        transition.solve(entries, np.arange(length), series[:, :, None], shocks)
+    elif length < _FEWEST_STRETCHES * _STRETCH or not _side_by_side(
+        transition, entries, series, shocks
+    ):
+        for place in range(length):
+            recent = series[:, None, place : place + depth + 1][:, :, ::-1]
+            transition.solve(entries, np.array([place]), recent, shocks[:, None, place])
     return entries | {name: series[:, depth:, k] for k, name in enumerate(transition.outputs)}
+
+
+def _side_by_side(
+    transition: Transition, entries: Vector, series: np.ndarray, shocks: np.ndarray
+) -> bool:
+    """March through all stretches of the record at once, each from where the one before had ended.
+
+    A recursion that forgets its start soon repeats its last sweep. Only then is ``series`` changed.
+    """
+    depth, length, trial = transition.depth, shocks.shape[1], series.copy()
+    for _ in range(_MOST_SWEEPS):
+        before = trial.copy()
+        for first in range(_STRETCH):
+            places = np.arange(first, length, _STRETCH)
+            recent = trial[:, places[:, None] + np.arange(depth, -1, -1)]
+            transition.solve(entries, places, recent, shocks[:, places])
+            trial[:, places + depth] = recent[:, :, 0]
+        if (np.abs(trial - before) <= _ROUNDING * np.abs(trial).mean(1, keepdims=True)).all():
+            series[:] = trial
+            return True
+    return False

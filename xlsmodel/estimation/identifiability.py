@@ -81,8 +81,8 @@ def is_on_ridge(objective: Objective, run: Run) -> np.ndarray:
 def _flattest(objective: Objective, run: Run) -> tuple[np.ndarray, np.ndarray]:
     """The least curvature, as a share of those along the basis, and its direction."""
     local = run.local
-    curvature = local.curvature + (0 if local.second_order is None else local.second_order)
-    curvature = small.confined(curvature, holding(local, resting(objective.region, run.phi)))
+    tangent = holding(local, resting(objective.region, run.phi))
+    curvature = small.confined(local.whole_curvature, tangent)
     sizes = np.sqrt(np.abs(small.diagonal(curvature)))
     scaled = (curvature + curvature.mT) / (2 * sizes[:, :, None] * sizes[:, None])
     strengths, directions = np.linalg.eigh(small.tamed(scaled))

@@ -58,6 +58,10 @@ class LocalModel(NamedTuple):
     deficient: np.ndarray
     warm: Warm
 
+    @property
+    def whole_curvature(self) -> np.ndarray:
+        return self.curvature if self.second_order is None else self.curvature + self.second_order
+
     def is_blind(self, count: int) -> np.ndarray:
         """Whether the data leave some direction of the first ``count`` entries of φ unseen."""
         if self.metric is small.identities(*self.gradient.shape):

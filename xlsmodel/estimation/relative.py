@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from xlsmodel.blocks import error_key
@@ -29,6 +31,18 @@ def expected_magnitudes(task: Task, phi: np.ndarray) -> Vector:
     means = magnitudes(combine(entries, errors, -1), names, task.pairing)
     spreads = magnitudes(dict.fromkeys(names, np.zeros((1, 1))) | scatter, names, task.pairing)
     return {name: np.hypot(means[name], scale * spreads[name]) for name in names}
+
+
+def weighted_at(task: Task, phi: np.ndarray) -> Task:
+    """With any relative errors proportional to the true values at φ, to second order."""
+    for _ in range(2 if task.problem.noise.magnitudes else 0):
+        sizes = expected_magnitudes(task, phi)
+        whole, used = (
+            each.with_noise(replace(each.noise, magnitudes=sizes))
+            for each in (task.problem, task.objective.problem)
+        )
+        task = replace(task, problem=whole, objective=task.objective.on(used))
+    return task
 
 
 def _from_own_equation(inner: InnerSolution) -> tuple[Vector, Vector]:

@@ -99,12 +99,14 @@ class Review(ABC, Generic[Signs]):
 class Refit(NamedTuple):
     """A better fit, and its φ to start from: NaN for a member that it does not suit.
 
-    Where it ``is_needless``, it has proved to change too little to replace the simpler fit.
+    Where it ``is_needless``, it has proved to change too little to replace the simpler fit. If
+    the start ``is_root`` of its equations already, nothing is searched for.
     """
 
     task: Task
     start: np.ndarray
     is_needless: np.ndarray | np.bool_ = np.False_
+    is_root: bool = False
 
 
 Remedy = Callable[[Task, Run, Signs], Refit | None]

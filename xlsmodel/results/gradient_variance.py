@@ -9,9 +9,10 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.plan import Covariance
 from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.tilted import Tilted
 from xlsmodel.estimation.whitening import rotated
 from xlsmodel.linalg import small
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
 
@@ -101,13 +102,15 @@ def row_scores(objective: Objective, local: LocalModel, inner: InnerSolution) ->
     scores = rotated(scores, local.basis[:, :count, :count])
     # A criterion's terms cancel the mean of these, as it is no error.
     scores = centred(inner.problem, scores) if plan.terms else scores
-    if not plan.levels or (plan.is_robust and not plan.terms):
-        return scores
-    # A basis only scales the levels.
-    squares, scales = inner.level_parts(), small.diagonal(local.basis).T[count:, :, None]
-    levels: Vector = {row: np.stack([p[row] for p in squares]) * -scales / 2 for row in scores}
-    levels = centred(inner.problem, levels)
-    return {row: np.concatenate([scores[row], levels[row]]) for row in scores}
+    if plan.levels and (plan.terms or not plan.is_robust):
+        # A basis only scales the levels.
+        squares, scales = inner.level_parts(), small.diagonal(local.basis).T[count:, :, None]
+        levels: Vector = {row: np.stack([p[row] for p in squares]) * -scales / 2 for row in scores}
+        levels = centred(inner.problem, levels)
+        scores = {row: np.concatenate([scores[row], levels[row]]) for row in scores}
+    if isinstance(objective, Tilted):
+        scores = combine(scores, rotated({0: objective.row_parts(inner)}, local.basis), -1)
+    return scores
 
 
 def centred(problem: Problem, scores: Vector) -> Vector:

@@ -8,9 +8,9 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
 
-def seeded_draws(problem: Problem, records: int, members: int) -> Vector:
+def seeded_draws(problem: Problem, records: int, members: int, seed: int = 0) -> Vector:
     """u for each record, the same for all members. Independent rows get theirs by their rank."""
-    rng, found = np.random.default_rng(0), Vector()
+    rng, found = np.random.default_rng(seed), Vector()
     for block in problem.noise.blocks:
         found[block] = rng.normal(size=(records, 1, problem.sizes[block]))
     if problem.is_separable:

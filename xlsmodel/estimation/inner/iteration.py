@@ -21,6 +21,8 @@ from xlsmodel.problem.problem import Problem
 TOLERANCE = 1e-7
 # Weights are kept above this while iterating, so that every step goes downhill.
 _LEAST_WEIGHT = 0.02
+# An error that the gap beside it makes needless has so many times its curvature.
+_STIFF = 20
 # Once a whole step, squared, is below this share of a row's cost, the exact Hessian takes over.
 _NEAR = 0.01
 # What stands for zero in the curvature of a loss, which is inverted.
@@ -153,6 +155,9 @@ class IteratedSolution(InnerSolution):
             for block in extras.keys() - (free.keys() if is_spared else ()):
                 base = weights.get(block, 1.0 * (block not in free))
                 safe = np.maximum(base + extras[block], _LEAST_WEIGHT * base)
+                if block in noise.gaps and not is_spared:
+                    # Its error would move a gap too, and without the coupling, twice as far.
+                    safe = np.where(noise.gaps[block], base + _STIFF * abs(extras[block]), safe)
                 weights[block] = np.where(self._is_near, base + extras[block], safe)
             is_coupled = coupling.pieces and self._is_near.any()
             coupling = coupling.map(self._is_near.__mul__) if is_coupled else None

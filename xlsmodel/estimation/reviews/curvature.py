@@ -21,11 +21,14 @@ from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
 from xlsmodel.estimation.terms.curvature import CurvatureBias, mean_residual, pull
+from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
 # The bias that the second order may leave, in standard errors.
 _LEFT_OVER = 0.03
+# True values with two likely places leave so many times the usual bias.
+_AT_FOLDS = 3
 _ROUGH = Newton(10, 1e-2)
 # A grid is laid up to so many times, until the logarithms of the variances move by less than this.
 _MOST_LAYINGS, _STEADY = 5, 0.4
@@ -55,13 +58,16 @@ class Curvature(Review[_Size]):
         return _along_curve, _to_second_order
 
 
-def left_by_second_order(task: Task, run: Run) -> np.ndarray:
-    """Roughly the bias, in standard errors, that this correction leaves in a fit that has it."""
-    objective = task.objective
-    if isinstance(objective, AlongCurve) or CurvatureBias() not in objective.criterion.terms:
+def left_by_expansion(task: Task, run: Run) -> np.ndarray:
+    """Roughly the bias, in standard errors, that the second order or Laplace's method has left."""
+    objective, terms = task.objective, {type(term) for term in task.objective.criterion.terms}
+    if isinstance(objective, AlongCurve) or not terms & {CurvatureBias, Laplace, TemperedLaplace}:
         return np.zeros(len(run.phi))
-    size = _gauged(task, run)
-    return size.bias * size.bend
+    problem, (bias, bend) = objective.problem, _gauged(task, run)
+    # The expansion takes an error to have one size, wherever its true value may lie.
+    if problem.noise.magnitudes.keys() & problem.kernel.curved_in:
+        return bias
+    return bias * bend * (_AT_FOLDS if TemperedLaplace in terms else 1)
 
 
 def _has_collapsed(task: Task, run: Run) -> np.ndarray:
@@ -115,7 +121,7 @@ def _along_curve(task: Task, run: Run, size: _Size) -> Refit | None:
     if not is_needed.any():
         return None
     has_own_level = bool(task.objective.plan.levels)
-    task, start, _ = _with_term(task, run)
+    task, start = _with_term(task, run)[:2]
     objective = task.objective
     sample, grids = sample_of(objective) or objective.problem, np.full(len(start), None)
     for member in np.flatnonzero(is_needed)[:, None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.solve import solve
-from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.loop import Run, estimate
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Refit, Task
 
@@ -68,7 +68,12 @@ def _remedied(
     is_needless = is_done & refit.is_needless
     done, places = part.where(is_needless), np.flatnonzero(is_done & ~is_needless)
     if len(places):
-        again = Settled(part.members[places], *solve(refit.task.take(places), refit.start[places]))
+        task, start = refit.task.take(places), refit.start[places]
+        is_root = refit.is_root
+        found = (
+            (task, estimate(task.objective, task.solver, start)) if is_root else solve(task, start)
+        )
+        again = Settled(part.members[places], *found)
         is_done[places] = again.is_sound | is_final
         done += again.where(is_done[places])
     return done, part.where(~is_done)

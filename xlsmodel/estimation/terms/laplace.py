@@ -19,7 +19,7 @@ from xlsmodel.linalg.vectors import Vector, combine, dot
 # of one row has added so many times to a variance.
 _FOLD = 3.0
 # The share of the equations' curvature that a tempered K has.
-_TEMPER = 0.75
+_TEMPER = 0.4
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from xlsmodel.errors import ConvergenceError, ModelError
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
+from xlsmodel.estimation.tilted import Tilted
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.counts import held_at_zero
 from xlsmodel.results.estimates import Estimates
@@ -77,7 +78,9 @@ def _refit(
     drawn = resample(task.problem, phi, variances, entries, rng, runs)
     theta = phi[0, : task.objective.plan.count]
     evidence = tuple(each.redrawn(theta, rng, runs) for each in task.objective.evidence)
-    task = replace(task, objective=replace(task.objective, evidence=evidence))
+    objective = task.objective
+    objective = objective.for_normal_errors if isinstance(objective, Tilted) else objective
+    task = replace(task, objective=replace(objective, evidence=evidence))
     task, run = solve(task.on(drawn), phi.repeat(runs, 0))
     found = np.stack([run.phi, Uncertainty(task, run).errors])
     return found[:, is_sound(run), : task.objective.plan.count]
