@@ -15,12 +15,14 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
+from xlsmodel.estimation.groups import with_labels
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.problem.input.aliases import by_entry
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.input.vectors import taken_apart, with_entries
 from xlsmodel.problem.layout import Layout
+from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import arrange, by_name, read_columns, read_initial
 from xlsmodel.results.canvas import pyplot
 from xlsmodel.symbolic.calculus import numeric
@@ -186,6 +188,9 @@ def compile_form(
     spec: Spec, n_or_data: int | Data, initial: Initial | None = None, strict: bool = True
 ) -> PseudoLinearForm:
     """The matrices of a model for a number of samples, or for a table."""
+    if spec.groups.groupings and not np.isscalar(n_or_data):
+        # ACM is the method that works on this form.
+        spec = with_labels(spec, read_tables(n_or_data)[0], Options(solver="acm"))
     kernel = declared_kernel(spec)
     if strict and kernel.linear_in_data:
         require_pseudo_linear(kernel, "With strict=False, v may hold functions of the parameters.")
@@ -226,6 +231,8 @@ def _columns(spec: Spec, n_or_data: object) -> dict[str, list[np.ndarray]]:
     n = n_or_data
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 0 < n <= MAX_SAMPLES:
         raise DataError(f"n must be a whole number from 1 to {MAX_SAMPLES:,}, not {n!r}.")
+    if spec.groups.groupings:
+        raise DataError("the matrices depend on the labels of the groups. Pass a table with them.")
     if spec.known:
         raise DataError(
             f"the matrices hold the values of {listed(sorted(spec.known))}, declared known. "

@@ -65,6 +65,11 @@ class Model:
         Variables that are free of error, and so may pass through any function.
     latent
         Variables that have no measurements.
+    noise
+        Independent normal variables of mean zero, whose levels are keys of ``sigma``. ``u[child]``
+        has one draw for each label of a group, and ``s[0]`` one for all the rows.
+    groups
+        Columns of labels. A name that indexes a parameter, as in ``Vm[state]``, need not be listed.
     outputs
         The variable that each equation generates, where the equations leave that in doubt.
     shapes
@@ -89,11 +94,15 @@ class Model:
         *,
         known: Names = (),
         latent: Names = (),
+        noise: Names = (),
+        groups: Names = (),
         outputs: Names | None = None,
         shapes: Mapping[Any, int | Sequence[int]] | None = None,
         functions: Mapping[Any, Callable[..., ArrayLike]] | None = None,
     ) -> None:
-        self.spec = declare(equations, parameters, known, latent, outputs, functions, shapes)
+        self.spec = declare(
+            equations, parameters, known, latent, outputs, functions, shapes, noise, groups
+        )
 
     @classmethod
     def from_matrices(cls, matrices: Iterable[Matrix]) -> Model:
@@ -112,7 +121,7 @@ class Model:
     @property
     def variables(self) -> tuple[str, ...]:
         """The variables' names, sorted."""
-        return self.spec.variables
+        return self.spec.visible
 
     @property
     def is_pseudo_linear(self) -> bool:
@@ -401,8 +410,10 @@ class Model:
         spec = self.spec
         roles = {
             "parameters": spec.parameters,
-            "known": sorted(spec.known),
-            "latent": sorted(spec.latent),
+            "known": sorted(spec.known & spec.measured),
+            "latent": sorted(spec.latent - spec.noise),
+            "noise": [*spec.noise_numbers],
+            "groups": spec.groups.columns,
         }
         arguments = "".join(
             f", {role}={' '.join(names)!r}" for role, names in roles.items() if names

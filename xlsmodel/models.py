@@ -19,7 +19,18 @@ from xlsmodel.symbolic.text.transcribe import sum_text
 if TYPE_CHECKING:
     import sympy
 
-__all__ = ["ar", "arx", "hyperplane", "line", "local_level", "moving_average", "polynomial", "var"]
+__all__ = [
+    "ar",
+    "arma",
+    "armax",
+    "arx",
+    "hyperplane",
+    "line",
+    "local_level",
+    "moving_average",
+    "polynomial",
+    "var",
+]
 
 
 def line() -> Model:
@@ -44,6 +55,19 @@ def ar(p: int) -> Model:
     """The autoregression ``y[t] = a[1]*y[t-1] + ... + a[p]*y[t-p]``."""
     _require_count("p", p)
     return Model(f"y[t] = {_past(p)}", parameters="a")
+
+
+def arma(p: int, q: int) -> Model:
+    """``y[t] = const + a[1]*y[t-1] + ... + e[t] + c[1]*e[t-1] + ...``, with the noise ``e``."""
+    _require_count("p", p, least=0)
+    terms = ["const", *[_past(p)] * bool(p), _average("q", q)]
+    return Model(f"y[t] = {sum_text(terms)}", ["const", *"a" * bool(p), *"c" * bool(q)], noise="e")
+
+
+def armax(na: int, nb: int, nc: int, delay: int = 1) -> Model:
+    """``arx(na, nb, delay)`` plus ``e[t] + c[1]*e[t-1] + ...``, with the noise term ``e``."""
+    plain = arx(na, nb, delay)
+    return Model(f"{plain} + {_average('nc', nc)}", [*plain.parameters, *"c" * bool(nc)], noise="e")
 
 
 def var(p: int, k: int) -> Model:
@@ -90,6 +114,11 @@ def local_level() -> Model:
 
 def _past(order: int) -> str:
     return f"sum(a[k]*y[t-k] for k in range(1, {order + 1}))"
+
+
+def _average(name: str, order: int) -> str:
+    _require_count(name, order, least=0)
+    return "e[t]" + f" + sum(c[k]*e[t-k] for k in range(1, {order + 1}))" * bool(order)
 
 
 def _require_count(name: str, value: object, least: int = 1) -> None:

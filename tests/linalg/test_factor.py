@@ -7,7 +7,8 @@ from xlsmodel.errors import DataError
 from xlsmodel.linalg import small
 from xlsmodel.linalg.factors.base import NotDefinite
 from xlsmodel.linalg.factors.choice import factorise
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 
 MEMBERS = 3
 

@@ -23,7 +23,7 @@ from xlsmodel.estimation.reviews.feedback import Feedback, may_feed_back
 from xlsmodel.estimation.reviews.folds import Folds
 from xlsmodel.estimation.reviews.losses import Losses
 from xlsmodel.estimation.reviews.remainder import Remainder
-from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE
+from xlsmodel.estimation.reviews.sizes import NEGLIGIBLE, TOLERABLE
 from xlsmodel.estimation.solvers.acm import ACM
 from xlsmodel.estimation.solvers.convex import Convex, ConvexACM
 from xlsmodel.estimation.solvers.loop import Solver
@@ -98,7 +98,8 @@ def choose_reviews(task: Task) -> tuple[Review[Any], ...]:
         is_pinned = kernel.roles.uncertain <= problem.spec.outputs and not problem.spec.doubt
         has_room = bool(objective.criterion.terms) or not is_pinned
         if kernel.curved_in and has_room and not is_laplace:
-            found.append(Curvature(least))
+            is_own = kernel.curved_in <= problem.spec.by_label.keys() - problem.spec.noise
+            found.append(Curvature(TOLERABLE if is_own else least))
         if problem.noise.losses and kernel.coupled:
             found.append(Losses(least))
         if kernel.curved_in or problem.noise.losses:

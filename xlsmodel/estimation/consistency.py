@@ -39,6 +39,13 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
         if not spec.is_free_form and (_is_system(spec) or (spec.is_lagged and kernel.coupled)):
             raise ModelError(f"the estimate depends on which variable is the output: {spec.doubt}")
         return plain
+    drivers = spec.recursive_groups & spec.noise
+    if drivers and _starts_often(problem) and not spec.outputs & problem.layout.preceded:
+        raise ModelError(
+            f"the first samples of each record hold {listed(sorted(drivers))} too, in a way that "
+            "the model does not say, which would bias the recursion. Give each label a parameter "
+            "in its place, or add it to a latent series that has the lags, or give initial=."
+        )
     if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs:
         return plain
     is_shared = noise.links and multiplies_present_output(problem)
@@ -85,12 +92,13 @@ def _is_fragmented(problem: Problem) -> bool:
             is_broken = np.array([spec.is_static and (masked & ~other).any() for other in others])
         if is_broken.any():
             return True
-    return (
-        spec.is_lagged
-        and records > 4
-        and records**2 > problem.rows
-        and diffuse_samples(problem) > 0
-    )
+    return spec.is_lagged and _starts_often(problem) and diffuse_samples(problem) > 0
+
+
+def _starts_often(problem: Problem) -> bool:
+    """Whether an error of the order of one row in each record adds up to a standard error."""
+    records, rows = problem.layout.records, sum(problem.sizes[n] for n in problem.spec.written)
+    return records > 4 and records**2 > rows
 
 
 def _determinant_varies(problem: Problem) -> bool:

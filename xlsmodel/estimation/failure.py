@@ -26,6 +26,7 @@ from xlsmodel.estimation.identifiability import (
     confused_with_levels,
     is_on_ridge,
     merged_parameters,
+    undetermined_entries,
     unidentified,
 )
 from xlsmodel.estimation.inner.eliminate import eliminate
@@ -71,6 +72,7 @@ def _fault(task: Task, run: Run, member: int) -> XLSError | None:
         return fault
     if local.deficient[member] and (
         fault := contradiction(objective, phi, local.rounding_floor[member])
+        or undetermined_entries(task, objective, phi)
     ):
         return fault
     fault = unidentified(task, objective, batch.take(run, np.array([member])))

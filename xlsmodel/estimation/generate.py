@@ -11,6 +11,7 @@ from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.problem.conditional import given_groups
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.transition import MOST_PASSES, TOLERANCE, Transition, noiseless
 
@@ -33,6 +34,17 @@ def generate(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vecto
         return found
     # Pivoting takes a recursion that explodes for a singular one, so that too comes here.
     return _march(Transition(problem, theta), entries, errors)
+
+
+def with_group_noise(problem: Problem, entries: Vector, errors: Vector) -> tuple[Problem, Vector]:
+    """The problem once its groups' noise is drawn, and the errors of the other equations."""
+    values: Vector = {name: entries[name] for name in problem.spec.by_label}
+    for name in values.keys() & problem.spec.noise:
+        number = problem.spec.noise_numbers[str(name)]
+        is_kept = problem.masked.get(number, False)
+        values[name] = np.where(is_kept, values[name], errors.get(number, 0.0))
+    problem = given_groups(problem, values)
+    return problem, {n: each for n, each in errors.items() if n in problem.equations}
 
 
 def project(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vector) -> Vector:

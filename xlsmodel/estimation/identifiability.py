@@ -6,13 +6,14 @@ from itertools import compress
 
 import numpy as np
 
-from xlsmodel.blocks import Key
+from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import (
     ConvergenceError,
     IdentifiabilityError,
     XLSError,
     listed,
 )
+from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.objective import LocalModel, Objective
 from xlsmodel.estimation.plan import Guess
@@ -60,6 +61,8 @@ def unidentified(task: Task, objective: Objective, run: Run) -> XLSError | None:
         advice = "Fix or drop one, or supply data that separate them"
     else:
         cause, advice = f"{names[0]} has no effect", "Fix it or drop it"
+    if task.spec.groups.inner:
+        cause += f" beside {listed(sorted(task.spec.groups.inner))} for each label"
     if has_collapsed(objective, run):
         return ConvergenceError(
             f"the fit did not converge: the search failed. It ended at a point where {cause}, "
@@ -69,6 +72,28 @@ def unidentified(task: Task, objective: Objective, run: Run) -> XLSError | None:
     if not objective.problem.kernel.linear_in_parameters:
         cause, advice = f"{cause} where the fit ended", f"{advice}, or give another start="
     return IdentifiabilityError(f"on these data, {cause}. {advice}.")
+
+
+def undetermined_entries(task: Task, objective: Objective, phi: np.ndarray) -> XLSError | None:
+    """The error, if the rows of one member leave some of its inner parameters open.
+
+    On a curve that may be chance, which is no reason to lose all the other labels.
+    """
+    groups, problem = task.spec.groups, objective.problem
+    if not (groups.inner and problem.kernel.linear_in_data):
+        return None
+    factor = eliminate(problem, phi).system.factor
+    reached, names = factor.undetermined() if factor.deficient else {}, list[str]()
+    for name in sorted(groups.inner):
+        marks = reached.get(Block(Kind.GAP, task.pairing.of(name)[0]), [()])
+        names += compress(groups.entries[name], marks[0])
+    advice = "Fix or drop one, or supply data that separate them."
+    cause = (
+        f"{listed(names, 6)} cannot be told apart"
+        if names[1:]
+        else f"{listed(names)} has no effect"
+    )
+    return IdentifiabilityError(f"on these data, {cause}. {advice}") if names else None
 
 
 def is_on_ridge(objective: Objective, run: Run) -> np.ndarray:
@@ -145,4 +170,6 @@ def _confused(linearisation: Linearisation) -> list[str]:
     sizes = np.sqrt(np.diagonal(products))
     strengths, directions = np.linalg.eigh(small.tamed(products / np.outer(sizes, sizes)))
     guilty = (np.abs(directions[:, strengths < _DEPENDENT]) > _LEVEL_SHARE).any(1)
-    return [" with ".join(map(str, levels[level])) for level in np.flatnonzero(guilty)]
+    titles = {key: problem.spec.title(number) for key, number in problem.layout.errors.items()}
+    owners = (levels[level] for level in np.flatnonzero(guilty))
+    return [" with ".join(titles.get(key, str(key)) for key in keys) for keys in owners]

@@ -82,7 +82,8 @@ class Objective:
     """φ holds the free parameters and then, if ``has_levels``, the unknown variances.
 
     Calling it ignores ``constraints``, whose simple bounds are also in ``region``. ``warm`` is
-    where the search for the true values begins, unless a call says otherwise.
+    where the search for the true values begins, unless a call says otherwise. ``suggested`` has
+    some θs for each member, from simpler fits, to be the first starts.
     """
 
     problem: Problem
@@ -92,6 +93,7 @@ class Objective:
     constraints: Constraints = Constraints()  # noqa: RUF009
     evidence: tuple[Evidence, ...] = ()
     warm: Warm = ()
+    suggested: np.ndarray | None = None
 
     @cached
     def plan(self) -> Plan:
@@ -121,7 +123,12 @@ class Objective:
             return self
         evidence = tuple(each.take(members) for each in self.evidence)
         warm = batch.take(self.warm, members)
-        return replace(self, problem=problem, region=region, evidence=evidence, warm=warm)
+        suggested = (
+            None if self.suggested is None else self.suggested[members % len(self.suggested)]
+        )
+        return replace(
+            self, problem=problem, region=region, evidence=evidence, warm=warm, suggested=suggested
+        )
 
     def on(self, problem: Problem) -> Self:
         return replace(self, problem=problem, warm=())

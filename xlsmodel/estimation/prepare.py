@@ -9,6 +9,8 @@ from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.counts import require_likelihood_of_counts
 from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.group_starts import started
+from xlsmodel.estimation.groups import require_rows_in_groups, with_labels
 from xlsmodel.estimation.limits import require_likelihood_of_limits
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
@@ -17,7 +19,7 @@ from xlsmodel.estimation.solvers.convex import with_signals
 from xlsmodel.estimation.starts.sensors import with_sensed_states
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.prior import priors
-from xlsmodel.problem.build import build_problem, parameter_names
+from xlsmodel.problem.build import Built, build_problem, parameter_names
 from xlsmodel.problem.constraints import Constraints, read_constraints
 from xlsmodel.problem.formula_loss import Loss
 from xlsmodel.problem.gaps import informative
@@ -34,9 +36,15 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     if not isinstance(options.criterion, str) or options.criterion not in ("auto", *CRITERIA):
         choices = suggestion(options.criterion, ["auto", *CRITERIA])
         raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
+    spec = with_labels(spec, tables, options)
     columns = read_columns(spec, tables, options.columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)
-    if spec.latent:
+    suggested = None
+    if spec.groups.of:
+        problem, suggested = started(
+            prepare, spec, columns, options, Built(problem, pairing, start)
+        )
+    elif spec.latent:
         problem = with_sensed_states(problem)
     if problem.limits:
         require_likelihood_of_limits(informative(problem), options)
@@ -67,8 +75,12 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         _require_scale(spec, pairing, used)
     if not constraints.need_cvxpy:
         held = bool(region.sphere) + region.is_complex + sum(each.rows for each in evidence)
+        if spec.groups.entries and (free or used.gaps):
+            require_rows_in_groups(spec, pairing, used, options)
         _require_rows(used, max(len(free) - held, 0))
-    objective = Objective(used, criterion, region, bool(levels), constraints, evidence)
+    objective = Objective(
+        used, criterion, region, bool(levels), constraints, evidence, suggested=suggested
+    )
     task = Task(spec, pairing, options, problem, objective, solver, start)
     return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task
 

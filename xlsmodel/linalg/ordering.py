@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.blocks import Key
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Index, Vector
 
 # Up to this half-bandwidth, no better order is looked for.

@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError
 from xlsmodel.linalg.memory import require_memory
-from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.pieces import Piece
 
 # Matrices are typed or computed to a limited number of digits, so this much negativity is rounding.
 _ROUNDING = 1e-8

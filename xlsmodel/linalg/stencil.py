@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
-from xlsmodel.linalg.vectors import Index, Vector, select, times
+from xlsmodel.linalg.pieces import DiagonalPiece, Piece, chained
+from xlsmodel.linalg.vectors import Vector, select, summed_by, times
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -27,66 +28,6 @@ SomeKey = TypeVar("SomeKey", bound=Key)
 _MOST_PARTNERS = 120
 # With more than one entry in so many filled, a dense product is quicker than a sparse one.
 _DENSE = 20
-
-
-class Piece(NamedTuple):
-    """``size`` entries of the block (``row``, ``column``).
-
-    If ``i`` and ``j`` are integers, the entries form a diagonal that starts there; otherwise they
-    are index arrays. ``values`` is a scalar, or broadcasts to (members, size).
-    """
-
-    row: Key
-    column: Key
-    i: int | np.ndarray
-    j: int | np.ndarray
-    size: int
-    values: Numbers
-
-    @property
-    def rows(self) -> Index:
-        return slice(self.i, self.i + self.size) if isinstance(self.i, int) else self.i
-
-    @property
-    def columns(self) -> Index:
-        return slice(self.j, self.j + self.size) if isinstance(self.j, int) else self.j
-
-    @property
-    def is_constant(self) -> bool:
-        """Whether each member has one value for all the entries."""
-        return not isinstance(self.values, np.ndarray) or self.values.shape[1:] in ((), (1,))
-
-    @property
-    def is_diagonal(self) -> bool:
-        """Whether it lies on the main diagonal of its block."""
-        return isinstance(self.i, int) and self.i == self.j
-
-    def holding(self, values: Numbers) -> Piece:
-        return Piece(*self[:5], values)
-
-    def indices(self) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(self.i, np.ndarray) and isinstance(self.j, np.ndarray):
-            return self.i, self.j
-        steps = np.arange(self.size)
-        return self.i + steps, self.j + steps
-
-
-# The fields of a piece that is a diagonal.
-DiagonalPiece = tuple[Key, Key, int, int, int, Numbers]
-
-
-def between(
-    row: Key, column: Key, rows: Index, columns: Index, size: int, values: Numbers
-) -> Piece:
-    """A piece from two slices or index arrays. A slice of length one is repeated."""
-    if (
-        type(rows) is slice
-        and type(columns) is slice
-        and rows.stop - rows.start == columns.stop - columns.start == size
-    ):
-        return Piece(row, column, rows.start, columns.start, size, values)
-    i, j = (np.broadcast_to(np.r_[index], size) for index in (rows, columns))
-    return Piece(row, column, i, j, size, values)
 
 
 class Stencil:
@@ -133,14 +74,25 @@ class Stencil:
 
     def merged(self, values: Callable[[Piece], Numbers]) -> Stencil:
         """The same pattern, with each entry once, holding ``values(piece)``."""
-        if (diagonals := self.diagonals()) is None:  # a general product has no repeats
-            return Stencil([piece.holding(values(piece)) for piece in self.pieces], self.sizes)
+        general = dict.fromkeys((p.row, p.column) for p in self.pieces if type(p.i) is not int)
         spans: dict[tuple[Key, Key, int], tuple[int, int]] = {}
-        for row, column, i, j, size, _ in diagonals:
+        regular = self.where(lambda p: (p.row, p.column) not in general) if general else self
+        for row, column, i, j, size, _ in regular.diagonals() or ():
             first, stop = spans.get((row, column, i - j), (i, i + size))
             spans[row, column, i - j] = min(first, i), max(stop, i + size)
         pieces = [Piece(r, c, i, i - d, stop - i, 0.0) for (r, c, d), (i, stop) in spans.items()]
+        for block in general:
+            i, j = np.hstack([p.indices() for p in self.pieces if (p.row, p.column) == block])
+            whole = Piece(*block, i, j, len(i), 0.0)
+            pieces.append(whole if whole.is_gather else whole.distinct()[0])
         return Stencil([piece.holding(values(piece)) for piece in pieces], self.sizes)
+
+    def compacted(self) -> Stencil:
+        return Stencil([piece.compacted() for piece in self.pieces if piece.size], self.sizes)
+
+    def at(self, row: Key, column: Key, i: np.ndarray, j: np.ndarray) -> Numbers:
+        """Some entries of one block."""
+        return sum(p.at(i, j) for p in self.pieces if (p.row, p.column) == (row, column))
 
     def where(self, keep: Callable[[Piece], bool]) -> Stencil:
         return Stencil(filter(keep, self.pieces), self.sizes)
@@ -186,6 +138,13 @@ class Stencil:
         """The same for the squares of the entries: the diagonal of self · self'."""
         return self.map(np.square).row_sums()
 
+    def row_dots(self, other: Stencil) -> Vector:
+        """The diagonal of self · other'."""
+        if self.is_regular and other.is_regular:
+            return (self @ other.T).diagonal_of(self.sizes)
+        met = (p.holding(p.values * other.at(p.row, p.column, *p.indices())) for p in self.pieces)
+        return Stencil(met, self.sizes).row_sums()
+
     def __add__(self, other: Stencil) -> Stencil:
         return Stencil(self.pieces + other.pieces, self.sizes)
 
@@ -223,7 +182,7 @@ class Stencil:
     def _product(self, other: Stencil, symmetric: bool) -> Stencil:
         left, right = self.diagonals(), other.diagonals()
         if left is None or right is None:
-            return _general_product(self, other)
+            return _gathered_product(self, other) or _general_product(self, other)
         by_row = defaultdict(list)
         for diagonal in right:
             by_row[diagonal[0]].append(diagonal)
@@ -273,7 +232,22 @@ def _accumulate(total: np.ndarray, piece: Piece, terms: np.ndarray) -> None:
     if type(piece.i) is int:
         total[..., piece.i : piece.i + piece.size] += terms
     else:
-        np.add.at(total, (..., piece.i), terms)  # type: ignore[arg-type]
+        total += summed_by(piece.indices()[0], terms, total.shape[-1])
+
+
+def _gathered_product(left: Stencil, right: Stencil) -> Stencil | None:
+    """Piece by piece, if that needs no search. Diagonals then stay diagonals."""
+    pieces = (*left.pieces, *right.pieces)
+    if len(pieces) > 2 * _MOST_PARTNERS or not all(piece.is_gather for piece in pieces):
+        return None
+    found = []
+    for a, b in ((a, b) for a in left.pieces for b in right.pieces if a.column == b.row):
+        if type(a.i) is not int or type(b.i) is not int:
+            if (piece := chained(a, b)) is None:
+                return None
+            found.append(piece)
+    first, second = (each.where(lambda piece: type(piece.i) is int) for each in (left, right))
+    return first @ second + Stencil(found, left.sizes).compacted()
 
 
 def _general_product(left: Stencil, right: Stencil) -> Stencil:

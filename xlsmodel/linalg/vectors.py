@@ -48,6 +48,16 @@ def times(a: Numbers, b: Numbers) -> Numbers:
     return a if not isinstance(b, np.ndarray) and b == 1 else a * b
 
 
+def summed_by(codes: np.ndarray, values: Numbers, length: int) -> np.ndarray:
+    """The sum of the values that have each code, along the last axis."""
+    leading = np.shape(values)[:-1] or (1,)
+    rows = np.broadcast_to(values, (*leading, len(codes))).reshape(-1, len(codes))
+    sums = np.zeros((len(rows), length), np.result_type(rows, float))
+    for total, row in zip(sums, rows, strict=True):
+        np.add.at(total, codes, row)  # which is quick along one axis only
+    return sums.reshape(*leading, length)
+
+
 def _long_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     length = a.shape[-1]
     if length <= _LONGEST_DOT:

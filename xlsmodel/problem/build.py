@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import cycle
+from itertools import chain, cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.costs import Cost
 from xlsmodel.problem.counts import require_counts, with_readings_as_means
 from xlsmodel.problem.gaps import filled, unrecoverable
+from xlsmodel.problem.input.groups import label_text
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.layout import Layout
@@ -36,10 +37,10 @@ from xlsmodel.problem.samples import (
     read_initial,
 )
 from xlsmodel.problem.stationary import as_stationary, require_recursion
-from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe
+from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe, with_default_levels
 from xlsmodel.problem.white import reaching_back, with_earlier_noise
 from xlsmodel.symbolic.complex_pairs import Pairing, pair_up
-from xlsmodel.symbolic.names import name_of, names_of, split_name
+from xlsmodel.symbolic.names import name_of, names_of
 from xlsmodel.symbolic.spec import Spec
 
 _EXAMPLE = '{"a": 1.0}'
@@ -65,6 +66,9 @@ def build_problem(
     """``tables`` hold the columns that errors name. If no errors are given, equations get some."""
     fixed = parameter_values(spec, options.fixed, "fixed")
     start, guesses = _starts(spec, options.start)
+    held = {}
+    if spec.groups.inner:
+        held, guesses = _own_entries(spec, fixed), guesses | _own_entries(spec, start)
     pairing = _pairing(spec, columns, options.real, fixed | start)
     if has_law := is_stationary(options.initial):
         require_recursion(spec)
@@ -76,6 +80,8 @@ def build_problem(
         fixed, start = pairing.split(fixed), pairing.split(start)
 
     layout, values = arrange(pairing.spec, columns, initial, tables[0].batched)
+    if held:
+        values |= {name: entries[None] for name, entries in pairing.split(held).items()}
     if tables[0].origins:
         layout = layout.with_origins([origin for table in tables for origin in table.origins])
     for name in values if initial else ():
@@ -109,7 +115,7 @@ def build_problem(
     if gaps and (lost := unrecoverable(problem)):
         problem = problem.without_rows_of(lost)
     if gaps and not problem.kernel.linear_in_data:  # at zero, a product or a logarithm is stuck
-        for name in gaps.keys() - placed.keys():
+        for name in gaps.keys() - placed.keys() - problem.spec.noise:
             values[name] = np.where(gaps[name].all(-1, keepdims=True), 1.0, values[name])
     if names := problem.kernel.one_sided & problem.noise.noisy:
         sides: Vector = {
@@ -144,17 +150,23 @@ def magnitudes(values: Vector, names: Collection[Key], pairing: Pairing) -> Vect
     }
 
 
+def _own_entries(spec: Spec, values: dict[str, float]) -> dict[str, np.ndarray]:
+    """Take out those of the inner parameters, as arrays with NaN for the entries that have none."""
+    entries = ((name, spec.groups.entries[name]) for name in spec.groups.inner if values)
+    arrays = {n: np.array([values.pop(entry, np.nan) for entry in each]) for n, each in entries}
+    return {name: array for name, array in arrays.items() if not np.isnan(array).all()}
+
+
 def parameter_names(spec: Spec, keys: object, argument: str) -> tuple[str, ...]:
     """Parameters by name. The bare name of an indexed one stands for all its entries."""
     found: list[str] = []
-    for name in names_of(keys):
-        entries = [p for p in spec.parameters if name == p or name == split_name(p)[0]]
-        if not entries:
+    for name in [keys] if isinstance(keys, str) and keys in spec.families else names_of(keys):
+        if name not in spec.families:
             raise ModelError(
                 f"{argument} names {name!r}, which is not a parameter of the model. "
-                + suggestion(name, spec.parameters)
+                + suggestion(name, spec.reported)
             )
-        found += entries
+        found += spec.families[name]
     return tuple(dict.fromkeys(found))
 
 
@@ -172,6 +184,9 @@ _names_in_key = lru_cache(maxsize=1024)(parameter_names)
 def _numbers_for(
     spec: Spec, key: Hashable, given: object, argument: str
 ) -> Iterator[tuple[str, float]]:
+    if spec.groups.entries and hasattr(given, "items"):  # by label
+        named = ((f"{key}[{label_text(label)}]", value) for label, value in given.items())
+        return chain.from_iterable(_numbers_for(spec, *each, argument) for each in named)
     names, what = _names_in_key(spec, key, argument), f"{argument}[{key!r}]"
     numbers = as_numbers(given, what).ravel().tolist()
     if len(numbers) not in (1, len(names)) or any(map(cmath.isnan, numbers)):
@@ -194,7 +209,7 @@ def _starts(spec: Spec, mapping: object) -> tuple[dict[str, float], dict[str, ob
 
 @lru_cache(maxsize=1024)
 def _variable_in_key(spec: Spec, key: Hashable) -> str | None:
-    return None if isinstance(key, tuple) or name_of(key) not in spec.variable_set else name_of(key)
+    return None if isinstance(key, tuple) or name_of(key) not in spec.visible else name_of(key)
 
 
 def _pairing(spec: Spec, columns: Columns, real: object, values: Mapping[str, complex]) -> Pairing:
@@ -213,10 +228,10 @@ def _pairing(spec: Spec, columns: Columns, real: object, values: Mapping[str, co
 
 
 def _placed(guesses: Mapping[str, object], layout: Layout, pairing: Pairing) -> Vector:
-    columns = {
-        name: [as_numbers(each, f"start[{name!r}]") for each in per_record(given, layout.records)]
-        for name, given in guesses.items()
-    }
+    columns = {}
+    for name, given in guesses.items():
+        records = per_record(given, len(layout.spans(pairing.of(name)[0])))
+        columns[name] = [as_numbers(each, f"start[{name!r}]") for each in records]
     parts = pairing.split(columns).items()
     return {name: place(layout, name, arrays, f"start[{name!r}]") for name, arrays in parts}
 
@@ -252,6 +267,8 @@ def _noise(
     """The errors that are described, or else an unknown level for each equation."""
     errors = describe(spec, options)
     may_default = needs_errors and options.equation_sigma is None and options.weights is None
+    if spec.noise and options.weights is None:
+        errors = with_default_levels(spec, errors, options, may_default)
     if errors.sigma or errors.covariance or errors.correlation or not may_default:
         noise = build_noise(_on_parts(errors, pairing), layout, tables, gaps)
         in_use = noise.noisy & layout.errors.keys() if options.criterion == "ls" else noise.noisy

@@ -10,7 +10,8 @@ import numpy as np
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 

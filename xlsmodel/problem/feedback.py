@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 import sympy
 
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import build_layout
 from xlsmodel.problem.problem import Problem

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.tables import Origin
-from xlsmodel.symbolic.spec import Equation, Slot, Spec
+from xlsmodel.symbolic.spec import EVERY_ROW, Equation, Slot, Spec, label_variable
 
 # The length of a variable in each record, or None for a scalar, which is one entry a record.
 Lengths = tuple[int, ...] | None
@@ -59,7 +59,8 @@ class Layout:
     """The storage of a model's variables, and the rows of its equations.
 
     There are ``origins``, one for each record or else for each member of a batch, if ``time=`` or
-    ``by=`` moved the user's rows.
+    ``by=`` moved the user's rows. A variable of a group has an entry for each label, which all the
+    records share, and ``codes`` has the values of each ``label_variable``.
     """
 
     spec: Spec
@@ -67,6 +68,7 @@ class Layout:
     records: int
     preceded: frozenset[str]
     origins: tuple[Origin, ...] = ()
+    codes: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached
     def padding(self) -> int:
@@ -177,6 +179,10 @@ class Layout:
 
     def row_name(self, key: Key, place: int) -> str:
         """A place in a variable or in an equation's errors, as the user counts it."""
+        if (grouping := self.by_label.get(key)) == EVERY_ROW:
+            return f"draw {place}"
+        if grouping:
+            return f"{grouping} {[*self.spec.groups.labels[grouping]][place]}"
         if key in self.errors:
             rows = self.rows[self.errors[key]]
             record, row = 0 if rows.record is None else rows.record[place], int(rows.times[place])
@@ -190,7 +196,30 @@ class Layout:
             name, record, count = origin.name(row), tables.index(origin.table), len(tables)
         return name + (f" of record {record}" if count > 1 else "")
 
+    @cached
+    def by_label(self) -> dict[Key, str]:
+        """The grouping of each variable, equation and ``error_key`` that runs over labels."""
+        found = dict[Key, str](self.spec.by_label.items())
+        for name, number in self.spec.noise_numbers.items():
+            if name in found:
+                found[number] = found[error_key(number)] = found[name]
+        return found
+
     def _rows(self, equation: Equation) -> Rows:
+        if equation.output and equation.output.grouping:
+            size = self.spans(equation.output.variable)[0].stop
+            return Rows(size, (slice(0, size),), range(size), None)
+        rows = self._rows_of_samples(equation)
+        reads = dict(zip(equation.slots, rows.reads, strict=True))
+        for slot in (slot for slot in equation.slots if slot.grouping):
+            if slot.grouping == EVERY_ROW:
+                reads[slot] = slice(slot.offset, slot.offset + 1)
+            else:
+                labels = Slot(label_variable(slot.grouping), slot.offset)
+                reads[slot] = np.broadcast_to(self.codes[labels.variable][reads[labels]], rows.size)
+        return rows._replace(reads=tuple(reads.values()))
+
+    def _rows_of_samples(self, equation: Equation) -> Rows:
         moving = [s for s in equation.slots if not s.fixed and self.lengths[s.variable]]
         if not moving:
             each = np.arange(self.records) if self.records > 1 else None
@@ -221,6 +250,8 @@ class Layout:
 
     def _shared(self, slot: Slot, owner: np.ndarray | None) -> Read:
         """The entry that a fixed sample or a scalar reads in each row's record."""
+        if slot.grouping:
+            return slice(0)
         spans = self.spans(slot.variable)
         sample = slot.offset if slot.fixed else 0
         shortest = min(span.stop - span.start for span in spans)
@@ -253,5 +284,8 @@ def build_layout(
             if slot.variable not in lengths:
                 needed[slot.variable] = max(needed.get(slot.variable, 1), slot.offset + 1)
     for name, length in needed.items():
-        lengths[name] = samples if name in spec.series else (length,) * records
+        if grouping := spec.by_label.get(name):
+            lengths[name] = (len(spec.groups.labels.get(grouping, ())) or length,)
+        else:
+            lengths[name] = samples if name in spec.series else (length,) * records
     return Layout(spec, lengths, records, preceded)

@@ -13,8 +13,8 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Block, Key, Kind, error_key
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg.memory import require_memory
+from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.roots import as_pieces, square_root
-from xlsmodel.linalg.stencil import Piece
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.layout import Layout

@@ -11,7 +11,8 @@ import numpy as np
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Block, Key, Kind, is_kind
 from xlsmodel.caching import cached
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.correlations import cholesky
 from xlsmodel.problem.costs import GAUSSIAN, Cost

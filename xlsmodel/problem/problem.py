@@ -12,7 +12,8 @@ import numpy as np
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.costs import GAUSSIAN, Cost
 from xlsmodel.problem.deviance import Deviance
@@ -179,7 +180,7 @@ class Problem:
         scalars = self.spec.variable_set - set(layout.series)
         return (
             bool(layout.series)
-            and not self.spec.is_free_form
+            and not (self.spec.is_free_form or self.spec.by_label)
             and not (scalars and (layout.records > 1 or scalars & self.noise.uncertain))
             and all(rows.size > 1 for rows in layout.rows)
             and all(piece.is_diagonal for piece in self.noise.root.pieces)

@@ -11,10 +11,12 @@ import numpy as np
 from xlsmodel.arrays import LARGEST_ERROR, Numbers
 from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.correlations import Correlations, cholesky
 from xlsmodel.problem.deviance import Deviance
+from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.noise import Noise
@@ -84,7 +86,8 @@ def _assembled(
     for piece in measured:
         if piece.row in level_of_key:
             level_of[piece.column] = level_of_key[piece.row]
-        losses[piece.column] = errors.losses[piece.row in layout.errors]
+        if piece.row not in layout.by_label:  # the noise of a group stays normal
+            losses[piece.column] = errors.losses[piece.row in layout.errors]
     robust = {block: loss for block, loss in losses.items() if loss is not None}
     robust |= dict.fromkeys(errors.counted, Deviance())
     magnitudes = {name: np.ones((1, 1)) for name in errors.relative}
@@ -113,6 +116,8 @@ def per_sample(
 ) -> tuple[Numbers, float]:
     """A number for each entry of a variable or row of an equation, and the largest of them."""
     arrays, has_samples = [], False
+    if key in layout.by_label:
+        return _per_label(given, layout.sizes[key], what, low, high)
     for each, table in zip(per_record(given, layout.records), tables, strict=True):
         array = table.numbers(each, what)
         if array.dtype.kind != "f" or array.ndim > 1 + table.batched:
@@ -141,6 +146,19 @@ def per_sample(
                 f"{what} is {'missing' if np.isnan(value) else found}{where}. It must be {allowed}."
             )
     return stored if stored.ndim else stored[()], largest
+
+
+def _per_label(
+    given: object, size: int, what: str, low: float, high: float
+) -> tuple[Numbers, float]:
+    values = np.array(np.nan) if isinstance(given, str) else as_numbers(given, what)
+    is_real = values.dtype.kind == "f" and values.shape in ((), (size,))
+    if not (is_real and low <= values.min() <= values.max() <= high):
+        raise DataError(
+            f"{what} must be one number from {low:g} to {high:g}, or one for each of the {size} "
+            "labels."
+        )
+    return values[None] if values.ndim else values[()], values.max()
 
 
 def _place_rows(layout: Layout, number: int, arrays: list[np.ndarray], what: str) -> np.ndarray:

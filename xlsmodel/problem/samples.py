@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -13,13 +14,14 @@ import numpy as np
 from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError, ModelError, suggestion
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.input.groups import group_headers, label_numbers
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.order import require_consecutive
 from xlsmodel.problem.input.tables import Table, folded
 from xlsmodel.problem.input.totals import require_no_total
 from xlsmodel.problem.layout import Layout, Lengths, build_layout
 from xlsmodel.symbolic.names import family, name_of, names_of
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.spec import Spec, label_variable
 
 # For each variable, its array in each record. A second axis, in front, holds independent fits.
 Columns = dict[str, list[np.ndarray]]
@@ -84,7 +86,7 @@ def read_columns(
     spec: Spec, tables: Sequence[Table], columns: object = None, optional: Collection[str] = ()
 ) -> Columns:
     """The measured variables of a model. Those in ``optional`` may be absent."""
-    headers = {} if columns is None else by_name(columns, spec.variables, "columns", "variable")
+    headers = given_headers([spec], columns)
     for table in tables:
         if spec.is_lagged and not table.is_ordered:
             measured = headers_of([spec], headers)
@@ -110,13 +112,27 @@ def read_columns(
         _require_separate(
             spec, tables, {name: headers.get(name, name) for name in found}, found, optional
         )
+    for grouping, numbers in spec.groups.numbers.items():
+        readings = [*headers_of([spec], headers).values()]
+        codes = label_numbers(tables, group_headers(grouping, headers), numbers, readings)
+        for record, (each, *others) in enumerate(zip(codes, *found.values(), strict=True)):
+            if each.size == 1:  # one label for the whole record
+                codes[record] = np.resize(each, max((a.shape[-1:] for a in others), default=()))
+        found[label_variable(grouping)] = codes
     return found
+
+
+def given_headers(specs: Sequence[Spec], columns: object) -> dict[str, Any]:
+    """``columns``, by the names of variables. That of a group is its ``label_variable``."""
+    if columns is None:
+        return {}
+    names = (n for s in specs for n in (*s.visible, *map(label_variable, s.groups.columns)))
+    return by_name(columns, [*names], "columns", "variable")
 
 
 def headers_of(specs: Sequence[Spec], columns: object) -> dict[str, str]:
     """measured variable → the header that it is read from."""
-    variables = [name for spec in specs for name in spec.variables]
-    given = {} if columns is None else by_name(columns, variables, "columns", "variable")
+    given = given_headers(specs, columns)
     return {n: str(given.get(n, n)) for s in specs for n in s.variables if n in s.measured}
 
 
@@ -190,7 +206,8 @@ def read_initial(spec: Spec, initial: object) -> dict[str, object]:
             "before the record must be numbers. Give those, or leave initial out."
         )
     if not isinstance(initial, Mapping):
-        return {name: initial for name in spec.series if spec.depths[name]}
+        names = spec.series - spec.groups.variables
+        return {name: initial for name in names if spec.depths[name]}
     given = {name_of(key): value for key, value in initial.items()}
     return by_name(given, spec.series, "initial", "series")
 
@@ -200,13 +217,19 @@ def arrange(
 ) -> tuple[Layout, Vector]:
     """Lay the columns end to end, each record after its initial samples."""
     shapes = tuple([(name, *map(_SHAPE, arrays)) for name, arrays in columns.items()])
-    layout = _layout_for(spec, shapes, batched, frozenset(initial))
+    labels = spec.groups.variables
+    layout = _layout_for(spec, shapes, batched, frozenset(initial).union(labels if initial else ()))
     values: Vector = {}
     for name in spec.variables:
-        arrays = columns.get(name) or [np.array(np.nan)] * layout.records
+        arrays = columns.get(name) or [np.array(np.nan)] * len(layout.spans(name))
         values[name] = place(layout, name, arrays, f"the column for {name}")
         if name in initial and name in layout.series:
             values[name] = _with_initial(layout, name, values[name], initial[name])
+        elif name in labels and layout.padding and name in layout.series:
+            values[name] = held_before(layout, values[name])
+    if spec.by_label:
+        codes = {name: np.nan_to_num(values[name][0]).astype(np.intp) for name in labels}
+        layout = replace(layout, codes=codes)
     return layout, values
 
 
@@ -233,7 +256,7 @@ def _layout_for(
 def place(layout: Layout, name: Key, arrays: Sequence[np.ndarray], what: str) -> np.ndarray:
     """One number or array for each record, stored as the variable is. Padding is zero."""
     spans, first = layout.spans(name), arrays[0]
-    if layout.records == 1 and not spans[0].start and first.shape[-1:] == (spans[0].stop,):
+    if len(spans) == 1 and not spans[0].start and first.shape[-1:] == (spans[0].stop,):
         return first if first.ndim == 2 else first[None]
     for span, array in zip(spans, arrays, strict=True):
         length = span.stop - span.start

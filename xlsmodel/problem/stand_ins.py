@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.blocks import Block, Kind
-from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.gaps import neighbours
 from xlsmodel.problem.problem import Problem

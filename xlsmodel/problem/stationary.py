@@ -10,8 +10,9 @@ from xlsmodel.blocks import Block, Kind
 from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.conditional import given_groups
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import held_before
 from xlsmodel.problem.steady import UNIT_ROOT, SteadyState
@@ -32,10 +33,16 @@ def require_recursion(spec: Spec) -> None:
         raise refusal("needs a recursion along the index, which this model is not")
     if spec.doubt or not has_outputs(spec):
         raise refusal(f"needs the output of each equation, but {spec.doubt}")
-    if not any(spec.depths[name] for name in spec.outputs):
+    if not any(map(spec.depths.get, spec.outputs)):
         raise refusal("needs a recursion, but no equation reads an earlier output")
+    if names := sorted(spec.recursive_groups & spec.noise):
+        raise refusal(
+            f"needs a law that is the same for every label, but {listed(names)} drives the "
+            "recursion",
+            "Add it to a latent series that has the lags, as in y = u[id] + s[t].",
+        )
     for equation in spec.equations:
-        if equation.output and equation.output.offset < max(equation.shifts):
+        if equation.shifts and equation.output and equation.output.offset < max(equation.shifts):
             raise refusal(
                 f"needs a causal recursion, but {equation.text} reads ahead of its output",
                 "Shift that variable's column.",
@@ -45,7 +52,7 @@ def require_recursion(spec: Spec) -> None:
 def as_stationary(problem: Problem) -> Problem:
     """The problem with a stationary start, if some parameters would give it one."""
     spec, layout = problem.spec, problem.layout
-    if scalars := sorted(spec.outputs - {*layout.series}):
+    if scalars := sorted(spec.outputs - {*layout.series, *spec.by_label}):
         raise refusal(f"needs a series of {listed(scalars)}, and not one number")
     if 0 in layout.samples:
         raise DataError(f"record {layout.samples.index(0)} is empty, and so has no start.")
@@ -70,9 +77,10 @@ def as_stationary(problem: Problem) -> Problem:
 
 def steady_state(problem: Problem, phi: np.ndarray) -> SteadyState:
     """The law of a problem's records, which does not depend on which of their rows count."""
-    return SteadyState(
-        replace(problem, masked={}) if problem.masked else problem, phi, problem.values
+    problem = given_groups(
+        replace(problem, masked={}) if problem.masked else problem, problem.values
     )
+    return SteadyState(problem, phi, problem.values)
 
 
 class StationaryStart:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.blocks import Key
-from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.pieces import Piece
 from xlsmodel.problem.costs import Cost
 from xlsmodel.symbolic.kernel import Kernel
 

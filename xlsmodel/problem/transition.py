@@ -24,8 +24,9 @@ _MOST_HALVINGS = 60
 
 
 def has_outputs(spec: Spec) -> bool:
-    """Whether each equation generates a series of its own."""
-    return all(equation.output and not equation.output.fixed for equation in spec.equations)
+    """Whether each equation generates a series of its own, or the noise of a group."""
+    outputs = (equation.output for equation in spec.equations)
+    return all(output and (output.grouping or not output.fixed) for output in outputs)
 
 
 class _Rule(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
-from itertools import combinations
+from itertools import combinations, compress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -139,7 +139,7 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
                 "Give the errors in one way only."
             )
     groups = [
-        (_variables(spec, key, "sigma"), value)
+        (_sources(spec, key, "sigma"), value)
         for key, value in items_of(sigma, "sigma", '{"y": 0.1}')
     ]
     if equation_sigma is not None:
@@ -181,7 +181,7 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
         if a == b and a in sigmas:
             raise ModelError(f"{a} has both a sigma and a covariance. Give only one of them.")
     if correlation is ESTIMATE:
-        correlation = dict.fromkeys(combinations(range(len(spec.equations)), 2), ESTIMATE)
+        correlation = dict.fromkeys(combinations(_row_errors(spec), 2), ESTIMATE)
         if not correlation:
             raise ModelError(
                 "correlation=xm.ESTIMATE is for the errors of several equations, and the model has "
@@ -208,20 +208,52 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
 @lru_cache(maxsize=128)
 def equation_levels(spec: Spec) -> tuple[tuple[Key, ...], ...]:
     """Each equation by itself, except that those of a single row are too short, and share."""
-    keys = {error_key(i): bool(equation.shifts) for i, equation in enumerate(spec.equations)}
+    keys = {error_key(number): bool(spec.equations[number].shifts) for number in spec.written}
     single_rows = tuple(key for key, runs in keys.items() if not runs)
     separate = tuple((key,) for key, runs in keys.items() if runs)
     return (*separate, single_rows) if single_rows else separate
 
 
+def with_default_levels(
+    spec: Spec, errors: Uncertainties, options: Options, may_default: bool
+) -> Uncertainties:
+    """An unknown level for each noise term that has none, and for rows with no other error."""
+    terms = [error_key(number) for number in spec.noise_numbers.values()]
+    described = {*errors.sigma, *(key for pair in errors.covariance for key in pair)}
+    unknown = [key for key in terms if key not in described]
+    if may_default and not described.difference(terms):
+        # A level that is given describes the errors, but that of a group leaves its rows none.
+        numbers = [n for n in _row_errors(spec) if n in spec.written]
+        has_effect = (any(s.grouping for s in spec.equations[n].slots) for n in numbers)
+        unknown += map(error_key, compress(numbers, has_effect) if described else numbers)
+    if unknown and not options.absolute_sigma and described:
+        raise ModelError(
+            "absolute_sigma=False estimates one common factor, so each noise term and equation "
+            "needs its sigma."
+        )
+    return errors._replace(
+        sigma={**errors.sigma, **dict.fromkeys(unknown, 1.0)},
+        levels=(*errors.levels, *((key,) for key in unknown)),
+        absolute=errors.absolute or bool(unknown),
+    )
+
+
+def _row_errors(spec: Spec) -> list[int]:
+    """The equations whose errors make the scatter of the rows: a noise term's, for any with one."""
+    terms = {name: n for name, n in spec.noise_numbers.items() if name not in spec.by_label}
+    has_none = (terms.keys().isdisjoint(s.variable for s in e.slots) for e in spec.equations)
+    return [*compress(spec.written, has_none), *terms.values()]
+
+
 @lru_cache(maxsize=1024)
-def _variables(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
-    names = require_names(key, spec.variable_set, argument, "variable")
+def _sources(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
+    """Measured variables, and for noise terms the errors of their equations."""
+    names, terms = require_names(key, spec.visible, argument, "variable"), spec.noise_numbers
     for name in names:
-        if name in spec.known or name in spec.latent:
+        if name not in spec.fallible and name not in terms:
             kind = "known, so free of error" if name in spec.known else "latent, so not measured"
             raise ModelError(f"{argument} names {name}, which the model declares {kind}.")
-    return names
+    return tuple(error_key(terms[name]) if name in terms else name for name in names)
 
 
 def _equations(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
@@ -230,7 +262,7 @@ def _equations(spec: Spec, key: Hashable, argument: str) -> tuple[Key, ...]:
         if not isinstance(number, Integral) or not 0 <= int(number) < len(spec.equations):
             raise ModelError(
                 f"{argument} names equation {number!r}, but the equations are numbered from 0 "
-                f"to {len(spec.equations) - 1}."
+                f"to {len(spec.written) - 1}."
                 + f" {suggestion(number, spec.equation_numbers)}"
                 * bool(spec.equation_numbers)
             )
@@ -243,7 +275,7 @@ def _links(spec: Spec, mapping: object, argument: str) -> Links:
         keys = [
             name
             for each in (key if isinstance(key, tuple) else (key,))
-            for name in (_equations if isinstance(each, Integral) else _variables)(
+            for name in (_equations if isinstance(each, Integral) else _sources)(
                 spec, each, argument
             )
         ]

@@ -11,7 +11,8 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.layout import build_layout
 from xlsmodel.problem.problem import Origins, Problem

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from xlsmodel.blocks import Block, Kind, error_key
-from xlsmodel.linalg.stencil import Piece
+from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.vectors import select
 from xlsmodel.problem.layout import Layout
 from xlsmodel.problem.noise import Noise

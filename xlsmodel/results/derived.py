@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from xlsmodel.errors import ModelError
+from xlsmodel.errors import ModelError, listed
 from xlsmodel.linalg import small
 from xlsmodel.results.confidence.level_sets import profile_ends
 from xlsmodel.results.confidence.limits import profile_helps, require_convergence, require_method
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import frozen
-from xlsmodel.results.quantities import Quantity, read_quantity, real_parts
+from xlsmodel.results.quantities import Quantity, Unknowns, inner_entries, read_quantity, real_parts
 from xlsmodel.results.reports.notation import formatted
 
 # A relative and an absolute move, enough to show whether a function reads a parameter.
@@ -123,9 +123,9 @@ class Derived(Estimate):
         """
         require_method(method)
         fit, wald = self._fit, super().conf_int(level)
-        if method == "wald":
+        if method == "wald" or inner_entries(fit.task, self._quantity):
             return wald
-        quantity = read_quantity(fit.task, self._quantity)
+        quantity = read_quantity(Unknowns(fit.task), self._quantity)
         wanted = np.ones(np.shape(self.value), bool)
         if method == "auto":
             marks = swayed(fit.uncertainty).marks[0] & profile_helps(fit.task)
@@ -143,13 +143,21 @@ class Derived(Estimate):
 
 def derived(fit: Estimates, given: object) -> Derived:
     """Propagate the covariance to first order, along its root so that no digits cancel."""
-    quantity, theta = read_quantity(fit.task, given), _free(fit)
+    unknowns, theta, root = Unknowns(fit.task), _free(fit), fit.uncertainty.root
+    marks = fit.uncertainty.unreliable[0, : len(theta)]
+    if fit.own and (entries := inner_entries(fit.task, given)):
+        unknowns = Unknowns(fit.task, {entry: (*fit.own.parts([entry]),) for entry in entries})
+        root = fit.own.root(entries)
+        theta = np.hstack([theta, *(real_parts(np.array(fit.params[n]), 0) for n in entries)])
+        marks = np.pad(marks, (0, len(theta) - len(marks)))
+    quantity = read_quantity(unknowns, given)
     value = quantity.value(theta)
     if not np.isfinite(value).any():
-        raise ModelError(f"the quantity has no finite value at the estimate, {dict(fit.params)}.")
+        estimates = listed(f"{name} = {value:.6g}" for name, value in fit.params.items())
+        raise ModelError(f"the quantity has no finite value at the estimate, {estimates}.")
     # A parameter on a bound has no standard error, and nor has anything that depends on it.
-    is_lost = _reads(quantity, theta, fit.uncertainty.unreliable[0, : len(theta)])
-    effects = quantity.effects(theta, fit.uncertainty.root) * np.where(is_lost, np.nan, 1.0)
+    is_lost = _reads(quantity, theta, marks)
+    effects = quantity.effects(theta, root) * np.where(is_lost, np.nan, 1.0)
     errors = small.norm(effects.real, 0)
     if np.iscomplexobj(value):
         effects, errors = effects + 0j, errors + 1j * small.norm(effects.imag, 0)
@@ -162,6 +170,10 @@ def _free(fit: Estimates) -> np.ndarray:
 
 def _reads(quantity: Quantity, theta: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """Which entries change with any of the parameters that are marked."""
-    value, nudges = quantity.value(theta), np.diag(_NUDGE * np.abs(theta) + _LEAST_NUDGE)[marks]
+    value, nudges = (
+        quantity.value(theta),
+        (_NUDGE * np.abs(theta) + _LEAST_NUDGE)
+        * (np.flatnonzero(marks)[:, None] == np.arange(len(theta))),
+    )
     changes = [quantity.value(theta + nudge) != value for nudge in nudges]
     return np.asarray(np.reshape(changes, (-1, *value.shape)).any(0))

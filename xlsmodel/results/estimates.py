@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlsmodel.blocks import Key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.failure import faults
@@ -15,6 +16,7 @@ from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.conditional import given_groups
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.clusters import NO_TABLES, SourceTables
@@ -22,6 +24,7 @@ from xlsmodel.results.counts import chance_of_deviance
 from xlsmodel.results.goodness import costs, log_likelihood
 from xlsmodel.results.limits import BeyondLimits
 from xlsmodel.results.named import Named, frozen
+from xlsmodel.results.own_entries import OwnEntries
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_equation, by_parameter, by_variable, given_parameters
@@ -85,14 +88,26 @@ class Estimates:
     @cached
     def params(self) -> Named[Any]:
         """parameter → estimate."""
-        return Named(by_parameter(self.task, self.run.phi[0], self.task.problem.fixed))
+        shared = by_parameter(self.task, self.run.phi[0], self.task.problem.fixed)
+        return Named(self.own.values(shared) if self.own else shared)
+
+    @cached
+    def own(self) -> OwnEntries | None:
+        """The entries of the parameters that have too many labels to be in θ."""
+        return OwnEntries(self.uncertainty, self.truth) if self.task.spec.groups.inner else None
+
+    @cached
+    def groups(self) -> Named[tuple[Hashable, ...]]:
+        """group → its labels, in the order of its parameters' entries and of its noise terms'."""
+        return Named({by: (*each.values(),) for by, each in self.task.spec.groups.labels.items()})
 
     @cached
     @quietly
     def stderr(self) -> Named[float]:
         """parameter → standard error. NaN on a bound, where none is meaningful; 0 if fixed."""
         fixed = dict.fromkeys(self.task.problem.fixed, 0.0)
-        return Named(by_parameter(self.task, self.uncertainty.errors[0], fixed, in_quadrature=True))
+        shared = by_parameter(self.task, self.uncertainty.errors[0], fixed, in_quadrature=True)
+        return Named(self.own.errors(shared) if self.own else shared)
 
     @cached
     def theta(self) -> np.ndarray:
@@ -122,6 +137,8 @@ class Estimates:
             raise ModelError(
                 f'the covariance is "default", "linearized" or "robust", not {kind!r}.'
             )
+        if self.own:
+            return frozen(self.own.covariance(kind))
         if kind == "robust":
             from xlsmodel.results.robust_covariance import robust_covariance
 
@@ -161,7 +178,13 @@ class Estimates:
         return Named(by_variable(self.task, self.truth.adjustments, self.listed))
 
     def _of_equations(self, values: dict[Any, Any]) -> Named[Any]:
-        return Named(values, self.task.spec.equation_numbers)
+        spec = self.task.spec
+        written = {key: v for key, v in values.items() if key not in spec.noise_numbers.values()}
+        return Named(written, spec.equation_numbers)
+
+    def _of_noise(self, sizes: Vector) -> dict[str, Any]:
+        found = by_equation(self.task, sizes, self.listed, in_quadrature=True, brief=True)
+        return {name: found[n] for name, n in self.task.spec.noise_numbers.items() if n in found}
 
     @cached
     def equation_errors(self) -> Named[Any]:
@@ -189,7 +212,7 @@ class Estimates:
 
     @cached
     def sigma(self) -> Named[Any]:
-        """variable → standard deviation, as given or as estimated."""
+        """variable or noise term → standard deviation, as given or as estimated."""
         spec, pairing = self.task.spec, self.task.pairing
         found = by_variable(
             self.task, self._deviations[0], self.listed, in_quadrature=True, brief=True
@@ -198,14 +221,15 @@ class Estimates:
         for name in found:
             if pairing.of(name)[0] in relative:
                 found[name] = Relative(frozen(found[name]))
-        return Named({n: size for n, size in found.items() if n in spec.fallible})
+        found = {name: size for name, size in found.items() if name in spec.fallible}
+        return Named(found | self._of_noise(self._deviations[0]))
 
     @cached
     def sigma_stderr(self) -> Named[Any]:
         """variable → the standard error of an estimated sigma; NaN if that is at zero."""
-        return Named(
-            by_variable(self.task, self._deviations[1], self.listed, in_quadrature=True, brief=True)
-        )
+        errors = self._deviations[1]
+        found = by_variable(self.task, errors, self.listed, in_quadrature=True, brief=True)
+        return Named(found | self._of_noise(errors))
 
     @cached
     def equation_sigma(self) -> Named[Any]:
@@ -234,7 +258,8 @@ class Estimates:
     @cached
     @quietly
     def _correlations(self) -> dict[tuple[Key, Key], tuple[float, float]]:
-        noise, numbers = self.task.problem.noise, self.task.problem.layout.errors
+        noise, terms = self.task.problem.noise, self.task.spec.noise_numbers
+        numbers = self.task.problem.layout.errors | {error_key(n): e for e, n in terms.items()}
         found = np.stack(self.uncertainty.correlations, -1)[0].tolist() if noise.links else []
         pairs = ((numbers.get(a, a), numbers.get(b, b)) for a, b in noise.links)
         return dict(zip(pairs, map(tuple, found), strict=True))
@@ -279,7 +304,14 @@ class Estimates:
     def loglike(self) -> float | None:
         """The log-likelihood of the outputs. None where the inputs are uncertain."""
         rows = self.uncertainty.observations[0]
-        return log_likelihood(self.task.objective, self.run.phi, rows)
+        objective = self.task.objective
+        if self.own:  # at their estimates, as for any other parameters
+            inner = objective.problem.spec.by_label.keys() - objective.problem.spec.noise
+            held = given_groups(
+                objective.problem, {name: self.truth.values[name] for name in inner}
+            )
+            objective, rows = objective.on(held), rows + self.uncertainty.own_unknowns
+        return log_likelihood(objective, self.run.phi, rows)
 
     @property
     def aic(self) -> float | None:
@@ -290,7 +322,9 @@ class Estimates:
     @quietly
     def bic(self) -> float | None:
         """Schwarz's criterion, counting estimated noise levels among the parameters."""
-        return self._penalised(np.log(self.uncertainty.observations[0]))
+        return self._penalised(
+            np.log(self.uncertainty.observations[0] + self.uncertainty.own_unknowns)
+        )
 
     def _penalised(self, price: float) -> float | None:
         unknowns = self.uncertainty.estimated

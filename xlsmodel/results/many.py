@@ -135,9 +135,10 @@ class Fits:
         ]
         found, ends = distribute(stack_intervals, jobs, n_jobs, progress), {}
         for name, values in self.params.items():
-            both = np.full((len(self), 2), np.nan, values.dtype)
+            # Wald's, for the entries of many groups.
+            both = values[:, None] + np.outer(heights * self.stderr[name], [-1, 1])
             for (members, _), part in zip(self._kept, found, strict=True):
-                both[members] = part[name]
+                both[members] = part.get(name, both[members])
             both[np.isnan(values)] = np.nan
             ends[name] = frozen(both[:, 0]), frozen(both[:, 1])
         return Named(ends)
@@ -238,9 +239,10 @@ def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: 
                 pieces.setdefault(name, []).append((members, values))
         return Named({name: whole(each, np.nan) for name, each in pieces.items()}, aliases)
 
+    names = () if spec.groups.groupings and found else spec.parameters  # labels differ by fit
     return Fits(
-        named("params", spec.parameters),
-        named("stderr", spec.parameters),
+        named("params", names),
+        named("stderr", names),
         named("sigma"),
         named("equation_sigma"),
         column("cost", np.nan),

@@ -9,6 +9,7 @@ import numpy as np
 
 from xlsmodel.blocks import Key
 from xlsmodel.errors import DataError, ModelError, XLSError
+from xlsmodel.estimation import batch
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.reviews.settle import settle
@@ -19,6 +20,7 @@ from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
 from xlsmodel.results.confidence.stacked import Kept
 from xlsmodel.results.confidence.weak_levels import weak_levels
+from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.goodness import costs
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.results.unpack import by_parameter
@@ -83,11 +85,21 @@ def _figures(task: Task, run: Run) -> Figures:
     exact = dict.fromkeys(problem.fixed, 0.0)
     sizes = _estimated_sigmas(task, uncertainty.variances)
     numbered = {number: sizes[key] for key, number in problem.layout.errors.items() if key in sizes}
+    numbered = task.pairing.join(numbered, range(len(spec.equations)), in_quadrature=True)
+    terms = {name: numbered.pop(n) for name, n in spec.noise_numbers.items() if n in numbered}
+    params = by_parameter(task, run.phi.T, problem.fixed)
+    stderr = by_parameter(task, uncertainty.errors.T, exact, in_quadrature=True)
+    if spec.groups.inner:
+        fits = [
+            Estimates(task.take(k), batch.take(run, k)) for k in np.arange(len(run.phi))[:, None]
+        ]
+        params = {name: np.array([fit.params[name] for fit in fits]) for name in spec.reported}
+        stderr = {name: np.array([fit.stderr[name] for fit in fits]) for name in spec.reported}
     return Figures(
-        params=by_parameter(task, run.phi.T, problem.fixed),
-        stderr=by_parameter(task, uncertainty.errors.T, exact, in_quadrature=True),
-        sigma=task.pairing.join(sizes, spec.variables, in_quadrature=True),
-        equation_sigma=task.pairing.join(numbered, range(len(spec.equations)), in_quadrature=True),
+        params=params,
+        stderr=stderr,
+        sigma=task.pairing.join(sizes, spec.variables, in_quadrature=True) | terms,
+        equation_sigma=numbered,
         cost=costs(task, run),
         dof=uncertainty.dof,
         levels=len(problem.noise.levels),

@@ -12,7 +12,7 @@ import sympy
 
 from xlsmodel.errors import suggestion
 from xlsmodel.problem.input.vectors import stacked_arrays
-from xlsmodel.symbolic.names import Family, Shape, family, name_of
+from xlsmodel.symbolic.names import Family, Shape, family, labelled_family, name_of
 
 Value = TypeVar("Value")
 
@@ -26,7 +26,7 @@ class Named(dict[Any, Value]):
     Its values are typed ``Any`` where the data decide their form: real or complex, a number or an
     array, one record or a list. A union would make every caller test for what it already knows.
     ``aliases`` are the names of equations, which serve in place of their numbers, in pairs too.
-    The bare name of a vector or a matrix gives its entries together, along the last axes.
+    The bare name of an indexed one gives its entries together, along the last axes.
     """
 
     aliases: Mapping[str, int] = {}
@@ -54,7 +54,8 @@ class Named(dict[Any, Value]):
     def _family(self, key: object) -> Family | None:
         if not isinstance(key, str | sympy.Basic):
             return None
-        return family(name_of(key), self) or family(name_of(key), self._names())
+        name = name_of(key)
+        return family(name, self) or family(name, self._names()) or labelled_family(name, self)
 
     def _stored(self, key: object) -> Hashable | None:
         """The key under which this one is kept, if it is."""

@@ -110,18 +110,23 @@ class Presumed:
             n: np.where(gaps.get(n, False), np.nan, self.shifts[n]) for n in self.problem.values
         }
 
+    def moves(self, directions: np.ndarray) -> Vector:
+        """A stack of the changes in the equations, as θ moves along each of these columns."""
+        jacobian = self.inner.jacobian().items()
+        return {row: np.tensordot(directions.T, J, 1).astype(float) for row, J in jacobian}
+
+    def responses(self, moves: Vector) -> Vector:
+        """How far the true values follow a stack of changes in the equations."""
+        inner = self.inner
+        if not any(map(len, moves.values())):
+            return {}
+        root = inner.linearisation.root.rows_in(self.problem.spec.variable_set)
+        return root(inner.system.solve(moves).steps)
+
     def effects(self, covariance_root: np.ndarray) -> Vector:
         """The variance that the parameters give each true value, from their covariance's root."""
-        inner, problem = self.inner, self.problem
-        if not len(covariance_root):
-            return {}
-        jacobian = inner.jacobian()
-        moves: Vector = {
-            row: np.tensordot(covariance_root.T, columns, 1).astype(float)
-            for row, columns in jacobian.items()
-        }
-        root = inner.linearisation.root.rows_in(problem.spec.variable_set)
-        return {n: np.square(e).sum(0) for n, e in root(inner.system.solve(moves).steps).items()}
+        responses = self.responses(self.moves(covariance_root))
+        return {name: np.square(each).sum(0) for name, each in responses.items()}
 
     def errors(self, scale: float, covariance_root: np.ndarray) -> Vector:
         """The standard error of each true value, its ``effects`` included.

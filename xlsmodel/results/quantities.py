@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ import sympy
 from xlsmodel.errors import ModelError, listed
 from xlsmodel.estimation.task import Task
 from xlsmodel.results.named import Named
-from xlsmodel.results.unpack import by_parameter
 from xlsmodel.symbolic.calculus import Formulas, substituted
 from xlsmodel.symbolic.expressions import read_expression, written_out
 from xlsmodel.symbolic.graph.derivatives import derivative
@@ -43,19 +43,55 @@ class Quantity(NamedTuple):
     effects: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def read_quantity(task: Task, given: Any) -> Quantity:
+class Unknowns(NamedTuple):
+    """The numbers that a quantity is a function of: the free parameters, and some inner entries.
+
+    ``parts`` names those of each such entry.
+    """
+
+    task: Task
+    parts: Mapping[str, tuple[str, ...]] = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.task.objective.problem.kernel.free, *chain(*self.parts.values()))
+
+    def of(self, name: str) -> Sequence[str]:
+        return self.parts.get(name) or self.task.pairing.of(name)
+
+
+def inner_entries(task: Task, given: Any) -> list[str]:
+    """Those that a quantity may read."""
+    if not task.spec.groups.inner:
+        return []
+    if isinstance(given, list | tuple):
+        return [*dict.fromkeys(chain.from_iterable(inner_entries(task, each) for each in given))]
+    names: Iterable[str] = task.spec.reported
+    if isinstance(given, str | sympy.Basic):
+        lines = chain.from_iterable(each.flat for each in written_out(task.spec, given, ""))
+        symbols = (
+            s
+            for line in lines
+            for s in read_expression(task.spec, line, True).expression.free_symbols
+        )
+        names = (entry for s in symbols for entry in task.spec.families.get(s.name, ()))
+    return sorted({*names}.difference(task.spec.parameters))
+
+
+def read_quantity(unknowns: Unknowns, given: Any) -> Quantity:
     """A formula, a function of ``params``, or a list of either."""
     if isinstance(given, list | tuple):
         if not given:
             raise ModelError('the list of quantities is empty. Give some, such as ["a/b", "a*b"].')
-        return _together([read_quantity(task, each) for each in given], (len(given),))
+        return _together([read_quantity(unknowns, each) for each in given], (len(given),))
     if callable(given) and not isinstance(given, sympy.Basic):
-        function = _of_free(task, given)
+        function = _of_free(unknowns, given)
         return Quantity(function, lambda theta, moves: _differences(function, theta, moves))
-    lines = written_out(task.spec, given, "the expression") if isinstance(given, str) else []
+    spec = unknowns.task.spec
+    lines = written_out(spec, given, "the expression") if isinstance(given, str) else []
     if len(lines) == 1 and lines[0].ndim:
-        return _together([_formula(task, line) for line in lines[0].flat], lines[0].shape)
-    return _formula(task, given)
+        return _together([_formula(unknowns, line) for line in lines[0].flat], lines[0].shape)
+    return _formula(unknowns, given)
 
 
 def real_parts(values: np.ndarray, axes: int) -> np.ndarray:
@@ -82,42 +118,68 @@ def _together(parts: Sequence[Quantity], shape: Shape) -> Quantity:
     return Quantity(value, effects)
 
 
-def _formula(task: Task, given: object) -> Quantity:
-    written = read_expression(task.spec, given)
+def _formula(unknowns: Unknowns, given: object) -> Quantity:
+    """One for each entry, if it has the bare name of an indexed parameter."""
+    spec = unknowns.task.spec
+    written = read_expression(spec, given, has_bare_names=True)
     if written.slots or written.expression.has(INDEX):
         raise written.error(
             "a derived quantity holds parameters only, and no variable.",
             lambda term: term.has(INDEX, *(slot.symbol for slot in written.slots)),
-            f"The parameters are {listed(task.spec.parameters)}. For a variable, use predict.",
+            f"The parameters are {listed(spec.reported)}. For a variable, use predict.",
         )
-    free, fixed = task.objective.problem.kernel.free, task.problem.fixed
-    symbols = {name: sympy.Symbol(f"p{k}") for k, name in enumerate((*free, *fixed))}
-    whole = {}
-    for name in task.spec.parameters:
-        real, *imaginary = (symbols[part] for part in task.pairing.of(name))
-        whole[sympy.Symbol(name)] = real + sympy.I * sum(imaginary)
-    formulas = Formulas(symbols.values())
+    symbols = sorted(written.expression.free_symbols, key=str)
+    places = {name: k for k, name in enumerate((*unknowns.names, *unknowns.task.problem.fixed))}
+    # (entries, the real numbers of each)
+    reads = np.array(
+        [
+            [places[p] for s in symbols for p in unknowns.of(each.get(s.name, s.name))]
+            for each in written.each
+        ],
+        int,
+    )
+    counts = [len(unknowns.of(written.each[0].get(s.name, s.name))) for s in symbols]
+    arguments = iter(parts := sympy.symbols(f"p:{sum(counts)}"))
+    whole = {
+        s: sum(unit * next(arguments) for unit in (1, sympy.I)[:n])
+        for s, n in zip(symbols, counts, strict=True)
+    }
+    formulas = Formulas(parts)
     node = formulas.node(substituted(written.expression, whole))
+    is_free = np.asarray((reads < len(unknowns.names)).any(0))
     try:
-        gradient = [derivative(node, formulas.arguments[symbols[name]]) for name in free]
+        gradient = [derivative(node, formulas.arguments[p]) for p in compress(parts, is_free)]
     except ModelError:
         raise written.error(
             "the quantity has no derivative in closed form.",
             None,
             "Give it as a function of params.",
         ) from None
-    program, held = Program([node, *gradient]), [*map(np.float64, fixed.values())]
-    return Quantity(
-        lambda theta: np.asarray(program(*theta, *held)[0]) * 1.0,
-        lambda theta, moves: np.array(program(*theta, *held)[1:]) @ moves,
-    )
+    program, held = Program([node, *gradient]), [*unknowns.task.problem.fixed.values()]
+    shape = (len(reads),) * bool(written.each[0])
+
+    def evaluated(theta: np.ndarray) -> np.ndarray:
+        found = program(*np.r_[theta, held][reads.T])
+        return np.array([each * np.ones(len(reads)) for each in found])
+
+    def effects(theta: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        steps = np.pad(moves, [(0, len(held)), (0, 0)])[reads[:, is_free]]
+        return np.einsum("pe,epm->me", evaluated(theta)[1:], steps).reshape(moves.shape[1], *shape)
+
+    return Quantity(lambda theta: evaluated(theta)[0].reshape(shape), effects)
 
 
 def _of_free(
-    task: Task, quantity: Callable[[Named[complex]], ArrayLike]
+    unknowns: Unknowns, quantity: Callable[[Named[Any]], ArrayLike]
 ) -> Callable[[np.ndarray], np.ndarray]:
+    task = unknowns.task
+
     def function(theta: np.ndarray) -> np.ndarray:
-        found = quantity(Named(by_parameter(task, theta, task.problem.fixed)))
+        values: dict[str, Any] = dict(zip(unknowns.names, theta, strict=True)) | {
+            **task.problem.fixed
+        }
+        pairing = task.pairing._replace(parts={**task.pairing.parts, **unknowns.parts})
+        found = quantity(Named(pairing.join(values, task.spec.reported)))
         try:
             return np.asarray(found).astype(
                 complex if np.iscomplexobj(found) else float, casting="same_kind"

@@ -63,7 +63,12 @@ def robust_covariance(
 
 def _require_rows(objective: Objective, is_white: bool) -> None:
     problem = objective.problem
-    if problem.spec.is_free_form or not problem.layout.series or problem.origins:
+    if (
+        problem.spec.is_free_form
+        or problem.spec.by_label
+        or not problem.layout.series
+        or problem.origins
+    ):
         reason = "these equations do not run along the rows of a table"
     elif problem.limits:
         reason = "a fit with limits is only right if its law of errors is"

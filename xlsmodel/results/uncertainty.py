@@ -127,7 +127,15 @@ class Uncertainty:
         """How many numbers the likelihood of the first member was maximised over."""
         problem = self._objective.problem
         starts = int(fitted_starts(problem)[0]) if problem.noise.counted else 0
-        return int(self.unknowns[0]) + len(self.task.problem.noise.levels) + starts
+        return (
+            int(self.unknowns[0]) + len(self.task.problem.noise.levels) + starts + self.own_unknowns
+        )
+
+    @cached
+    def own_unknowns(self) -> int:
+        """The entries of inner parameters that were fitted, and that ``observations`` lacks."""
+        spec, gaps = self._objective.problem.spec, self._objective.problem.gaps
+        return sum(int(gaps[n][0].sum()) for n in spec.by_label.keys() & gaps.keys() - spec.noise)
 
     @cached
     def dof(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.arrays import Numbers
+from xlsmodel.blocks import error_key
 from xlsmodel.errors import DataError
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
@@ -34,14 +35,14 @@ def by_variable(
     if problem.origins:
         problem, vector = problem.origins.problem, _averaged(problem, vector)
     layout, found = problem.layout, {}
-    for name, entries in task.pairing.join(vector, task.spec.variables, in_quadrature).items():
+    for name, entries in task.pairing.join(vector, task.spec.visible, in_quadrature).items():
         part = task.pairing.of(name)[0]
         stored = np.broadcast_to(entries, (1, layout.sizes[part]))[0]
         records = [
             stored[span] if layout.lengths[part] else stored[span.start]
             for span in layout.spans(part)
         ]
-        found[name] = _shaped(records, listed, brief)
+        found[name] = _shaped(records, listed and part not in layout.spec.by_label, brief)
     return found
 
 
@@ -61,7 +62,8 @@ def by_equation(
             records = np.split(
                 stored[rows.record >= 0], np.searchsorted(owners, np.arange(1, layout.records))
             )
-        found[number] = _shaped(records, listed, brief)
+        has_records = error_key(task.pairing.of(number)[0]) not in layout.by_label
+        found[number] = _shaped(records, listed and has_records, brief)
     return found
 
 

@@ -27,7 +27,8 @@ def keeping(problem: Problem, kept: Columns) -> Problem:
                 else record
                 for record, n in zip(kept[name], layout.samples, strict=True)
             ]
-            given = place(layout, name, padded, f"truth[{name!r}]")
+            arrays = kept[name][:1] if name in layout.spec.by_label else padded
+            given = place(layout, name, arrays, f"truth[{name!r}]")
             is_kept = ~np.isnan(given) & layout.measured(name)
             values[name], gaps[name] = np.where(is_kept, given, values[name]), gaps[name] & ~is_kept
             masked[number] = masked.get(number, False) | is_kept[:, read]
@@ -53,15 +54,17 @@ def with_initial_state(
             wanted.append(name)
     if not wanted:
         return entries
-    law = SteadyState(problem, np.zeros((1, 0)), entries)
+    law = SteadyState(problem, np.zeros((max(map(len, entries.values())), 0)), entries)
     outputs, depth = law.transition.outputs, law.transition.depth
     started = entries | {name: entries[name].repeat(runs, 0) for name in wanted}
     for record, first in enumerate(law.starts):
-        if law.is_stable[0, record]:
-            root = small.covariance_root(law.root[0, record] @ law.root[0, record].T)
-            drawn = (rng.standard_normal((runs, len(root))) @ root.T).reshape(runs, depth, -1)
+        if law.is_stable[:, record].all():
+            # A group's noise gives each run a law of its own.
+            roots = np.array([small.covariance_root(r @ r.T) for r in law.root[:, record]])
+            drawn = small.apply(roots, rng.standard_normal((runs, roots.shape[-1])))
+            drawn = drawn.reshape(runs, depth, -1)
             for name in wanted:
-                state = (law.level[0, record] + drawn)[:, ::-1, outputs.index(name)]
+                state = (law.level[:, record, None] + drawn)[:, ::-1, outputs.index(name)]
                 started[name][:, first - depth : first] = state
         elif needs_law or not law.transition.problem.kernel.linear_in_data:
             raise DataError(

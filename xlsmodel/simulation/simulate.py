@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.estimation.generate import generate, project
+from xlsmodel.estimation.generate import generate, project, with_group_noise
+from xlsmodel.estimation.groups import read_group_labels
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import build_problem, magnitudes, parameter_values
 from xlsmodel.problem.counts import with_readings_as_means
 from xlsmodel.problem.input.aliases import by_entry, require_shapes, spelt_out
+from xlsmodel.problem.input.groups import group_headers, row_labels
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.input.vectors import with_entries, with_vectors
@@ -28,6 +30,7 @@ from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import (
     Columns,
     by_name,
+    given_headers,
     is_stationary,
     per_record,
     read_columns,
@@ -38,6 +41,7 @@ from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.initial_state import keeping, with_initial_state
 from xlsmodel.symbolic.complex_pairs import Pairing
+from xlsmodel.symbolic.labelling import labelled
 from xlsmodel.symbolic.spec import Spec
 
 if TYPE_CHECKING:
@@ -113,12 +117,18 @@ def resample(
     for name in {piece.row for piece in started.noise.root.columns_in(started.noise.starts).pieces}:
         before = started.values[name] + shifts[name]
         true[name] = np.where(problem.layout.measured(name), true[name], before)
-    if errors and has_outputs(spec) and not (spec.doubt and spec.is_lagged):
-        true = generate(problem, theta, true, errors)
+    given, errors = with_group_noise(problem, true, errors)
+    true |= {name: given.values[name] for name in spec.by_label}
+    if (
+        (errors or given is not problem)
+        and has_outputs(spec)
+        and not (spec.doubt and spec.is_lagged)
+    ):
+        true = generate(given, theta, true, errors)
     elif errors:
         moving = known.only(spec.variable_set.__contains__)
         moving = moving if moving.blocks else _movable(problem, spec.outputs or spec.variable_set)
-        true = project(problem.with_noise(moving), theta, true, errors)
+        true = project(given.with_noise(moving), theta, true, errors)
     halves = {n: (n, f"im{n[2:]}") for n in spec.variables if n.startswith("re(")}
     pairing = Pairing(spec, halves)
     means = {
@@ -162,7 +172,7 @@ class Experiment(NamedTuple):
 
     def true_values(self, errors: Vector, rng: np.random.Generator, runs: int) -> Vector:
         """Those at which the equations have these errors."""
-        problem = self.problem
+        problem, errors = with_group_noise(self.problem, self.problem.values, errors)
         if self.are_generated:
             entries = with_initial_state(problem, self.initial, rng, runs, self.needs_law)
             true = generate(problem, np.zeros((1, 0)), entries, errors)
@@ -180,27 +190,26 @@ def plan_experiment(
     spec: Spec, params: object, n_or_inputs: object, options: Options, truth: object, runs: int = 1
 ) -> Experiment:
     """From the arguments of ``Model.simulate``."""
-    fixed = _parameters(spec, params)
     options = spelt_out(spec, options)
     tables, is_list, lengths = _records(with_entries([spec], n_or_inputs))
-    every = replace(spec, latent=frozenset())
+    spec = as_simulated(spec, tables, options.columns)
+    fixed = true_parameters(spec, params)
+    every = replace(spec, latent=spec.noise | spec.groups.inner)
     inputs = read_columns(every, tables, options.columns, spec.variables)
     held = {
         name: [as_numbers(each, f"truth[{name!r}]") for each in per_record(given, len(tables))]
-        for name, given in by_name(
-            by_entry(spec, truth), spec.variables, "truth", "variable"
-        ).items()
+        for name, given in by_name(by_entry(spec, truth), spec.visible, "truth", "variable").items()
     }
     # Where the outputs are in doubt, the guess stands if they are just what is left out.
-    left_out = spec.variable_set.difference(inputs, held)
+    left_out = spec.variable_set.difference(inputs, held, spec.groups.inner)
     is_guessed = left_out | spec.outputs.intersection(held) == spec.outputs
     is_generated = has_outputs(spec) and (not spec.doubt or is_guessed)
     made = spec.outputs if is_generated else left_out
     given = {name: records for name, records in (inputs | held).items() if name not in made}
     _require_inputs(spec, given, made, is_generated)
+    series = [records for name, records in (inputs | held).items() if name not in spec.by_label]
     shapes = [(n,) for n in lengths] or [
-        max([(1,) * is_list, *(records[r].shape for records in (inputs | held).values())])
-        for r in range(len(tables))
+        max([(1,) * is_list, *(records[r].shape for records in series)]) for r in range(len(tables))
     ]
     samples = sum(map(sum, shapes))
     stored = 2 * len(spec.variables)  # as data and as truth
@@ -217,7 +226,7 @@ def plan_experiment(
     is_complex = spec.is_complex or any(map(np.iscomplexobj, numbers))
     blank = [np.full(shape, np.nan, complex if is_complex else float) for shape in shapes]
     columns = given | {name: blank for name in made if name in spec.series}
-    before = {name: 0.0 for name in spec.series if spec.depths[name] and is_generated} | initial
+    before = (read_initial(spec, 0.0) if is_generated else {}) | initial
     options = options._replace(fixed=fixed, initial=before, start=None, criterion="auto")
     problem, pairing, _ = build_problem(spec, columns, tables, options, needs_errors=False)
     if problem.noise.levels:
@@ -259,17 +268,28 @@ def _simulate(
     for record, table in zip(data, tables, strict=True):
         for header in headers:
             record.setdefault(header, np.tile(table.column(header), (runs, 1) if members else ()))
-    values = _tables(problem, pairing, true, spec.variables, runs, members)
+        for name in spec.groups.columns:
+            (header,) = group_headers(name, given_headers([spec], spelt_out(spec, options).columns))
+            record.setdefault(header, np.array(row_labels(table, header)))
+    values = _tables(problem, pairing, true, spec.visible, runs, members)
     data, values = ([with_vectors(spec, record) for record in each] for each in (data, values))
     return Simulation(data, values) if is_list else Simulation(data[0], values[0])
 
 
-def _parameters(spec: Spec, params: object) -> Mapping[str, complex]:
+def as_simulated(spec: Spec, tables: Sequence[Table], columns: object = None) -> Spec:
+    """The model for the labels of these tables. No entry of a group need be a symbol."""
+    if not spec.groups.groupings or spec.groups.labels:
+        return spec
+    own = frozenset(spec.groups.of.keys() - spec.noise)
+    return labelled(spec, read_group_labels(spec, tables, columns), own)
+
+
+def true_parameters(spec: Spec, params: object) -> Mapping[str, complex]:
     if params is not None and not hasattr(params, "items"):
-        params = {spec.parameters: params} if spec.parameters else {}
+        params = {spec.reported: params} if spec.reported else {}
     require_shapes(spec, params, "params")
     values = parameter_values(spec, params, "params")
-    if missing := [name for name in spec.parameters if name not in values]:
+    if missing := [name for name in spec.reported if name not in values]:
         raise ModelError(f"params gives no value for {listed(missing)}.")
     return values
 
@@ -294,7 +314,7 @@ def _headers(spec: Spec, options: Options) -> list[str]:
 
 
 def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generated: bool) -> None:
-    missing = spec.variable_set - given.keys() - (made if is_generated else made - spec.known)
+    missing = {*spec.visible} - given.keys() - (made if is_generated else made - spec.known)
     if missing or not (given or is_generated):
         names = sorted(missing or made)
         raise DataError(
@@ -382,7 +402,8 @@ def _tables(
     tables: list[dict[str, np.ndarray]] = [{} for _ in range(layout.records)]
     for name, joined in pairing.join(vector, names).items():
         part, rows = pairing.of(name)[0], np.broadcast_to(joined, (runs, joined.shape[1]))
-        for table, span in zip(tables, layout.spans(part), strict=True):
+        spans = layout.spans(part) * (layout.records if part in layout.spec.by_label else 1)
+        for table, span in zip(tables, spans, strict=True):
             where = span if layout.lengths[part] or members else span.start
             table[name] = rows[members, where].copy()
     return tables

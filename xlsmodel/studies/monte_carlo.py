@@ -11,7 +11,7 @@ import numpy as np
 
 from xlsmodel.errors import DataError, ModelError
 from xlsmodel.model import Model
-from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.input.tables import read_table
 from xlsmodel.problem.options import Options
 from xlsmodel.results.named import Named
 from xlsmodel.studies.study import Study
@@ -81,7 +81,7 @@ def monte_carlo(
     """
     from xlsmodel.bounds.bound import cramer_rao
     from xlsmodel.simulation.parallel import distribute, seeded_batches
-    from xlsmodel.simulation.simulate import simulate, simulate_many
+    from xlsmodel.simulation.simulate import as_simulated, simulate, simulate_many, true_parameters
 
     if not (isinstance(model, Model) and model.parameters):
         raise ModelError("monte_carlo takes an xm.Model that has parameters.")
@@ -91,6 +91,7 @@ def monte_carlo(
     example = simulate(spec, params, n_or_inputs, options, truth, 0).data
     if isinstance(example, list):
         raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
+    spec = as_simulated(spec, [read_table(example)])
     draw = partial(simulate_many, spec, params, n_or_inputs, options, truth)
     shapes = {header: np.shape(column) for header, column in example.items()}
     batches = seeded_batches(runs, max(map(np.size, example.values())), rng)
@@ -100,16 +101,15 @@ def monte_carlo(
     for name, found in trials.items():
         if found.fault and found.failures == runs:
             raise ModelError(f"estimator {name!r} failed in every run, with {found.fault}")
-    given = params if hasattr(params, "items") else {spec.parameters: params}
-    true = parameter_values(spec, given, "params")
+    true = true_parameters(spec, params)
     return Study(
-        Named({name: true[name] for name in spec.parameters}),
+        Named({name: true[name] for name in spec.reported}),
         Named({name: Named(found.estimates) for name, found in trials.items()}),
         Named({name: found.failures for name, found in trials.items()}),
         runs,
         level,
         {name: found.intervals for name, found in trials.items()},
-        partial(cramer_rao, spec, true, *deepcopy((n_or_inputs, options, truth)), None),
+        partial(cramer_rao, model.spec, true, *deepcopy((n_or_inputs, options, truth)), None),
     )
 
 

@@ -65,12 +65,17 @@ def estimate_draws(
 
     def table(run: int) -> dict[str, Any]:
         """A copy, which a function may change."""
-        return {name: data[name][run].reshape(shape).copy()[()] for name, shape in shapes.items()}
+        rows = {
+            name: data[name] if name in spec.groups.columns else data[name][run] for name in shapes
+        }
+        return {name: rows[name].reshape(shape).copy()[()] for name, shape in shapes.items()}
 
     for name, estimator in estimators.items():
         try:
             if isinstance(estimator, Mapping):
-                fits = fit_many(spec, data, estimator, n_jobs=1, progress=False)
+                fits = fit_many(
+                    spec.groups.declared or spec, data, estimator, n_jobs=1, progress=False
+                )
                 intervals = fits.conf_int(level, method, n_jobs=1, progress=False)
                 ends = {parameter: np.array(pair) for parameter, pair in intervals.items()}
                 found[name] = Trials(fits.params, ends, len(fits.failures))
@@ -87,8 +92,8 @@ def _call(
     spec: Spec, function: Callable[[Any], object], table: object, level: float, method: str
 ) -> Trials:
     """One run of a user's function. It fails if that raises, or if an estimate is not finite."""
-    estimates = dict.fromkeys(spec.parameters, np.full(1, np.nan))
-    intervals = dict.fromkeys(spec.parameters, np.empty((0, 1)))
+    estimates = dict.fromkeys(spec.reported, np.full(1, np.nan))
+    intervals = dict.fromkeys(spec.reported, np.empty((0, 1)))
     try:
         result: Any = function(table)
     except Exception as error:
@@ -103,7 +108,7 @@ def _call(
         parts = {n: (1 + 1j) / 2**0.5 if np.iscomplexobj(v) else 1 for n, v in values.items()}
         ends = {n: values[n] + reach * errors[n] * parts[n] for n in values.keys() & errors}
     if not (values := _by_parameter(spec, result)):
-        raise ModelError(f"it gives no estimate of {listed(spec.parameters)}, but {result!r:.200}.")
+        raise ModelError(f"it gives no estimate of {listed(spec.reported)}, but {result!r:.200}.")
     if not np.isfinite([*values.values()]).all():
         return Trials(estimates, intervals, 1)
     estimates |= {name: np.array([value]) for name, value in values.items()}

@@ -61,6 +61,20 @@ class Where(sympy.Function):
         return _raised(rf"\begin{{cases}} {cases} \end{{cases}}", exp)
 
 
+class Own(sympy.Function):
+    """A parameter, as the entry for a label whose number is the second argument.
+
+    Until the labels are known it has one value for them all.
+    """
+
+    is_number = False
+
+    def _latex(self, printer: LatexPrinter, exp: str | None = None) -> str:
+        name, label = self.args
+        grouping = label.name[1:].partition(">")[0]
+        return _raised(printer._print(sympy.Symbol(f"{name}[{grouping}]")), exp)
+
+
 class wofz(sympy.Function):
     """Faddeeva's function."""
 

@@ -47,8 +47,8 @@ class Pairing(NamedTuple):
         return real
 
     def join(
-        self, values: Mapping[Part, np.ndarray], names: Iterable[Name], in_quadrature: bool = False
-    ) -> dict[Name, np.ndarray]:
+        self, values: Mapping[Part, Any], names: Iterable[Name], in_quadrature: bool = False
+    ) -> dict[Name, Any]:
         """The inverse of ``split``, for some names.
 
         With ``in_quadrature`` the values are standard deviations, and add as such.
@@ -114,6 +114,8 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
         spec.index,
         spec.doubt,
         spec.glossary,
+        noise=frozenset(each(spec.noise)),
+        groups=spec.groups,
     )
     return Pairing(real, parts | numbers)
 

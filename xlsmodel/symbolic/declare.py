@@ -6,15 +6,18 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
+import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.symbolic.glossary import each_entry, read_definitions, read_functions, read_shapes
-from xlsmodel.symbolic.names import Shape, entry_name, names_of, split_name
+from xlsmodel.symbolic.names import Shape, base_of, entry_name, names_of, split_name
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
-from xlsmodel.symbolic.spec import Equation, Glossary, Slot, Spec, Statement
+from xlsmodel.symbolic.spec import Equation, Glossary, Groups, Slot, Spec, Statement
 from xlsmodel.symbolic.text.arrays import Arrays
+from xlsmodel.symbolic.text.indices import find_groups
 from xlsmodel.symbolic.text.reader import Reader, Scope
 from xlsmodel.symbolic.text.statements import read_statements
 from xlsmodel.symbolic.text.syntax import Source
@@ -28,21 +31,25 @@ def declare(
     outputs: object = None,
     functions: object = None,
     shapes: object = None,
+    noise: object = (),
+    groups: object = (),
 ) -> Spec:
     """Read equations, given as text or sympy objects, and say what each name in them is."""
-    sizes, roles = read_shapes(shapes), [*map(names_of, (parameters, known, latent))]
-    declared, exact, unmeasured = roles[0], *(each_entry(names, sizes) for names in roles[1:])
-    _require_one_role(each_entry(declared, sizes), exact, unmeasured)
+    sizes, roles = read_shapes(shapes), [*map(names_of, (parameters, known, latent, noise))]
+    declared, exact, unmeasured, random = roles[0], *(each_entry(n, sizes) for n in roles[1:])
+    _require_one_role(each_entry(declared, sizes), exact, unmeasured, random, names_of(groups))
     written, bases = read_statements(equations, sizes), {split_name(name)[0] for name in declared}
-    definitions = read_definitions(written, {*bases, *exact, *unmeasured, *sizes})
-    arrays = Arrays(sizes, bases, definitions, (statement.text for statement in written))
+    definitions = read_definitions(written, {*bases, *exact, *unmeasured, *random, *sizes})
+    texts = [statement.text for statement in written]
+    columns = find_groups(texts, names_of(groups), bases, {*map(base_of, random)}, definitions)
+    arrays = Arrays(sizes, bases, definitions, texts, columns)
     statements, lines, labels = _single_equations(written, arrays)
     if not lines:
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
     sources = [Source(line, f"equation {labels[n] or n}", n) for n, line in enumerate(lines)]
 
     glossary = Glossary(read_functions(functions), arrays.definitions(), arrays.shapes)
-    scope = Scope(bases, glossary=glossary)
+    scope = Scope(bases, glossary=glossary, noise=random, groups=columns)
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):
@@ -55,33 +62,53 @@ def declare(
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
     entries = _entries(declared, readers, variables)
     _require_whole(sizes, {*entries, *variables})
-    for role, names in (("known", exact), ("latent", unmeasured)):
+    for role, names in (("known", exact), ("latent", unmeasured), ("noise", random)):
         for name in sorted(set(names).difference(variables)):
             advice = "It is the index." if name == scope.index else suggestion(name, variables)
             raise ModelError(f"{role}= names {name!r}, which is no variable of the model. {advice}")
     for reader in readers:
         if not reader.slots and not reader.parameters:
             raise reader.source.error("has neither a variable nor a parameter", None)
-    if not variables:
+    used = {*entries, *variables}
+    grouped = Groups({name: by for name, by in scope.groupings.items() if by and name in used})
+    if not {*variables} - grouped.variables - {*random}:
         raise ModelError("the model has no variables: every name in it is a parameter.")
+    if idle := sorted({*names_of(groups)} - {*grouped.columns}):
+        raise ModelError(f"groups= names {idle[0]!r}, which indexes no parameter or noise term.")
 
-    known, latent = frozenset(exact), frozenset(unmeasured)
+    for base, family in groupby(entries, base_of):
+        if len({*map(grouped.of.get, family)}) > 1:
+            raise ModelError(f"the entries of {base} are not all indexed by the same group.")
+
+    known = frozenset(exact) | grouped.variables
     if outputs is None:
-        generated, doubt = find_outputs(read, entries, known)
+        generated, doubt = find_outputs(read, entries, known.union(random))
     else:
-        generated, doubt = named_outputs(read, each_entry(names_of(outputs), sizes), known), None
+        named = each_entry(names_of(outputs), sizes)
+        generated, doubt = named_outputs(read, named, known.union(random)), None
     read = [replace(each, output=generated[n], name=labels[n]) for n, each in enumerate(read)]
     return Spec(
-        tuple(read),
+        (
+            *read,
+            *(_noise_equation(name, read) for name in sorted(random, key=grouped.of.__contains__)),
+        ),
         entries,
         tuple(variables),
         known,
-        latent,
+        frozenset((*unmeasured, *random)),
         scope.index,
         doubt,
         glossary,
         statements,
+        frozenset(random),
+        grouped,
     )
+
+
+def _noise_equation(name: str, equations: Sequence[Equation]) -> Equation:
+    """e = 0, whose errors are the values of e."""
+    slot = max(slot for equation in equations for slot in equation.slots if slot.variable == name)
+    return Equation(slot.symbol, sympy.S.Zero, (slot,), f"{name} = 0", slot)
 
 
 def _single_equations(
@@ -140,7 +167,9 @@ def _equation(reader: Reader) -> Equation:
 def _require_one_role(*roles: Sequence[str]) -> None:
     for name, count in Counter(name for names in roles for name in names).items():
         if count > 1:
-            raise ModelError(f"{name!r} is listed twice among parameters=, known= and latent=.")
+            raise ModelError(
+                f"{name!r} is listed twice among parameters=, known=, latent=, noise= and groups=."
+            )
 
 
 def _entries(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -12,10 +13,11 @@ import sympy
 
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.symbolic.calculus import substituted
-from xlsmodel.symbolic.names import entry_name, split_name
+from xlsmodel.symbolic.calls import Own
 from xlsmodel.symbolic.spec import INDEX, Slot, Spec
 from xlsmodel.symbolic.text.arrays import Arrays
 from xlsmodel.symbolic.text.blame import Guilty, smallest_term
+from xlsmodel.symbolic.text.indices import with_quoted_labels
 from xlsmodel.symbolic.text.marking import marked_error
 from xlsmodel.symbolic.text.reader import Reader, Scope
 from xlsmodel.symbolic.text.syntax import Source
@@ -43,9 +45,13 @@ class _Written:
 
 @dataclass(frozen=True)
 class Expression(_Written):
-    """An expression in the symbols of a Spec."""
+    """An expression in the symbols of a Spec.
+
+    If it may hold the bare names of indexed parameters, ``each`` says what they are in turn.
+    """
 
     expression: sympy.Expr
+    each: Sequence[Mapping[str, str]] = ({},)
 
 
 @dataclass(frozen=True)
@@ -57,15 +63,17 @@ class Relation(_Written):
     right: sympy.Expr
 
 
-def read_expression(spec: Spec, given: object) -> Expression:
+def read_expression(spec: Spec, given: object, has_bare_names: bool = False) -> Expression:
     """One expression, from text or sympy."""
     lines = _single_lines(spec, given, "the expression")
     if len(lines) != 1:
         raise ModelError(f"expected one expression, such as 'a/b', but found {len(lines)}.")
     source = Source(lines[0], "the expression")
     reader, (value,) = _read(spec, source, [source.tree])
-    _require_parameters(spec, reader, {})
-    return Expression(spec, source.text, tuple(sorted(reader.slots)), (), value)
+    each = _each_entry(spec, reader) if has_bare_names else [{}]
+    for entries in each:
+        _require_parameters(spec, reader, entries)
+    return Expression(spec, source.text, tuple(sorted(reader.slots)), (), value, each)
 
 
 def read_relations(spec: Spec, given: object) -> list[Relation]:
@@ -98,8 +106,10 @@ def read_relations(spec: Spec, given: object) -> list[Relation]:
 
 def written_out(spec: Spec, given: object, subject: str) -> list[np.ndarray]:
     """For each statement, the text of its entries, in an array of its shape."""
-    lines = lines_of(given, shapes=spec.glossary.shapes)
-    arrays = Arrays(spec.glossary.shapes, Scope.of(spec).bases, {}, lines)
+    scope, shapes = Scope.of(spec), spec.glossary.shapes
+    lines = [with_quoted_labels(line, scope.labelled) for line in lines_of(given, shapes=shapes)]
+    shapes = {name: shape for name, shape in shapes.items() if name not in scope.labelled}
+    arrays = Arrays(shapes, scope.bases, {}, lines)
     return [arrays.lines(line, subject) for line in lines]
 
 
@@ -110,6 +120,11 @@ def _single_lines(spec: Spec, given: object, subject: str) -> list[str]:
 def _read(spec: Spec, source: Source, nodes: list[ast.expr]) -> tuple[Reader, list[sympy.Expr]]:
     reader = Reader(source, Scope.of(spec))
     values = [reader.read(node) for node in nodes]
+    # Outside an equation, a[group] is the bare name.
+    values = [value.replace(Own, lambda name, _: name) for value in values]
+    reader.slots = {
+        s: n for s, n in reader.slots.items() if s.variable not in spec.groups.variables
+    }
     for slot, node in reader.slots.items():
         if slot.variable not in spec.variables:
             advice = suggestion(slot.variable, [*spec.parameters, *spec.variables])
@@ -124,13 +139,13 @@ def _each_entry(spec: Spec, reader: Reader) -> list[dict[str, str]]:
     bare = [name for name in reader.parameters if "[" not in name and name not in spec.parameters]
     if not bare:
         return [{}]
-    indices = {index for base, index in map(split_name, spec.parameters) if base in bare}
-    return [{name: entry_name(name, index) for name in bare} for index in sorted(indices)]
+    indices = (entry[len(name) :] for name in bare for entry in spec.families.get(name, ()))
+    return [{name: name + index for name in bare} for index in dict.fromkeys(indices)]
 
 
 def _require_parameters(spec: Spec, reader: Reader, entries: dict[str, str]) -> None:
     for written, node in reader.parameters.items():
         name = entries.get(written, written)
-        if name not in spec.parameters:
+        if spec.families.get(name) != [name]:
             fault = f"names {name!r}, which is not a parameter of the model"
-            raise reader.source.error(fault, node, suggestion(name, spec.parameters))
+            raise reader.source.error(fault, node, suggestion(name, spec.reported))

@@ -57,8 +57,8 @@ def read_definitions(statements: Sequence[Statement], taken: Collection[str]) ->
                 raise ModelError(f"{name} is defined twice.")
             if name in taken:
                 raise ModelError(
-                    f"{name} is defined, so it has no place in parameters=, known=, latent= or "
-                    "shapes=."
+                    f"{name} is defined, so it has no place in parameters=, known=, latent=, "
+                    "noise= or shapes=."
                 )
             definitions[name] = text
     return definitions

@@ -57,16 +57,18 @@ def explain(spec: Spec) -> str:
     verdict = _VERDICTS[kernel.linear_in_data, kernel.linear_in_parameters]
     lines = [f"This {kind} model is {verdict}.", ""]
     lines += [each.text for each in spec.statements if each.is_definition][:_MOST_SHOWN]
-    for number, equation in enumerate(spec.equations[:_MOST_SHOWN]):
+    for number, equation in zip(spec.written[:_MOST_SHOWN], spec.equations, strict=False):
         output = f"   (generates {equation.output.variable})" if equation.output else ""
         lines.append(f"{spec.title(number)}: {equation.text}{output}")
-    if len(spec.equations) > _MOST_SHOWN:
-        lines.append(f"and {len(spec.equations) - _MOST_SHOWN} more equations")
+    if len(spec.written) > _MOST_SHOWN:
+        lines.append(f"and {len(spec.written) - _MOST_SHOWN} more equations")
     roles = {
         "parameters": spec.parameters,
         "measured": sorted(kernel.roles.uncertain - spec.latent),
-        "known": sorted(spec.known),
-        "latent": sorted(spec.latent),
+        "known": sorted(spec.known & spec.measured),
+        "latent": sorted(spec.latent - spec.noise),
+        "noise terms": sorted(spec.noise),
+        "groups": spec.groups.columns,
     }
     lines += [f"{role}: {listed(names)}" for role, names in roles.items() if names]
     if spec.doubt:

@@ -32,6 +32,11 @@ def split_name(name: str) -> tuple[str, tuple[int, ...]]:
     return (match[1].strip(), tuple(map(int, match[2].split(",")))) if match else (name, ())
 
 
+def base_of(name: str) -> str:
+    """The name without its indices or its label."""
+    return name.partition("[")[0]
+
+
 class Family(NamedTuple):
     """The entries of an array, row by row."""
 
@@ -53,6 +58,12 @@ def family(base: str, names: Iterable[object]) -> Family | None:
     ):
         return None
     return Family([entry_name(base, index) for index in indices], shape)
+
+
+def labelled_family(base: str, names: Iterable[object]) -> Family | None:
+    """Its entries in a row, whatever stands between their brackets."""
+    found = [name for name in names if isinstance(name, str) and name.startswith(f"{base}[")]
+    return Family(found, (len(found),)) if found else None
 
 
 def shapes_among(names: Collection[str]) -> dict[str, Shape]:

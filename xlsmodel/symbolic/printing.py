@@ -12,7 +12,7 @@ from sympy.printing.latex import LatexPrinter, latex_escape
 
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.names import family, split_name
-from xlsmodel.symbolic.spec import INDEX, Slot, Spec, Statement
+from xlsmodel.symbolic.spec import EVERY_ROW, INDEX, Slot, Spec, Statement
 from xlsmodel.symbolic.text.syntax import quoted
 
 _PLAIN = re.compile(r"\\?[^\W_]+(_[^\W_]+|_\{\w+\})*")
@@ -43,7 +43,7 @@ def _statement_text(statement: Statement) -> str:
 def as_latex(spec: Spec) -> str:
     """The equations as LaTeX, without the delimiters of a formula."""
     lines = []
-    for equation in spec.equations:
+    for equation in spec.equations[: len(spec.written)]:
         names = {slot.symbol: sympy.Symbol(slot_text(spec, slot)) for slot in equation.slots}
         names[INDEX] = sympy.Symbol(spec.index or "t")
         left, right = (latex(substituted(side, names)) for side in (equation.left, equation.right))
@@ -57,6 +57,7 @@ def slot_text(spec: Spec, slot: Slot) -> str:
         return slot.variable
     shift = f"{slot.offset:+d}" if slot.offset else ""
     sample = slot.offset if slot.fixed else f"{spec.index}{shift}"
+    sample = sample if slot.grouping in ("", EVERY_ROW) else slot.grouping
     base, entry = split_name(slot.variable)
     return f"{base}[{', '.join(map(str, (sample, *entry)))}]"
 

@@ -2,30 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Literal, NamedTuple
 
 import sympy
 
 from xlsmodel.caching import cached
 from xlsmodel.symbolic.calls import Handle, wofz
-from xlsmodel.symbolic.names import Shape, shapes_among
+from xlsmodel.symbolic.names import Shape, base_of, shapes_among
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
 INDEX = sympy.Symbol("<index>")
+# The grouping of a noise term such as s[0], which all the rows of all records share.
+EVERY_ROW = "<every row>"
 
 
 class Slot(NamedTuple):
-    """One way in which an equation reads a variable: at a shift, or at a fixed sample."""
+    """One way in which an equation reads a variable: at a shift, or at a fixed sample.
+
+    With a ``grouping``, it is fixed at the entry for the label of the sample at that shift.
+    """
 
     variable: str
     offset: int = 0
     fixed: bool = False
+    grouping: str = ""
 
     @property
     def symbol(self) -> sympy.Symbol:
-        return sympy.Symbol(f"{self.variable}[{self.offset:{'d' if self.fixed else '+d'}}]")
+        sign = "d" if self.fixed else "+d"
+        return sympy.Symbol(f"{self.variable}[{self.grouping}{self.offset:{sign}}]")
+
+
+def label_variable(grouping: str) -> str:
+    """The known variable that holds the number of each sample's label."""
+    return f"<{grouping}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """``of`` gives the grouping of each parameter or noise term that has one.
+
+    A grouping is a column of labels, or several joined by ", ". Once the data have given the
+    ``labels``, by their text, each such parameter of the ``declared`` model has ``entries``. They
+    are parameters in its place, unless it is ``inner``: a latent variable, eliminated with the true
+    values. ``reported`` are the shared parameters and all the entries, in the declared order.
+    """
+
+    of: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, Mapping[str, Hashable]] = field(default_factory=dict)
+    entries: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    inner: frozenset[str] = frozenset()
+    reported: tuple[str, ...] = ()
+    declared: Spec | None = None
+
+    @cached
+    def groupings(self) -> tuple[str, ...]:
+        """Those that take their labels from the data."""
+        return tuple(sorted({*self.of.values()} - {EVERY_ROW}))
+
+    @cached
+    def columns(self) -> tuple[str, ...]:
+        return tuple(sorted({name for each in self.groupings for name in each.split(", ")}))
+
+    @cached
+    def variables(self) -> frozenset[str]:
+        return frozenset(map(label_variable, self.groupings))
+
+    @cached
+    def numbers(self) -> dict[str, dict[str, int]]:
+        """For each grouping, the number of each label's text."""
+        return {by: dict(zip(texts, count())) for by, texts in self.labels.items()}
 
 
 class Statement(NamedTuple):
@@ -83,6 +132,8 @@ class Spec:
     ``variables`` are sorted. ``index`` is the user's name for the index, if any equation has one.
     ``doubt`` says why the outputs could not be told, and is None where they could.
     ``statements`` are the model as the user wrote it; one that the toolkit derives has none.
+    Each ``noise`` term is a latent variable, with an equation e = 0 after those that were written.
+    The equations of the groups' noise come last.
     """
 
     equations: tuple[Equation, ...]
@@ -94,6 +145,44 @@ class Spec:
     doubt: str | None = None
     glossary: Glossary = field(default_factory=Glossary)
     statements: tuple[Statement, ...] = ()
+    noise: frozenset[str] = frozenset()
+    groups: Groups = field(default_factory=Groups)
+
+    @cached
+    def noise_numbers(self) -> dict[str, int]:
+        """For each noise term, the equation whose errors are its values."""
+        outputs = ((each.output, number) for number, each in enumerate(self.equations))
+        return {slot.variable: n for slot, n in outputs if slot and slot.variable in self.noise}
+
+    @cached
+    def written(self) -> range:
+        """The numbers of the other equations."""
+        return range(len(self.equations) - len(self.noise))
+
+    @cached
+    def reported(self) -> tuple[str, ...]:
+        """The parameters, with the entries of the inner ones in their places."""
+        return self.groups.reported if self.groups.inner else self.parameters
+
+    @cached
+    def families(self) -> dict[str, list[str]]:
+        """Each of those by its own name, and by its bare one."""
+        found: dict[str, list[str]] = {}
+        for name in self.reported:
+            found.setdefault(base_of(name), []).append(name)
+        return {name: [name] for name in self.reported} | found
+
+    @cached
+    def visible(self) -> tuple[str, ...]:
+        """The variables that the user knows as such."""
+        hidden = self.groups.variables | self.groups.inner
+        return tuple(name for name in self.variables if name not in hidden)
+
+    @cached
+    def by_label(self) -> dict[str, str]:
+        """The grouping of each variable that has an entry for each label."""
+        slots = (slot for equation in self.equations for slot in equation.slots)
+        return {slot.variable: slot.grouping for slot in slots if slot.grouping}
 
     @cached
     def equation_numbers(self) -> dict[str, int]:
@@ -108,11 +197,14 @@ class Spec:
     @cached
     def has_aliases(self) -> bool:
         """Whether an argument may use names that the engine does not know."""
-        return bool(self.equation_numbers or self.glossary.shapes)
+        return bool(self.equation_numbers or self.glossary.shapes or self.groups.of)
 
     def title(self, number: int) -> str:
         """An equation, as messages call it."""
-        return f"equation {self.equations[number].name or number}"
+        equation = self.equations[number]
+        if equation.output and equation.output.variable in self.noise:
+            return f"the noise term {equation.output.variable}"
+        return f"equation {equation.name or number}"
 
     @cached
     def variable_set(self) -> frozenset[str]:
@@ -126,7 +218,7 @@ class Spec:
     @cached
     def measured(self) -> frozenset[str]:
         """The variables that have a column."""
-        return self.variable_set - self.latent
+        return self.variable_set - self.latent - self.groups.variables
 
     @cached
     def fallible(self) -> frozenset[str]:
@@ -150,13 +242,23 @@ class Spec:
         return frozenset(slot.variable for slot, output in pairs if slot.offset == output.offset)
 
     @cached
+    def recursive_groups(self) -> frozenset[str]:
+        """The variables of groups that reach an output whose earlier samples are read."""
+        sources = {name for name in self.outputs if self.depths.get(name)}
+        for _ in self.equations:
+            making = (e for e in self.equations if e.output and e.output.variable in sources)
+            sources |= {slot.variable for equation in making for slot in equation.slots}
+        return frozenset(sources.intersection(self.by_label))
+
+    @cached
     def is_lagged(self) -> bool:
         """Whether a row reads more than one sample along the index."""
         return len({shift for equation in self.equations for shift in equation.shifts}) > 1
 
     @cached
     def is_free_form(self) -> bool:
-        return any(slot.fixed for equation in self.equations for slot in equation.slots)
+        slots = (slot for equation in self.equations for slot in equation.slots)
+        return any(slot.fixed and not slot.grouping for slot in slots)
 
     @cached
     def counts_samples(self) -> bool:

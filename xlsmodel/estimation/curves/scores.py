@@ -9,7 +9,8 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from xlsmodel.estimation.curves.grid import Grid, Readings
 from xlsmodel.linalg.factors.choice import factorise
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 
 # The mean over a reading's errors is taken with so many nodes each way; far corners are left out.

@@ -71,7 +71,7 @@ class CoupledRows(Evaluator):
         if size > count:  # a basis only scales the levels
             scales = 1.0 if basis is None else small.diagonal(basis)[:, count:]
             gradient[:, count:] = -np.transpose(inner.level_gradients()) * scales / 2
-        metric, curvature, second_order = inner.system.factor.gram(jacobian), None, None
+        metric, curvature, second_order = inner.metric(jacobian), None, None
         if mixed or inner.curved is not inner.system:
             curvature = inner.curved.curvature(jacobian, linearisation.root.T(mixed))
         if size > count:

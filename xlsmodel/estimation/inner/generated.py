@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from xlsmodel.linalg.stencil import Stencil, between
+from xlsmodel.linalg.pieces import between
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.problem.problem import Problem
 
 

@@ -16,6 +16,7 @@ from xlsmodel.estimation.inner.merit import CornerMerit, Merit
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine, dot
+from xlsmodel.problem.parts import parts_of
 from xlsmodel.problem.problem import Problem
 
 TOLERANCE = 1e-7
@@ -42,8 +43,8 @@ _MORE_DAMPING, _LESS_DAMPING = 4.0, 0.2
 class IteratedSolution(InnerSolution):
     """The minimum over the true values by Newton's method in u, with a line search.
 
-    Where samples are independent, each has a step length of its own, so that one awkward point
-    holds back no other. If ``linear`` is given, its equations stand for the problem's.
+    Where samples or groups are independent, each has a step length of its own, so that an awkward
+    one holds back no other. If ``linear`` is given, its equations stand for the problem's.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class IteratedSolution(InnerSolution):
         passes: int = 200,
         linear: Linearisation | None = None,
     ) -> None:
-        self.problem, self._phi = problem, phi
+        self.problem, self._phi, self._parts = problem, phi, parts_of(problem)
         self._root = problem.noise.at(phi[:, len(problem.kernel.free) :])
         self._barrier = DomainBarrier(problem, self._root)
         self._limits: Vector = {}
@@ -102,7 +103,7 @@ class IteratedSolution(InnerSolution):
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
             converged |= ~(excess.sum(-1) > tolerance**2 * np.minimum(self.cost, present.sum(-1)))
             if converged.all():
-                self._u = combine(self._u, step, 1.0 * (self._length > 0))
+                self._u = combine(self._u, self._parts.scaled(step, 1.0 * (self._length > 0)))
                 if np.all(self._length):
                     return
                 break
@@ -114,7 +115,7 @@ class IteratedSolution(InnerSolution):
         # A missing entry may have no value that satisfies its equation.
         is_moving = size > _SIGNIFICANT * self.cost[:, None] / size.shape[1] + 1e6 * rounding
         self.sample_costs = np.where(is_moving, np.inf, self.sample_costs)
-        self.unsolved = {name: gaps & is_moving for name, gaps in problem.gaps.items()}
+        self.unsolved = self._parts.scaled(problem.gaps, is_moving)
         self.cost = np.where(size.sum(-1) > _SIGNIFICANT * self.cost, np.nan, self.cost)
 
     def _nearest_to(self, guesses: Vector) -> Vector:
@@ -158,9 +159,12 @@ class IteratedSolution(InnerSolution):
                 if block in noise.gaps and not is_spared:
                     # Its error would move a gap too, and without the coupling, twice as far.
                     safe = np.where(noise.gaps[block], base + _STIFF * abs(extras[block]), safe)
-                weights[block] = np.where(self._is_near, base + extras[block], safe)
+                weights[block] = np.where(
+                    self._parts.spread(block, self._is_near), base + extras[block], safe
+                )
             is_coupled = coupling.pieces and self._is_near.any()
-            coupling = coupling.map(self._is_near.__mul__) if is_coupled else None
+            near = {p.row: self._parts.spread(p.row, 1.0 * self._is_near) for p in coupling.pieces}
+            coupling = coupling.scaled(near, {}) if is_coupled else None
         system = KKTSystem(self.problem, self.linearisation.whitened, weights, coupling)
         solution = system.solve_accurately(residual, force)
         self._limits = self._barrier.limits(self._u, solution.steps)
@@ -196,7 +200,7 @@ class IteratedSolution(InnerSolution):
         before = merit(self._u, residual) if tested.any() else None
         length = self._merit.first_length(self._length) * (self._length > 0)
         for cuts in range(_MOST_CUTS + 1):
-            u = combine(self._u, step, length)
+            u = combine(self._u, self._parts.scaled(step, length))
             linearisation, left = self._move_to(u)
             if before is None:
                 break
@@ -222,9 +226,8 @@ class IteratedSolution(InnerSolution):
         return {block: cost(u[block]) for block, cost in self.problem.costs.items() if block in u}
 
     def _add_up(self, terms: Vector) -> np.ndarray:
-        """Totals for each independent sample, or else one total: (members, samples or 1)."""
-        whole = not self.problem.is_separable
-        parts = [values.sum(-1, keepdims=True) if whole else values for values in terms.values()]
+        """(members, parts)."""
+        parts = [self._parts.totals(key, values) for key, values in terms.items()]
         return sum(parts[1:], parts[0]) if parts else np.zeros((len(self._phi), 1))
 
     def _rounding(self, variances: Vector) -> np.ndarray:

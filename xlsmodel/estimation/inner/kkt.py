@@ -153,9 +153,8 @@ class KKTSystem:
         pattern = (reach.T @ far).pattern()
         pattern = (pattern if left is right else pattern + pattern.T).merged(lambda _: 0.0)
         inverse = pattern.merged(self.factorised(self.matrix + pattern, _DEFICIENT_SHARE).inverse)
-        explained = (reach @ inverse @ far.T).diagonal_of(left.sizes)
-        whole = folded.scaled({}, self.compliance) @ other.T
-        return combine(whole.diagonal_of(left.sizes), explained, -1)
+        whole = folded.scaled({}, self.compliance).row_dots(other)
+        return combine(whole, (reach @ inverse).row_dots(far), -1)
 
     def _reach(self, stencil: Stencil) -> tuple[Stencil, Stencil]:
         """Its folded columns, and the right-hand side that each of its rows gives the matrix."""

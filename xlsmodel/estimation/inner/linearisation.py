@@ -11,7 +11,8 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import error_key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSystem
-from xlsmodel.linalg.stencil import Piece, Stencil, between
+from xlsmodel.linalg.pieces import Piece, between
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import StationaryStart
@@ -203,4 +204,4 @@ class Linearisation:
                 pieces.append(
                     between(*blocks, rows.reads[down], rows.reads[across], rows.size, weighted)
                 )
-        return Stencil(pieces, self.problem.sizes)
+        return Stencil(pieces, self.problem.sizes).compacted()

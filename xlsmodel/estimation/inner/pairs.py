@@ -9,7 +9,8 @@ import numpy as np
 from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 
 # Two stencils with the same single block of rows, whose columns are blocks of u or equations.

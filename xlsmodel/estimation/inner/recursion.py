@@ -13,7 +13,8 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.choice import factorise
 from xlsmodel.linalg.factors.scaling import balance
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 
@@ -51,14 +52,21 @@ class Recursion:
     @cached
     def _is_causal(self) -> bool:
         spec = self._problem.spec
-        diagonals = self._linearisation.data_jacobian.columns_in(spec.outputs).diagonals()
+        diagonals = self._in_outputs(self._linearisation.data_jacobian).diagonals()
         if diagonals is None or spec.is_free_form:
             return False
         return all(j <= self._firsts[row] for row, _, _, j, _, _ in diagonals)
 
+    def _in_outputs(self, data_jacobian: Stencil) -> Stencil:
+        """Nothing acts on a noise term, so how it acts on the others is no part of det Ty."""
+        outputs, terms = self._problem.spec.outputs, self._problem.spec.noise_numbers
+        return data_jacobian.where(
+            lambda p: p.column in outputs and terms.get(p.column, p.row) == p.row
+        )
+
     def _present(self, data_jacobian: Stencil) -> Stencil:
         """The part of T that det Ty depends on: if it is causal, the terms with no lag."""
-        present = data_jacobian.columns_in(self._problem.spec.outputs)
+        present = self._in_outputs(data_jacobian)
         return present.where(lambda p: p.j == self._firsts[p.row]) if self._is_causal else present
 
     @cached

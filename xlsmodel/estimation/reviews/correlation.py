@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlsmodel.blocks import Key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.consistency import (
     consistent_criterion,
@@ -74,7 +74,7 @@ def default_review(task: Task) -> Correlation | None:
         return None
     if problem.noise.losses and not multiplies_present_output(problem):  # it could only warn
         return None
-    keys = [key for key in problem.layout.errors if _stands_alone(problem, key)]
+    keys = [key for key in map(error_key, problem.spec.written) if _stands_alone(problem, key)]
     return Correlation(tuple(combinations(keys, 2))) if keys[1:] else None
 
 

@@ -33,7 +33,7 @@ _RIDGE = 1e-10
 def may_feed_back(problem: Problem) -> bool:
     """Whether a closed loop would bias the fit, as it cannot with exact and complete readings."""
     spec, uncertain = problem.spec, problem.kernel.roles.uncertain
-    is_recursion = spec.is_lagged and not (spec.doubt or spec.is_free_form)
+    is_recursion = spec.is_lagged and not (spec.doubt or spec.is_free_form or spec.by_label)
     inputs = spec.inputs.intersection(problem.layout.series)
     return bool(is_recursion and inputs and spec.sensors and uncertain & spec.measured)
 

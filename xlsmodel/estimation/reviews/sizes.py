@@ -11,6 +11,8 @@ from xlsmodel.problem.problem import Problem
 
 # In standard errors. It adds 1% to the mean squared error.
 NEGLIGIBLE = 0.1
+# The parameters of many groups leave least squares, which is what users expect, only beyond this.
+TOLERABLE = 0.5
 _CHANCE = 0.01
 
 

@@ -45,6 +45,11 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     """The starts that are always tried. ``given`` is the user's θ, with NaN where there is none."""
     problem, count, levels = objective.problem, objective.plan.count, objective.plan.levels
     given = np.full(count, np.nan) if given is None else given
+    if objective.suggested is not None:
+        offers = np.where(np.isnan(given), objective.suggested, given)
+        return with_levels(
+            objective, offers[np.arange(problem.members) % len(offers)].swapaxes(0, 1)
+        )
     if objective.evidence and problem.kernel.scalable and not objective.region.sphere:
         return with_levels(objective, _at_evidence(objective, given))
     if objective.plan.guess is Guess.SURVEY:

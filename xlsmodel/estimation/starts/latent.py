@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.blocks import Key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
@@ -21,6 +21,8 @@ from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.loop import estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.terms.traces import traces
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import dot
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Kernel
@@ -82,7 +84,9 @@ def loadings(kernel: Kernel) -> list[int]:
 
 def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """Typical variances, each then scaled by its observed over its expected sum of squares."""
-    variances = _sizes(problem).variances
+    spec = problem.spec
+    has_states = not spec.by_label or spec.latent - spec.noise - spec.by_label.keys()
+    variances = _sizes(problem).variances if has_states else _equal_shares(problem, theta)
     for _ in range(_RESCALINGS):
         inner = eliminate(problem, np.concatenate([theta, variances], axis=1))
         linearisation = inner.linearisation
@@ -92,6 +96,24 @@ def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
         ratio = observed / expected
         variances = variances * np.where(ratio > 0, ratio, 1.0)
     return variances
+
+
+def _equal_shares(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The variances at which each level explains as much of the residuals, with no noise drawn."""
+    linearisation, noise = Linearisation(problem, theta), problem.noise
+    terms = problem.spec.noise_numbers
+    is_term = Stencil(
+        [Piece(n, error_key(k), 0, 0, problem.sizes[k], 1) for n, k in terms.items()], problem.sizes
+    )
+    jacobian = linearisation.data_jacobian.rows_in(problem.spec.written)
+    effects = (jacobian + jacobian @ is_term) @ noise.unit_root
+    scatter = {row: np.square(r).mean(-1) for row, r in linearisation.residual.items()}
+    found = np.ones((len(theta), len(noise.levels)))
+    for level, direction in enumerate(noise.directions):
+        squares = effects.columns_in({piece.row for piece in direction.pieces}).row_squares()
+        shares = sum(each.mean(-1) / scatter[row] for row, each in squares.items())
+        found[:, level] = np.where(shares > 0, 1 / (shares * len(noise.levels)), 1.0)
+    return found
 
 
 def _sizes(problem: Problem) -> _Sizes:

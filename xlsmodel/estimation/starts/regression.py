@@ -16,7 +16,8 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.whitening import normal_equations, regression_sums
 from xlsmodel.linalg import small
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, dot, gram, select
 from xlsmodel.problem.costs import robust_sigma
 from xlsmodel.problem.problem import Problem

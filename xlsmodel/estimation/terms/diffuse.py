@@ -16,6 +16,7 @@ from xlsmodel.estimation.terms.determinants import (
     varies,
 )
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.conditional import given_groups
 from xlsmodel.problem.diffuse import (
     diffuse_start,
     diffuse_start_alone,
@@ -41,7 +42,8 @@ class DiffuseStart(Term):
         if not linearisation.problem.diffuse_start:
             return packed(inner, 0.0, 0.0)
         theta = linearisation.phi[:, : linearisation.count]
-        alone = Linearisation(diffuse_start_alone(linearisation.problem), theta)
+        problem = given_groups(linearisation.problem, linearisation.problem.values)
+        alone = Linearisation(diffuse_start_alone(problem), theta)
         found = _determinants(alone)
         sigmas = (piece.values for piece in alone.measured_root.pieces)
         units = sum(np.log(np.where(sigma > 0, sigma**2, 1.0)).sum(-1) for sigma in sigmas)
@@ -58,7 +60,7 @@ def in_use(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Pro
     if not is_likelihood:
         return used
     started = with_diffuse_start(used)
-    if not started.diffuse_start or spared:
+    if not started.diffuse_start or spared or problem.spec.by_label:
         return started
     # Gaps in a diffuse start make false peaks, where an initial entry has no effect.
     spec = problem.spec
@@ -84,9 +86,9 @@ def with_diffuse_start(problem: Problem) -> Problem:
     is_recursion = spec.is_lagged and not spec.is_free_form and not spec.doubt
     if not (is_recursion and spec.sensors and spec.outputs & problem.gaps.keys()):
         return problem
-    if not spec.outputs <= {*problem.layout.series}:
+    if not spec.outputs <= {*problem.layout.series, *spec.by_label}:
         return problem
-    start, has_effect = _shortest_start(problem)
+    start, has_effect = _shortest_start(given_groups(problem, problem.values))
     return replace(problem, diffuse_start=start) if has_effect else problem
 
 

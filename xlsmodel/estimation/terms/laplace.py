@@ -12,7 +12,8 @@ from xlsmodel.estimation.inner.pairs import Pair, covariances, curvature_pairs, 
 from xlsmodel.estimation.inner.recursion import Recursion
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.terms.base import Term, packed
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine, dot
 
 # At a fold, a true value is about to leave its minimum for another. It is near once the curvature

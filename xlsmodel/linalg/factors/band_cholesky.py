@@ -8,7 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from xlsmodel.linalg.factors.base import Factor, NotDefinite
 from xlsmodel.linalg.factors.storage import Entries, band_of, moved
 from xlsmodel.linalg.ordering import Ordering
-from xlsmodel.linalg.stencil import DiagonalPiece, Piece, Stencil
+from xlsmodel.linalg.pieces import DiagonalPiece, Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, gram, select
 
 # A Toeplitz factor is first tried on this many bandwidths of rows, and then on eight times more.

@@ -7,7 +7,8 @@ import numpy as np
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.storage import Entries, band_of, moved
 from xlsmodel.linalg.ordering import Ordering
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Index, Vector
 
 

@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from xlsmodel.caching import cached
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, gram
 
 # A response to the null space below this share of the largest is rounding error.

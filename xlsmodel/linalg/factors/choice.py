@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from xlsmodel.linalg.factors.band_cholesky import BandCholesky
 from xlsmodel.linalg.factors.band_lu import BandLU
 from xlsmodel.linalg.factors.base import Factor
+from xlsmodel.linalg.factors.bordered import Bordered, find_border
 from xlsmodel.linalg.factors.diagonal import Diagonal
 from xlsmodel.linalg.factors.scaling import Scaled, balance
 from xlsmodel.linalg.factors.sparse_lu import SparseLU
@@ -36,6 +39,11 @@ def factorise(
     """
     if all(type(i) is int and row == column and i == j for row, column, i, j, *_ in matrix.pieces):
         return Diagonal(matrix, pin)
+    if not (definite or matrix.is_regular) and (border := find_border(matrix)):
+        part = partial(factorise, pin=pin, scales=scales, inverted=inverted)
+        if border.suits(interior := part(border.interior, lead=lead)):
+            transposed = scales and partial(part, border.interior.T, scales=scales[::-1])
+            return Bordered(border, interior, transposed, part)
     ordering = order(matrix)
     per_row = sum(piece.size for piece in matrix.pieces) / ordering.length
     width = ordering.width

@@ -6,7 +6,8 @@ import numpy as np
 
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.factors.scaling import largest, reciprocal
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, gram, select
 
 

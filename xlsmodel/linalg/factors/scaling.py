@@ -7,7 +7,8 @@ from functools import reduce
 import numpy as np
 
 from xlsmodel.linalg.factors.base import Factor
-from xlsmodel.linalg.stencil import Piece, Stencil
+from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 
 # An entry below this counts as zero. Its reciprocal would overflow, and spoil a whole band.

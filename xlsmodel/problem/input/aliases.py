@@ -13,8 +13,8 @@ from xlsmodel.problem.input.tables import is_table
 from xlsmodel.problem.input.vectors import entries_in
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.uncertainties import ESTIMATE, Relative
-from xlsmodel.symbolic.names import Shape, entry_name, family
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.names import Shape, base_of, entry_name, family
+from xlsmodel.symbolic.spec import Spec, label_variable
 
 
 class _Entries(NamedTuple):
@@ -26,7 +26,7 @@ def spelt_out(spec: Spec, options: Options) -> Options:
     """What names nothing here is left for the reader of that argument to refuse."""
     if not spec.has_aliases:
         return options
-    levels, count = options.equation_sigma, len(spec.equations)
+    levels, count = options.equation_sigma, len(spec.written)
     if spec.variable_shapes and count > 1 and not isinstance(levels, Mapping):
         levels = dict(enumerate(entries_in(levels, (count,)) or ())) or levels
     for argument in ("fixed", "start"):
@@ -50,8 +50,10 @@ def by_entry(spec: Spec, given: object) -> Any:
 
 def require_shapes(spec: Spec, values: Any, argument: str) -> None:
     """A matrix that is turned the wrong way has the right number of entries."""
+    grouped = {*map(base_of, spec.groups.of)}
     for key, value in values.items() if isinstance(values, Mapping) else ():
-        shape = None if str(key) in spec.variable_shapes else spec.glossary.shapes.get(str(key))
+        is_whole = str(key) in spec.variable_shapes or str(key) in grouped
+        shape = None if is_whole else spec.glossary.shapes.get(str(key))
         given = np.shape(np.asarray(value, object)) if shape else ()
         if shape and [n for n in given if n > 1] not in ([], [n for n in shape if n > 1]):
             raise ModelError(f"{argument}[{key!r}] has shape {given}, but {key} has shape {shape}.")
@@ -63,7 +65,7 @@ class _Keys:
     def __init__(self, spec: Spec, variables: bool = True, equations: bool = True) -> None:
         self._variables = spec.variables if variables else ()
         self._numbers = spec.equation_numbers if equations else {}
-        self._fallible = spec.fallible
+        self._fallible = spec.fallible | spec.noise
 
     def keyed(self, given: object) -> object:
         """What is given for one entry comes before what is given for its whole vector."""
@@ -151,7 +153,8 @@ def _headers(spec: Spec, columns: object) -> object:
     found: dict[Hashable, object] = {}
     for key, given in columns.items():
         if not (shape := spec.variable_shapes.get(str(key))):
-            found[key] = given
+            is_group = str(key) in spec.groups.columns and str(key) not in spec.variable_set
+            found[label_variable(str(key)) if is_group else key] = given
             continue
         headers = np.array(
             [*given] if np.iterable(given) and not isinstance(given, str) else given, object

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import repeat
 from operator import attrgetter
@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, XLSError
+from xlsmodel.problem.input.foreign import as_array
+from xlsmodel.problem.input.groups import group_headers, row_labels
 from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Origin, Table, read_table
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import PerRecord, by_name, read_columns, uses_pi
+from xlsmodel.problem.samples import PerRecord, given_headers, read_columns, uses_pi
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.symbolic.spec import Spec
 
@@ -76,9 +78,12 @@ class Stacks:
         for name, guess in options.start.items() if isinstance(options.start, Mapping) else ():
             if str(name) in spec.variable_set and differs(guess):
                 raise ModelError(f"start[{name!r}] is shared by all fits, so it must be 1-D.")
-        headers = by_name(options.columns, spec.variables, "columns", "variable")
+        headers = given_headers([spec], options.columns)
         measured = [str(headers.get(n, n)) for n in spec.variables if n in spec.measured]
         self._names = list(dict.fromkeys(measured + self._error_columns))
+        self._groups = [group_headers(name, headers)[0] for name in spec.groups.columns]
+        # The members of a stack share their columns of labels.
+        self._labels: dict[int, tuple[tuple[Hashable, ...], ...]] = {}
         shaped = self._from_list(tables) if isinstance(tables, list) else self._from_arrays(tables)
         self.stacks = [stack for each in shaped for stack in self._by_kind(each)]
 
@@ -117,14 +122,18 @@ class Stacks:
         }
         # What all members have in common is checked once, and is no one member's failure.
         common = read_table(given | dict.fromkeys(separate, 0.0))
+        labels = {name: given[name] for name in self._groups if name in given}
         read_columns(self._spec, [common], self.options.columns)
         shared = {name: common.column(name).copy() for name in self._names if name not in separate}
         self._count(separate)
         columns = separate | self._arguments
-        if set(map(type, columns.values())) == {np.ndarray} and _are_numbers(columns.values()):
-            return [Stack(np.arange(self.count), columns, shared)]
+        varying = {name: rows for name, rows in labels.items() if differs(rows)}
+        is_plain = {*map(type, columns.values())} == {np.ndarray} and _are_numbers(columns.values())
+        if is_plain and not varying:
+            return [Stack(np.arange(self.count), columns, labels | shared)]
+        separate |= varying
         tables = [{name: rows[k] for name, rows in separate.items()} for k in range(self.count)]
-        return self._from_list([shared | table for table in tables])
+        return self._from_list([labels | shared | table for table in tables])
 
     def _from_list(self, tables: Sequence[object]) -> list[Stack]:
         self._count({"the list": tables})
@@ -137,20 +146,22 @@ class Stacks:
         groups = defaultdict(list)
         for member, form in enumerate(zip(repeat(None, self.count), *varied, strict=True)):
             if member not in self.failures:
-                groups[form].append(member)
+                groups[form, self._labels.get(member)].append(member)
         stacks = []
         for members in groups.values():
             arrays = (np.array([column[member] for member in members]) for column in columns)
             separate = [rows if rows.ndim > 1 else rows[:, None] for rows in arrays]
             names = (*self._names, *self._arguments)
             named = dict(zip(names, separate, strict=True))
-            stacks.append(Stack(np.array(members), named, {}, self._origins))
+            labels = zip(self._groups, map(as_array, self._labels.get(members[0], ())), strict=True)
+            shared = {name: column for name, column in labels if name not in named}
+            stacks.append(Stack(np.array(members), named, shared, self._origins))
         return stacks
 
     def _plain_columns(self, tables: Sequence[Any]) -> Sequence[Sequence[np.ndarray]] | None:
         """Each column of each table, if all are plain arrays: a plan checks those by the stack."""
         spec = self._spec
-        if spec.needs_order or uses_pi(spec) or {*map(type, tables)} != {dict}:
+        if spec.needs_order or self._groups or uses_pi(spec) or {*map(type, tables)} != {dict}:
             return None
         columns = [[table.get(name) for table in tables] for name in self._names]
         columns += map(list, self._arguments.values())
@@ -165,6 +176,7 @@ class Stacks:
                 raise given
             table = read_table(given, f"Table {member}")
             read_columns(self._spec, [table], self.options.columns)
+            self._labels[member] = tuple(row_labels(table, name) for name in self._groups)
             if table.origins:
                 (self._origins[member],) = table.origins
             arguments = [as_numbers(rows[member], what) for what, rows in self._arguments.items()]

@@ -89,6 +89,7 @@ class Table:
         # What the records that are cut from this table share.
         self.arrays: dict[object, np.ndarray] = {}
         self.lengths: dict[object, int | None] = {}
+        self.labellings: dict[tuple[str, ...], Any] = {}
 
     @property
     def names(self) -> tuple[str, ...]:

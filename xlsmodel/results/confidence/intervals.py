@@ -55,9 +55,15 @@ def conf_int(
     else:
         ends = limits(fit.uncertainty, height, method, n_jobs, progress=True)
     low, high = (by_parameter(fit.task, side, fit.task.problem.fixed) for side in ends[0])
-    return Named(
-        {name: (np.asarray(low[name]).item(), np.asarray(high[name]).item()) for name in low}
-    )
+    found = {name: (np.asarray(low[name]).item(), np.asarray(high[name]).item()) for name in low}
+    if fit.own:
+        reach = height.item() * (1 + 1j) / 2**0.5 if fit.task.pairing.parts else height.item()
+        wald = (
+            (n, v, fit.stderr[n] * (reach if type(v) is complex else abs(reach)))
+            for n, v in fit.params.items()
+        )
+        found = {name: (value - half, value + half) for name, value, half in wald} | found
+    return Named(found)
 
 
 @quietly

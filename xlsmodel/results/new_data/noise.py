@@ -11,9 +11,10 @@ import numpy as np
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import DataError, ModelError
+from xlsmodel.problem.input.numbers import as_numbers
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.samples import by_name, items_of, per_record
+from xlsmodel.problem.samples import given_headers, items_of, per_record
 from xlsmodel.problem.uncertainties import Poisson, Relative, describe
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import Source, as_records
@@ -42,7 +43,8 @@ def new_sigmas(
     factor = 1.0 if old.absolute else np.sqrt(fit.uncertainty.variances[0, 0])
     sigmas: NewSigmas = {}
     for name, fitted in (fit.sigma | fit.equation_sigma).items():
-        key = name if isinstance(name, str) else error_key(name)
+        source = spec.noise_numbers.get(name, name)
+        key = source if isinstance(source, str) else error_key(source)
         if key in new.counted or (key in old.counted and key not in new.sigma):
             sigmas[name] = Poisson()
             continue
@@ -50,7 +52,9 @@ def new_sigmas(
         values = np.hstack([np.ravel(record) for record in records_of(fitted)])
         header, largest = old.sigma.get(key), np.fmax.reduce(values)
         size: float | list[np.ndarray] | None = None
-        if key in new.sigma or (largest and isinstance(header, str) and header in tables[0]):
+        if name in spec.by_label:
+            size = float(np.median(as_numbers(new.sigma.get(key, values), f"the sigma of {name}")))
+        elif key in new.sigma or (largest and isinstance(header, str) and header in tables[0]):
             size = [
                 np.asarray(factor * table.numbers(each, f"the sigma of {key}"))
                 for each, table in zip(
@@ -67,7 +71,7 @@ def new_sigmas(
 
 def headers_for(fit: Estimates, table: Table) -> dict[str, str]:
     """The fit's ``columns``, less those that the new table has under the variable's own name."""
-    headers = by_name(fit.task.options.columns, fit.task.spec.variables, "columns", "variable")
+    headers = given_headers([fit.task.spec], fit.task.options.columns)
     taken = set(map(str, headers.values()))
     return {
         n: header
@@ -95,7 +99,8 @@ def options_for(fit: Estimates, tables: Sequence[Table], sigmas: NewSigmas) -> O
     """The fit's options for other tables, with these errors and any lasting correlations."""
     task, options = fit.task, fit.task.options
     known = {name: sigma for name, sigma in sigmas.items() if sigma is not None}
-    numbers: dict[Key, int] = {error_key(k): k for k in range(len(task.spec.equations))}
+    numbers: dict[Key, Source] = {error_key(k): k for k in task.spec.written}
+    numbers |= {error_key(k): name for name, k in task.spec.noise_numbers.items()}
     correlation = {pair: rho for pair, rho in fit.correlation.items() if known.keys() >= {*pair}}
     for keys, given in describe(task.spec, options).correlation.items():
         pair = tuple(numbers.get(key, key) for key in keys)

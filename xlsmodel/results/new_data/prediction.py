@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.groups import with_more_labels
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
@@ -17,6 +18,7 @@ from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import Built, build_problem, magnitudes
 from xlsmodel.problem.counts import with_means
 from xlsmodel.problem.deviance import LEAST_MEAN
+from xlsmodel.problem.input.groups import group_headers, label_numbers
 from xlsmodel.problem.input.tables import Table, read_table, read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -27,6 +29,7 @@ from xlsmodel.results.derived import Estimate, degrees, each
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.backdrop import Backdrop
+from xlsmodel.results.new_data.moves import Moves, with_fitted_groups
 from xlsmodel.results.new_data.noise import (
     NewSigmas,
     headers_for,
@@ -36,10 +39,10 @@ from xlsmodel.results.new_data.noise import (
     require_known,
 )
 from xlsmodel.results.presumed import Presumed
-from xlsmodel.results.samples import as_records, with_gaps
+from xlsmodel.results.samples import Source, as_records, with_gaps
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.spec import Spec, label_variable
 
 if TYPE_CHECKING:
     from xlsmodel.arguments import AxesLike, Names
@@ -113,18 +116,18 @@ def predict(
     fit: Estimates, data: object, target: object, horizon: int | None, sigma: object
 ) -> Named[Prediction]:
     """See ``Fit.predict``."""
-    spec = fit.task.spec
     if horizon is not None:
         require_count("horizon", horizon)
     tables, is_list = read_tables(data)
     headers = headers_for(fit, tables[0])
+    spec = with_more_labels(fit.task.spec, tables, headers)
     present = read_columns(spec, tables, headers, spec.variables)
     targets = _targets(spec, target, spec.measured - present.keys())
     # Only an output or a target may be absent; reading again names any other that is.
     columns = read_columns(spec, tables, headers, {*targets, *spec.outputs})
     if spec.is_lagged and spec.outputs.issuperset(targets):
         sigmas = new_sigmas(fit, tables, sigma)
-        require_known(sigmas, [*columns, *range(len(spec.equations))])
+        require_known(sigmas, [*columns, *_row_errors(spec)])
         built = _build(fit, spec, columns, tables, options_for(fit, tables, sigmas))
         found = _filtered(fit, built, horizon)
         is_blank = all(np.isnan(values).all() for values in found.values.values())
@@ -135,7 +138,7 @@ def predict(
             )
         unknown = [name for name in targets if sigmas.get(name, 0.0) is None]
         return _wrapped(fit, built, found, targets, unknown, is_list)
-    return _solved(fit, columns, tables, targets, sigma, is_list)
+    return _solved(fit, spec, columns, tables, targets, sigma, is_list)
 
 
 def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Named[Prediction]:
@@ -148,13 +151,15 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
     targets = _targets(spec, None, frozenset())
     problem = task.problem.original
     past = by_variable(replace(task, problem=problem), with_gaps(problem), listed=True)
-    past = {name: [records[record]] for name, records in past.items()}
-    series = {name for name in spec.series if np.ndim(past[name][-1])}
+    past = {name: [records[record]] for name, records in past.items() if name not in spec.by_label}
+    series = {name for name in spec.series & past.keys() if np.ndim(past[name][-1])}
     table = read_table({} if inputs is None else inputs, "The inputs")
     needed = series & spec.inputs
     optional = spec.variable_set - (needed if inputs is not None else set())
-    future = read_columns(spec, [table], headers_for(fit, table), optional)
+    unlabelled = spec.groups.declared or spec
+    future = read_columns(unlabelled, [table], headers_for(fit, table), optional)
     columns = {name: [np.asarray(past[name][-1])] for name in spec.measured}
+    columns |= _continued_labels(fit, table, record, steps)
     for name in series & spec.measured:
         (added,) = future.get(name, [np.array(np.nan)]) if name in needed else [np.array(np.nan)]
         if added.shape not in ((), (steps,)):
@@ -164,7 +169,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
     sigmas: NewSigmas = {}
     for name, fitted in (fit.sigma | fit.equation_sigma).items():
         sigma = records_of(fitted)[record if len(records_of(fitted)) > 1 else 0]
-        if name in series or np.ndim(sigma):
+        if name in series or (np.ndim(sigma) and name not in spec.by_label):
             typical = np.nanmedian(np.extract(sigma > 0, sigma)) if np.any(sigma) else 0.0
             before = np.nan_to_num(sigma) if np.ndim(sigma) else np.full(len(past[name][-1]), sigma)
             sigma = np.r_[before, np.full(steps, 0.0 if name in needed else typical)]
@@ -200,13 +205,25 @@ def in_sample(fit: Estimates, horizon: int | None) -> Named[Prediction]:
     return _wrapped(fit, built, _filtered(fit, built, horizon), [*fit.task.spec.outputs], [], True)
 
 
+def _continued_labels(fit: Estimates, table: Table, record: int, steps: int) -> Columns:
+    """A record keeps a label that it has had throughout. Any other is among the inputs."""
+    problem, headers, found = fit.task.problem, headers_for(fit, table), Columns()
+    for grouping, numbers in fit.task.spec.groups.numbers.items():
+        name, named = label_variable(grouping), group_headers(grouping, headers)
+        past = problem.values[name][0, problem.layout.spans(name)[record]]
+        is_given = np.ptp(past) > 0 or all(header in table for header in named)
+        (added,) = label_numbers([table], named, numbers, []) if is_given else [past[-1]]
+        if added.shape not in ((), (steps,)):
+            raise DataError(f"the inputs have {added.size} labels of {grouping}, but need {steps}.")
+        found[name] = [np.r_[past, np.broadcast_to(added, steps)]]
+    return found
+
+
 def _targets(spec: Spec, target: object, absent: frozenset[str]) -> Sequence[str]:
-    if target is not None and (
-        names := require_names(target, spec.variables, "target", "variable")
-    ):
+    if target is not None and (names := require_names(target, spec.visible, "target", "variable")):
         return names
     if has_outputs(spec) and not (spec.doubt and absent):
-        return sorted(spec.outputs)
+        return sorted(spec.outputs - spec.noise)
     if not absent:
         raise ModelError(
             "the equations do not say which variable is the output. Name the one to predict with "
@@ -220,12 +237,12 @@ def _build(
 ) -> Built:
     """The problem for new columns, in which those that are absent are all gaps."""
     if not columns:
-        raise DataError(f"the data have none of the model's columns, {spec.variables}.")
+        raise DataError(f"the data have none of the model's columns, {spec.visible}.")
     lengths = [
         max((records[r].shape for records in columns.values()), default=())
         for r in range(len(tables))
     ]
-    whole = {}
+    whole = {name: columns[name] for name in spec.groups.variables}
     for name in spec.variables:
         if name in spec.measured:
             shape = np.shape(as_records(fit.presumed[name])[0]) if spec.is_free_form else None
@@ -242,18 +259,23 @@ def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
     """Run the recursion as a filter, and add the variance that the parameters give."""
     from xlsmodel.simulation.filtering import look_ahead  # numba is slow to import
 
-    problem, root = built.problem, fit.uncertainty.root
-    theta = fit.run.phi[:, : len(root)]
+    problem, moves = with_fitted_groups(fit, built.problem)
+    theta = fit.run.phi[:, : len(moves.theta)]
     if counted := problem.noise.counted:  # weights from the readings would favour the low ones
         problem = with_means(problem, eliminate(problem, theta).entries(counted), LEAST_MEAN)
-    moves = _STEP * np.nan_to_num(root.T)
-    ahead = look_ahead(problem, np.vstack([theta, theta + moves, theta - moves]), horizon)
+
+    def moved(centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return centre + _STEP * np.nan_to_num(np.vstack([0 * centre, steps, -steps]))
+
+    entries = {name: moved(problem.values[name], steps) for name, steps in moves.entries.items()}
+    shaken = replace(problem, values=problem.values | entries)
+    ahead = look_ahead(shaken, moved(theta, moves.theta.T), horizon)
     values: Vector = {}
     true: Vector = {}
     measured: Vector = {}
     for name, paths in ahead.values.items():
         up, down = np.split(paths[1:], 2)
-        added = np.square((up - down) / (2 * _STEP)).sum(0) + 0 * root.sum()
+        added = moves.variance((up - down) / (2 * _STEP)) + 0 * moves.theta.sum()
         values[name], true[name] = paths[:1], ahead.true_variances[name] + added
         measured[name] = ahead.measured_variances[name] + added
     # A relative error is a share of what is predicted, which the filter did not yet know.
@@ -267,8 +289,13 @@ def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
     return _Moments(values, true, measured)
 
 
+def _row_errors(spec: Spec) -> list[Source]:
+    return [*spec.written, *(spec.noise - spec.by_label.keys())]
+
+
 def _solved(
     fit: Estimates,
+    spec: Spec,
     columns: Columns,
     tables: Sequence[Table],
     targets: Sequence[str],
@@ -276,10 +303,9 @@ def _solved(
     is_list: bool,
 ) -> Named[Prediction]:
     """The targets as gaps, for the equations to fill from all the other columns."""
-    spec, equations = fit.task.spec, range(len(fit.task.spec.equations))
-    readings = columns.keys() - {*targets}
+    equations, readings = _row_errors(spec), columns.keys() & spec.measured - {*targets}
     if spec.doubt:  # a lone curve has no direction, and is drawn from whichever side is given
-        is_forward = len(equations) == 1 and spec.is_static
+        is_forward = len(spec.written) == 1 and (spec.groups.declared or spec).is_static
     else:
         is_forward = spec.outputs >= {*targets} and not readings & spec.outputs
     if not is_forward and not readings & (readings if spec.doubt else spec.outputs):
@@ -300,18 +326,18 @@ def _solved(
         n: [a * np.nan for a in arrays] if n in targets else arrays for n, arrays in columns.items()
     }
     built = _build(fit, spec, blanked, tables, options)
-    problem, pairing, _ = built
+    (problem, moves), pairing = with_fitted_groups(fit, built.problem), built.pairing
     theta = fit.run.phi[:, : fit.task.objective.plan.count]
     parts = pairing.split(dict.fromkeys(targets, 0.0))
     unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
     if not problem.kernel.linear_in_data and problem.is_separable:
-        problem = replace(problem, values=_started(fit, built))
+        problem = replace(problem, values=_started(fit, problem))
 
     problem = _without_void_rows(problem, theta)
     errors = problem.layout.errors.keys() if is_forward else set()
     noise = problem.noise.only(lambda key: key not in parts and key not in errors)
     truth = Presumed(problem.with_noise(noise), theta)
-    values, effects = truth.values, truth.effects(fit.uncertainty.root)
+    values, effects = truth.values, _effects(truth, moves)
     # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
     entries = truth.inner.entries(problem.spec.variable_set & problem.noise.uncertain)
     noise = with_means(problem, entries, LEAST_MEAN).noise.only(lambda key: key not in unmeasured)
@@ -322,6 +348,16 @@ def _solved(
     true = truth.inner.system.variances(truth.inner.linearisation.root.rows_in(parts))
     found = _Moments(values, combine(true, effects), combine(measured, effects))
     return _wrapped(fit, built, found, targets, unknown, is_list)
+
+
+def _effects(truth: Presumed, moves: Moves) -> Vector:
+    """The variance that the fit's own errors give each true value."""
+    changes, here = truth.moves(moves.theta), truth.inner.linearisation
+    if moves.entries:
+        tracked = replace(here.problem, tracked=frozenset(map(str, moves.entries)))
+        slopes = Linearisation(tracked, here.phi, truth.inner.entries(tracked.gaps)).data_jacobian
+        changes = combine(changes, slopes({name: v[:, None] for name, v in moves.entries.items()}))
+    return {name: moves.variance(each[:, 0]) for name, each in truth.responses(changes).items()}
 
 
 def _without_void_rows(problem: Problem, theta: np.ndarray) -> Problem:
@@ -335,14 +371,14 @@ def _without_void_rows(problem: Problem, theta: np.ndarray) -> Problem:
     return problem.without_rows_of(dict.fromkeys(problem.layout.series, is_void))
 
 
-def _started(fit: Estimates, built: Built) -> Vector:
+def _started(fit: Estimates, problem: Problem) -> Vector:
     """The values, with each gap taken from the fitted sample that is nearest in other respects.
 
     That starts a nonlinear equation on the branch that the data were on.
     """
     from scipy.spatial import KDTree
 
-    problem, old = built.problem, fit.truth.values
+    old = fit.truth.values
     names = [name for name in problem.layout.series if name in old]
     absent = [name for name in names if name in problem.gaps and problem.gaps[name].all()]
     present = [name for name in names if name not in absent]

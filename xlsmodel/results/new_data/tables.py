@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, suggestion
+from xlsmodel.estimation.groups import with_more_labels
 from xlsmodel.problem.input.aliases import by_entry
 from xlsmodel.problem.input.grids import following
 from xlsmodel.problem.input.records import Records, as_columns, plain_index, read_records
@@ -42,7 +43,8 @@ def predict(
     """See ``Fit.predict``."""
     fit, records, given = _read(fit, data, sigma, time, by)
     found = prediction.predict(fit, given, target, horizon, records.options.sigma)
-    spec, headers = fit.task.spec, headers_for(fit, records.tables[0])
+    headers = headers_for(fit, records.tables[0])
+    spec = with_more_labels(fit.task.spec, records.tables, headers)
     columns = read_columns(spec, records.tables, headers, spec.variables)
     copies = {name: [*map(np.copy, arrays)] for name, arrays in columns.items()}
     found = _staged(fit, found, NewData(copies, records.reading, SourceTables(records.tables)))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError
+from xlsmodel.estimation.groups import with_more_labels
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.tables import Table, read_tables
 from xlsmodel.problem.limits import SIDES
@@ -16,7 +17,13 @@ from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import Poisson
 from xlsmodel.results.estimates import Estimates, solved
 from xlsmodel.results.named import Named
-from xlsmodel.results.new_data.noise import NewSigmas, new_sigmas, options_for, require_known
+from xlsmodel.results.new_data.noise import (
+    NewSigmas,
+    headers_for,
+    new_sigmas,
+    options_for,
+    require_known,
+)
 from xlsmodel.results.new_data.prediction import Prediction, predict
 from xlsmodel.results.samples import as_records
 
@@ -63,7 +70,8 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     """See ``Fit.score``. The cost is that of a fit with nothing left to estimate."""
     from scipy.special import fdtrc
 
-    spec, (tables, listed) = fit.task.spec, read_tables(data)
+    tables, listed = read_tables(data)
+    spec = with_more_labels(fit.task.spec, tables, headers_for(fit, tables[0]))
     sigmas = new_sigmas(fit, tables, sigma)
     require_known(sigmas, sigmas)
     limits = _named_limits(fit, tables[0])

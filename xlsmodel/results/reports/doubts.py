@@ -96,8 +96,14 @@ def _complex_parameters(fit: Estimates) -> Iterator[str]:
 
 
 def _correlation(fit: Estimates) -> Iterator[str]:
-    names, sizes = fit.task.problem.spec.parameters, np.sqrt(np.diagonal(fit.cov))
-    correlations = np.triu(np.nan_to_num(fit.cov / np.outer(sizes, sizes), posinf=0, neginf=0), 1)
+    names, covariance = (
+        fit.task.objective.problem.kernel.free,
+        fit.uncertainty.root @ fit.uncertainty.root.T,
+    )
+    sizes = fit.uncertainty.errors[0, : len(names)]
+    correlations = np.triu(
+        np.nan_to_num(covariance / np.outer(sizes, sizes), posinf=0, neginf=0), 1
+    )
     strong = np.argwhere(np.abs(correlations) > _STRONG_CORRELATION)
     if len(strong):
         i, j = max(strong, key=lambda at: abs(correlations[*at]))

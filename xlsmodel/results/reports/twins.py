@@ -27,8 +27,7 @@ def equal_minima(fit: Estimates) -> Iterator[str]:
     if task.objective.problem.kernel.linear_in_parameters:
         return
     phi = fit.run.phi[0]
-    theta, places = phi[:count], [spec.parameters.index(name) for name in free]
-    errors = np.nan_to_num(np.sqrt(np.diagonal(fit.cov))[places], posinf=0.0)
+    theta, errors = phi[:count], np.nan_to_num(fit.uncertainty.errors[0, :count], posinf=0.0)
     tolerance = _SAME * np.abs(theta) + _SAME_ERROR * errors
 
     def is_new(other: np.ndarray) -> bool:

@@ -45,21 +45,28 @@ def derive(
     spec: Spec, sigma: object = None, equation_sigma: object = None, n: int | None = None
 ) -> Derivation:
     """The estimator for these errors, each a number, a symbol or its name, or an IndexedBase."""
+    if spec.groups.groupings:
+        raise ModelError(
+            "the formulas would depend on the labels of the groups. Derive the model of one group, "
+            "or use compile(table)."
+        )
     levels = _levels(sigma, spec.variables, "sigma")
+    terms = {n: levels.pop(name, sympy.S.One) for name, n in spec.noise_numbers.items()}
     if refused := sorted(levels.keys() & (spec.known | spec.latent)):
         raise ModelError(f"{refused[0]} is declared known or latent, so it takes no sigma.")
     if equation_sigma is None:
-        equation_sigma = 0 if levels else 1
+        equation_sigma = 0 if levels or terms else 1
     if not isinstance(equation_sigma, Mapping):
-        equation_sigma = dict.fromkeys(range(len(spec.equations)), equation_sigma)
-    scatter = _levels(
-        equation_sigma, range(len(spec.equations)), "equation_sigma", spec.equation_numbers
+        equation_sigma = dict.fromkeys(spec.written, equation_sigma)
+    scatter = (
+        _levels(equation_sigma, range(len(spec.equations)), "equation_sigma", spec.equation_numbers)
+        | terms
     )
 
     taken = {*spec.parameters, *spec.variables}
     taken.update(str(s) for each in [*levels.values(), *scatter.values()] for s in each.atoms())
     i, count = (_fresh(letter, taken) for letter in "in")
-    generic = n is None and spec.is_static
+    generic = n is None and spec.is_static and not spec.by_label
     rows = [_Row(number, i) for number in range(len(spec.equations))] if generic else _rows(spec, n)
     _require_small(len(rows), MAX_ROWS, "rows")
     _require_small(len(spec.parameters), MAX_PARAMETERS, "parameters")

@@ -95,6 +95,8 @@ class Translation:
         match name:
             case "IsZero" if u.is_complex:
                 return u.call("absolute").call("is_zero")
+            case "Own":
+                return u
             case "voigt":
                 return voigt().of(operands)
             case "wofz":

@@ -44,8 +44,10 @@ class Arrays:
         bases: Collection[str],
         definitions: Mapping[str, str],
         texts: Iterable[str] = (),
+        groups: Collection[str] = (),
     ) -> None:
         self.shapes, self.bases, self._definitions = dict(shapes), bases, definitions
+        self.groups = groups
         self._defined: dict[str, np.ndarray | None] = {}
         self.length, self._is_in_use = 0, bool(shapes) or any(map(_MARK.search, texts))
 
@@ -195,7 +197,8 @@ class _Expansion:
         names = (n for first in indices[:1] for n in ast.walk(first) if isinstance(n, ast.Name))
         has_sample = name not in self._arrays.bases and {*map(self._text, names)} - self._counters
         given = [*map(self._text, indices)]
-        rest = shape[len(given) - bool(has_sample) :]
+        groups = sum(index.strip("`") in self._arrays.groups for index in given)
+        rest = shape[len(given) - (groups or bool(has_sample)) :]
         return _filled(rest, lambda at: f"{self._text(base)}[{', '.join([*given, *map(str, at)])}]")
 
     def _picked(self, node: ast.expr, base: ast.expr, indices: list[ast.expr]) -> np.ndarray:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
-from xlsmodel.symbolic.calls import Call
-from xlsmodel.symbolic.names import entry_name, split_name
-from xlsmodel.symbolic.spec import INDEX, Glossary, Slot, Spec
+from xlsmodel.symbolic.calls import Call, Own
+from xlsmodel.symbolic.names import base_of, entry_name
+from xlsmodel.symbolic.spec import EVERY_ROW, INDEX, Glossary, Slot, Spec, label_variable
 from xlsmodel.symbolic.text.branches import BRANCHING, Branches
 from xlsmodel.symbolic.text.functions import FUNCTIONS, Undefined, checked, number, power
 from xlsmodel.symbolic.text.spellings import LIBRARIES, library_member
@@ -43,11 +43,19 @@ _WHOLE: dict[type, Callable[[int, int], int]] = {
 
 @dataclass
 class Scope:
-    """What the statements of one model share: its parameters' base names, index and glossary."""
+    """What the statements of one model share: its parameters' base names, index and glossary.
+
+    ``groups`` are columns of labels, and ``groupings`` has the one that each parameter and noise
+    term was met with, if only an empty one. ``labelled`` are the bases whose entries have labels.
+    """
 
     bases: Collection[str]
     index: str | None = None
     glossary: Glossary = field(default_factory=Glossary)
+    noise: Collection[str] = ()
+    groups: Collection[str] = ()
+    labelled: Collection[str] = ()
+    groupings: dict[str, str] = field(default_factory=dict)
     size: int = 0
     _parsed: dict[str, tuple[Source, ast.expr, int]] = field(default_factory=dict)
 
@@ -61,7 +69,10 @@ class Scope:
 
     @classmethod
     def of(cls, spec: Spec) -> Scope:
-        return cls({split_name(name)[0] for name in spec.parameters}, spec.index, spec.glossary)
+        groups = spec.groups
+        names = (groups.declared or spec).parameters, groups.entries
+        bases, labelled = ({*map(base_of, each)} for each in names)
+        return cls(bases, spec.index, spec.glossary, spec.noise, groups.columns, labelled)
 
 
 @dataclass
@@ -156,18 +167,59 @@ class Reader:
                 return sympy.Integer(self._counters[name])
             index = self._at.offset + (sympy.S.Zero if self._at.fixed else INDEX)
             return index if name == self.scope.index else sympy.pi
+        grouping = ", ".join(filter(None, map(self._group, indices)))
+        indices = [index for index in indices if not self._group(index)]
         if name in self.scope.bases:
-            entry = self._entry(name, node, indices)
-            self.parameters.setdefault(entry, node)
-            return sympy.Symbol(entry)
+            return self._parameter(name, node, indices, grouping)
         # A vector's sample comes before its entry.
         if rank := len(self.scope.glossary.shapes.get(name, ())):
             name, indices = self._entry(name, node, indices[-rank:]), indices[:-rank]
         slot = self._slot(name, node, indices)
         if slot.variable in self.scope.glossary.definitions:
             return self.defined(slot, node)
+        if grouping and (indices or name not in self.scope.noise):
+            advice = (
+                f"A group indexes a parameter, or a noise term that has no other index. A variable "
+                f"has a value in each row: write {name}."
+            )
+            raise self.source.error(f"indexes {name} by the group {grouping}", node, advice)
+        if name in self.scope.noise:
+            if grouping:
+                self._label(grouping, node)
+            if grouping := grouping or EVERY_ROW * slot.fixed:
+                slot = slot._replace(fixed=True, grouping=grouping)
+            self._keep_grouping(name, grouping, node)
         self.slots.setdefault(slot, node)
         return slot.symbol
+
+    def _group(self, index: ast.expr) -> str | None:
+        name = self._name(index) if isinstance(index, ast.Name) else None
+        return name if name in self.scope.groups and name not in self._counters else None
+
+    def _parameter(
+        self, name: str, node: ast.expr, indices: Sequence[ast.expr], grouping: str
+    ) -> sympy.Expr:
+        if name in self.scope.labelled and indices and not grouping:
+            label = self.source.text[slice(*self.source.span(indices[0], indices[-1]))]
+            entry = f"{name}[{label.strip('`')}]"
+        else:
+            entry = self._entry(name, node, indices)
+        self.parameters.setdefault(entry, node)
+        if name not in self.scope.labelled:
+            self._keep_grouping(entry, grouping, node)
+        symbol = sympy.Symbol(entry)
+        return Own(symbol, self._label(grouping, node)) if grouping else symbol
+
+    def _label(self, grouping: str, node: ast.expr) -> sympy.Expr:
+        slot = self._at._replace(variable=label_variable(grouping))
+        self.slots.setdefault(slot, node)
+        return slot.symbol
+
+    def _keep_grouping(self, name: str, grouping: str, node: ast.expr) -> None:
+        if (before := self.scope.groupings.setdefault(name, grouping)) != grouping:
+            first, second = (f"by {each}" if each else "by no group" for each in (before, grouping))
+            fault = f"indexes {name} {second}, which elsewhere is indexed {first}"
+            raise self.source.error(fault, node, "Give each use a name of its own.")
 
     def _entry(self, name: str, node: ast.expr, indices: Sequence[ast.expr]) -> str:
         index, shape = [*map(self._whole, indices)], self.scope.glossary.shapes.get(name)
@@ -255,6 +307,9 @@ class Reader:
         if name in self.scope.bases:
             advice = "A shift is a whole number: fit a model for each, and compare them."
             raise self.source.error(f"uses the parameter {name} as an index", node, advice)
+        if name in self.scope.groups:
+            advice = f"A group stands alone between the brackets, as in a[{name}]."
+            raise self.source.error(f"counts with the group {name}", node, advice)
         if index not in (None, name):
             advice = f"A model has one index. To add over {name}, use sum(... for {name} in ...)."
             raise self.source.error(f"has two indices, {index} and {name}", node, advice)

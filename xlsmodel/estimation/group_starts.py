@@ -1,0 +1,224 @@
+"""Starts for a model with groups, from fits without them: of all the rows, and of each cell alone.
+
+A cell is the rows that read the same entries of all the parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.errors import XLSError
+from xlsmodel.estimation.solve import solve
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.starts.race import is_sound
+from xlsmodel.estimation.starts.rivals import rivals
+from xlsmodel.estimation.task import Task
+from xlsmodel.problem.build import Built
+from xlsmodel.problem.input.tables import Table, read_table
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.samples import Columns
+from xlsmodel.symbolic.labelling import pooled
+from xlsmodel.symbolic.spec import Spec, label_variable
+
+Prepare = Callable[[Spec, Sequence[Table], Options], Task]
+# parameter → its value for each label, or for each cell; or one for them all.
+Values = dict[str, np.ndarray]
+Numbers = Mapping[str, complex]
+
+# So many cells are searched with all the parameters free, and so many of them offer a start.
+_SAMPLED, _OFFERED = 12, 2
+# A cell keeps at most so many rows, and at most so many times those of a typical one.
+_MOST_ROWS, _MOST_TYPICAL = 500, 3
+# A cell gets a search of its own if the common start leaves so many times the usual cost.
+_POOR = 3.0
+# It then leaves the common start's branch only for a cost below this share.
+_LOWER = 0.999
+
+
+def started(
+    prepare: Prepare, spec: Spec, columns: Columns, options: Options, built: Built
+) -> tuple[Problem, np.ndarray | None]:
+    """With guesses for its inner parameters, and θs for each member, where they are needed."""
+    problem, pairing, start = built
+    kernel, inner = problem.kernel, pairing.split(dict.fromkeys(spec.groups.inner, 0.0))
+    is_guessed = (inner.keys() & problem.gaps.keys()) <= problem.guesses.keys()
+    is_regression = kernel.is_pseudo_linear and not problem.spec.latent
+    if is_regression or (is_guessed and start.keys() >= {*kernel.free}):
+        return problem, None
+    fixed, given = (pairing.join(each, spec.parameters) for each in (problem.fixed, start))
+    offers: list[list[Values]] = []
+    for member in range(problem.members):
+        own = {name: [_of_member(a, member) for a in arrays] for name, arrays in columns.items()}
+        found = GroupStarts(prepare, spec, own, options, fixed, given).offers()
+        if not found:
+            return problem, None
+        offers.append([pairing.split(_by_entry(spec, values)) for values in found])
+    most = max(map(len, offers))
+    thetas = [
+        [[each[k % len(each)].get(name, [0.0])[0] for name in kernel.free] for k in range(most)]
+        for each in offers
+    ]
+    guesses = {name: [each[0][name] for each in offers] for name in inner}
+    entries = {
+        name: np.where(problem.gaps[name], guesses[name], problem.values[name])
+        for name in (inner.keys() & problem.gaps.keys()) - problem.guesses.keys()
+    }
+    problem = replace(problem, values=problem.values | entries, guesses=problem.guesses | entries)
+    return problem, np.array(thetas, float).reshape(problem.members, most, -1)
+
+
+def _of_member(column: np.ndarray, member: int) -> np.ndarray:
+    return np.squeeze(column[member % len(column)]) if column.ndim > 1 else column
+
+
+def _by_entry(spec: Spec, values: Values) -> Values:
+    """With a value for each label, under its own name unless it is inner."""
+    found = dict(values)
+    for name, entries in spec.groups.entries.items():
+        found[name] = np.broadcast_to(values.get(name, 0.0), len(entries))
+        if name not in spec.groups.inner:
+            found |= zip(entries, found[name][:, None], strict=True)
+    return found
+
+
+class _Fits(NamedTuple):
+    """The ``cost`` of one that failed is infinite."""
+
+    values: Values
+    cost: np.ndarray
+
+
+class GroupStarts:
+    """For one member. ``fixed`` and ``start`` have what the user gave for the shared parameters."""
+
+    def __init__(
+        self,
+        prepare: Prepare,
+        spec: Spec,
+        columns: Columns,
+        options: Options,
+        fixed: Mapping[str, float],
+        start: Mapping[str, float],
+    ) -> None:
+        self._prepare, self._spec, self._columns = prepare, spec, columns
+        self._plain, self._own = pooled(spec), [*spec.groups.entries]
+        names = self._plain.parameters
+        self._start = {name: start[name] for name in names if name in start}
+        self._options = Options(
+            initial=options.initial,
+            fixed={name: fixed[name] for name in names if name in fixed},
+            normalize=options.normalize,
+            real=options.real,
+        )
+
+    def offers(self) -> list[Values]:
+        """The best first, and none if even the pooled model cannot be fitted."""
+        found: list[Values] = []
+        with suppress(XLSError):  # the fit itself will say what is wrong
+            records = zip(*(self._columns[name] for name in self._plain.measured), strict=True)
+            tables = [read_table(dict(zip(self._plain.measured, r, strict=True))) for r in records]
+            for table in tables:
+                table.is_ordered = True
+            task, run = self._solved(self._plain, tables, self._start)
+            found = [_values(task, phi[None]) for phi in (run.phi[0], *_twins(task, run))]
+            if self._own and self._plain.is_static and not self._plain.latent:
+                found = [self._by_cell(found)]
+        return found
+
+    def _solved(self, spec: Spec, tables: Sequence[Table], start: Numbers) -> tuple[Task, Run]:
+        fixed = {n: value for n, value in self._options.fixed.items() if n in spec.parameters}
+        start = {n: value for n, value in start.items() if n in spec.parameters and n not in fixed}
+        return solve(self._prepare(spec, tables, self._options._replace(fixed=fixed, start=start)))
+
+    def _fitted(self, spec: Spec, tables: Sequence[Table], start: Numbers) -> _Fits:
+        task, run = self._solved(spec, tables, start)
+        is_found = is_sound(run) & ~run.local.is_blind(task.objective.plan.count)
+        return _Fits(_values(task, run.phi), np.where(is_found, run.local.cost, np.inf))
+
+    def _by_cell(self, together: list[Values]) -> Values:
+        rows, codes = self._cells()
+        sampled = np.unique(np.linspace(0, len(rows) - 1, _SAMPLED).astype(int))
+        offers = [{name: values[0] for name, values in each.items()} for each in together]
+        offers += _most_typical(
+            self._fitted(self._plain, self._stack(rows[sampled], {}), self._start)
+        )
+        offers = offers if offers[0].keys() - self._own else offers[:1]
+        trials = [self._searched(rows[sampled], offer) for offer in offers]
+        usual = np.array([np.median(trial.cost) for trial in trials])
+        best = np.argmax(_LOWER * usual <= usual.min())
+        near = self._fitted(*self._with_shared(rows, offers[best]), offers[best])
+        is_poor = ~(near.cost < _POOR * usual[best]) | (len(rows) <= _SAMPLED)
+        if np.isfinite(usual[best]) and len(poor := np.flatnonzero(is_poor)):
+            is_tried = len(rows) <= _SAMPLED
+            far = trials[best] if is_tried else self._searched(rows[poor], offers[best])
+            is_lower = far.cost < _LOWER * near.cost[poor]
+            near.cost[poor[is_lower]] = far.cost[is_lower]
+            for name, values in near.values.items():
+                values[poor[is_lower]] = far.values[name][is_lower]
+        found = {name: np.array([value]) for name, value in offers[best].items()}
+        for name in self._own:
+            found[name] = found[name].repeat(len(self._spec.groups.entries[name]))
+            is_found = np.isfinite(near.cost)
+            found[name][codes[self._spec.groups.of[name]][is_found]] = near.values[name][is_found]
+        return found
+
+    def _searched(self, rows: np.ndarray, offer: Numbers) -> _Fits:
+        return self._fitted(*self._with_shared(rows, offer), {})
+
+    def _with_shared(self, rows: np.ndarray, offer: Numbers) -> tuple[Spec, list[Table]]:
+        shared = {name: value for name, value in offer.items() if name not in self._own}
+        return pooled(self._spec, frozenset(shared)), self._stack(rows, shared)
+
+    def _stack(self, rows: np.ndarray, scalars: Numbers) -> list[Table]:
+        columns = {name: self._whole(name)[rows] for name in self._plain.measured} | {**scalars}
+        return [Table([(name, name) for name in columns], columns.__getitem__, batched=True)]
+
+    def _whole(self, name: str) -> np.ndarray:
+        """A column with its records end to end."""
+        records = zip(*self._columns.values(), strict=True)
+        sizes = [max(each.size for each in record) for record in records]
+        return np.concatenate([*map(np.broadcast_to, self._columns[name], sizes)])
+
+    def _cells(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The complete rows of each, thinned or repeated to one length; and its labels' numbers."""
+        groupings = sorted({self._spec.groups.of[name] for name in self._own})
+        complete = np.flatnonzero(np.all([np.isfinite(self._whole(n)) for n in self._columns], 0))
+        codes = [self._whole(label_variable(by))[complete].astype(int) for by in groupings]
+        keys = np.ravel_multi_index(codes, [each.max(initial=0) + 1 for each in codes])
+        order = np.argsort(keys, kind="stable")
+        _, firsts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+        length = int(min(sizes.max(), _MOST_TYPICAL * np.median(sizes), _MOST_ROWS))
+        rows = complete[order[firsts[:, None] + np.arange(length) * sizes[:, None] // length]]
+        return rows, {by: c[order[firsts]] for by, c in zip(groupings, codes, strict=True)}
+
+
+def _values(task: Task, phi: np.ndarray) -> Values:
+    parts = dict(zip(task.objective.problem.kernel.free, phi.T, strict=False))
+    return task.pairing.join(parts, task.spec.parameters)
+
+
+def _twins(task: Task, run: Run) -> list[np.ndarray]:
+    """Other θ that fit the pooled rows as well, as when two rates change places, unlike groups."""
+    if task.objective.problem.kernel.linear_in_parameters:
+        return []
+    theta = run.phi[0, : task.objective.plan.count]
+    others = (
+        each for each in rivals(task.objective, run.phi) if not np.allclose(each, theta, 0.01)
+    )
+    return [*islice(others, _OFFERED)]
+
+
+def _most_typical(fits: _Fits) -> list[dict[str, complex]]:
+    """Whole fits, since a median of each parameter could mix two branches."""
+    if not len(found := np.flatnonzero(np.isfinite(fits.cost))):
+        return []
+    ranks = np.argsort(np.argsort([np.real(values[found]) for values in fits.values.values()]))
+    order = found[np.argsort(np.abs(ranks - ranks.mean()).sum(0), kind="stable")]
+    return [{name: values[k] for name, values in fits.values.items()} for k in order[:_OFFERED]]

@@ -1,0 +1,132 @@
+"""How the parameters of groups are estimated: as entries of θ, or along with the true values.
+
+Entries of θ go with everything, at a cost that grows as the cube of their number. Those of many
+labels are therefore *inner*: random effects with no prior, which the inner solve eliminates.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.linalg.vectors import summed_by
+from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.input.groups import group_headers, labels_in
+from xlsmodel.problem.input.tables import Table
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.samples import given_headers, is_stationary
+from xlsmodel.symbolic.complex_pairs import Pairing
+from xlsmodel.symbolic.kernel import Roles, build_kernel
+from xlsmodel.symbolic.labelling import Labels, labelled
+from xlsmodel.symbolic.names import base_of
+from xlsmodel.symbolic.spec import Spec, label_variable
+
+# The entries of groups that θ takes as a matter of course, and at most.
+FEW_ENTRIES, MOST_ENTRIES = 40, 300
+
+
+def with_more_labels(spec: Spec, tables: Sequence[Table], columns: object) -> Spec:
+    """A fit's model for new tables. A group that has noise terms alone may have new labels."""
+    groups = spec.groups
+    if not groups.declared:
+        return spec
+    closed, labels = {groups.of[name] for name in groups.entries}, []
+    for by, found in read_group_labels(spec, tables, columns):
+        known = {**groups.labels[by], **dict(() if by in closed else found)}
+        labels.append((by, tuple(known.items())))
+    return labelled(groups.declared, tuple(labels), groups.inner)
+
+
+def read_group_labels(spec: Spec, tables: Sequence[Table], columns: object) -> Labels:
+    headers = given_headers([spec], columns)
+    return tuple(
+        (by, labels_in(tables, group_headers(by, headers))) for by in spec.groups.groupings
+    )
+
+
+def with_labels(spec: Spec, tables: Sequence[Table], options: Options) -> Spec:
+    """The model for the labels of these tables, unless it has some already."""
+    if not spec.groups.groupings or spec.groups.labels:
+        return spec
+    labels = read_group_labels(spec, tables, options.columns)
+    counts, by = {grouping: len(each) for grouping, each in labels}, spec.groups.of
+    sizes = {name: counts[by[name]] for name in spec.parameters if name in by}
+    inner, reasons = set[str](), []
+    for grouping in sorted(counts, key=counts.__getitem__, reverse=True):
+        if sum(size for name, size in sizes.items() if name not in inner) > FEW_ENTRIES:
+            for name in (name for name in sizes if by[name] == grouping):
+                if reason := _against_inner(spec, name, options):
+                    reasons.append(f"{name}[{grouping}] {reason}")
+                else:
+                    inner.add(name)
+    if (total := sum(size for name, size in sizes.items() if name not in inner)) > MOST_ENTRIES:
+        raise ModelError(
+            f"{reasons[0]}, which limits the groups to {MOST_ENTRIES} such entries, and these have "
+            f"{total:,}. Leave that out, or fit each group alone with fit_many(by=...)."
+        )
+    return labelled(spec, labels, frozenset(inner))
+
+
+def _against_inner(spec: Spec, name: str, options: Options) -> str | None:
+    """What would go wrong were this parameter eliminated."""
+    for argument in ("constraints", "penalty", "prior", "normalize"):
+        if _may_name(spec, getattr(options, argument), base_of(name)):
+            return f"is in {argument}="
+    solver = getattr(options.solver, "name", options.solver)
+    if options.criterion not in ("auto", "ls", "xls", "stls") or solver not in ("auto", "newton"):
+        return "is fitted by another criterion or solver than the default"
+    has_limits = options.below is not None or options.above is not None
+    if has_limits or is_stationary(options.initial) or options.weights is not None:
+        return "is fitted with limits, weights or a stationary start"
+    if options.criterion == "auto" and _acts_on_outputs(spec, name):
+        return 'multiplies an output or a noise term, and only criterion="xls" ignores that bias'
+    return None
+
+
+def _may_name(spec: Spec, given: object, base: str) -> bool:
+    if given is None or callable(given):
+        return given is not None
+    parts = [*given] if isinstance(given, list | tuple | Mapping) else [given]
+    text = " ".join(map(str, parts))
+    names = [base, *map(base_of, spec.glossary.definitions)]
+    return any(map(callable, parts)) or any(re.search(rf"\b{re.escape(n)}\b", text) for n in names)
+
+
+def _acts_on_outputs(spec: Spec, name: str) -> bool:
+    kernel = build_kernel(spec, Roles(spec.outputs | spec.latent))
+    column = kernel.free.index(name)
+    return any(b.columns[k] == column for b in kernel.bindings for _, k in b.template.mixed)
+
+
+def require_rows_in_groups(
+    spec: Spec, pairing: Pairing, problem: Problem, options: Options
+) -> None:
+    """Each label needs a row for each of its parameters that is neither fixed nor has a prior."""
+    groups, layout = spec.groups, problem.layout
+    priors = dict.fromkeys(getattr(options.prior, "keys", tuple)(), 0.0)
+    given = {
+        *parameter_values(spec, options.fixed, "fixed"),
+        *parameter_values(spec, priors, "prior"),
+    }
+    for grouping, labels in groups.labels.items():
+        names = [name for name in groups.entries if groups.of[name] == grouping]
+        needed, rows = np.zeros(len(labels)), np.zeros((1, len(labels)))
+        for entries in (groups.entries[name] for name in names):
+            is_open = ~np.isin(entries, [*given]) if given else 1
+            needed += is_open * len(pairing.of(entries[0]))
+        variable = label_variable(grouping)
+        for number, reads in enumerate(layout.reads):
+            for read in [read for name, read in reads if name == variable][-1:]:
+                codes = np.broadcast_to(problem.values[variable][0, read], problem.sizes[number])
+                live = 1.0 * ~problem.masked.get(number, np.zeros((1, 1), bool))
+                rows = rows + summed_by(codes.astype(np.intp), live, len(labels))
+        for k in np.flatnonzero(rows.max(0) < needed):
+            raise DataError(
+                f"there are too few rows for {grouping} {[*labels][k]!r}: {rows[:, k].max():.0f} "
+                f"complete enough to use, for its {listed(names)}. Drop that label, fix its "
+                "parameters, or share them."
+            )
