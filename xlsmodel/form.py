@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
@@ -28,6 +27,7 @@ from xlsmodel.results.canvas import pyplot
 from xlsmodel.symbolic.calculus import numeric
 from xlsmodel.symbolic.formulas.separation import Entry, separate
 from xlsmodel.symbolic.linearity import declared_kernel, require_pseudo_linear
+from xlsmodel.symbolic.matrices import Matrices
 from xlsmodel.symbolic.names import entry_name, shapes_among, split_name
 from xlsmodel.symbolic.spec import INDEX, Spec
 
@@ -42,38 +42,6 @@ _BYTES_PER_NON_ZERO = 32.0  # its matrix, row, column and value
 # The most that a picture shows, and the most whose cells have room for text.
 _MOST_ROWS = 40
 _MOST_LABELLED_ROWS, _MOST_LABELLED_COLUMNS = 20, 10
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Matrices(Sequence[sparse.csr_array]):
-    """A0..AN as one list of non-zeros, sorted by matrix. Each is built when it is asked for."""
-
-    shape: tuple[int, int, int]
-    matrix: np.ndarray
-    row: np.ndarray
-    column: np.ndarray
-    value: np.ndarray
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    @overload
-    def __getitem__(self, n: int) -> sparse.csr_array: ...
-
-    @overload
-    def __getitem__(self, n: slice) -> list[sparse.csr_array]: ...
-
-    def __getitem__(self, n: int | slice) -> sparse.csr_array | list[sparse.csr_array]:
-        if isinstance(n, slice):
-            return [self[each] for each in range(len(self))[n]]
-        if not -len(self) <= operator.index(n) < len(self):
-            raise IndexError(f"there is no A[{n}]: the matrices are A[0] to A[{len(self) - 1}].")
-        span = slice(*np.searchsorted(self.matrix, [n % len(self), n % len(self) + 1]))
-        places = self.row[span], self.column[span]
-        return sparse.csr_array((self.value[span], places), shape=self.shape[1:])
-
-    def __repr__(self) -> str:
-        return f"<A[0] to A[{len(self) - 1}], each {self.shape[1]} x {self.shape[2]}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -106,8 +106,12 @@ class Model:
 
     @classmethod
     def from_matrices(cls, matrices: Iterable[Matrix]) -> Model:
-        """The model (A0 + Σ x[n]·An) [1, θ]' = 0, with variable ``x`` and parameters ``theta``."""
-        from xlsmodel.symbolic.matrices import spec_from_matrices
+        """The model (A0 + Σ x[n]·An) [1, θ]' = 0, with variable ``x`` and parameters ``theta``.
+
+        ``matrices`` is a list of dense or sparse ones, the ``A`` of ``compile``, or one dense or
+        sparse array of three axes. The model has one equation, with a row for each of theirs.
+        """
+        from xlsmodel.symbolic.from_matrices import spec_from_matrices
 
         model = cls.__new__(cls)
         model.spec = spec_from_matrices(matrices)
@@ -158,8 +162,9 @@ class Model:
         A regression is shown for any number of rows, and a lagged model for a small ``n``.
         """
         from xlsmodel.symbolic.formulas.derive import derive
+        from xlsmodel.symbolic.from_matrices import row_by_row
 
-        return derive(self.spec, sigma, equation_sigma, n)
+        return derive(row_by_row(self.spec), sigma, equation_sigma, n)
 
     def export(
         self,

@@ -238,6 +238,21 @@ def ordinary(inputs, n, target, rng):
     )
 
 
+def matrices(n, initial, target, rng):
+    """Declared anew in each call, from a list of sparse arrays."""
+    radius, angle = rng.uniform(0.6, 0.95), rng.uniform(0.3, 2.5)
+    model, truth = xm.models.ar(2), [2 * radius * np.cos(angle), -(radius**2)]
+    sigma, arrays = rng.uniform(0.3, 1.5), [*model.compile(n, initial=initial).A]
+    y = model.simulate(truth, n, {"y": sigma}, 1.0, initial=initial, rng=rng).data["y"]
+    return Row(
+        "the same model with an index",
+        target,
+        lambda: fitting(xm.Model.from_matrices(arrays), {"x": y}, {"x": sigma}, 1.0)(),
+        fitting(model, {"y": y}, {"y": sigma}, 1.0, initial=initial),
+        lambda ours, theirs: np.allclose(ours[0].theta, theirs[0].theta, rtol=1e-5),
+    )
+
+
 ROWS = {
     "line, n = 20": partial(orthogonal, LINE, 20, 1),
     "line, n = 1,000": partial(orthogonal, LINE, 1000, 4),
@@ -254,4 +269,6 @@ ROWS = {
     "fit_many, 3,000 peaks with no start": partial(many_peaks, 3000, False, 4),
     "fit_many, 10,000 lines": partial(many_lines, 10_000, 40),
     "least squares, 10 inputs, n = 100": partial(ordinary, 10, 100, 0.5),
+    "from_matrices, noisy AR(2), N = 500": partial(matrices, 500, None, 0.2),
+    "from_matrices, the same from a zero start": partial(matrices, 500, 0, 0.2),
 }

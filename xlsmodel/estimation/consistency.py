@@ -12,6 +12,7 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.solvers.loop import Solver
 from xlsmodel.estimation.terms.determinants import OutputDeterminant, generic_theta, varies
 from xlsmodel.problem.constraints import Constraints
+from xlsmodel.problem.diffuse import initial_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.spec import Spec
@@ -84,6 +85,8 @@ def _is_fragmented(problem: Problem) -> bool:
     spec, records = problem.spec, problem.layout.records
     if not problem.kernel.roles.uncertain:
         return False
+    if spec.is_free_form and not spec.series:
+        return _has_unknown_inputs(problem)
     for masked in problem.masked.values() if spec.inputs & problem.gaps.keys() else ():
         if spec.is_lagged:
             is_broken = (np.diff(masked, prepend=True) & ~masked).sum(-1) > records
@@ -99,6 +102,19 @@ def _starts_often(problem: Problem) -> bool:
     """Whether an error of the order of one row in each record adds up to a standard error."""
     records, rows = problem.layout.records, sum(problem.sizes[n] for n in problem.spec.written)
     return records > 4 and records**2 > rows
+
+
+def _has_unknown_inputs(problem: Problem) -> bool:
+    """Whether the single entries that no row generates are missing, or noisy and more than a few.
+
+    They may be entries of the same variable as the outputs, and so pass for a recursion's start.
+    """
+    variances, noisy = problem.noise.unit_root.row_squares(), 0
+    for name, is_given in initial_entries(problem, problem.entries_read()).items():
+        if (is_given & problem.gaps.get(name, np.False_)).any():
+            return True
+        noisy += (is_given & (variances.get(name, 0.0) > 0)).sum(-1).max()
+    return noisy > 4 and noisy**2 > problem.rows
 
 
 def _determinant_varies(problem: Problem) -> bool:

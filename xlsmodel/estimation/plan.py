@@ -186,7 +186,7 @@ def _guess(structure: Structure) -> Guess:
     if spec.latent:
         return Guess.LATENT
     noisy = {moved for moved, source, _ in structure.sparsity if not is_kind(source, Kind.GAP)}
-    return Guess.TOTAL if spec.is_lagged and kernel.coupled & noisy else Guess.REGRESSION
+    return Guess.TOTAL if spec.rows_overlap and kernel.coupled & noisy else Guess.REGRESSION
 
 
 def _is_curve(kernel: Kernel) -> bool:

@@ -142,7 +142,7 @@ def _require_errors(problem: Problem, options: Options) -> None:
 def _require_known_ratios(problem: Problem) -> None:
     """The mean of a formula is worked out for independent rows, and would mislead a recursion."""
     noise = problem.noise
-    is_recursion = problem.spec.is_lagged and problem.kernel.coupled & problem.spec.outputs
+    is_recursion = problem.spec.rows_overlap and problem.kernel.coupled & problem.spec.outputs
     has_formula = any(isinstance(loss, Loss) for loss in noise.losses.values())
     if is_recursion and has_formula and noise.levels and not noise.has_one_scale:
         raise ModelError(

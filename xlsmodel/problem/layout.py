@@ -20,6 +20,7 @@ from xlsmodel.caching import cached
 from xlsmodel.errors import DataError, listed
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.tables import Origin
+from xlsmodel.symbolic.listing import Listing
 from xlsmodel.symbolic.spec import EVERY_ROW, Equation, Slot, Spec, label_variable
 
 # The length of a variable in each record, or None for a scalar, which is one entry a record.
@@ -34,13 +35,15 @@ class Rows(NamedTuple):
 
     ``reads`` has an index into its variable for each slot; a slice of length one is shared by all
     rows. ``times`` is t for each row, and ``record`` its record, or -1 if it spans a join; they
-    are a range and None where there is a single record.
+    are a range and None where there is a single record. ``diagonals`` may narrow a slot to the run
+    of rows in which it has any effect, with the run of entries that those read.
     """
 
     size: int
     reads: tuple[Read, ...]
     times: range | np.ndarray
     record: np.ndarray | None
+    diagonals: tuple[tuple[slice, slice] | None, ...] = ()
 
 
 class OutputRead(NamedTuple):
@@ -206,6 +209,8 @@ class Layout:
         return found
 
     def _rows(self, equation: Equation) -> Rows:
+        if self.spec.listing:
+            return self._listed(equation, self.spec.listing)
         if equation.output and equation.output.grouping:
             size = self.spans(equation.output.variable)[0].stop
             return Rows(size, (slice(0, size),), range(size), None)
@@ -248,6 +253,26 @@ class Layout:
         )
         return Rows(size, reads, index, record)
 
+    def _listed(self, equation: Equation, listing: Listing) -> Rows:
+        """The rows of a model that came as matrices."""
+        (count, height, _), records = listing.shape, self.records
+        self._shared(equation.slots[0]._replace(offset=count - 2), None)  # refuses a short x
+        if records == 1:
+            diagonals = tuple(listing.diagonals[slot.offset] for slot in equation.slots)
+            reads = tuple(
+                diagonal[1]
+                if diagonal and diagonal[0] == slice(0, height)
+                else listing.picks[slot.offset]
+                for slot, diagonal in zip(equation.slots, diagonals, strict=True)
+            )
+            return Rows(height, reads, range(height), None, diagonals)
+        owner, times = np.divmod(np.arange(records * height), height)
+        reads = tuple(
+            self.starts(slot.variable)[owner] + listing.picks[slot.offset][times]
+            for slot in equation.slots
+        )
+        return Rows(records * height, reads, times, owner)
+
     def _shared(self, slot: Slot, owner: np.ndarray | None) -> Read:
         """The entry that a fixed sample or a scalar reads in each row's record."""
         if slot.grouping:
@@ -283,6 +308,8 @@ def build_layout(
         for slot in equation.slots:
             if slot.variable not in lengths:
                 needed[slot.variable] = max(needed.get(slot.variable, 1), slot.offset + 1)
+    if spec.listing:
+        needed = dict.fromkeys(needed, spec.listing.shape[0] - 1)
     for name, length in needed.items():
         if grouping := spec.by_label.get(name):
             lengths[name] = (len(spec.groups.labels.get(grouping, ())) or length,)

@@ -165,6 +165,8 @@ class Problem:
     @cached
     def shared(self) -> frozenset[Key]:
         """The blocks of u for entries that many rows read, which would make Γ dense."""
+        if self.spec.listing and self.spec.listing.most_readers <= _MANY_ROWS:
+            return frozenset()
         names = {
             slot.variable
             for equation, rows in zip(self.spec.equations, self.layout.rows, strict=True)

@@ -164,6 +164,11 @@ def _per_label(
 def _place_rows(layout: Layout, number: int, arrays: list[np.ndarray], what: str) -> np.ndarray:
     """A value for each row, or for each sample, in which case a row takes its newest sample's."""
     equation, rows = layout.spec.equations[number], layout.rows[number]
+    if layout.spec.listing:
+        height, members = layout.spec.listing.shape[1], max(len(np.atleast_2d(a)) for a in arrays)
+        if any(array.shape[-1:] not in ((), (1,), (height,)) for array in arrays):
+            raise DataError(f"{what} must be one number, or one for each of the {height} rows.")
+        return np.hstack([np.broadcast_to(array, (members, height)) for array in arrays])
     moving = [slot for slot in equation.slots if not slot.fixed and slot.variable in layout.series]
     if not moving:
         if any(array.size != 1 for array in arrays):

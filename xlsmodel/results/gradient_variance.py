@@ -125,7 +125,9 @@ def centred(problem: Problem, scores: Vector) -> Vector:
 
 def least_window(problem: Problem, length: int) -> int:
     """Rows that read the same uncertain sample have correlated scores, so many rows apart."""
-    lag = max(problem.spec.depths.values(), default=0) * bool(problem.kernel.roles.uncertain)
+    spec = problem.spec
+    lag = spec.listing.reach if spec.listing else max(spec.depths.values(), default=0)
+    lag *= bool(problem.kernel.roles.uncertain)
     return min(1 + int(bool(lag) * (4 * lag + length ** (1 / 3))), length // 4 + 1)
 
 

@@ -20,6 +20,8 @@ _PLAIN = re.compile(r"\\?[^\W_]+(_[^\W_]+|_\{\w+\})*")
 
 def as_text(spec: Spec) -> str:
     """The statements, one a line. Declared again, they give the same model."""
+    if listing := spec.listing:
+        return "\n".join(listing.texts())
     return "\n".join(map(_statement_text, spec.statements))
 
 
@@ -42,6 +44,8 @@ def _statement_text(statement: Statement) -> str:
 
 def as_latex(spec: Spec) -> str:
     """The equations as LaTeX, without the delimiters of a formula."""
+    if spec.listing:
+        return r"\Big(A_0 + \sum_n x_n A_{n+1}\Big) [1, \theta^T]^T = 0"
     lines = []
     for equation in spec.equations[: len(spec.written)]:
         names = {slot.symbol: sympy.Symbol(slot_text(spec, slot)) for slot in equation.slots}

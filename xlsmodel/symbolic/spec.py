@@ -11,6 +11,7 @@ import sympy
 
 from xlsmodel.caching import cached
 from xlsmodel.symbolic.calls import Handle, wofz
+from xlsmodel.symbolic.listing import Listing
 from xlsmodel.symbolic.names import Shape, base_of, shapes_among
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
@@ -90,12 +91,14 @@ class Statement(NamedTuple):
 class Glossary:
     """What a model's text may use beside its parameters and variables.
 
-    ``definitions`` maps each defined name, or entry of one, to its statement.
+    ``definitions`` maps each defined name, or entry of one, to its statement. A model that came
+    as matrices has no text, but their ``listing``.
     """
 
     functions: Mapping[str, Handle] = field(default_factory=dict)
     definitions: Mapping[str, str] = field(default_factory=dict)
     shapes: Mapping[str, Shape] = field(default_factory=dict)
+    listing: Listing | None = None
 
 
 @dataclass(frozen=True)
@@ -259,6 +262,16 @@ class Spec:
     def is_free_form(self) -> bool:
         slots = (slot for equation in self.equations for slot in equation.slots)
         return any(slot.fixed and not slot.grouping for slot in slots)
+
+    @property
+    def listing(self) -> Listing | None:
+        """What each row reads, if the model came as matrices. A static copy of it has none."""
+        return self.glossary.listing if self.is_free_form else None
+
+    @cached
+    def rows_overlap(self) -> bool:
+        """Whether it is lagged, or its matrices have rows that read the same entry."""
+        return self.is_lagged or bool(self.listing and self.listing.reach)
 
     @cached
     def counts_samples(self) -> bool:

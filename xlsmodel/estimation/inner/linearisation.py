@@ -13,7 +13,7 @@ from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.linalg.pieces import Piece, between
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.linalg.vectors import Vector, combine, select
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import StationaryStart
 
@@ -83,6 +83,9 @@ class Linearisation:
         rows = self.problem.layout.rows[number]
         variable = self.problem.spec.equations[number].slots[slot].variable
         values = self._counted(number, values)
+        if rows.diagonals and (diagonal := rows.diagonals[slot]):
+            run = diagonal[0]
+            return between(number, variable, *diagonal, run.stop - run.start, select(values, run))
         return between(number, variable, slice(0, rows.size), rows.reads[slot], rows.size, values)
 
     def selector(self, number: int, slot: int) -> Stencil:

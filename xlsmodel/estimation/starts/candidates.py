@@ -157,7 +157,7 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     # Near a unit root the stationary mean of a rough θ is far off, and would pass for noise.
     problem = replace(problem, is_stationary=False) if problem.is_stationary else problem
     divisions = [np.ones(levels)]
-    is_noisy_recursion = problem.spec.is_lagged and problem.kernel.roles.uncertain
+    is_noisy_recursion = problem.spec.rows_overlap and problem.kernel.roles.uncertain
     if levels > 1 and is_noisy_recursion and len(thetas) == 1:
         divisions += list(1 + (_DOMINANT - 1) * np.eye(levels)[:_MOST_TURNS])
     found = []

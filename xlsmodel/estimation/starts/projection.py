@@ -234,7 +234,7 @@ def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndar
 
 def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, most: int) -> SomeRows:
     equation, binding = problem.spec.equations[number], problem.kernel.bindings[number]
-    size, reads, _, _ = problem.layout.rows[number]
+    size, reads = problem.layout.rows[number][:2]
     chosen: slice | np.ndarray = slice(None)
     if size > most:
         chosen = uneven(size, most)
