@@ -100,7 +100,7 @@ def test_what_cannot_be_ranked_is_refused(models, options, message):
         xm.compare(models, {"x": X, "y": X + E, "z": Z}, **options)
 
 
-def test_a_half_saturation_for_each_state_is_tested_as_in_r():
+def test_a_model_with_dummies_is_tested_as_in_r_under_other_parameters():
     table = published("puromycin").assign(z=lambda table: 1.0 * (table.state == "treated"))
     models = {
         "shared": xm.Model("rate = (V + dV*z)*conc/(K + conc)", "V dV K"),

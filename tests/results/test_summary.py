@@ -248,5 +248,5 @@ def test_parameters_that_came_out_complex_are_pointed_out():
 def test_a_long_family_of_parameters_is_cut_short():
     model = xm.Model("y = a", "a", shapes={"y": 50, "a": 50})
     fit = model.fit({"y": np.arange(50.0) + np.c_[[-1, 1, -1, 1]]}, {"y": 1})
-    assert fit.summary().report.table[-1][:3] == ("... 45 more", "5.00 to 49.00", "0.50 to 0.50")
+    assert fit.summary().report.table[-1][:3] == ("... 45 more", "5.00 to 49.00", "0.50")
     assert len(fit.summary(details=True).report.table) == 51

@@ -12,6 +12,7 @@ import numpy as np
 from xlsmodel.comparison.ranking import Comparison
 from xlsmodel.comparison.rows import require_comparable, unshared_samples, without
 from xlsmodel.errors import ModelError, XLSError
+from xlsmodel.estimation.criteria import likelihood
 from xlsmodel.estimation.inner.recursion import diffuse_samples
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.task import Task
@@ -22,6 +23,7 @@ from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit, fitted, read_options
 from xlsmodel.results.named import Named, Value
+from xlsmodel.results.reports.words import has_noisy_inputs
 from xlsmodel.symbolic.names import names_of, split_name
 from xlsmodel.symbolic.spec import Spec
 
@@ -109,7 +111,7 @@ def compare(
         unshared = unshared_samples([task.problem for task in tasks.values()])
         for name, task in tasks.items():
             tasks[name] = without(task, unshared)
-            fits[name] = fitted(tasks[name], is_list, strict, reading)
+            fits[name] = _at_its_peak(fitted(tasks[name], is_list, strict, reading, tables), strict)
     except XLSError as error:
         error.args = (f"model {name!r}: {error}",)
         raise
@@ -127,12 +129,29 @@ def compare(
     )
 
 
+def _at_its_peak(fit: Fit, strict: bool) -> Fit:
+    """Levels by REML miss the greatest likelihood, and by more where there are more parameters."""
+    task, problem = fit.task, fit.task.objective.problem
+    is_free = task.options.criterion == "auto" and not task.spec.groups.inner
+    if not (is_free and task.spec.noise and task.objective.plan.is_reml and fit.loglike):
+        return fit
+    better = fitted(
+        replace(task.by(likelihood(problem)), reviews=()), fit.listed, strict, fit.reading
+    )
+    return replace(better, tables=fit.tables)
+
+
 def _applicable(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
     """The options, less what belongs to other models. Names that none knows stay, to be refused."""
 
     def vocabulary(model: Spec) -> set[str | int]:
-        names = (*model.variables, *model.parameters, *model.equation_numbers)
-        return {*names, *(split_name(name)[0] for name in names), *range(len(model.equations))}
+        names = (
+            *model.variables,
+            *model.parameters,
+            *model.equation_numbers,
+            *model.groups.columns,
+        )
+        return {*names, *(split_name(name)[0] for name in names), *model.written}
 
     every = set().union(*map(vocabulary, specs))
     foreign = every - vocabulary(spec)
@@ -167,14 +186,10 @@ def _applicable(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
 def _misfits(
     fits: Mapping[Hashable, Fit], tasks: Mapping[Hashable, Task], rows: int
 ) -> tuple[str, dict[Hashable, float], dict[Hashable, float]]:
-    """The measure and each model's misfit by it; and their costs, if an F test can compare them."""
+    """The measure and each model's misfit by it; and the costs that an F test can compare."""
     objectives = [task.objective for task in tasks.values()]
     if all(fit.loglike is not None for fit in fits.values()):
-        is_regression = all(
-            each.plan.is_plain and each.plan.has_scale and not each.problem.kernel.coupled
-            for each in (fit.task.objective for fit in fits.values())
-        )
-        costs = {name: fit.cost for name, fit in fits.items() if is_regression}
+        costs = {name: fit.cost for name, fit in fits.items() if _is_regression(fit)}
         return "-2 log-likelihood", {name: _deviance(fit) for name, fit in fits.items()}, costs
     # The cost is a fair measure only where every fit minimises it, with the same weights.
     if all(each.plan.is_plain and not each.constraints.need_cvxpy for each in objectives):
@@ -196,6 +211,11 @@ def _misfits(
         'them fairly. Give every sigma, with criterion="xls" for a lagged model; or fit each to '
         "one part of the data, and compare fit.score() on the rest."
     )
+
+
+def _is_regression(fit: Fit) -> bool:
+    plan = fit.task.objective.plan
+    return plan.is_plain and plan.has_scale and not (fit.task.spec.noise or has_noisy_inputs(fit))
 
 
 def _deviance(fit: Fit) -> float:

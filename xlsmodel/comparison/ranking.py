@@ -10,7 +10,7 @@ import numpy as np
 
 from xlsmodel.caching import cached
 from xlsmodel.comparison.nesting import is_nested
-from xlsmodel.errors import ModelError, suggestion
+from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.fit import Fit
 from xlsmodel.results.named import Named
@@ -49,7 +49,7 @@ class Comparison:
     rows
         The number of independent rows that all the models explain.
     costs
-        name → its least cost, if one unknown level scales the errors of all; otherwise empty.
+        name → its least cost, for the fits by least squares with one unknown level.
     """
 
     fits: Named[Fit]
@@ -112,7 +112,7 @@ class Comparison:
         from scipy.special import chdtrc, fdtrc
 
         added = self.unknowns[larger] - self.unknowns[smaller]
-        if self.costs:
+        if smaller in self.costs and larger in self.costs:
             spare = self.fits[larger].dof
             gain = np.divide(self.costs[smaller], self.costs[larger]) - 1
             ratio = float(np.maximum(gain, 0) * spare / added)
@@ -126,8 +126,10 @@ class Comparison:
         tests: list[tuple[str, ...]] = [("model", "against", "statistic", "p")]
         for name, (against, kind, statistic, dof, pvalue) in self.tests.items():
             law = f"{kind}({', '.join(map(str, dof))})"
-            tests.append((str(name), str(against), f"{law} = {statistic:.3f}", f"{pvalue:.4g}"))
-        title = f"{'F' if self.costs else 'Likelihood-ratio'} tests of nested models"
+            chance = f"{pvalue:.4g}" if pvalue else "< 1e-300"
+            tests.append((str(name), str(against), f"{law} = {statistic:.3f}", chance))
+        kinds = {"F" if test.kind == "F" else "likelihood-ratio" for test in self.tests.values()}
+        title = f"Nested models, by {listed(sorted(kinds))} tests"
         return [(self._title, self._table()), *[(title, tests)] * bool(self.tests)]
 
     def __repr__(self) -> str:

@@ -33,7 +33,7 @@ def _row_samples(problem: Problem) -> dict[int, np.ndarray]:
 def _spent_on_states(problem: Problem) -> int:
     """The first samples of a record, which have rows but only determine the latent variables."""
     spec, layout = problem.spec, problem.layout
-    states = spec.latent & spec.outputs & {*layout.series}
+    states = (spec.latent - spec.noise) & spec.outputs & {*layout.series}
     if spec.doubt or not states:
         return 0
     initial, first = initial_entries(problem, problem.entries_read()), layout.spans(min(states))[0]
@@ -94,7 +94,10 @@ def require_comparable(fits: Mapping[Hashable, Fit]) -> int:
     """The number of rows, which must be the same for all."""
     specs = {name: fit.task.spec for name, fit in fits.items() if not fit.task.spec.doubt}
     outputs = {name: listed(sorted(spec.sensors)) for name, spec in specs.items()}
-    rows = {name: int(fit.uncertainty.observations[0]) for name, fit in fits.items()}
+    rows = {
+        name: int(fit.uncertainty.observations[0]) + fit.uncertainty.own_unknowns
+        for name, fit in fits.items()
+    }
     for found, fault in (
         (outputs, "different variables ({}). Write each with the same outputs."),
         (

@@ -116,7 +116,7 @@ def legend(
     for shown, text in zip(box.get_texts(), texts, strict=True):
         shown.set(text=text, parse_math=False)
     for key in box.get_lines():
-        key.set_markersize(max(key.get_markersize(), 4))
+        key.set_markersize(np.clip(key.get_markersize(), 4, 10))
     return box
 
 
@@ -144,8 +144,7 @@ def dots(
 ) -> None:
     """Points, which are smaller where there are many: these, or the ``crowd`` that they are in."""
     size = float(np.clip(45 / np.sqrt(crowd or len(y) or 1), 1.5, 4.5))
-    size, edge = (2 * size, size / 3) if marker == "_" else (size, 0)
-    style: dict[str, Any] = {"markersize": size, "markeredgewidth": edge, "color": color}
+    style: dict[str, Any] = {"markersize": size, "markeredgewidth": 0, "color": color}
     axes.plot(x, y, marker, label=label, zorder=2.1, **style)  # above the lines
 
 

@@ -28,8 +28,8 @@ _BOOST, _GROWTH = 4.0, 1.4
 class Innovations:
     """Those of each equation, ``at_estimate`` or by a call at any φ; NaN in rows that have none.
 
-    A row has none if it only determines a missing entry, or repeats others. Entries that all rows
-    share stay at their presumed values, as the parameters do.
+    A row has none if it only determines a missing entry, or repeats others. Entries that many
+    rows share stay at their presumed values, as the parameters do.
     """
 
     def __init__(self, fit: Estimates) -> None:
@@ -37,7 +37,9 @@ class Innovations:
         self._scale = np.sqrt(yardstick(fit))
         shifts: Vector = {name: fit.truth.shifts[name] for name in problem.kernel.roles.uncertain}
         self._entries = combine(problem.values, shifts)
-        shared = {p.row for p in problem.noise.root.pieces if p.column in problem.shared}
+        pieces = problem.noise.root.pieces
+        self._held = problem.shared | {p.column for p in pieces if p.row in problem.spec.by_label}
+        shared = {p.row for p in pieces if p.column in self._held}
         self._adjustments: Vector = {
             name: np.where(problem.gaps.get(name, False), 0.0, shift)
             for name, shift in shifts.items()
@@ -85,7 +87,7 @@ class Innovations:
     def _cholesky(self, linearisation: Linearisation, boost: float = 1.0) -> np.ndarray:
         """The band factor of Γ, with a vast variance for gaps and for rows that do not count."""
         problem, variances = self._problem, linearisation.row_variances()
-        jacobian = linearisation.whitened.where(lambda piece: piece.column not in problem.shared)
+        jacobian = linearisation.whitened.where(lambda piece: piece.column not in self._held)
         free = jacobian.columns_in(problem.noise.free)
         reach = free.map(np.square).T(
             {r: np.ones((1, problem.sizes[r])) / v for r, v in variances.items()}

@@ -11,12 +11,14 @@ import numpy as np
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.results.clusters import SourceTables
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.symbolic.spec import Spec
 
 
 class NewData(NamedTuple):
-    """The columns of a new table by variable and by record, and how it was read."""
+    """The model with the labels of a new table, its columns by record, and how it was read."""
 
-    records: Mapping[str, list[np.ndarray]]
+    spec: Spec
+    columns: Mapping[str, list[np.ndarray]]
     reading: Reading
     tables: SourceTables
 

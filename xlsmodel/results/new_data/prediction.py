@@ -202,7 +202,7 @@ def in_sample(fit: Estimates, horizon: int | None) -> Named[Prediction]:
     problem = fit.task.problem.original
     problem = problem.with_noise(problem.noise.frozen(fit.uncertainty.variances))
     built = Built(problem, fit.task.pairing, {})
-    return _wrapped(fit, built, _filtered(fit, built, horizon), [*fit.task.spec.outputs], [], True)
+    return _wrapped(fit, built, _filtered(fit, built, horizon), [*fit.task.spec.sensors], [], True)
 
 
 def _continued_labels(fit: Estimates, table: Table, record: int, steps: int) -> Columns:

@@ -47,7 +47,9 @@ def predict(
     spec = with_more_labels(fit.task.spec, records.tables, headers)
     columns = read_columns(spec, records.tables, headers, spec.variables)
     copies = {name: [*map(np.copy, arrays)] for name, arrays in columns.items()}
-    found = _staged(fit, found, NewData(copies, records.reading, SourceTables(records.tables)))
+    found = _staged(
+        fit, found, NewData(spec, copies, records.reading, SourceTables(records.tables))
+    )
     if not isinstance(records.tables[0], Selection):
         return found
     selections = [table for table in records.tables if isinstance(table, Selection)]

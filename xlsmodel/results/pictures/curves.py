@@ -30,7 +30,7 @@ from xlsmodel.results.pictures.stacks import (
     draw_residuals,
     draw_stack,
 )
-from xlsmodel.results.pictures.traces import at_rows, curves, factors, inputs
+from xlsmodel.results.pictures.traces import at_rows, curves, factors, inputs, populations
 from xlsmodel.symbolic.outputs import is_monotone
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def has_formulas(sheet: Sheet) -> bool:
 
 def outputs_to_show(sheet: Sheet, view: View) -> Sequence[str]:
     spec = sheet.fit.task.spec
-    names = [e.output.variable for e in spec.equations if e.output]
+    names = [e.output.variable for e in spec.equations[: len(spec.written)] if e.output]
     if view.y is not None:
         return require_names(view.y, names, "y", "output")[:MOST_PANELS]
     return [name for name in names if name in spec.sensors][:MOST_PANELS]
@@ -63,7 +63,7 @@ def arranged(sheet: Sheet, view: View) -> tuple[Frame, np.ndarray | None] | None
     None if several inputs vary freely, and the user has chosen none of them.
     """
     spec, moving = sheet.fit.task.spec, varying(inputs(sheet))
-    groups = sheet.by_record if view.by is None else sheet.groups(view.by)
+    groups = sheet.groups(view.by)
     axis = _default_axis(sheet, moving, groups) if view.x is None else sheet.axis(view.x)
     others = {sheet.title(n): column for n, column in moving.items() if n != axis.variable}
     settings = None
@@ -71,7 +71,9 @@ def arranged(sheet: Sheet, view: View) -> tuple[Frame, np.ndarray | None] | None
         groups, settings = sheet.settings(groups, others, view.by is None)
     if settings is None and moving and view.x is None and not spec.needs_order:
         return None
-    if view.by is None and axis is sheet.along and not sheet.clocks:
+    if view.by is None and (
+        axis.title == groups.title or (axis is sheet.along and not sheet.clocks)
+    ):
         groups = sheet.as_one
     return Frame(axis, groups, is_logarithmic(spec, axis, view.logx)), settings
 
@@ -80,6 +82,8 @@ def _default_axis(sheet: Sheet, moving: dict[str, np.ndarray], groups: Groups) -
     spec = sheet.fit.task.spec
     if spec.needs_order:
         return sheet.along
+    if not moving and sheet.groupings:
+        return sheet.natural.side_by_side()
     if not moving:
         is_lone = len(factors(spec)) == 1 and not sheet.clocks
         is_lone = is_lone and not np.iscomplexobj(sheet.columns[factors(spec)[0]])
@@ -95,9 +99,12 @@ def plot_outputs(sheet: Sheet, view: View) -> list[Axes]:
     names, found = outputs_to_show(sheet, view), arranged(sheet, view)
     if found is None:
         return _plot_parity(sheet, view, names)
-    frame, _ = found
-    traces = model_traces(sheet, names, *found)
-    return draw_stack(sheet, frame, {name: [traces[name]] for name in names}, view.ax)
+    frame, settings = found
+    traces = {name: [trace] for name, trace in model_traces(sheet, names, *found).items()}
+    if settings is not None:
+        for name, trace in populations(sheet, names, frame.axis, frame.groups).items():
+            traces[name].append(trace)
+    return draw_stack(sheet, frame, traces, view.ax)
 
 
 def model_traces(
@@ -108,10 +115,11 @@ def model_traces(
     if settings is not None:
         return curves(sheet, names, axis, settings, groups)
     spec, traces = sheet.fit.task.spec, {}
-    is_function = not varying(inputs(sheet)) and factors(spec) in ([], [axis.variable])
+    is_function = not (varying(inputs(sheet)) or sheet.groupings or spec.needs_order)
+    is_function &= factors(spec) in ([], [axis.variable])
     for name, (values, reach) in at_rows(sheet, names).items():
         traces[name] = at_samples("fit", axis, values, reach, groups)
-        if is_function and not spec.needs_order:
+        if is_function:
             at = np.argsort(axis.values)
             at = at[np.isfinite(axis.values[at]) & np.isfinite(values[at])]
             half = None if reach is None else reach[at]
@@ -121,7 +129,7 @@ def model_traces(
 
 def _plot_parity(sheet: Sheet, view: View, names: Sequence[str]) -> list[Axes]:
     """Each output against what the model makes of its many inputs."""
-    groups = sheet.by_record if view.by is None else sheet.groups(view.by)
+    groups = sheet.groups(view.by)
     said = at_rows(sheet, names)
     shown = [(name, *part) for name in names for part in parts_of(said[name][0])][:MOST_PANELS]
     is_lone = len(shown) == 1

@@ -139,19 +139,21 @@ def _among(
     given = {n: c for n, c in new.columns.items() if n not in names and len(c) == size}
     given = {n: c for n, c in given.items() if n not in spec.outputs or spec.inputs & {*names}}
     moving = {} if spec.needs_order else varying(given) or given
-    groups = new.by_record if by is None else new.groups(by)
+    groups = new.groups(by)
     if x is None and (name := widest(moving, groups)):
         x = name
     axis = new.along if x is None else new.axis(x)
+    if x is None and new.groupings and not spec.needs_order:
+        axis = new.natural.side_by_side()
     readings = {n: (axis.values, new.columns[n]) for n in names if n in new.columns}
     readings = {n: pair for n, pair in readings.items() if not np.isnan(pair[1]).all()}
     if spec.needs_order:
-        groups = groups if new.clocks or by is not None else new.as_one
+        groups = groups if by is not None else new.by_record if new.clocks else new.as_one
         is_joined = at_samples("", axis, np.zeros(size), None, groups).is_joined
         return _Scene(axis, groups, np.arange(size) if is_joined else None, readings)
     others = {new.title(n): c for n, c in varying(given).items() if n != axis.variable}
     groups, settings = new.settings(groups, others, by is None)
-    if axis.variable and not others:
+    if axis.variable and not (others or new.groupings):
         fitted = (n for n in names if n not in readings and len(own.columns[n]) == own.size)
         if not varying({n: own.columns[n] for n in given if n != axis.variable}):
             readings |= {n: (own.columns[axis.variable], own.columns[n]) for n in fitted}

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlsmodel.errors import ModelError, listed
-from xlsmodel.results.canvas import BAND, BAND_LEVEL, FITTED, label, panels
+from xlsmodel.results.canvas import BAND, BAND_LEVEL, label, panels
 from xlsmodel.results.derived import quantile
-from xlsmodel.results.estimates import Estimates
-from xlsmodel.results.pictures.marks import Palette
+from xlsmodel.results.pictures.marks import MOST_BANDS, Palette, drawn_among
 from xlsmodel.results.pictures.scales import make_logarithmic, mark_axis, spans_decades
-from xlsmodel.results.pictures.sheet import Sheet, varying
+from xlsmodel.results.pictures.sheet import NO_GROUP, Sheet, combined, varying
 from xlsmodel.results.pictures.stacks import Frame, View, draw_readings
 
 if TYPE_CHECKING:
@@ -26,7 +25,9 @@ _LIKE_RANGES = 5
 def is_implicit(sheet: Sheet) -> bool:
     """Whether the model is one static equation, in which two real, measured series vary."""
     task, spec = sheet.fit.task, sheet.fit.task.spec
-    if len(spec.equations) > 1 or not spec.is_static or spec.needs_order or spec.latent:
+    if len(spec.written) > 1 or not spec.is_static or spec.needs_order:
+        return False
+    if spec.latent - spec.by_label.keys() or task.pairing.parts:
         return False
     moving = varying(sheet.columns).keys()
     is_exact = task.problem.noise.uncertain.isdisjoint(sheet.columns.keys() - moving)
@@ -40,25 +41,28 @@ def plot_implicit(sheet: Sheet, view: View) -> list[Axes]:
     if axis.variable not in names:
         raise ModelError(f"an implicit curve has only {listed(names)} for x.")
     (up,), x = {*names} - {axis.variable}, axis.values
-    y, groups = sheet.columns[up], sheet.by_record if view.by is None else sheet.groups(view.by)
+    y, groups = sheet.columns[up], sheet.groups(view.by)
     is_log = spans_decades(x) if view.logx is None else view.logx
     is_log_y = is_log and spans_decades(y) and not (y <= 0).any()
     (axes,) = panels(view.ax, [4.0])
     draw_readings(axes, sheet, Frame(axis, groups), up, y)
 
     mesh = np.meshgrid(_beyond(x, is_log), _beyond(y, is_log_y))
-    points = {name: np.asarray(np.nanmax(column)) for name, column in sheet.columns.items()}
-    value, reach = _misfit(sheet.fit, points | {str(axis.variable): mesh[0], up: mesh[1]})
-    axes.contour(*mesh, value, [0.0], colors=FITTED)
-    axes.plot([], [], color=FITTED, label="fit")
-    if (reach > 0).any():
-        axes.contourf(*mesh, value / reach, [-1, 1], colors=FITTED, alpha=BAND["alpha"])
-        axes.fill([], [], **BAND)
+    palette, points = Palette(groups), {str(axis.variable): mesh[0], up: mesh[1]}
+    _, rows = combined([0 * (x + y), *(each.numbers for each in sheet.groupings.values())])
+    for row in rows[drawn_among(len(rows))]:
+        colour = palette.colour(groups.codes[row] if len(rows) > 1 else NO_GROUP)
+        value, reach = _misfit(sheet, points, row)
+        axes.contour(*mesh, value, [0.0], colors=colour)
+        axes.plot([], [], color=colour, label="fit")
+        if (reach > 0).any() and len(rows) <= MOST_BANDS and not sheet.spec.by_label:
+            axes.contourf(*mesh, value / reach, [-1, 1], colors=colour, alpha=BAND["alpha"])
+            axes.fill([], [], **BAND)
     if is_log_y:
         make_logarithmic(axes, "y", y)
     if not is_log and 1 / _LIKE_RANGES < np.ptp(mesh[0]) / np.ptp(mesh[1]) < _LIKE_RANGES:
         axes.set_aspect("equal", adjustable="box")
-    Palette(groups).legend(axes)
+    palette.legend(axes)
     label(axes, y=sheet.title(up))
     mark_axis([axes], axis, is_log)
     return [axes]
@@ -72,11 +76,15 @@ def _beyond(values: np.ndarray, is_log: bool) -> np.ndarray:
     return np.linspace(low - (high - low) / 7, high + (high - low) / 7, _GRID)
 
 
-def _misfit(fit: Estimates, points: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """g at exact points, and the half-width of the 95% interval that the parameters give it."""
-    (binding,), root = fit.task.problem.kernel.bindings, fit.uncertainty.root
-    slots, theta = fit.task.spec.equations[0].slots, list(fit.theta)
-    data = np.broadcast_arrays(*(points[slot.variable] for slot in slots))
+def _misfit(sheet: Sheet, points: dict[str, np.ndarray], row: int) -> tuple[np.ndarray, np.ndarray]:
+    """g at exact points that are otherwise as this sample, and half the 95% interval of g."""
+    fit, problem = sheet.fit, sheet.fit.task.problem.original
+    binding, root = problem.kernel.bindings[0], fit.uncertainty.root
+    theta = problem.parameters(fit.run.phi[:, : len(root)])
+    entries = problem.values | {name: fit.truth.values[name] for name in sheet.spec.by_label}
+    own = (np.broadcast_to(each, (1, sheet.size))[0, row] for each in problem.slots(0, entries))
+    slots = zip(sheet.spec.equations[0].slots, own, strict=True)
+    data = np.broadcast_arrays(*(points.get(slot.variable, value) for slot, value in slots))
     effects = np.zeros((*data[0].shape, root.shape[1]))
     for column, derivative in binding.in_parameters(data, theta, None).jacobian.items():
         effects += np.multiply.outer(derivative, root[column])

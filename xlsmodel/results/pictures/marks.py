@@ -9,13 +9,13 @@ import numpy as np
 
 from xlsmodel.problem.limits import SIDES
 from xlsmodel.results.canvas import BAND, FITTED, MEASURED, dots, legend, pyplot, thinned
-from xlsmodel.results.pictures.sheet import MOST_COLOURS, Axis, Groups
+from xlsmodel.results.pictures.sheet import MOST_COLOURS, Axis, Groups, combined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # So many panels can be read, so many lines followed, and so many bands may overlap.
-MOST_PANELS, MOST_LINES, _MOST_BANDS = 6, 50, 4
+MOST_PANELS, MOST_LINES, MOST_BANDS = 6, 50, 4
 _MARKERS, _EXTRA_COLOURS = "os^Dv<>PXph*", ("#393b79", "#843c39")
 BARS, SECOND = "0.6", "C1"
 
@@ -65,6 +65,9 @@ class Palette:
         colours = [*(f"C{number}" for number in range(10)), *_EXTRA_COLOURS]
         return {"color": colours[code], "marker": _MARKERS[code]}
 
+    def colour(self, code: int, otherwise: str = FITTED) -> str:
+        return self._style(code)["color"] if code >= 0 and self.is_coloured else otherwise
+
     def dots(self, axes: Axes, x: np.ndarray, y: np.ndarray, at: np.ndarray, label: str) -> None:
         """``x`` and ``y`` belong to the samples ``at``."""
         codes = self.groups.codes[at] if self.is_coloured else np.full(len(y), -1)
@@ -90,20 +93,23 @@ class Palette:
         self, axes: Axes, trace: Trace, is_second: bool = False, band: Mapping[str, Any] = BAND
     ) -> None:
         """A second trace is thinner, and has no band. One with no label has nothing else."""
-        is_crowd = trace.codes is not None and self._count > MOST_COLOURS
+        is_crowd = trace.codes is not None and max(self._count, len(trace.joins)) > MOST_COLOURS
         for code, at in self._members(trace):
-            colour = self._style(code)["color"] if code >= 0 and self.is_coloured else trace.colour
+            colour = self.colour(code, trace.colour)
             if not trace.is_joined:
-                dots(axes, trace.x[at], trace.y[at], colour, trace.label, "_", len(trace.y))
+                _draw_apart(axes, trace, at, colour, band)
                 continue
             breaks = np.flatnonzero(np.diff(np.searchsorted(trace.joins, at, "right"))) + 1
             x, y = np.insert(trace.x[at], breaks, trace.x[at][breaks]), _broken(trace.y, at, breaks)
             style: dict[str, Any] = {"linewidth": 0.8 if is_second or is_crowd else 1.4}
-            if is_second:
+            style["alpha"] = 0.6 if is_crowd else 1
+            if trace.colour == MEASURED:  # the line that stands for all the others
+                style = {"linewidth": 2.4, "zorder": 2.2}
+            elif is_second:
                 style |= {"zorder": 1.9, "linestyle": "--" if self.is_coloured else "-"}
             if trace.label:
-                axes.plot(x, y, color=colour, alpha=1 - 0.4 * is_crowd, label=trace.label, **style)
-            has_room = (code < 0 or self._count <= _MOST_BANDS) and not is_second
+                axes.plot(x, y, color=colour, label=trace.label, **style)
+            has_room = (code < 0 or self._count <= MOST_BANDS) and not (is_second or is_crowd)
             if has_room and trace.reach is not None and (trace.reach > 0).any():
                 half = _broken(trace.reach, at, breaks)
                 axes.fill_between(x, y - half, y + half, **{**BAND, **band, "color": colour})
@@ -112,7 +118,7 @@ class Palette:
         if trace.codes is None or self._count == 1:
             yield -1, thinned(trace.y)
             return
-        present = np.unique(trace.codes[trace.codes >= 0])
+        present = np.unique(trace.codes)
         for code in present[drawn_among(len(present))]:
             at = np.flatnonzero(trace.codes == code)
             yield code, at[thinned(trace.y[at])]
@@ -140,7 +146,20 @@ class Palette:
                 key.update_from(handle)
                 key.set_color(MEASURED)
                 keys.append((text, key))
-        legend(axes, keys, groups.title, is_beside=self._count > _MOST_BANDS)
+        legend(axes, keys, groups.title, is_beside=self._count > MOST_BANDS)
+
+
+def _draw_apart(
+    axes: Axes, trace: Trace, at: np.ndarray, colour: str, band: Mapping[str, Any]
+) -> None:
+    """A dash for each value, and its interval if they are few."""
+    at = at[np.sort(combined([trace.x[at], trace.y[at]])[1])]
+    x, y = trace.x[at], trace.y[at]
+    width = float(np.clip(150 / (len(at) or 1), 4, 24))
+    axes.plot(x, y, "_", color=colour, label=trace.label, markersize=width, markeredgewidth=1.4)
+    if trace.reach is not None and len(at) <= MOST_LINES and (trace.reach[at] > 0).any():
+        style = {**BAND, **band, "color": colour, "linewidth": width}
+        axes.vlines(x, y - trace.reach[at], y + trace.reach[at], **style)
 
 
 def _broken(values: np.ndarray, at: np.ndarray, breaks: np.ndarray) -> np.ndarray:
@@ -154,4 +173,5 @@ def at_samples(label: str, axis: Axis, y: np.ndarray, reach: Any, groups: Groups
     is_same = (np.diff(groups.codes[order]) == 0) & (np.diff(records) == 0)
     steps = np.diff(axis.values[order]).astype(float)[is_same]
     is_joined = bool(len(steps) and ((steps > 0).all() or (steps < 0).all()))
+    is_joined &= bool(axis.joins or not axis.ticks)  # labels have nothing between them
     return Trace(label, axis.values, y, reach, groups.codes, axis.joins, is_joined)

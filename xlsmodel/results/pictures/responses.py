@@ -63,9 +63,8 @@ def _response(sheet: Sheet, view: View) -> tuple[Groups, Trace]:
         variances += share.real**2 + 1j * share.imag**2
     reach = quantile(fit, BAND_LEVEL) * (np.sqrt(variances.real) + 1j * np.sqrt(variances.imag))
 
-    sources = [
-        subject(fit, s) if isinstance(s, str) else f"error of {subject(fit, s)}" for s in inputs
-    ]
+    terms = fit.task.spec.noise_numbers.values()
+    sources = ["error of " * (type(s) is int and s not in terms) + subject(fit, s) for s in inputs]
     names = [f"{source} to {subject(fit, name)}" for name, source in product(outputs, sources)]
     codes = np.repeat(range(count), len(frequencies))
     y, half = (np.moveaxis(each, 0, -1).ravel() for each in (gain, reach))

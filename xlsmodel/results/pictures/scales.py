@@ -93,6 +93,8 @@ def mark_axis(stack: list[Axes], axis: Axis, is_log: bool = False) -> None:
         last.xaxis.set_major_formatter(ConciseDateFormatter(last.xaxis.get_major_locator()))
     elif 0 < len(axis.ticks) <= MOST_LABELS:
         name_ticks(last, np.array([*axis.ticks]), [*axis.ticks.values()])
+        if not axis.joins:
+            last.set_xlim(-0.5, len(axis.ticks) - 0.5)
     elif last.get_xscale() == "linear" and (axis.values % 1 == 0).all():
         last.locator_params(axis="x", integer=True)
 

@@ -11,12 +11,15 @@ import numpy as np
 from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.problem.input.clocks import Clock, read_clock
+from xlsmodel.problem.input.groups import group_headers, label_text
 from xlsmodel.problem.input.labels import rows_by_label
 from xlsmodel.problem.input.records import Reading
+from xlsmodel.problem.samples import given_headers
 from xlsmodel.results.clusters import SourceTables
 from xlsmodel.results.estimates import Estimates
-from xlsmodel.results.samples import as_records, measured, titles
+from xlsmodel.results.samples import as_records, measured, titles, with_gaps
 from xlsmodel.symbolic.names import name_of
+from xlsmodel.symbolic.spec import Spec, label_variable
 
 NO_GROUP = -1
 # So many groups can be told apart.
@@ -45,25 +48,60 @@ class Groups(NamedTuple):
     names: Sequence[str] = ("",)
     title: str = ""
 
+    @property
+    def numbers(self) -> np.ndarray:
+        """The codes, with NaN for a sample in no group."""
+        return np.where(self.codes == NO_GROUP, np.nan, self.codes)
+
+    def side_by_side(self) -> Axis:
+        return Axis(self.numbers, self.title, ticks=dict(enumerate(self.names)))
+
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The data of a fit, or new data for it: ``records`` has each variable's array in each."""
+    """The data of a fit, or new data for it. ``spec`` has the labels of their groups."""
 
     fit: Estimates
-    records: Mapping[str, list[np.ndarray]]
+    spec: Spec
+    arrays: Mapping[str, list[np.ndarray]]
     reading: Reading
     tables: SourceTables
 
     @classmethod
     def of(cls, fit: Estimates) -> Sheet:
-        return cls(fit, {str(n): v for n, v in measured(fit).items()}, fit.reading, fit.tables)
+        spec, problem = fit.task.spec, fit.task.problem.original
+        arrays = {str(name): each for name, each in measured(fit).items() if name not in spec.noise}
+        for name in spec.groups.variables:
+            codes = with_gaps(problem)[name][0]
+            arrays[name] = [codes[span] for span in problem.layout.spans(name)]
+        return cls(fit, spec, arrays, fit.reading, fit.tables)
+
+    @cached
+    def records(self) -> dict[str, list[np.ndarray]]:
+        """variable → its array in each record."""
+        return {n: each for n, each in self.arrays.items() if n not in self.spec.groups.variables}
+
+    @cached
+    def groupings(self) -> dict[str, Groups]:
+        """Those of the model."""
+        found, headers = {}, given_headers([self.spec], self.fit.task.options.columns)
+        for by, labels in self.spec.groups.labels.items():
+            codes = np.nan_to_num(self.flat(self.arrays[label_variable(by)]), nan=NO_GROUP)
+            found[by] = Groups(codes.astype(int), [*labels], ", ".join(group_headers(by, headers)))
+        return found
+
+    @cached
+    def natural(self) -> Groups:
+        """The finest of them, or else the records."""
+        return max(
+            self.groupings.values(), key=lambda each: len(each.names), default=self.by_record
+        )
 
     @cached
     def lengths(self) -> np.ndarray:
         """The samples in each record."""
-        names = self.fit.task.spec.series & self.records.keys() or self.records.keys()
-        return np.max([[*map(np.size, self.records[name])] for name in names], 0)
+        names = self.spec.series & self.arrays.keys() or self.arrays.keys()
+        return np.max([[*map(np.size, self.arrays[name])] for name in names], 0)
 
     @cached
     def size(self) -> int:
@@ -97,27 +135,33 @@ class Sheet:
     def axis(self, given: object) -> Axis:
         """Along a variable, the clock or any other column. A latent variable is as presumed."""
         if name := self.variable(given):
-            is_latent = name in self.fit.task.spec.latent
+            is_latent = name in self.spec.latent
             values = self.flat(self.fit.presumed[name]) if is_latent else self.columns[name]
             if np.iscomplexobj(values) or len(values) != self.size:
                 raise ModelError(f"x={name!r} must have one real number for each sample.")
             return Axis(values, self.title(name) + " (presumed)" * is_latent, name)
-        if str(given) in (self.along.title, self.reading.time, self.fit.task.spec.index):
+        if str(given) in (self.along.title, self.reading.time, self.spec.index):
             return self.along
+        if (groups := self._grouping(given)) and str(given) not in self.tables:
+            return groups.side_by_side()
         labels = self._labels("x", given)
         if clock := read_clock(str(given), np.array(labels, object)):
             return axis_of(clock, clock.wall)
-        codes, names, title = _grouped(labels, str(given))
-        places = np.where(codes == NO_GROUP, np.nan, codes)
-        return Axis(places, title, ticks=dict(enumerate(names)))
+        return _grouped(labels, str(given)).side_by_side()
 
     def groups(self, given: object) -> Groups:
-        """By the values of a variable, or the labels in any other column."""
+        """By the values of a variable, the labels in any other column, or else the natural way."""
+        if given is None:
+            return self.natural
         if name := self.variable(given):
             return conditions({self.title(name): self.columns[name]})
         if str(given) == self.reading.by:
             return self.by_record
-        return _grouped(self._labels("by", given), str(given))
+        return self._grouping(given) or _grouped(self._labels("by", given), str(given))
+
+    def _grouping(self, given: object) -> Groups | None:
+        name = ", ".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+        return next((each for by, each in self.groupings.items() if name in (by, each.title)), None)
 
     def settings(
         self, groups: Groups, others: Mapping[str, np.ndarray], may_regroup: bool
@@ -126,15 +170,15 @@ class Sheet:
 
         If they vary too freely, there are no curves. If they split the groups, they are the groups.
         """
-        if not others:
+        columns = [*others.values(), *(each.numbers for each in self.groupings.values())]
+        if not columns:
             return groups, np.zeros(self.size, int)
-        labelled = np.where(groups.codes == NO_GROUP, np.nan, groups.codes)
-        settings, firsts = combined([labelled, *others.values()])
-        if 0 < len(firsts) <= len(groups.names) < self.size / 2:
+        settings, firsts = combined([groups.numbers, *columns])
+        if 0 < len(firsts) <= max(len(groups.names), len(self.natural.names)) <= self.size / 2:
             return groups, settings
         if not 0 < len(firsts) <= min(MOST_COLOURS, self.size / _FEWEST_SAMPLES):
             return groups, None
-        return ((found := conditions(others)), found.codes) if may_regroup else (groups, settings)
+        return (conditions(others) if may_regroup and not self.groupings else groups), settings
 
     def _labels(self, argument: str, given: object) -> list[Hashable]:
         if str(given) not in self.tables:
@@ -147,7 +191,7 @@ class Sheet:
     @cached
     def by_record(self) -> Groups:
         count, by = len(self.lengths), self.reading.by
-        names = [_name(label) for label in self.reading.labels or range(count)]
+        names = [label_text(label) for label in self.reading.labels or range(count)]
         title = ", ".join(by) if isinstance(by, list) else by or "record"
         return Groups(np.repeat(range(count), self.lengths), names, title)
 
@@ -158,7 +202,7 @@ class Sheet:
     @cached
     def clocks(self) -> Sequence[Clock] | None:
         """Those that ``time=`` named; or else a column or an index that is plainly one."""
-        headers = [self._titles[name] for name in self.fit.task.spec.measured]
+        headers = [self._titles[name] for name in self.spec.measured]
         clocks = self.reading.clocks or self.tables.plain_clocks(headers)
         return clocks if clocks and [len(c.ticks) for c in clocks] == [*self.lengths] else None
 
@@ -175,7 +219,7 @@ def numbered(lengths: Sequence[int] | np.ndarray, labels: Sequence[Hashable] | N
     """The samples of records end to end, with the label of each record at its middle."""
     ends, is_one = np.cumsum(lengths), len(lengths) == 1
     middles = (ends - np.add(lengths, 1) / 2).tolist()
-    ticks = {} if is_one else dict(zip(middles, map(_name, labels or ()), strict=False))
+    ticks = {} if is_one else dict(zip(middles, map(label_text, labels or ()), strict=False))
     title = "sample" if is_one else "sample, records end to end"
     return Axis(np.arange(ends[-1]), title, None, ticks, ends[:-1].tolist())
 
@@ -187,10 +231,6 @@ def axis_of(clock: Clock, times: np.ndarray) -> Axis:
     return Axis(times, title)
 
 
-def _name(label: Hashable) -> str:
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-
-
 def _grouped(labels: Sequence[Hashable], title: str) -> Groups:
     found, codes = rows_by_label(labels), np.full(len(labels), NO_GROUP)
     found.pop(None, None)
@@ -198,7 +238,7 @@ def _grouped(labels: Sequence[Hashable], title: str) -> Groups:
         found = {label: found[label] for label in sorted(found)}  # type: ignore[type-var]
     for code, rows in enumerate(found.values()):
         codes[rows] = code
-    return Groups(codes, [*map(_name, found)], title)
+    return Groups(codes, [*map(label_text, found)], title)
 
 
 def conditions(columns: Mapping[str, np.ndarray]) -> Groups:

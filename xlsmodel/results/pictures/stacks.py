@@ -131,9 +131,10 @@ def draw_residuals(axes: Axes, sheet: Sheet, frame: Frame) -> None:
     guide_lines(axes)
     found = by_source(fit, Innovations(fit).at_estimate)
     series = []
-    for number, records in found.items():
-        values, at = np.hstack(records), places_of(sheet, int(number))
-        if np.isfinite(values).any():
+    for number, equation in enumerate(sheet.spec.equations):
+        values = np.hstack(found[number])
+        if np.isfinite(values).any() and not (equation.output and equation.output.grouping):
+            at = places_of(sheet, number)
             series += [(number, form, take(values), at) for form, take in parts_of(values)]
     is_keyed = 1 < len(series) <= MOST_PANELS and not palette.is_coloured
     for place, (number, form, values, at) in enumerate(series):

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from xlsmodel.errors import XLSError
-from xlsmodel.results.canvas import BAND_LEVEL
+from xlsmodel.problem.input.groups import group_headers, label_text
+from xlsmodel.problem.samples import given_headers
+from xlsmodel.results.canvas import BAND_LEVEL, MEASURED
 from xlsmodel.results.derived import Estimate, quantile
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.new_data import prediction
-from xlsmodel.results.pictures.marks import SECOND, Trace, at_samples, drawn_among
+from xlsmodel.results.pictures.marks import MOST_BANDS, SECOND, Trace, at_samples, drawn_among
 from xlsmodel.results.pictures.scales import grid
-from xlsmodel.results.pictures.sheet import NO_GROUP, Axis, Groups, Sheet
+from xlsmodel.results.pictures.sheet import NO_GROUP, Axis, Groups, Sheet, combined
 from xlsmodel.results.samples import by_source, rows_of, source_key, titles
 from xlsmodel.symbolic.kernel import Roles, build_kernel
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.spec import Spec, label_variable
 
 # The points of all the curves of one picture, and the fewest in one of them.
 _MOST_POINTS, _FEWEST_POINTS = 3000, 100
 # A free run that leaves the readings by so many times their range has run away.
 _RUNAWAY = 2
+_UNSEEN = "<a label of the population>"
 # A nonlinear filter goes sample by sample, and takes some tenths of a second for so many.
 _MOST_STEPS = 5000
 
@@ -30,7 +33,7 @@ _MOST_STEPS = 5000
 def factors(spec: Spec) -> list[str]:
     """The latent variables that no measured one explains."""
     explained = {e.output.variable for e in spec.equations if e.output and len(e.slots) > 1}
-    return sorted(spec.latent - explained)
+    return sorted(spec.latent - explained - spec.noise - spec.groups.inner)
 
 
 def inputs(sheet: Sheet) -> dict[str, np.ndarray]:
@@ -44,9 +47,17 @@ def inputs(sheet: Sheet) -> dict[str, np.ndarray]:
 
 
 def curves(
-    sheet: Sheet, names: Sequence[str], axis: Axis, settings: np.ndarray, groups: Groups
+    sheet: Sheet,
+    names: Sequence[str],
+    axis: Axis,
+    settings: np.ndarray,
+    groups: Groups,
+    unseen: Collection[str] = (),
 ) -> dict[str, Trace]:
-    """One for each number among the ``settings``, whose samples share all inputs but the axis."""
+    """One for each number among the ``settings``, whose samples share all inputs but the axis.
+
+    The columns of labels in ``unseen`` get one that the fit does not know.
+    """
     settings = np.where(np.isfinite(axis.values), settings, NO_GROUP)
     numbers = np.unique(settings[settings != NO_GROUP])
     members = [np.flatnonzero(settings == k) for k in numbers[drawn_among(len(numbers))]]
@@ -54,11 +65,41 @@ def curves(
     grids = [grid(axis.values[rows], most) for rows in members]
     sizes, x = [*map(len, grids)], np.hstack(grids)
     firsts = np.repeat([rows[0] for rows in members], sizes)
-    table = {name: column[firsts] for name, column in inputs(sheet).items()}
+    table = {name: column[firsts] for name, column in (inputs(sheet) | _labels(sheet)).items()}
+    table |= {label_variable(column): np.full(len(x), _UNSEEN) for column in unseen}
     found = _predicted(sheet, [table | {str(axis.variable): x}], names)
     codes = groups.codes[firsts] if len(members) > 1 else None
     joins = np.cumsum(sizes)[:-1].tolist()
     return {name: Trace("fit", x, *found[name], codes, joins) for name in names}
+
+
+def populations(sheet: Sheet, names: Sequence[str], axis: Axis, groups: Groups) -> dict[str, Trace]:
+    """The curves with every random effect at zero, if there are any and they are few."""
+    model = sheet.spec.groups
+    closed = {model.of[name] for name in model.entries}
+    unseen = {*model.columns} - {column for by in closed for column in by.split(", ")}
+    others = [column for name, column in inputs(sheet).items() if name != axis.variable]
+    fixed = [sheet.groupings[by].numbers for by in closed]
+    settings, firsts = combined([sheet.as_one.codes, *others, *fixed])
+    if not unseen or len(firsts) > MOST_BANDS:
+        return {}
+    if len(combined([groups.numbers, settings])[1]) > len(firsts):
+        groups = Groups(np.full(sheet.size, NO_GROUP))
+    found = curves(sheet, names, axis, settings, groups, unseen)
+    return {
+        n: t._replace(label="population", reach=None, colour=MEASURED) for n, t in found.items()
+    }
+
+
+def _labels(sheet: Sheet) -> dict[str, np.ndarray]:
+    """The columns that the model's groups read, with None where a sample has no label."""
+    found = {}
+    for by, labels in sheet.spec.groups.labels.items():
+        columns, codes = by.split(", "), sheet.groupings[by].codes
+        parts = zip(*labels.values(), strict=True) if len(columns) > 1 else [labels.values()]
+        for column, part in zip(columns, parts, strict=True):
+            found[label_variable(column)] = np.array([*map(label_text, part), None])[codes]
+    return found
 
 
 def at_rows(sheet: Sheet, names: Sequence[str]) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
@@ -66,7 +107,7 @@ def at_rows(sheet: Sheet, names: Sequence[str]) -> dict[str, tuple[np.ndarray, n
     spec = sheet.fit.task.spec
     if factors(spec):
         return {name: (_right_side(sheet, name), None) for name in names}
-    table = inputs(sheet) | {name: sheet.columns[name] for name in names}
+    table = inputs(sheet) | _labels(sheet) | {name: sheet.columns[name] for name in names}
     cuts = sheet.lengths.cumsum()[:-1] if spec.needs_order else 1
     columns = zip(*(np.split(column, cuts) for column in table.values()), strict=True)
     return dict(_predicted(sheet, [dict(zip(table, each, strict=True)) for each in columns], names))
@@ -76,6 +117,8 @@ def _predicted(
     sheet: Sheet, tables: Sequence[Mapping[str, np.ndarray]], names: Sequence[str]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     fit, headers = sheet.fit, titles(sheet.fit)
+    given = given_headers([sheet.spec], fit.task.options.columns)
+    headers |= {label_variable(c): group_headers(c, given)[0] for c in sheet.spec.groups.columns}
     data = [{headers[name]: column for name, column in table.items()} for table in tables]
     found = prediction.predict(fit, data, names, 1, None)
     # The error of a constant moves the whole curve, which a prediction cannot know.

@@ -20,6 +20,7 @@ from xlsmodel.results.samples import (
     place_name,
     rows_of,
 )
+from xlsmodel.symbolic.names import base_of
 
 # The p-values of the cost beyond which the scatter is too large, or too small, to pass in silence.
 _MISFIT, _CLOSE_FIT = 0.01, 0.999
@@ -85,10 +86,10 @@ def _levels(fit: Estimates) -> Iterator[str]:
 
 def _complex_parameters(fit: Estimates) -> Iterator[str]:
     task = fit.task
-    names = [n for n in task.spec.parameters if n in task.pairing.parts]
+    names = [n for n in (*task.spec.parameters, *task.spec.groups.inner) if n in task.pairing.parts]
     names = [n for n in names if task.pairing.of(n)[0] not in task.problem.fixed]
     if names and task.options.real is None:
-        stems = [*dict.fromkeys(name.partition("[")[0] for name in names)]
+        stems = [*dict.fromkeys(map(base_of, names))]
         yield (
             f"{listed(stems, 6)} came out complex, like the data, because real= was left out. Name "
             f'those that are real, as in real="{" ".join(stems[:6])}"; or if none is, give real=[].'

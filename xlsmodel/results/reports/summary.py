@@ -17,7 +17,7 @@ from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.doubts import doubts, misfits
 from xlsmodel.results.reports.report import Report, Summary, chance, counted
 from xlsmodel.results.reports.tables import estimates, reconciled
-from xlsmodel.results.reports.words import method, sources_of_error
+from xlsmodel.results.reports.words import has_noisy_inputs, method, sources_of_error
 from xlsmodel.symbolic.printing import with_outputs
 
 _MOST_EQUATIONS = 6
@@ -61,6 +61,8 @@ def _facts(fit: Estimates, most: int | None) -> Iterator[tuple[str, str]]:
     if hidden := len(lines) - len(lines[:most]):
         yield "", f"and {counted(hidden, 'more equation')}"
     yield "Data", _data(fit)
+    if sizes := [f"{len(labels):,} of {by}" for by, labels in spec.groups.labels.items()]:
+        yield "Groups", "; ".join(sizes)
     yield "Errors in", sources_of_error(fit)
 
 
@@ -132,8 +134,7 @@ def _has_given_sigmas(fit: Estimates) -> bool:
 def _convention(fit: Estimates) -> str:
     objective, options = fit.task.objective, fit.task.options
     noise, covariance = objective.problem.noise, objective.plan.covariance
-    kernel = objective.problem.kernel
-    kind = "allowing for noisy inputs" if kernel.coupled or kernel.curved_in else "classical"
+    kind = "allowing for noisy inputs" if has_noisy_inputs(fit) else "classical"
     if covariance is Covariance.INFORMATION:
         kind = "observed information"
     if covariance is Covariance.FISHER:

@@ -15,6 +15,7 @@ from xlsmodel.results.frames import import_pandas
 from xlsmodel.results.reports.notation import rounded, rounded_alike
 from xlsmodel.results.reports.words import levels
 from xlsmodel.results.samples import measured
+from xlsmodel.symbolic.names import base_of
 
 if TYPE_CHECKING:
     import pandas
@@ -50,7 +51,7 @@ def estimates(fit: Estimates, level: float, is_whole: bool) -> list[Row]:
 
 def _parameters(fit: Estimates, level: float, is_whole: bool) -> Iterator[Row]:
     task, intervals = fit.task, conf_int(fit, level)
-    for _, entries in groupby(fit.params, lambda name: name.partition("[")[0]):
+    for _, entries in groupby(fit.params, base_of):
         names = list(entries)
         count = len(names) if is_whole or len(names) <= _MOST_ENTRIES else _SHOWN_ENTRIES
         for name in names[:count]:
@@ -78,7 +79,8 @@ def _ranges(fit: Estimates, names: Sequence[str]) -> Row:
     sizes = [errors.min(), errors.max()] if len(errors) else []
     extremes = values[[values.argmin(), values.argmax()]].tolist()
     cells = rounded_alike([*extremes, *sizes], np.median(errors) if sizes else 0)
-    return f"... {len(names):,} more", " to ".join(cells[:2]), " to ".join(cells[2:]) or "none", ""
+    estimate, spread = (" to ".join(dict.fromkeys(ends)) for ends in (cells[:2], cells[2:]))
+    return f"... {len(names):,} more", estimate, spread or "none", ""
 
 
 def reconciled(fit: Estimates) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ from xlsmodel.errors import listed
 from xlsmodel.estimation.closed_loop import ClosedLoop
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import Source, source_key, source_name, titles
+from xlsmodel.symbolic.spec import EVERY_ROW
 
-_RESIDUAL = "residual std. dev."
+_RESIDUAL, _SPREAD = "residual std. dev.", "std. dev."
 
 
 class LevelEstimate(NamedTuple):
@@ -28,6 +29,7 @@ def method(fit: Estimates) -> str:
     extras = ["a robust loss"] * objective.plan.is_robust
     extras += ["a penalty"] * bool(objective.constraints.penalties)
     extras += ["a closed loop"] * isinstance(objective, ClosedLoop)
+    extras += ["levels by REML"] * bool(fit.task.spec.noise and objective.plan.is_reml)
     extras += ["a prior"] * bool(objective.evidence)
     return _criterion(fit) + f" with {listed(extras)}" * bool(extras)
 
@@ -35,19 +37,32 @@ def method(fit: Estimates) -> str:
 def _criterion(fit: Estimates) -> str:
     objective, spec = fit.task.objective, fit.task.spec
     noise, kernel, title = objective.problem.noise, objective.problem.kernel, ""
-    if not kernel.free:
+    series = objective.problem.layout.series
+    if not (kernel.free or spec.groups.inner):
         if noise.levels:
             is_likelihood = fit.loglike is not None
             return "maximum likelihood of the noise levels" if is_likelihood else "noise levels"
         return "smoothing" if spec.is_lagged else "reconciliation"
-    if fit.criterion in ("xls", "ls") and not (kernel.coupled or kernel.curved_in or spec.doubt):
+    if fit.criterion in ("xls", "ls") and not (has_noisy_inputs(fit) or spec.doubt):
         slots = (slot for equation in objective.problem.spec.equations for slot in equation.slots)
-        read = [slot.variable for slot in slots if slot.variable in kernel.roles.uncertain]
-        if len(read) > len({*read}) or objective.problem.shared or _is_correlated(fit):
+        uncertain = kernel.roles.uncertain - _own_parameters(fit)
+        read = [slot.variable for slot in slots if slot.variable in uncertain]
+        if len(read) > len({*read}) or uncertain - {*series} or _is_correlated(fit):
             title = "generalised least squares"
         elif noise.noisy & spec.variable_set:
             title = "weighted least squares"
     return f"{title or objective.criterion.title} ({fit.criterion})"
+
+
+def has_noisy_inputs(fit: Estimates) -> bool:
+    """Whether an uncertain variable is multiplied by a parameter, or enters nonlinearly."""
+    kernel = fit.task.objective.problem.kernel
+    return bool((kernel.coupled | kernel.curved_in) - _own_parameters(fit))
+
+
+def _own_parameters(fit: Estimates) -> set[str]:
+    """Those of many labels, which the engine takes for variables."""
+    return {part for name in fit.task.spec.groups.inner for part in fit.task.pairing.of(name)}
 
 
 def _is_correlated(fit: Estimates) -> bool:
@@ -56,11 +71,15 @@ def _is_correlated(fit: Estimates) -> bool:
 
 def sources_of_error(fit: Estimates) -> str:
     task, options, spec = fit.task, fit.task.options, fit.task.spec
-    noisy, numbers = task.problem.original.noise.noisy, range(len(spec.equations))
-    found = [s for s in (*spec.variables, *numbers) if source_key(task.pairing.of(s)[0]) in noisy]
-    names = [error_owner(fit, source) for source in found]
-    if len(numbers) > 1 and {*found} >= {*numbers}:
-        names[-len(numbers) :] = ["the equations"]
+    noisy = task.problem.original.noise.noisy
+
+    def owners(sources: Iterable[Source]) -> list[str]:
+        return [error_owner(fit, s) for s in sources if source_key(task.pairing.of(s)[0]) in noisy]
+
+    equations = owners(spec.written)
+    if len(equations) == len(spec.written) > 1:
+        equations = ["the equations"]
+    names = owners(spec.variables) + equations + owners(spec.noise_numbers.values())
     extras = [
         text
         for given, text in (
@@ -75,9 +94,11 @@ def sources_of_error(fit: Estimates) -> str:
 
 
 def error_owner(fit: Estimates, source: Source) -> str:
-    """A variable or an equation. One that stands alone needs no number."""
+    """A variable, a noise term or an equation. One that stands alone needs no number."""
     spec = fit.task.spec
-    if len(spec.equations) == 1 and source == 0:
+    if source in spec.noise_numbers.values():
+        return subject(fit, source)
+    if len(spec.written) == 1 and source == 0:
         return "the equation"
     return source_name(source, spec.equation_numbers)
 
@@ -99,7 +120,8 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
         name = "sigma factor" if is_common else _level_name(fit, sources, kind)
         found.append(LevelEstimate(name, float(value), float(error)))
     for pair, value in fit.correlation.items():
-        name = f"error correlation ({', '.join(subject(fit, source) for source in pair)})"
+        kind = "correlation" if task.spec.noise >= {*pair} else "error correlation"
+        name = f"{kind} ({', '.join(subject(fit, source) for source in pair)})"
         found.append(LevelEstimate(name, value, fit.correlation_stderr[pair]))
     return found
 
@@ -111,8 +133,11 @@ def _level_name(fit: Estimates, sources: Sequence[Source], kind: str) -> str:
     if "" in roles or not roles:
         return f"{kind}({listed((error_owner(fit, source) for source in sources), 3)})"
     role = roles.pop() if len(roles) == 1 else _RESIDUAL
-    is_plain = len(sources) == len(spec.equations)
-    return role if is_plain else f"{role} ({listed((subject(fit, s) for s in sources), 3)})"
+    subjects = [subject(fit, source) for source in sources]
+    if role == _SPREAD:
+        groupings = {spec.groups.of.get(name, EVERY_ROW) for name in subjects} - {EVERY_ROW}
+        return f"{role} of {listed(subjects, 3)}" + f" (by {listed(groupings)})" * bool(groupings)
+    return role if [*sources] == [*spec.written] else f"{role} ({listed(subjects, 3)})"
 
 
 def _role(fit: Estimates, number: int) -> str:
@@ -122,7 +147,7 @@ def _role(fit: Estimates, number: int) -> str:
         return "equation std. dev."
     output = equation.output.variable
     if output in task.spec.latent and len(equation.slots) == 1:
-        return "std. dev."
+        return _SPREAD
     if output in task.spec.latent or task.pairing.of(output)[0] in task.problem.noise.noisy:
         return "process noise" if len({*equation.shifts}) > 1 else "intrinsic scatter"
     return _RESIDUAL
@@ -134,6 +159,8 @@ def subject(fit: Estimates, source: object) -> str:
     if not isinstance(source, int):
         return titles(fit).get(str(source), str(source))
     equation = spec.equations[source]
+    if equation.output and equation.output.variable in spec.noise:
+        return equation.output.variable
     if equation.name or spec.doubt or not equation.output:
         return equation.name or spec.title(source)
     return subject(fit, equation.output.variable)
