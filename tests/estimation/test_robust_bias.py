@@ -105,3 +105,12 @@ def test_students_loss_leaves_the_noise_of_the_readings_its_level():
     )
     assert fit.theta == pytest.approx([0.8], abs=0.03)
     assert fit.sigma["y"] == pytest.approx(0.7, rel=0.1)
+
+
+def test_two_levels_under_students_loss_do_not_collapse():
+    rng = np.random.default_rng(0)
+    y = rng.normal(signal.lfilter([1], [1, -0.8], rng.normal(size=1500)), 0.7)
+    model = xm.Model("s[t] = a*s[t-1]; y[t] = s[t]", "a", latent="s")
+    fit = model.fit({"y": y}, equation_sigma=xm.ESTIMATE, equation_loss=xm.StudentT(4))
+    assert fit.theta == pytest.approx([0.8], abs=0.05)
+    assert [*fit.equation_sigma.values()] == pytest.approx([1, 0.7], rel=0.2)

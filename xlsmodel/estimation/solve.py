@@ -16,7 +16,7 @@ from xlsmodel.estimation.solvers.loop import Run, Solver, Status, estimate, prec
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_lower, is_sound
-from xlsmodel.estimation.starts.sampling import from_sample, may_mislead, sample_of
+from xlsmodel.estimation.starts.sampling import eased, from_sample, may_mislead, sample_of
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
@@ -25,6 +25,8 @@ from xlsmodel.linalg import small
 _MOST_ROUNDS = 100
 # They end when φ moves by these shares of the residuals, and weights by this mean squared share.
 _LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
+# Where a round takes many long solves: at so many standard errors, and this mean squared share.
+_SLIGHT, _CALM = 0.2, 1e-4
 _COARSE = Newton(15, 1e-2)
 # Weights swing if they take back this share of their last move.
 _SWING = 0.4
@@ -142,6 +144,9 @@ def _has_converged(objective: Objective, run: Run, before: np.ndarray, share: fl
 
 def _reweighted(task: Task, run: Run) -> tuple[Task, Run]:
     """Make relative errors proportional to the true values, and refit until those converge."""
+    objective, solver, tolerance, steady = task.objective, task.solver, _WEIGHT_TOLERANCE, _STEADY
+    if objective.plan.reads_solution and sample_of(objective):
+        solver, tolerance, steady = eased(solver), _SLIGHT / np.sqrt(objective.rows), _CALM
     last, share = np.zeros(1), np.ones((len(run.phi), 1))
     for _ in range(_MOST_ROUNDS):
         problem, before = task.problem, run.phi
@@ -153,9 +158,9 @@ def _reweighted(task: Task, run: Run) -> tuple[Task, Run]:
         new = {name: old[name] * (wanted[name] / old[name]) ** share for name in old}
         task = task.on(problem.with_noise(replace(problem.noise, magnitudes=new)))
         earlier = (values[:-1] for values in run.history)
-        run = preceded(_run(task.objective, task.solver, before), earlier)
-        is_steady = np.square(share * move).mean(-1) < _STEADY
-        converged = _has_converged(task.objective, run, before, _WEIGHT_TOLERANCE) & is_steady
+        run = preceded(_run(task.objective, solver, before), earlier)
+        is_steady = np.square(share * move).mean(-1) < steady
+        converged = _has_converged(task.objective, run, before, tolerance) & is_steady
         if (converged | ~is_sound(run)).all():
             break
     return task, run._replace(

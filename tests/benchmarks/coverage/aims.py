@@ -37,6 +37,12 @@ def bias(trial):
     return Figure(sizes[worst], errors[worst], bool(trial.n >= LONG and misses.any()))
 
 
+def squared_bias(trial):
+    """The mean over the parameters. It has no bias of its own, so it can be pooled over cases."""
+    scores = trial.column("errors") / np.nanmedian(trial.column("stderr"), 0)
+    return np.nanmean(scores.mean(0) ** 2 - scores.var(0, ddof=1) / len(scores))
+
+
 def coverage(trial):
     """That of the parameter farthest from 95%, among the fits that ended."""
     if not trial.ended:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from tests.benchmarks.coverage.aims import bias, coverage, failures, missed
+from tests.benchmarks.coverage.aims import bias, coverage, failures, missed, squared_bias
 from tests.benchmarks.coverage.cases import FAMILIES
 
 _MOST_SEEDS, _CAUSE_WIDTH = 8, 80
@@ -45,7 +45,7 @@ def family_rows(results):
     """``results`` pairs each case with its trials, from the shortest records to the longest."""
     sizes = [trial.n for trial in results[0][1]]
     yield _header(
-        *("family", "cases", f"median and largest bias at {sizes[-1]}"),
+        *("family", "cases", f"mean squared bias at {sizes[-1]}"),
         *(f"coverage at {n}, %" for n in sizes),
         *("failures, %", "cases that miss an aim"),
     )
@@ -55,15 +55,26 @@ def family_rows(results):
             continue
         by_size = [*zip(*(trials for _, trials in group), strict=True)]
         every = [trial for trials in by_size for trial in trials]
-        biases = [value for trial in by_size[-1] if np.isfinite(value := bias(trial).value)]
         seeds = [str(case.seed) for case, trials in group if any(map(missed, trials))]
         yield _row(
-            *(name, len(group), f"{np.median(biases):.2f}, {max(biases):.2f}" if biases else ""),
+            *(name, len(group), _pooled_bias(by_size[-1])),
             *map(_pooled_coverage, by_size),
             f"{100 * sum(len(t.failures) for t in every) / sum(t.runs for t in every):.1f}",
             f"{len(seeds)}: " * bool(seeds)
             + ", ".join(seeds[:_MOST_SEEDS] + ["..."] * (len(seeds) > _MOST_SEEDS)),
         )
+
+
+def _pooled_bias(trials):
+    """Each case weighs as its runs, up to ten, and the error is from the scatter of the cases."""
+    trials = [trial for trial in trials if len(trial.ended) > 1]
+    if len(trials) < 2:
+        return ""
+    squares = np.array([*map(squared_bias, trials)])
+    weights = np.minimum([len(trial.ended) - 1 for trial in trials], 10)
+    mean = np.average(squares, weights=weights)
+    error = np.linalg.norm(weights * (squares - mean)) / weights.sum()
+    return f"{mean:.2f} ± {error * np.sqrt(len(trials) / (len(trials) - 1)):.2f}"
 
 
 def _pooled_coverage(trials):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import xlsmodel as xm
+from tests.benchmarks.coverage.aims import LONG
 from tests.benchmarks.coverage.draws import draw, member
 
 # Estimates this many standard errors apart are two answers, and not one to within a tolerance.
@@ -13,6 +14,8 @@ _APART = 0.25
 # One answer is clearly better if its χ² is lower by this, or failing any, if it is nearer the truth
 # by so many standard errors.
 _CLEARLY = 1.0
+# Long records are slow to fit again, and are only if an estimate is so many standard errors off.
+_FAR = 3
 # Under a limit of time, each batch has at most so many times the runs of all before it.
 _GROWTH = 8
 
@@ -61,7 +64,7 @@ def run_trial(case, n, runs, seconds=None):
     trial, began, size = Trial(n, [], []), time.process_time(), 2 if seconds else runs
     while (size := min(size, runs - trial.runs)) > 0:
         try:
-            found = [*_runs(case.system, member(data, slice(trial.runs, trial.runs + size)))]
+            found = [*_runs(case.system, member(data, slice(trial.runs, trial.runs + size)), n)]
         except Exception as fault:  # a refusal or a crash is a finding, and must not end the study
             found = [fault] * size
         for run in found:
@@ -75,12 +78,14 @@ def run_trial(case, n, runs, seconds=None):
     return trial
 
 
-def _runs(system, data):
+def _runs(system, data, n):
     """For each record, a Run or the error of its fit."""
     model, arguments, truth = system.model(), system.arguments(), np.array([*system.truth.values()])
     fit_all = _one_by_one if isinstance(data, list) else _side_by_side
     answers = [*fit_all(model, data, arguments, "auto")]
-    from_truth = fit_all(model, data, arguments | {"start": system.truth}, "wald")
+    from_truth = [None] * len(answers)
+    if n < LONG or not all(_is_near(answer, truth) for answer in answers):
+        from_truth = fit_all(model, data, arguments | {"start": system.truth}, "wald")
     for run, (found, guided) in enumerate(zip(answers, from_truth, strict=True)):
         if isinstance(found, Exception):
             yield found
@@ -92,6 +97,10 @@ def _runs(system, data):
         )
         covered = (found.low <= truth) & (truth <= found.high)
         yield Run(found.criterion, found.estimates - truth, found.stderr, covered, is_poor)
+
+
+def _is_near(answer, truth):
+    return isinstance(answer, _Answer) and all(abs(answer.estimates - truth) < _FAR * answer.stderr)
 
 
 def _numbers(fit, ends):

@@ -8,21 +8,34 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.estimation.inner.solution import InnerSolution
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Vector, gram
+
+# The Gram matrix of more columns than this would take longer than all the rest of a fit.
+_MOST_COLUMNS = 200
 
 
 def leverage(inner: InnerSolution, jacobian: Vector) -> np.ndarray:
-    """The Gram matrix under P of the columns J, Γ₁PJ, Γ₂PJ..., which adds up over the rows."""
-    linearisation = inner.linearisation
-    in_theta = {row: columns[: linearisation.count] for row, columns in jacobian.items()}
-    weighted = inner.system.solve(in_theta).multipliers
-    pairs = zip(linearisation.level_jacobians, inner.problem.noise.directions, strict=True)
-    moved = [part(direction(part.T(weighted))) for part, direction in pairs]
-    columns = {
-        row: np.concatenate([first, *(each.get(row, 0.0) + 0 * first for each in moved)])
-        for row, first in in_theta.items()
+    """For each level Bj, and then, unless they are too many, J'P Γj P Γi P J for each i.
+
+    They add up over the rows, and have the shape (members, levels, blocks, θ, θ).
+    """
+    linearisation, directions = inner.linearisation, inner.problem.noise.directions
+    count, levels = linearisation.count, len(directions)
+    weighted = inner.system.solve({row: each[:count] for row, each in jacobian.items()}).multipliers
+    is_whole, blocks, moved = levels * count <= _MOST_COLUMNS, [], []
+    for part, direction in zip(linearisation.level_jacobians, directions, strict=True):
+        moves = direction(forces := part.T(weighted))
+        blocks.append(gram(forces, moves))
+        moved += [part(moves)] if is_whole else []
+    found = np.stack(np.broadcast_arrays(*blocks), 1)[:, :, None]
+    if not is_whole:
+        return found
+    columns: Vector = {
+        row: np.concatenate([each.get(row, 0.0) + 0 * first for each in moved])
+        for row, first in weighted.items()
     }
-    return inner.system.factor.gram(columns)
+    products = inner.system.factor.gram(columns).reshape(-1, levels, count, levels, count)
+    return np.concatenate([found, products.swapaxes(2, 3)], 2)
 
 
 def absorbed_shares(
@@ -30,14 +43,14 @@ def absorbed_shares(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each level loses, and its Jacobian in the variances.
 
-    ``products`` come from ``leverage``, or are None if nothing is lost. ``turn`` whitens M.
+    ``products`` come from ``leverage``, or are None if nothing is lost. ``turn`` whitens M. Without
+    the further blocks, each Γj P J is taken to lie in the span of J, as in a vector autoregression.
     """
     members, levels = len(turn), turn.shape[1] - count
     if products is None:
         return np.zeros((members, levels)), np.zeros((members, levels, levels))
-    blocks = products.reshape(members, 1 + levels, count, 1 + levels, count).swapaxes(2, 3)
     whitening = turn[:, None, None, :count, :count]
-    white = whitening.mT @ blocks @ whitening
-    shares = white[:, 0, 1:]
-    jacobian = np.einsum("bjkl,bilk->bji", shares, shares) - 2 * white[:, 1:, 1:].trace(0, 3, 4)
-    return shares.trace(0, 2, 3), jacobian
+    white = whitening.mT @ products @ whitening
+    shares = white[:, :, 0].reshape(members, levels, -1)
+    traces, within = white.trace(0, 3, 4), shares @ shares.mT
+    return traces[:, :, 0], within - 2 * (traces[:, :, 1:] if traces.shape[2] > 1 else within)

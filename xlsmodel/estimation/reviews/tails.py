@@ -15,7 +15,7 @@ from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.noise import Noise
 
 # Each class of sizes leaves this share of the errors to larger ones, down to so few of them.
-_LEFT, _FEWEST = 0.25, 5
+_LEFT, _FEWEST, _MOST_CLASSES = 0.25, 5, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Tails:
     @cached
     def counts(self) -> np.ndarray:
         total = sum(mask.sum() for mask in self.seen.values())
-        classes = 1 + np.log(max(total / _FEWEST, 1)) // -np.log(_LEFT)
+        classes = min(1 + np.log(max(total / _FEWEST, 1)) // -np.log(_LEFT), _MOST_CLASSES)
         return np.asarray(-np.diff((total * _LEFT ** np.arange(classes)).astype(int), append=0))
 
     @cached

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from xlsmodel.estimation.inner.sums import Warm
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.domain import descend
-from xlsmodel.estimation.solvers.loop import Run, estimate, preceded
+from xlsmodel.estimation.solvers.loop import Run, Solver, estimate, preceded
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.solvers.step import newton_step
 from xlsmodel.estimation.starts.projection import uneven
@@ -27,6 +28,14 @@ _WIDEST_STRIDE, _LEAST_SHARE = 24, 16
 _MOST_STEPS, _CONTRACTION = 6, 0.25
 # Newton's last step in the true values squares their error; a robust loss has no such step.
 _ROUGH, _ROUGH_ROBUST = 3e-2, 1e-5
+_EASED = Newton(tol=1e-4)
+
+Method = TypeVar("Method", bound=Solver)
+
+
+def eased(solver: Method) -> Method | Newton:
+    """For a curvature that takes a solve for each entry of φ, the default ends a step sooner."""
+    return _EASED if solver == Newton() else solver
 
 
 def sample_of(objective: Objective) -> Problem | None:
@@ -64,6 +73,7 @@ def from_sample(objective: Objective, solver: Newton, sample: Problem, coarse: R
     on_sample, best, before = objective.on(sample), phi, np.full(len(phi), 0.1)
     values: list[np.ndarray] = []
     warm: Warm = ()
+    solver = eased(solver) if objective.plan.reads_solution else solver
     rough = _ROUGH_ROBUST if objective.plan.is_robust else _ROUGH
     for _ in range(min(_MOST_STEPS, solver.max_iter)):
         value, slope, warm = objective.gradient(phi, warm, rough)

@@ -41,7 +41,7 @@ class LossBias(Term):
         rounded = replace(noise, losses={b: loss.rounded for b, loss in noise.losses.items()})
         problem = inner.problem.with_noise(rounded).take(members)
         entries = {key: v[members] if len(v) > 1 else v for key, v in given.entries.items()}
-        linear = Linearisation(problem, given.phi[members], entries)
+        linear = Linearisation(problem.without_losses, given.phi[members], entries)
         residual = linear.whitened(seeded_draws(inner.problem, records, len(given.phi)))
         linear.residual, linear.hessian = combine(combine({}, linear.residual, 0.0), residual), []
 
@@ -65,9 +65,10 @@ class LossBias(Term):
         rows = packed(robust, 0.0, -found.T)
         if linear.phi.shape[1] > linear.count:
             # Levels are those of normal errors, but for the scale of a law such as Student's.
-            laws = [block for block, loss in noise.losses.items() if loss.is_law]
+            # Beside another unknown level, such a scale would lose its share and fall to zero.
+            laws = [b for b, loss in noise.losses.items() if loss.is_law and not noise.levels[1:]]
             is_normal = [not each.columns_in(laws).pieces for each in linear.level_jacobians]
-            expected = kept_shares(linear) * np.transpose(plain.level_gradients())
+            expected = kept_shares(given)[members] * np.transpose(plain.level_gradients())
             excess = np.transpose(robust.level_gradients()) - expected
             rows[:, 1 + linear.count :] = is_normal * excess / 2
         return rows.reshape(records, len(given.phi), -1).mean(0)
