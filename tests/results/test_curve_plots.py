@@ -196,6 +196,7 @@ def test_refusals():
         ({"y": "x"}, "y names 'x'"),
         ({"logx": True}, "needs positive numbers"),
         ({"logx": "log"}, "True, False or None"),
+        ({"kind": "contour", "by": "site"}, "no use for by="),
         ({"kind": "bode"}, "for a complex output"),
     ):
         with pytest.raises(xm.ModelError, match=message):

@@ -95,7 +95,8 @@ def test_a_moving_average_is_predicted_as_by_statsmodels():
 
 def test_the_summary_of_random_effects():
     summary = RANDOM.fit(panel(8)[0]).summary()
-    assert summary.startswith("Converged: generalised least squares (ls) with levels by REML")
+    assert summary.startswith("Converged: generalised least squares (ls)")
+    assert "noise levels (REML)" in summary
     assert [text for _, text in summary.report.facts[2:]] == ["8 of id", "the equation and u"]
     assert {row[0] for row in summary.report.table[3:]} == {
         "std. dev. of u (by id)",
@@ -148,3 +149,18 @@ def test_an_autoregression_is_nested_in_an_arma_model():
     few, many = (sm.tsa.ARIMA(y, order=(1, 0, q)).fit().llf for q in (0, 1))
     assert list(found.tests) == ["arma"]
     assert found.tests["arma"].statistic == pytest.approx(2 * (many - few), 1e-4)
+
+
+def test_a_noise_term_that_equations_share_is_a_factor_and_their_own_is_not():
+    y1, y2 = np.random.default_rng(0).normal(size=(2, 20))
+    model = xm.Model("y1 = f + e1; y2 = 2*f + e2", noise="f e1 e2")
+    axes = model.fit({"y1": y1, "y2": y2}, {"f e1 e2": 1.0}).plot()
+    for panel, loading in zip(axes, (1, 2), strict=True):
+        assert_allclose(line_of(panel, "fit"), np.outer([1, loading], np.sort(y1 + 2 * y2) / 6))
+
+
+def test_several_columns_make_a_group_of_each_combination():
+    table = panel(4)[0].assign(site=np.repeat(["N", "S"], 8), plot=np.tile([2] * 4 + [1] * 4, 2))
+    main, _ = OWN.fit(table).plot(by=["site", "plot"])
+    assert legend_of(main) == ("site, plot", ["N, 1", "N, 2", "S, 1", "S, 2", "fit", "95% band"])
+    assert_allclose(line_of(main, "measured")[1], table.y[4:8])

@@ -182,3 +182,9 @@ def test_contours_about_a_local_minimum_say_that_it_is_one():
     fit = model.fit({"x": x, "y": x + x**2}, {"y": 1}, start=start)
     assert fit.params["a"] < 0
     assert "a better minimum" in legend_of(fit.plot("contour"))[0]
+
+
+def test_a_long_nonlinear_recursion_shows_its_right_side():
+    y = np.random.default_rng(1).normal(size=5500)
+    fit = xm.Model("y[t] = a*tanh(y[t-1])", "a").fit({"y": y})
+    assert_allclose(line_of(fit.plot()[0], "fit")[1][1:], fit.theta * np.tanh(y[:-1]), atol=1e-12)

@@ -117,6 +117,7 @@ def legend(
         shown.set(text=text, parse_math=False)
     for key in box.get_lines():
         key.set_markersize(np.clip(key.get_markersize(), 4, 10))
+        key.set_linewidth(min(key.get_linewidth(), 7))
     return box
 
 

@@ -25,8 +25,9 @@ _TOLERANCE = 1e-5
 _BETTER = 0.01
 # A fit that stops early still bounds the rise from above, and a picture must not take long.
 _REFIT = Newton(30)
-# A region takes some 500 fits. With more rows than these, it is seldom other than an ellipse.
-_MOST_ROWS = 1000
+# A region takes some 500 fits. These are the most rows for which that takes a second or two, if the
+# rows are independent, and if they are coupled but linear in their true values.
+_MOST_ROWS, _MOST_COUPLED_ROWS = 1000, 250
 
 
 def radius(fit: Estimates, level: float) -> float:
@@ -46,7 +47,9 @@ def ellipse(fit: Estimates, pair: list[int], reach: float) -> np.ndarray:
 def profiled_objective(fit: Estimates) -> Objective | None:
     """What rises as χ² about the estimate, if anything does and is quick to follow."""
     objective = fit.task.objective
-    if why_no_profile(objective) or objective.plan.is_robust or objective.rows > _MOST_ROWS:
+    coupled = _MOST_COUPLED_ROWS * objective.problem.kernel.linear_in_data
+    is_quick = objective.rows <= (_MOST_ROWS if objective.plan.rows else coupled)
+    if why_no_profile(objective) or objective.plan.is_robust or not is_quick:
         return None
     objective = objective if levels_follow(objective) else objective.frozen(fit.run.phi)
     return objective if objective.plan.has_value and fit.converged else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from xlsmodel.problem.samples import require_names
 from xlsmodel.results.canvas import FITTED, label, panels
+from xlsmodel.results.pictures.arrangement import Axis, Groups, varying, widest
 from xlsmodel.results.pictures.marks import MOST_PANELS, Palette, Trace, at_samples, parts_of
 from xlsmodel.results.pictures.scales import (
     is_logarithmic,
@@ -16,21 +17,9 @@ from xlsmodel.results.pictures.scales import (
     mark_axis,
     spans_decades,
 )
-from xlsmodel.results.pictures.sheet import (
-    Axis,
-    Groups,
-    Sheet,
-    varying,
-    widest,
-)
-from xlsmodel.results.pictures.stacks import (
-    Frame,
-    View,
-    draw_readings,
-    draw_residuals,
-    draw_stack,
-)
-from xlsmodel.results.pictures.traces import at_rows, curves, factors, inputs, populations
+from xlsmodel.results.pictures.sheet import Sheet, factors
+from xlsmodel.results.pictures.stacks import Frame, View, draw_readings, draw_residuals, draw_stack
+from xlsmodel.results.pictures.traces import at_rows, curves, inputs, populations
 from xlsmodel.symbolic.outputs import is_monotone
 
 if TYPE_CHECKING:
@@ -39,7 +28,7 @@ if TYPE_CHECKING:
 
 def has_formulas(sheet: Sheet) -> bool:
     """Whether each row gives one value of each output, from that row alone."""
-    spec = sheet.fit.task.spec
+    spec = sheet.spec
     return (
         spec.is_static
         and not spec.doubt
@@ -50,7 +39,7 @@ def has_formulas(sheet: Sheet) -> bool:
 
 
 def outputs_to_show(sheet: Sheet, view: View) -> Sequence[str]:
-    spec = sheet.fit.task.spec
+    spec = sheet.spec
     names = [e.output.variable for e in spec.equations[: len(spec.written)] if e.output]
     if view.y is not None:
         return require_names(view.y, names, "y", "output")[:MOST_PANELS]
@@ -62,7 +51,7 @@ def arranged(sheet: Sheet, view: View) -> tuple[Frame, np.ndarray | None] | None
 
     None if several inputs vary freely, and the user has chosen none of them.
     """
-    spec, moving = sheet.fit.task.spec, varying(inputs(sheet))
+    spec, moving = sheet.spec, varying(inputs(sheet))
     groups = sheet.groups(view.by)
     axis = _default_axis(sheet, moving, groups) if view.x is None else sheet.axis(view.x)
     others = {sheet.title(n): column for n, column in moving.items() if n != axis.variable}
@@ -71,15 +60,13 @@ def arranged(sheet: Sheet, view: View) -> tuple[Frame, np.ndarray | None] | None
         groups, settings = sheet.settings(groups, others, view.by is None)
     if settings is None and moving and view.x is None and not spec.needs_order:
         return None
-    if view.by is None and (
-        axis.title == groups.title or (axis is sheet.along and not sheet.clocks)
-    ):
-        groups = sheet.as_one
+    are_apart = axis.title == groups.title or (axis is sheet.along and not sheet.clocks)
+    groups = sheet.as_one if are_apart and view.by is None else groups
     return Frame(axis, groups, is_logarithmic(spec, axis, view.logx)), settings
 
 
 def _default_axis(sheet: Sheet, moving: dict[str, np.ndarray], groups: Groups) -> Axis:
-    spec = sheet.fit.task.spec
+    spec = sheet.spec
     if spec.needs_order:
         return sheet.along
     if not moving and sheet.groupings:
@@ -114,7 +101,7 @@ def model_traces(
     axis, groups, _ = frame
     if settings is not None:
         return curves(sheet, names, axis, settings, groups)
-    spec, traces = sheet.fit.task.spec, {}
+    spec, traces = sheet.spec, {}
     is_function = not (varying(inputs(sheet)) or sheet.groupings or spec.needs_order)
     is_function &= factors(spec) in ([], [axis.variable])
     for name, (values, reach) in at_rows(sheet, names).items():

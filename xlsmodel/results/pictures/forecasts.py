@@ -9,12 +9,13 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.problem.input.grids import find_grid, following
-from xlsmodel.results.canvas import BAND, FITTED, dots, handed_back, label, panels, thinned
+from xlsmodel.results.canvas import BAND, dots, handed_back, label, panels, thinned
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.new_data.backdrop import Backdrop, Future
+from xlsmodel.results.pictures.arrangement import Axis, Groups, axis_of, combined, varying, widest
 from xlsmodel.results.pictures.marks import BARS, MOST_PANELS, Palette, Trace, at_samples, parts_of
 from xlsmodel.results.pictures.scales import is_logarithmic, mark_axis
-from xlsmodel.results.pictures.sheet import Axis, Groups, Sheet, axis_of, combined, varying, widest
+from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.samples import as_records
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def plot_predictions(
     names = sorted(names, key=fit.task.spec.latent.__contains__)
     shown = [(name, *part) for name in names for part in parts_of(found[name][0])][:MOST_PANELS]
     axes = panels(ax, [3.0 if len(shown) == 1 else 1.7] * len(shown))
-    palette = Palette(scene.groups)
+    palette = Palette(scene.groups, has_dots=bool(scene.readings) or scene.order is None)
     for panel, (name, form, take) in zip(axes, shown, strict=False):
         if name in scene.readings:
             places, values = scene.readings[name]
@@ -93,16 +94,11 @@ def _draw(
     """The band of a new reading lies about that of the true value, if it is any wider."""
     (true, read), x, at = reaches, scene.axis.values, scene.order
     has_two = bool((read > 1.001 * true).any())
-    texts = (
-        [f"{level} for the true value", f"{level} for a reading"]
-        if has_two
-        else [f"{level} interval"]
-    )
+    ends = ["for the true value", "for a reading"] if has_two else ["interval"]
+    texts = [f"{level} {end}" for end in ends]
     if at is None:
-        for reach, width, text in zip(reaches, (2.5, 0.8), texts, strict=False):
-            axes.vlines(x, value - reach, value + reach, FITTED, linewidth=width, label=text)
-        axes.plot(x, value, "o", color=FITTED, markerfacecolor="white", label=scene.label)
-        return
+        bars = dict(zip(texts, reaches, strict=False))
+        return palette.intervals(axes, Trace(scene.label, x, value), bars)
     line = Trace(scene.label, x[at], value[at], true[at], scene.groups.codes[at], scene.axis.joins)
     palette.trace(axes, line, band={"label": texts[0]})
     if has_two and not palette.is_coloured:
@@ -119,12 +115,9 @@ def _after(own: Sheet, future: Future, names: Sequence[str], steps: int) -> _Sce
         shift = 0 if clock.offsets is None else clock.offsets[-1]
         places, title, *_ = axis_of(clock, np.r_[clock.wall, times + shift])
     past = slice(max(length - max(_HISTORY * steps, _LEAST_HISTORY), 0), length)
-    fit, readings = own.fit, {}
-    for name in names:
-        records = (
-            as_records(fit.presumed[name]) if name in fit.task.spec.latent else own.records[name]
-        )
-        readings[name] = places[past], records[future.record][past]
+    hidden = own.spec.latent.intersection(names)
+    records = own.records | {name: as_records(own.fit.presumed[name]) for name in hidden}
+    readings = {name: (places[past], records[name][future.record][past]) for name in names}
     order = np.arange(steps) if steps > 1 else None
     one = Groups(np.zeros(steps, int))
     return _Scene(Axis(places[length:], title), one, order, readings, "forecast")
@@ -133,7 +126,7 @@ def _after(own: Sheet, future: Future, names: Sequence[str], steps: int) -> _Sce
 def _among(
     new: Sheet, own: Sheet, names: Sequence[str], size: int, x: object, by: object
 ) -> _Scene:
-    spec = new.fit.task.spec
+    spec = new.spec
     if size != new.size:  # such as one x for many readings
         return _Scene(Axis(np.arange(size), "entry"), Groups(np.zeros(size, int)), None, {})
     given = {n: c for n, c in new.columns.items() if n not in names and len(c) == size}

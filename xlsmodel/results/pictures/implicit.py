@@ -9,9 +9,10 @@ import numpy as np
 from xlsmodel.errors import ModelError, listed
 from xlsmodel.results.canvas import BAND, BAND_LEVEL, label, panels
 from xlsmodel.results.derived import quantile
+from xlsmodel.results.pictures.arrangement import NO_GROUP, combined, varying
 from xlsmodel.results.pictures.marks import MOST_BANDS, Palette, drawn_among
 from xlsmodel.results.pictures.scales import make_logarithmic, mark_axis, spans_decades
-from xlsmodel.results.pictures.sheet import NO_GROUP, Sheet, combined, varying
+from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.pictures.stacks import Frame, View, draw_readings
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _LIKE_RANGES = 5
 
 def is_implicit(sheet: Sheet) -> bool:
     """Whether the model is one static equation, in which two real, measured series vary."""
-    task, spec = sheet.fit.task, sheet.fit.task.spec
+    task, spec = sheet.fit.task, sheet.spec
     if len(spec.written) > 1 or not spec.is_static or spec.needs_order:
         return False
     if spec.latent - spec.by_label.keys() or task.pairing.parts:

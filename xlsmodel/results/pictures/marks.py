@@ -9,7 +9,7 @@ import numpy as np
 
 from xlsmodel.problem.limits import SIDES
 from xlsmodel.results.canvas import BAND, FITTED, MEASURED, dots, legend, pyplot, thinned
-from xlsmodel.results.pictures.sheet import MOST_COLOURS, Axis, Groups, combined
+from xlsmodel.results.pictures.arrangement import MOST_COLOURS, Axis, Groups, combined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +24,7 @@ Take = Callable[[np.ndarray], np.ndarray]
 
 
 class Trace(NamedTuple):
-    """A line of the model's, or dots unless it ``is_joined``. ``reach`` is half its band.
+    """A line of the model's, or dashes unless it ``is_joined``. ``reach`` is half its band.
 
     ``codes`` has the group of each point. The line breaks before each of the ``joins``.
     """
@@ -93,7 +93,8 @@ class Palette:
         self, axes: Axes, trace: Trace, is_second: bool = False, band: Mapping[str, Any] = BAND
     ) -> None:
         """A second trace is thinner, and has no band. One with no label has nothing else."""
-        is_crowd = trace.codes is not None and max(self._count, len(trace.joins)) > MOST_COLOURS
+        lines = max(self._count, len(trace.joins)) if self._count > 1 else 1
+        is_crowd = trace.codes is not None and lines > MOST_COLOURS
         for code, at in self._members(trace):
             colour = self.colour(code, trace.colour)
             if not trace.is_joined:
@@ -113,6 +114,17 @@ class Palette:
             if has_room and trace.reach is not None and (trace.reach > 0).any():
                 half = _broken(trace.reach, at, breaks)
                 axes.fill_between(x, y - half, y + half, **{**BAND, **band, "color": colour})
+
+    def intervals(self, axes: Axes, trace: Trace, reaches: Mapping[str, np.ndarray]) -> None:
+        """A point for each sample, with a thick bar and then a thin one, by their labels."""
+        kept = thinned(trace.y)
+        codes = self.groups.codes[kept] * self.is_coloured
+        for code in np.unique(codes):
+            at, colour = kept[codes == code], self.colour(code)
+            x, y = trace.x[at], trace.y[at]
+            axes.plot(x, y, "o", color=colour, markerfacecolor="white", label=trace.label, zorder=3)
+            for (text, reach), width in zip(reaches.items(), (2.5, 0.8), strict=False):
+                axes.vlines(x, y - reach[at], y + reach[at], colour, linewidth=width, label=text)
 
     def _members(self, trace: Trace) -> Iterator[tuple[int, np.ndarray]]:
         if trace.codes is None or self._count == 1:

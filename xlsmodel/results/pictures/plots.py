@@ -34,6 +34,9 @@ def plot(fit: Estimates, kind: str, view: View) -> Any:
         raise ModelError(f"there is no plot {kind!r}. {advice or suggestion(kind, _KINDS)}")
     if not isinstance(view.logx, bool | np.bool_ | None):
         raise ModelError(f"logx is True, False or None, not {view.logx!r}.")
+    for option in _UNUSED.get(kind, ()):
+        if getattr(view, option) is not None:
+            raise ModelError(f"the plot {kind!r} has no use for {option}=.")
     return handed_back(_KINDS[kind](Sheet.of(fit), view))
 
 
@@ -59,9 +62,15 @@ def _plot_curve(sheet: Sheet, view: View) -> list[Axes]:
 
 
 def _by_lags(lagged: Picture, static: Picture) -> Picture:
-    return lambda sheet, view: (lagged if sheet.fit.task.spec.is_lagged else static)(sheet, view)
+    return lambda sheet, view: (lagged if sheet.spec.is_lagged else static)(sheet, view)
 
 
+_UNUSED = {
+    "residuals": ("y",),
+    "profile": ("y", "by", "logx"),
+    "contour": ("y", "by", "logx"),
+    "convergence": ("x", "y", "by", "logx"),
+}
 _KINDS: dict[str, Picture] = {
     "auto": _plot_suited,
     "curve": _plot_curve,

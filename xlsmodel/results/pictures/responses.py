@@ -13,9 +13,10 @@ from xlsmodel.errors import ModelError
 from xlsmodel.results.canvas import BAND_LEVEL, FLAGGED, label, panels
 from xlsmodel.results.derived import quantile
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.pictures.arrangement import MOST_COLOURS, Axis, Groups
 from xlsmodel.results.pictures.marks import Palette, Trace
 from xlsmodel.results.pictures.scales import keep_in_view, mark_axis
-from xlsmodel.results.pictures.sheet import MOST_COLOURS, Axis, Groups, Sheet
+from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.pictures.spectra import PHASE, mark_decades, unwrapped
 from xlsmodel.results.pictures.stacks import View
 from xlsmodel.results.reports.words import subject

@@ -9,7 +9,7 @@ import sympy
 
 from xlsmodel.errors import ModelError
 from xlsmodel.results.canvas import MOST_LABELS, name_ticks
-from xlsmodel.results.pictures.sheet import Axis
+from xlsmodel.results.pictures.arrangement import Axis
 from xlsmodel.symbolic.spec import Spec
 
 if TYPE_CHECKING:

@@ -22,9 +22,10 @@ from xlsmodel.results.canvas import (
     panels,
 )
 from xlsmodel.results.derived import quantile
+from xlsmodel.results.pictures.arrangement import numbered, varying
 from xlsmodel.results.pictures.marks import BARS, MOST_PANELS, Palette, parts_of
 from xlsmodel.results.pictures.scales import is_logarithmic, mark_axis
-from xlsmodel.results.pictures.sheet import Sheet, numbered, varying
+from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.pictures.stacks import Frame, View, draw_residuals, draw_stack
 from xlsmodel.results.pictures.traces import along_samples
 from xlsmodel.results.samples import as_records, by_source, standard_deviations
@@ -43,7 +44,7 @@ def frame_along(sheet: Sheet, view: View) -> Frame:
     joins = sheet.lengths.cumsum()[:-1]
     if view.by is None and (axis.values[joins] <= axis.values[joins - 1]).any():
         groups = sheet.by_record
-    is_log = is_logarithmic(sheet.fit.task.spec, axis, view.logx)
+    is_log = is_logarithmic(sheet.spec, axis, view.logx)
     return Frame(axis._replace(joins=joins.tolist()), groups, is_log)
 
 
@@ -61,7 +62,7 @@ def plot_series(sheet: Sheet, view: View) -> list[Axes]:
 
 def _variables_to_show(sheet: Sheet, view: View) -> Sequence[str]:
     """Outputs, then latent variables, which keep up to half the panels, and then inputs."""
-    spec = sheet.fit.task.spec
+    spec = sheet.spec
     if view.y is not None:
         return require_names(view.y, [*sheet.records], "y", "variable")[:MOST_PANELS]
     names = [name for name, records in sheet.records.items() if np.size(records[0]) > 1]

@@ -1,10 +1,10 @@
-"""The samples of a table with its records end to end, and the ways to spread and group them."""
+"""The samples of a table with its records end to end, as a picture needs them."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,49 +12,27 @@ from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError, suggestion
 from xlsmodel.problem.input.clocks import Clock, read_clock
 from xlsmodel.problem.input.groups import group_headers, label_text
-from xlsmodel.problem.input.labels import rows_by_label
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.problem.samples import given_headers
 from xlsmodel.results.clusters import SourceTables
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.pictures.arrangement import (
+    MOST_COLOURS,
+    Axis,
+    Groups,
+    axis_of,
+    combined,
+    conditions,
+    crossed,
+    labelled,
+    numbered,
+)
 from xlsmodel.results.samples import as_records, measured, titles, with_gaps
 from xlsmodel.symbolic.names import name_of
 from xlsmodel.symbolic.spec import Spec, label_variable
 
-NO_GROUP = -1
-# So many groups can be told apart.
-MOST_COLOURS = 12
 # With fewer samples than these to a curve, the other inputs are no settings but variables too.
 _FEWEST_SAMPLES = 3
-
-
-class Axis(NamedTuple):
-    """A place for each sample. ``variable`` names the model's variable that it is, if any.
-
-    ``ticks`` are names for some places, and ``joins`` the samples at which a record starts anew.
-    """
-
-    values: np.ndarray
-    title: str
-    variable: str | None = None
-    ticks: Mapping[float, str] = {}
-    joins: Sequence[int] = ()
-
-
-class Groups(NamedTuple):
-    """The number of each sample's group, and the name of each group."""
-
-    codes: np.ndarray
-    names: Sequence[str] = ("",)
-    title: str = ""
-
-    @property
-    def numbers(self) -> np.ndarray:
-        """The codes, with NaN for a sample in no group."""
-        return np.where(self.codes == NO_GROUP, np.nan, self.codes)
-
-    def side_by_side(self) -> Axis:
-        return Axis(self.numbers, self.title, ticks=dict(enumerate(self.names)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +48,8 @@ class Sheet:
     @classmethod
     def of(cls, fit: Estimates) -> Sheet:
         spec, problem = fit.task.spec, fit.task.problem.original
-        arrays = {str(name): each for name, each in measured(fit).items() if name not in spec.noise}
+        hidden = spec.noise.difference(factors(spec))
+        arrays = {str(name): each for name, each in measured(fit).items() if name not in hidden}
         for name in spec.groups.variables:
             codes = with_gaps(problem)[name][0]
             arrays[name] = [codes[span] for span in problem.layout.spans(name)]
@@ -86,8 +65,10 @@ class Sheet:
         """Those of the model."""
         found, headers = {}, given_headers([self.spec], self.fit.task.options.columns)
         for by, labels in self.spec.groups.labels.items():
-            codes = np.nan_to_num(self.flat(self.arrays[label_variable(by)]), nan=NO_GROUP)
-            found[by] = Groups(codes.astype(int), [*labels], ", ".join(group_headers(by, headers)))
+            numbers, texts = self.flat(self.arrays[label_variable(by)]), [*labels]
+            codes, firsts = combined([numbers])  # new data may lack some labels
+            names = [texts[int(number)] for number in numbers[firsts]]
+            found[by] = Groups(codes, names, ", ".join(group_headers(by, headers)))
         return found
 
     @cached
@@ -147,21 +128,22 @@ class Sheet:
         labels = self._labels("x", given)
         if clock := read_clock(str(given), np.array(labels, object)):
             return axis_of(clock, clock.wall)
-        return _grouped(labels, str(given)).side_by_side()
+        return labelled(labels, str(given)).side_by_side()
 
     def groups(self, given: object) -> Groups:
         """By the values of a variable, the labels in any other column, or else the natural way."""
         if given is None:
             return self.natural
+        if isinstance(given, list | tuple) and given:
+            return crossed([*map(self.groups, given)])
         if name := self.variable(given):
             return conditions({self.title(name): self.columns[name]})
         if str(given) == self.reading.by:
             return self.by_record
-        return self._grouping(given) or _grouped(self._labels("by", given), str(given))
+        return self._grouping(given) or labelled(self._labels("by", given), str(given))
 
     def _grouping(self, given: object) -> Groups | None:
-        name = ", ".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
-        return next((each for by, each in self.groupings.items() if name in (by, each.title)), None)
+        return next((g for by, g in self.groupings.items() if str(given) in (by, g.title)), None)
 
     def settings(
         self, groups: Groups, others: Mapping[str, np.ndarray], may_regroup: bool
@@ -215,60 +197,10 @@ class Sheet:
         return numbered(self.lengths, self.reading.labels)
 
 
-def numbered(lengths: Sequence[int] | np.ndarray, labels: Sequence[Hashable] | None = None) -> Axis:
-    """The samples of records end to end, with the label of each record at its middle."""
-    ends, is_one = np.cumsum(lengths), len(lengths) == 1
-    middles = (ends - np.add(lengths, 1) / 2).tolist()
-    ticks = {} if is_one else dict(zip(middles, map(label_text, labels or ()), strict=False))
-    title = "sample" if is_one else "sample, records end to end"
-    return Axis(np.arange(ends[-1]), title, None, ticks, ends[:-1].tolist())
-
-
-def axis_of(clock: Clock, times: np.ndarray) -> Axis:
-    title = clock.name if isinstance(clock.name, str) and clock.name != "index" else "time"
-    if times.dtype.kind == "m":
-        return Axis(times / np.timedelta64(1, "s"), f"{title} (s)")
-    return Axis(times, title)
-
-
-def _grouped(labels: Sequence[Hashable], title: str) -> Groups:
-    found, codes = rows_by_label(labels), np.full(len(labels), NO_GROUP)
-    found.pop(None, None)
-    if all(isinstance(label, int | float) for label in found):
-        found = {label: found[label] for label in sorted(found)}  # type: ignore[type-var]
-    for code, rows in enumerate(found.values()):
-        codes[rows] = code
-    return Groups(codes, [*map(label_text, found)], title)
-
-
-def conditions(columns: Mapping[str, np.ndarray]) -> Groups:
-    """A group for each combination of values, in rising order."""
-    codes, firsts = combined([*columns.values()])
-    names = [", ".join(f"{column[row]:g}" for column in columns.values()) for row in firsts]
-    return Groups(codes, names, ", ".join(columns))
-
-
-def combined(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The number of each complete row's combination of values, and the first row with each."""
-    rows = np.flatnonzero(np.logical_and.reduce([column == column for column in columns]))
-    found, firsts = np.zeros(len(rows), int), rows
-    for column in columns:
-        values, places = np.unique(column[rows], return_inverse=True)
-        _, firsts, found = np.unique(found * len(values) + places, True, True)
-    codes = np.full(len(columns[0]), NO_GROUP)
-    codes[rows] = found
-    return codes, rows[firsts]
-
-
-def varying(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The columns that have more than one value."""
-    known = {name: column[column == column] for name, column in columns.items()}
-    return {name: columns[name] for name, values in known.items() if (values != values[:1]).any()}
-
-
-def widest(columns: Mapping[str, np.ndarray], groups: Groups) -> str | None:
-    """The real column that takes the most values within the groups."""
-    names = [name for name, column in columns.items() if not np.iscomplexobj(column)]
-    if len(names) == 1:
-        return names[0]
-    return max(names, key=lambda n: len(combined([groups.codes, columns[n]])[1]), default=None)
+def factors(spec: Spec) -> list[str]:
+    """The latent variables that no other explains; of noise terms, those that equations share."""
+    written = spec.equations[: len(spec.written)]
+    explained = {e.output.variable for e in written if e.output and len(e.slots) > 1}
+    readers = Counter(name for e in written for name in {slot.variable for slot in e.slots})
+    own = {name for name in spec.noise if readers[name] < 2}
+    return sorted(spec.latent - explained - own - spec.by_label.keys())

@@ -25,7 +25,7 @@ PHASE = "phase (\N{DEGREE SIGN})"
 
 def is_spectrum(sheet: Sheet, view: View) -> bool:
     """Whether there is one complex output, on curves along a real input that is no time."""
-    outputs = [*sheet.fit.task.spec.sensors]
+    outputs = [*sheet.spec.sensors]
     if len(outputs) != 1 or not np.iscomplexobj(sheet.columns[outputs[0]]):
         return False
     found = has_formulas(sheet) and arranged(sheet, view)

@@ -10,6 +10,7 @@ import numpy as np
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.results.canvas import MEASURED, dots, guide_lines, label, legend, panels, thinned
 from xlsmodel.results.checks.innovations import Innovations
+from xlsmodel.results.pictures.arrangement import Axis, Groups
 from xlsmodel.results.pictures.marks import BARS, MOST_PANELS, Palette, Trace, parts_of
 from xlsmodel.results.pictures.scales import (
     keep_in_view,
@@ -17,7 +18,7 @@ from xlsmodel.results.pictures.scales import (
     mark_axis,
     spans_decades,
 )
-from xlsmodel.results.pictures.sheet import Axis, Groups, Sheet
+from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.pictures.traces import places_of
 from xlsmodel.results.reports.words import subject
 from xlsmodel.results.samples import by_source, standard_deviations

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from xlsmodel.blocks import error_key
 from xlsmodel.errors import XLSError
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.groups import group_headers, label_text
 from xlsmodel.problem.samples import given_headers
 from xlsmodel.results.canvas import BAND_LEVEL, MEASURED
 from xlsmodel.results.derived import Estimate, quantile
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.new_data import prediction
+from xlsmodel.results.pictures.arrangement import NO_GROUP, Axis, Groups, combined
 from xlsmodel.results.pictures.marks import MOST_BANDS, SECOND, Trace, at_samples, drawn_among
 from xlsmodel.results.pictures.scales import grid
-from xlsmodel.results.pictures.sheet import NO_GROUP, Axis, Groups, Sheet, combined
+from xlsmodel.results.pictures.sheet import Sheet, factors
 from xlsmodel.results.samples import by_source, rows_of, source_key, titles
 from xlsmodel.symbolic.kernel import Roles, build_kernel
-from xlsmodel.symbolic.spec import Spec, label_variable
+from xlsmodel.symbolic.spec import label_variable
 
 # The points of all the curves of one picture, and the fewest in one of them.
 _MOST_POINTS, _FEWEST_POINTS = 3000, 100
@@ -28,12 +32,6 @@ _RUNAWAY = 2
 _UNSEEN = "<a label of the population>"
 # A nonlinear filter goes sample by sample, and takes some tenths of a second for so many.
 _MOST_STEPS = 5000
-
-
-def factors(spec: Spec) -> list[str]:
-    """The latent variables that no measured one explains."""
-    explained = {e.output.variable for e in spec.equations if e.output and len(e.slots) > 1}
-    return sorted(spec.latent - explained - spec.noise - spec.groups.inner)
 
 
 def inputs(sheet: Sheet) -> dict[str, np.ndarray]:
@@ -86,17 +84,16 @@ def populations(sheet: Sheet, names: Sequence[str], axis: Axis, groups: Groups) 
     if len(combined([groups.numbers, settings])[1]) > len(firsts):
         groups = Groups(np.full(sheet.size, NO_GROUP))
     found = curves(sheet, names, axis, settings, groups, unseen)
-    return {
-        n: t._replace(label="population", reach=None, colour=MEASURED) for n, t in found.items()
-    }
+    look: dict[str, Any] = {"label": "population", "reach": None, "colour": MEASURED}
+    return {name: trace._replace(**look) for name, trace in found.items()}
 
 
 def _labels(sheet: Sheet) -> dict[str, np.ndarray]:
     """The columns that the model's groups read, with None where a sample has no label."""
     found = {}
     for by, labels in sheet.spec.groups.labels.items():
-        columns, codes = by.split(", "), sheet.groupings[by].codes
-        parts = zip(*labels.values(), strict=True) if len(columns) > 1 else [labels.values()]
+        columns, (codes, names, _) = by.split(", "), sheet.groupings[by]
+        parts = zip(*(labels[name] for name in names), strict=True) if columns[1:] else [names]
         for column, part in zip(columns, parts, strict=True):
             found[label_variable(column)] = np.array([*map(label_text, part), None])[codes]
     return found
@@ -104,7 +101,7 @@ def _labels(sheet: Sheet) -> dict[str, np.ndarray]:
 
 def at_rows(sheet: Sheet, names: Sequence[str]) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
     """What a model with no lags makes of each sample's inputs and factors, and half its band."""
-    spec = sheet.fit.task.spec
+    spec = sheet.spec
     if factors(spec):
         return {name: (_right_side(sheet, name), None) for name in names}
     table = inputs(sheet) | _labels(sheet) | {name: sheet.columns[name] for name in names}
@@ -132,15 +129,30 @@ def _reach(fit: Estimates, estimate: Estimate) -> np.ndarray:
 
 
 def _right_side(sheet: Sheet, name: str) -> np.ndarray:
-    """The presumed values less the errors of their equation; NaN unless that is a formula."""
-    fit, found = sheet.fit, np.nan * sheet.flat(sheet.fit.presumed[name])
-    for number, equation in enumerate(fit.task.spec.equations):
+    """At the presumed values; NaN unless the equation is a formula for this variable."""
+    fit, presumed = sheet.fit, sheet.flat(sheet.fit.presumed[name])
+    found = np.nan * presumed
+    for number, equation in enumerate(sheet.spec.equations):
         output = equation.output
         if output and output.variable == name and equation.left == output.symbol:
+            misses: Vector = {error_key(n): _miss(fit, n) for n in fit.task.pairing.of(number)}
             at = places_of(sheet, number)
-            errors = np.hstack(by_source(fit, fit.truth.values)[number])
-            found[at] = sheet.flat(fit.presumed[name])[at] - errors
+            found[at] = presumed[at] - np.hstack(by_source(fit, misses)[number])
     return found
+
+
+def _miss(fit: Estimates, number: int) -> np.ndarray:
+    """Left less right side, without the row's own noise, which would make up any difference."""
+    problem, entries = fit.truth.problem, fit.truth.values
+    spec, equation = problem.spec, problem.spec.equations[number]
+    noise = spec.noise.difference(factors(spec))
+    data = problem.slots(number, entries)
+    for place, slot in enumerate(equation.slots):
+        if slot.variable in noise and not slot.fixed and slot.offset == max(equation.shifts):
+            data[place] = 0 * data[place]
+    arguments = data, problem.parameters(fit.run.phi), problem.times.get(number)
+    blanks = 0 * entries[error_key(number)]
+    return problem.kernel.bindings[number].in_data(*arguments).value + blanks
 
 
 def places_of(sheet: Sheet, number: int) -> np.ndarray:
@@ -156,7 +168,7 @@ def along_samples(
 
     The first trace of a variable is the one that has a band.
     """
-    fit, spec = sheet.fit, sheet.fit.task.spec
+    fit, spec = sheet.fit, sheet.spec
     label, said = _account(sheet, [name for name in names if name in spec.sensors])
     found: dict[str, list[Trace]] = {}
     for name in names:
@@ -192,7 +204,7 @@ def _account(
     sheet: Sheet, names: Sequence[str]
 ) -> tuple[str, Mapping[str, tuple[np.ndarray, np.ndarray | None]]]:
     """Where the equations are exact, the presumed values follow them and are account enough."""
-    fit, spec = sheet.fit, sheet.fit.task.spec
+    fit, spec = sheet.fit, sheet.spec
     names = [name for name in names if np.ndim(sheet.records[name][0]) and name in spec.series]
     if not names or spec.doubt or not any(_has_errors(fit, n) for n in range(len(spec.equations))):
         return "", {}

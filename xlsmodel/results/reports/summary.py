@@ -144,7 +144,7 @@ def _convention(fit: Estimates) -> str:
     elif noise.has_one_scale:
         kind += ", scaled by the scatter"
     elif noise.levels:
-        kind += ", with estimated noise levels"
+        kind += ", with estimated noise levels" + " (REML)" * objective.plan.is_reml
     elif options.weights is not None:
         kind += ", valid only if the weights are inverse variances"
     else:

@@ -29,7 +29,6 @@ def method(fit: Estimates) -> str:
     extras = ["a robust loss"] * objective.plan.is_robust
     extras += ["a penalty"] * bool(objective.constraints.penalties)
     extras += ["a closed loop"] * isinstance(objective, ClosedLoop)
-    extras += ["levels by REML"] * bool(fit.task.spec.noise and objective.plan.is_reml)
     extras += ["a prior"] * bool(objective.evidence)
     return _criterion(fit) + f" with {listed(extras)}" * bool(extras)
 
