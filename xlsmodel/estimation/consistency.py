@@ -40,8 +40,12 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
         if not spec.is_free_form and (_is_system(spec) or (spec.is_lagged and kernel.coupled)):
             raise ModelError(f"the estimate depends on which variable is the output: {spec.doubt}")
         return plain
-    drivers = spec.recursive_groups & spec.noise
-    if drivers and _starts_often(problem) and not spec.outputs & problem.layout.preceded:
+    drivers = spec.recursive & spec.noise & spec.by_label.keys()
+    if (
+        drivers
+        and _starts_often(problem)
+        and not (spec.outputs - spec.noise) & problem.layout.preceded
+    ):
         raise ModelError(
             f"the first samples of each record hold {listed(sorted(drivers))} too, in a way that "
             "the model does not say, which would bias the recursion. Give each label a parameter "

@@ -16,6 +16,7 @@ import numpy as np
 from xlsmodel.errors import XLSError
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.estimation.task import Task
@@ -40,6 +41,8 @@ _MOST_ROWS, _MOST_TYPICAL = 500, 3
 _POOR = 3.0
 # It then leaves the common start's branch only for a cost below this share.
 _LOWER = 0.999
+# With latent variables a whole search is slow, and the fit itself will make one.
+_ROUGH = Newton(12, 1e-2)
 
 
 def started(
@@ -49,8 +52,9 @@ def started(
     problem, pairing, start = built
     kernel, inner = problem.kernel, pairing.split(dict.fromkeys(spec.groups.inner, 0.0))
     is_guessed = (inner.keys() & problem.gaps.keys()) <= problem.guesses.keys()
-    is_regression = kernel.is_pseudo_linear and not problem.spec.latent
-    if is_regression or (is_guessed and start.keys() >= {*kernel.free}):
+    # A pooled recursion would take the differences between its records for a long memory.
+    is_plain = kernel.is_pseudo_linear and (spec.is_lagged or not spec.latent)
+    if is_plain or (is_guessed and start.keys() >= {*kernel.free}):
         return problem, None
     fixed, given = (pairing.join(each, spec.parameters) for each in (problem.fixed, start))
     offers: list[list[Values]] = []
@@ -108,13 +112,20 @@ class GroupStarts:
         start: Mapping[str, float],
     ) -> None:
         self._prepare, self._spec, self._columns = prepare, spec, columns
-        self._plain, self._own = pooled(spec), [*spec.groups.entries]
+        self._plain = pooled(spec)
         names = self._plain.parameters
+        seen = {s.name for each in self._plain.equations for s in each.residual.free_symbols}
+        # These only scale a noise term, and so have no part in the fits without it.
+        self._idle = [name for name in names if name not in seen and name not in fixed]
+        self._own = [name for name in spec.groups.entries if name in seen]
         self._start = {name: start[name] for name in names if name in start}
         self._options = Options(
             initial=options.initial,
-            fixed={name: fixed[name] for name in names if name in fixed},
+            fixed={
+                name: fixed.get(name, 0.0) for name in names if name in fixed or name not in seen
+            },
             normalize=options.normalize,
+            solver=_ROUGH if self._plain.latent else "auto",
             real=options.real,
         )
 
@@ -130,7 +141,8 @@ class GroupStarts:
             found = [_values(task, phi[None]) for phi in (run.phi[0], *_twins(task, run))]
             if self._own and self._plain.is_static and not self._plain.latent:
                 found = [self._by_cell(found)]
-        return found
+        guesses = (1.0, 0.0) if self._idle else (1.0,)  # for a factor, and for an exponent
+        return [each | dict.fromkeys(self._idle, np.array([g])) for each in found for g in guesses]
 
     def _solved(self, spec: Spec, tables: Sequence[Table], start: Numbers) -> tuple[Task, Run]:
         fixed = {n: value for n, value in self._options.fixed.items() if n in spec.parameters}

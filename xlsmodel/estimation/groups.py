@@ -19,6 +19,7 @@ from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import given_headers, is_stationary
+from xlsmodel.problem.stationary import refusal
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.kernel import Roles, build_kernel
 from xlsmodel.symbolic.labelling import Labels, labelled
@@ -27,6 +28,8 @@ from xlsmodel.symbolic.spec import Spec, label_variable
 
 # The entries of groups that θ takes as a matter of course, and at most.
 FEW_ENTRIES, MOST_ENTRIES = 40, 300
+# An entry for each of more records than this biases a recursion, which only inner ones allow for.
+_FEW_RECORDS = 4
 
 
 def with_more_labels(spec: Spec, tables: Sequence[Table], columns: object) -> Spec:
@@ -56,13 +59,21 @@ def with_labels(spec: Spec, tables: Sequence[Table], options: Options) -> Spec:
     counts, by = {grouping: len(each) for grouping, each in labels}, spec.groups.of
     sizes = {name: counts[by[name]] for name in spec.parameters if name in by}
     inner, reasons = set[str](), []
+    panels = [n for n in sizes if spec.is_lagged and min(sizes[n], len(tables)) > _FEW_RECORDS]
     for grouping in sorted(counts, key=counts.__getitem__, reverse=True):
-        if sum(size for name, size in sizes.items() if name not in inner) > FEW_ENTRIES:
+        left = sum(size for name, size in sizes.items() if name not in inner)
+        if left > FEW_ENTRIES or grouping in map(by.get, panels):
             for name in (name for name in sizes if by[name] == grouping):
                 if reason := _against_inner(spec, name, options):
                     reasons.append(f"{name}[{grouping}] {reason}")
                 else:
                     inner.add(name)
+    is_default = options.criterion == "auto" and is_stationary(options.initial)
+    if is_default and (names := [n for n in panels if n not in inner]):
+        raise refusal(
+            f"would be biased by an entry of {names[0]} for each of so many records",
+            'Leave initial out, or pass criterion="ml" if the records are long.',
+        )
     if (total := sum(size for name, size in sizes.items() if name not in inner)) > MOST_ENTRIES:
         raise ModelError(
             f"{reasons[0]}, which limits the groups to {MOST_ENTRIES} such entries, and these have "
@@ -80,11 +91,30 @@ def _against_inner(spec: Spec, name: str, options: Options) -> str | None:
     if options.criterion not in ("auto", "ls", "xls", "stls") or solver not in ("auto", "newton"):
         return "is fitted by another criterion or solver than the default"
     has_limits = options.below is not None or options.above is not None
-    if has_limits or is_stationary(options.initial) or options.weights is not None:
-        return "is fitted with limits, weights or a stationary start"
+    if has_limits or options.weights is not None:
+        return "is fitted with limits or weights"
+    if is_stationary(options.initial) and not _only_adds(spec, name):
+        return "is part of a stationary law"
     if options.criterion == "auto" and _acts_on_outputs(spec, name):
         return 'multiplies an output or a noise term, and only criterion="xls" ignores that bias'
     return None
+
+
+def _only_adds(spec: Spec, name: str) -> bool:
+    """Whether it is a plain coefficient outside the recursion. Eliminating that gives REML."""
+    kernel = build_kernel(spec, Roles(frozenset()))
+    column = kernel.free.index(name)
+    is_curved = any(
+        column in (b.columns[k], b.columns[j])
+        for b in kernel.bindings
+        for k, j in b.template.parameter_hessian
+    )
+    drives = (
+        column in b.columns
+        for e, b in zip(spec.equations, kernel.bindings, strict=True)
+        if e.output and e.output.variable in spec.recursive
+    )
+    return not (is_curved or any(drives))
 
 
 def _may_name(spec: Spec, given: object, base: str) -> bool:

@@ -40,12 +40,12 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     columns = read_columns(spec, tables, options.columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)
     suggested = None
-    if spec.groups.of:
+    if spec.states:
+        problem = with_sensed_states(problem)
+    if spec.groups.of or (spec.noise and spec.is_static):
         problem, suggested = started(
             prepare, spec, columns, options, Built(problem, pairing, start)
         )
-    elif spec.latent:
-        problem = with_sensed_states(problem)
     if problem.limits:
         require_likelihood_of_limits(informative(problem), options)
     if problem.noise.counted:

@@ -35,7 +35,7 @@ def require_recursion(spec: Spec) -> None:
         raise refusal(f"needs the output of each equation, but {spec.doubt}")
     if not any(map(spec.depths.get, spec.outputs)):
         raise refusal("needs a recursion, but no equation reads an earlier output")
-    if names := sorted(spec.recursive_groups & spec.noise):
+    if names := sorted(spec.recursive & spec.noise & spec.by_label.keys()):
         raise refusal(
             f"needs a law that is the same for every label, but {listed(names)} drives the "
             "recursion",

@@ -18,6 +18,7 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
+from xlsmodel.results.confidence.few_labels import has_group_levels
 from xlsmodel.results.confidence.stacked import Kept
 from xlsmodel.results.confidence.weak_levels import weak_levels
 from xlsmodel.results.estimates import Estimates
@@ -104,7 +105,9 @@ def _figures(task: Task, run: Run) -> Figures:
         dof=uncertainty.dof,
         levels=len(problem.noise.levels),
         criterion=task.objective.criterion.name,
-        kept=Kept(run.phi, uncertainty.errors, weak_levels(uncertainty)),
+        kept=Kept(
+            run.phi, uncertainty.errors, weak_levels(uncertainty) | has_group_levels(uncertainty)
+        ),
     )
 
 

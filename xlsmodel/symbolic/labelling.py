@@ -62,17 +62,18 @@ def labelled(spec: Spec, labels: Labels, inner: frozenset[str]) -> Spec:
 def pooled(spec: Spec, columns: frozenset[str] = frozenset()) -> Spec:
     """One value of each parameter for all the labels, and none of the groups' noise.
 
+    A static model loses all its noise terms, since least squares is consistent without them.
     The parameters among ``columns`` become known variables.
     """
     spec = spec.groups.declared or spec
-    dropped = spec.groups.variables.union(spec.by_label)
+    dropped = spec.groups.variables.union(spec.by_label, spec.noise if spec.is_static else ())
 
     def rewritten(equation: Equation) -> Equation:
         equation = _with_own(equation, lambda name, _: sympy.Symbol(name))
         read = {symbol: Slot(symbol.name) for symbol in equation.residual.free_symbols}
         read = {symbol: slot for symbol, slot in read.items() if slot.variable in columns}
         values = {symbol: slot.symbol for symbol, slot in read.items()}
-        values |= {slot.symbol: sympy.S.Zero for slot in equation.slots if slot.grouping}
+        values |= {slot.symbol: sympy.S.Zero for slot in equation.slots if slot.variable in dropped}
         left, right = (substituted(side, values) for side in (equation.left, equation.right))
         kept = (slot for slot in equation.slots if slot.variable not in dropped)
         return replace(

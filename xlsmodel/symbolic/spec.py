@@ -245,13 +245,18 @@ class Spec:
         return frozenset(slot.variable for slot, output in pairs if slot.offset == output.offset)
 
     @cached
-    def recursive_groups(self) -> frozenset[str]:
-        """The variables of groups that reach an output whose earlier samples are read."""
-        sources = {name for name in self.outputs if self.depths.get(name)}
+    def states(self) -> frozenset[str]:
+        """The latent variables that the user declared as such."""
+        return self.latent - self.noise - self.by_label.keys()
+
+    @cached
+    def recursive(self) -> frozenset[str]:
+        """The variables that reach an output whose earlier samples are read, but for noise's."""
+        sources = {name for name in self.outputs - self.noise if self.depths.get(name)}
         for _ in self.equations:
             making = (e for e in self.equations if e.output and e.output.variable in sources)
             sources |= {slot.variable for equation in making for slot in equation.slots}
-        return frozenset(sources.intersection(self.by_label))
+        return frozenset(sources)
 
     @cached
     def is_lagged(self) -> bool:

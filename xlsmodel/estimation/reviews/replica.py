@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.blocks import Key
-from xlsmodel.estimation.generate import generate
+from xlsmodel.estimation.generate import generate, with_group_noise
 from xlsmodel.estimation.inner.coupled import cost_and_gradient
 from xlsmodel.estimation.inner.draws import seeded_draws
 from xlsmodel.estimation.inner.eliminate import eliminate
@@ -87,6 +87,8 @@ class Replica:
         errors: Vector = {n: shifts[k] for k, n in problem.layout.errors.items() if k in shifts}
         if not (inputs or errors):
             return true
+        problem, errors = with_group_noise(problem, true, errors)
+        true |= {name: problem.values[name] for name in problem.spec.by_label}
         return generate(problem, phi[:, : len(problem.kernel.free)], true, errors)
 
     def _sharpened(self, name: Key, shifts: Vector) -> np.ndarray:

@@ -85,8 +85,8 @@ def loadings(kernel: Kernel) -> list[int]:
 def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """Typical variances, each then scaled by its observed over its expected sum of squares."""
     spec = problem.spec
-    has_states = not spec.by_label or spec.latent - spec.noise - spec.by_label.keys()
-    variances = _sizes(problem).variances if has_states else _equal_shares(problem, theta)
+    is_plain = not spec.states and (spec.by_label or spec.is_static)
+    variances = _equal_shares(problem, theta) if is_plain else _sizes(problem).variances
     for _ in range(_RESCALINGS):
         inner = eliminate(problem, np.concatenate([theta, variances], axis=1))
         linearisation = inner.linearisation

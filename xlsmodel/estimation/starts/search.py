@@ -297,6 +297,8 @@ def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
     if Start.FURTHER not in plan.starts:
         return small.zeros(len(run.phi), bool)
     doubts, is_long = ~is_sound(run), problem.rows > _LONG
+    if objective.suggested is not None and problem.spec.is_static and not problem.spec.states:
+        return doubts  # the fit without the noise terms was consistent already
     if plan.guess is Guess.LATENT:
         is_inexact = local.cost > ROUNDINGS * local.rounding_floor
         doubts |= is_inexact & ~_is_clear_factor(objective, run)

@@ -16,7 +16,7 @@ from xlsmodel.problem.problem import Problem
 def with_sensed_states(problem: Problem) -> Problem:
     """With a guess for each that equations without parameters determine at most samples."""
     spec, kernel = problem.spec, problem.kernel
-    names = (spec.latent - problem.guesses.keys()) if spec.latent & kernel.curved_in else ()
+    names = (spec.states - problem.guesses.keys()) if spec.states & kernel.curved_in else ()
     others: Vector = {
         number: np.ones((1, problem.sizes[number]), bool)
         for number, (equation, binding) in enumerate(

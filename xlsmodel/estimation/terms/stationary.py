@@ -63,7 +63,9 @@ def require_likelihood(
         raise refusal(
             "is part of a likelihood, and ACM minimises the XLS cost", "Use Newton's method."
         )
-    if inputs := sorted(problem.kernel.roles.uncertain - problem.spec.outputs):
+    if inputs := sorted(
+        problem.kernel.roles.uncertain - problem.spec.outputs - problem.spec.by_label.keys()
+    ):
         raise refusal(
             f"is part of a likelihood, for which {listed(inputs)} must be exact and complete"
         )

@@ -9,6 +9,7 @@ import numpy as np
 from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
+from xlsmodel.results.confidence.few_labels import has_group_levels, own_heights
 from xlsmodel.results.confidence.profiles import (
     BriefProfiles,
     Profiles,
@@ -48,6 +49,9 @@ def limits(
         )
     if method == "wald":
         return wald(fits.task, fits.run.phi, fits.errors, heights)
+    if count and has_group_levels(fits):
+        widened = fits.errors[:, :count] * own_heights(fits, heights) / heights[:, None]
+        return wald(fits.task, fits.run.phi, widened, heights)
     marks, wider = swayed(fits)
     plain = wald(fits.task, fits.run.phi, np.where(marks, wider, fits.errors[:, :count]), heights)
     if not marks.any() or not profile_helps(fits.task):

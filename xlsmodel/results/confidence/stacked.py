@@ -17,7 +17,7 @@ from xlsmodel.symbolic.spec import Spec
 
 
 class Kept(NamedTuple):
-    """φ and its standard errors, and the marks of the noise levels that are at or near zero."""
+    """φ and its standard errors, and marks that a noise level is too weak for Wald's."""
 
     phi: np.ndarray
     errors: np.ndarray
