@@ -234,3 +234,33 @@ def test_misuses_are_refused():
         INTERCEPTS.fit(frame, {"u": np.ones(70)})
     with pytest.raises(xm.ModelError, match="needs a number for each sigma"):
         INTERCEPTS.simulate([1, 2], frame)
+
+
+def test_a_moving_average_in_many_short_records_is_unbiased():
+    """The noise before each record is multiplied by c too. Ignoring that gave five errors."""
+    e = np.random.default_rng(0).normal(size=(1200, 6))
+    y = e[:, 1:] + 0.5 * e[:, :-1] + np.arange(1200)[:, None]
+    model = xm.Model("y[t] = m[id] + e[t] + c*e[t-1]", parameters="m c", noise="e")
+    fit = model.fit([{"id": k, "y": row} for k, row in enumerate(y)], start={"c": 0.3})
+    assert abs(fit.params["c"] - 0.5) < 2 * fit.stderr["c"] < 0.05
+
+
+def test_few_labels_have_the_exact_interval():
+    """Balanced groups: the mean of their means has Student's law on one less than their number."""
+    y = np.random.default_rng(0).normal(size=(5, 10)) + [[0], [3], [1], [-2], [4]]
+    model = xm.Model("y = a + u[g]", parameters="a", noise="u")
+    table = {"g": np.repeat(range(5), 10), "y": y.ravel()}
+    exact = stats.ttest_1samp(y.mean(1), 0).confidence_interval()
+    assert model.fit(table).conf_int()["a"] == pytest.approx(exact, rel=1e-3)
+    assert np.ravel(model.fit_many([table]).conf_int()["a"]) == pytest.approx(exact, rel=1e-3)
+
+
+def test_a_level_may_follow_a_formula():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 4, 100)
+    y = 1 + 0.1 * np.exp(0.5 * x) * rng.normal(size=100)
+    fit = xm.Model("y = a + exp(c*x)*e", parameters="a c", noise="e").fit({"x": x, "y": y})
+    peer = optimize.minimize(
+        lambda p: -stats.norm.logpdf(y, p[0], np.exp(p[2] + p[1] * x)).sum(), [1, 0.5, -2]
+    )
+    assert (*fit.theta, np.log(fit.sigma["e"])) == pytest.approx(peer.x, abs=1e-4)

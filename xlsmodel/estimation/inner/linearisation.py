@@ -135,6 +135,11 @@ class Linearisation:
         """A root of Λg, by the equations' own rows."""
         return self.data_jacobian.columns_in(self.problem.layout.errors) @ self.measured_root
 
+    @property
+    def start_root(self) -> Stencil:
+        """The columns of G for the noise before a record, which drives it as those errors do."""
+        return self.whitened.columns_in(self.problem.noise.starts)
+
     @cached
     def whitened(self) -> Stencil:
         """G = T F."""

@@ -136,7 +136,8 @@ class Recursion:
         Its trace along ``couplings[k]`` is −tr(P ∂Ty/∂θk Ty⁻¹ Λg), with no dense inverse.
         """
         linearisation = self._noisy
-        system, innovations = linearisation.system.matrix, linearisation.equation_root
+        system = linearisation.system.matrix
+        innovations = linearisation.equation_root + linearisation.start_root
         Ty = self._generated.jacobian(self._linearisation.data_jacobian)
         matrix = self._shifted(Ty) + self._shifted(innovations.outer(innovations), columns=False)
         for part in (system, *(c.pattern() for c in self.couplings), *([added] if added else [])):

@@ -19,9 +19,13 @@ class Bias(Term):
     has_value = False
 
     def __call__(self, inner: InnerSolution) -> np.ndarray:
-        recursion = Recursion(inner.linearisation)
+        linearisation = inner.linearisation
+        recursion, members = Recursion(linearisation), len(linearisation.phi)
         factor = recursion.joint()
-        gradient = traces(factor, recursion.couplings, len(inner.linearisation.phi))
+        gradient = traces(factor, recursion.couplings, members)
+        if (start := linearisation.start_root).pieces:  # θ also multiplies that noise itself
+            changes = [change @ linearisation.root @ start.T for change in linearisation.mixed]
+            gradient += traces(linearisation.system.factor, changes, members)
         # Ty is numerically singular when the recursion explodes, and b with it.
         exploded = sum(mask.any(-1) for b, mask in factor.deficient.items() if b in recursion.made)
         return packed(inner, 0.0, np.where(np.reshape(exploded, (-1, 1)), np.nan, gradient))
