@@ -97,6 +97,7 @@ def test_the_summary_of_random_effects():
     summary = RANDOM.fit(panel(8)[0]).summary()
     assert summary.startswith("Converged: generalised least squares (ls)")
     assert "noise levels (REML)" in summary
+    assert "Satterthwaite" in dict(summary.report.figures)["Intervals"]
     assert [text for _, text in summary.report.facts[2:]] == ["8 of id", "the equation and u"]
     assert {row[0] for row in summary.report.table[3:]} == {
         "std. dev. of u (by id)",

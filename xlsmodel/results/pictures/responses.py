@@ -108,6 +108,7 @@ def plot_bode_of_system(sheet: Sheet, view: View) -> list[Axes]:
         palette.trace(panel, trace._replace(y=y, reach=reach))
         keep_in_view(panel, y)
         panel.grid(color="0.92")
+        panel.set_axisbelow(True)
         label(panel, y=text)
     palette.legend(axes[0])
     is_log = (trace.x > 0).all() if view.logx is None else view.logx

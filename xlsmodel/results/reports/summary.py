@@ -11,6 +11,7 @@ from xlsmodel.errors import listed
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.plan import Covariance
 from xlsmodel.problem.uncertainties import describe
+from xlsmodel.results.confidence.few_labels import has_group_levels
 from xlsmodel.results.confidence.limits import profile_helps
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates
@@ -110,7 +111,9 @@ def _cost_name(fit: Estimates) -> str:
 def _conventions(fit: Estimates) -> Iterator[tuple[str, str]]:
     problem = fit.task.objective.problem
     yield "Std. errors", _convention(fit)
-    if names := [*compress(problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
+    if problem.kernel.free and has_group_levels(fit.uncertainty):
+        yield "Intervals", "by Student's t, with Satterthwaite's degrees of freedom"
+    elif names := [*compress(problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
         way = "by profile" if profile_helps(fit.task) else "widened"
         reason = "few counts inform the fit" if problem.noise.counted else "the signal is faint"
         reason = "a noise level may be zero" if fit.task.objective.plan.levels else reason
