@@ -109,11 +109,11 @@ def test_a_vector_autoregression_with_correlated_errors():
 
 
 def test_an_arma_model_tends_to_box_and_jenkinss_formula():
-    arma = xm.Model("y[t] = a*y[t-1] + e[t] + c*e[t-1]; e[t] = 0", "a c", latent="e")
+    arma = xm.Model("y[t] = a*y[t-1] + e[t] + c*e[t-1]", "a c", noise="e")
     a, c = 0.7, 0.4
     expected = [[1 / (1 - a * a), 1 / (1 + a * c)], [1 / (1 + a * c), 1 / (1 - c * c)]]
     for initial in (None, "stationary"):
-        bound = arma.cramer_rao([a, c], 4000, equation_sigma={1: 2.0}, initial=initial)
+        bound = arma.cramer_rao([a, c], 4000, {"e": 2.0}, initial=initial)
         assert_same(bound.cov, np.linalg.inv(expected) / 4000, 2e-3)
 
 
@@ -191,6 +191,51 @@ def test_a_parameter_on_the_output_counts_its_jacobian():
     model = xm.Model("k*log(y) = x", "k", outputs="y")
     bound = model.cramer_rao([1.5], {"x": 0 * X}, equation_sigma=1.0)
     assert bound.cov[0, 0] == pytest.approx(1.5**2 / 50, rel=0.01)
+
+
+GROUPS = {"x": X, "g": np.arange(25) % 4}
+MEMBERS = 1.0 * (GROUPS["g"][:, None] == np.arange(4))
+
+
+def test_a_parameter_for_each_label():
+    model, design = xm.Model("y = a[g] + b*x", "a b"), np.c_[MEMBERS, X]
+    bound = model.cramer_rao({"a": [1, 2, 3, 4], "b": 1}, GROUPS, {"y": 0.5})
+    assert_same(bound.cov, 0.25 * np.linalg.inv(design.T @ design))
+    assert bound.stderr["a"].shape == (4,)
+    with pytest.raises(xm.ModelError, match="400 entries"):
+        model.cramer_rao({"a": 1, "b": 1}, {"x": np.ones(400), "g": np.arange(400)}, {"y": 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "spread"),
+    [
+        ("y = a + b*x + u[g]", lambda mean: MEMBERS @ MEMBERS.T),
+        ("y = (a + b*x)*(1 + u[g])", lambda mean: np.outer(mean, mean) * (MEMBERS @ MEMBERS.T)),
+        ("y = (a + b*x)*(1 + u)", lambda mean: np.diag(mean**2)),
+        ("y = (a + b*x)*(1 + u[0])", lambda mean: np.outer(mean, mean)),
+    ],
+)
+def test_noise_terms_agree_with_dense_algebra(text, spread):
+    def law(point):
+        return DESIGN @ point, 0.09 * spread(DESIGN @ point) + 0.25 * np.eye(25)
+
+    bound = xm.Model(text, "a b", noise="u").cramer_rao([1, 2], GROUPS, {"u": 0.3, "y": 0.5})
+    assert_same(bound.cov, dense_bound(law, [1, 2], 2))
+
+
+@pytest.mark.parametrize("initial", [0, "stationary"])
+def test_a_panel_agrees_with_dense_algebra(initial):
+    def law(point):
+        lags = np.subtract.outer(np.arange(6), np.arange(6))
+        response = np.tril(point[1] ** abs(lags))
+        state = point[1] ** abs(lags) / (1 - point[1] ** 2) if initial else response @ response.T
+        return np.full(6, point[0]), state + 0.25
+
+    text = "y[t] = a + u[id] + s[t]; s[t] = rho*s[t-1] + e[t]"
+    panel = xm.Model(text, "a rho", noise="u e", latent="s")
+    table, errors = {"id": np.arange(30) // 6}, {"sigma": {"u": 0.5, "e": 1}, "initial": initial}
+    bound = panel.cramer_rao([1, 0.6], table, by="id", **errors)
+    assert_same(bound.cov, dense_bound(law, [1, 0.6], 2) / 5)
 
 
 def test_a_distant_origin_loses_no_digits():

@@ -144,6 +144,27 @@ def test_an_implicit_model_with_one_unknown_level():
     assert_agrees(circle, table, {"a": 0, "b": 0, "r": 1}, sigma={("x", "y"): xm.ESTIMATE})
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("scatter", [0, 0.5])
+def test_scatter_beside_given_errors(scatter, unit):
+    errors = {"x": 0.1, "y": 0.2 * unit * (1 + X)}
+    data = LINE.simulate([unit, 2 * unit], {"x": X}, errors, scatter * unit, rng=3).data
+    options = {"sigma": {"x": 0.1, "y": "s"}, "equation_sigma": xm.ESTIMATE}
+    table = data | {"s": errors["y"] * (1 if scatter else 1.5)}
+    assert_agrees(LINE, table, tolerance=2e-3, **options)
+    level = loaded(LINE.export(**options))["estimate"](table)["levels"]["equation 0"]
+    expected = LINE.fit(table, **options).equation_sigma[0]
+    assert level == pytest.approx(expected, rel=1e-4, abs=0)
+    assert bool(level) == bool(scatter)
+
+
+def test_each_equation_has_its_own_level_by_default():
+    y, w = np.random.default_rng(0).normal(size=(2, 40)) * [[1e-6], [1e6]]
+    found = loaded(xm.Model("y = a; w = b", "a b").export())["estimate"]({"y": y, "w": w})
+    assert [*found["levels"].values()] == pytest.approx([y.std(ddof=1), w.std(ddof=1)], rel=1e-5)
+    assert found["stderr"]["a"] == pytest.approx(y.std(ddof=1) / 40**0.5, rel=1e-5)
+
+
 def test_a_lagged_system_stays_a_narrow_band():
     code, u = loaded(xm.models.arx(2, 2).export({"u": 1, "y": 1}, 1)), np.ones(5000)
     record = code["read"]({"u": u, "y": u})
@@ -210,7 +231,8 @@ def test_names_and_text_never_become_code(names):
         (xm.Model("y[t] = e[t] + a*e[t-1]; e[t] = 0", "a", latent="e"), {}, xm.ModelError, "noise"),
         (LINE, {"sigma": {"y": xm.Poisson()}}, xm.ModelError, "counts"),
         (LINE, {"sigma": {"y": xm.Relative(0.1)}}, xm.ModelError, "relative"),
-        (LINE, {"sigma": {"x": 1, "y": xm.ESTIMATE}}, xm.ModelError, "ratios"),
+        (xm.models.arma(1, 1), {}, xm.ModelError, "noise e needs its likelihood"),
+        (xm.Model("y = a[g]*x", "a"), {}, xm.ModelError, "each label"),
         (LINE, {"equation_sigma": 0}, xm.ModelError, "all exact"),
         (LINE, {"sigma": {"z": 1}}, xm.ModelError, "not a variable"),
         (LINE, {"sigma": {"y": X}}, xm.DataError, "column's name"),
@@ -241,6 +263,9 @@ def test_exported_code_refuses_bad_tables(model, change, message):
 
 
 def test_exported_code_refuses_what_the_data_cannot_tell():
+    estimate = loaded(LINE.export({"x": xm.ESTIMATE, "y": xm.ESTIMATE}))["estimate"]
+    with pytest.raises(ValueError, match="cannot tell the noise levels apart"):
+        estimate({"x": X, "y": np.sin(X)})
     estimate = loaded(xm.Model("y = a*x + b*x", "a b").export())["estimate"]
     with pytest.raises(ValueError, match="cannot tell the parameters apart"):
         estimate({"x": X, "y": np.sin(X)})

@@ -76,6 +76,28 @@ def test_poles_of_other_recursions(text, latent, expected):
     same_roots(held(model, {"a": 0.5}, {"u": U, "dt": 0.1, "y": W}).poles, expected)
 
 
+def test_noise_terms_are_inputs_and_add_no_poles():
+    arma, truth = xm.models.arma(2, 3), {"const": 1, "a": [0.5, -0.3], "c": [0.4, 0.2, 0.1]}
+    fit = arma.fit(arma.simulate(truth, 60, {"e": 1}, rng=0).data, fixed=truth)
+    same_roots(fit.poles, np.roots([1, -0.5, 0.3]))
+    expected = signal.lfilter([1, 0.4, 0.2, 0.1], [1, -0.5, 0.3], U)
+    for found in (fit.system(), fit.system("e")):
+        assert_allclose(signal.dlsim(found, U)[1][:, 0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("labels", [3, 50])
+def test_groups_share_poles_unless_they_are_in_the_coefficients(labels):
+    y, u = np.random.default_rng(0).normal(size=(2, 20 * labels))
+    table, options = {"y": y, "u": u, "id": np.arange(len(y)) // 20}, {"by": "id", "initial": 0}
+    shifted = xm.Model("y[t] = c[id] + a*y[t-1] + b*u[t]", "c a b")
+    drawn = xm.Model("y[t] = v[id] + a*y[t-1] + b*u[t]", "a b", noise="v")
+    for fit in (shifted.fit(table, **options), drawn.fit(table, {"v": 1}, **options)):
+        assert_allclose([*fit.poles, *fit.system().D[0]], [fit.params["a"], fit.params["b"]])
+    fit = xm.Model("y[t] = a[id]*y[t-1]", "a").fit(table, criterion="xls", **options)
+    with pytest.raises(xm.ModelError, match="from one label of a group to another"):
+        fit.system()
+
+
 def test_inputs_are_chosen_by_name_or_by_equation():
     model = xm.Model({"plant": "y[t] = a*y[t-1] + 2*u[t] + exp(w[t])"}, "a")
     fit = held(model, {"a": 0.5}, {"u": U, "w": W})

@@ -11,13 +11,15 @@ import numpy as np
 
 from xlsmodel.bounds.information import Information, information
 from xlsmodel.errors import DataError, IdentifiabilityError, ModelError, listed
+from xlsmodel.estimation.groups import MOST_ENTRIES
 from xlsmodel.problem.build import parameter_names
 from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.reports.report import aligned, captioned
 from xlsmodel.simulation.simulate import Experiment, plan_experiment
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.labelling import labelled
+from xlsmodel.symbolic.spec import Groups, Spec
 
 # The information is worked out again in a better basis, while it is outside this range in the last.
 _WEAK, _STRONG, _MOST_PASSES = 1e-3, 1e2, 4
@@ -68,6 +70,9 @@ def cramer_rao(
     if isinstance(fixed, Mapping):
         raise ModelError('fixed names parameters, as in fixed="a b". Their values are in params.')
     experiment = plan_experiment(spec, params, n_or_inputs, options, truth)
+    if spec.groups.of:
+        spec = _with_entries(spec, experiment.problem.spec.groups)
+        experiment = plan_experiment(spec, params, n_or_inputs, options, truth)
     planned, pairing = experiment.problem, experiment.pairing
     held = [part for name in parameter_names(spec, fixed, "fixed") for part in pairing.of(name)]
     names = planned.spec.parameters
@@ -84,6 +89,17 @@ def cramer_rao(
         frozen(root @ root.T),
         _assumptions(spec, experiment, found),
     )
+
+
+def _with_entries(spec: Spec, groups: Groups) -> Spec:
+    """The model for the labels of the experiment, with each entry of a group as a parameter."""
+    if (count := sum(map(len, groups.entries.values()))) > MOST_ENTRIES:
+        raise ModelError(
+            f"the groups have {count:,} entries, and a bound takes up to {MOST_ENTRIES}. Plan for "
+            "fewer labels: the information on shared parameters adds up over them."
+        )
+    labels = tuple((by, tuple(texts.items())) for by, texts in groups.labels.items())
+    return labelled(spec, labels, frozenset()) if labels else spec
 
 
 def _inverse_root(found: Information) -> np.ndarray:
@@ -111,7 +127,7 @@ def _assumptions(spec: Spec, experiment: Experiment, found: Information) -> str:
     problem, parts = found.problem, experiment.pairing.of
     sentences = ["It holds for unbiased estimators, with the sizes of the errors known."]
     given = problem.spec.inputs if experiment.are_generated else problem.spec.variable_set
-    if noisy := [n for n in spec.variables if parts(n)[0] in given & problem.noise.noisy]:
+    if noisy := [n for n in spec.visible if parts(n)[0] in given & problem.noise.noisy]:
         sentences.append(
             f"The true values of {listed(noisy)} are unknown constants. As their number grows with "
             "the record, no estimator need reach the bound."

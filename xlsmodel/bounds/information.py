@@ -11,7 +11,7 @@ import numpy as np
 from xlsmodel.bounds.spread import STEP, Spread
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.estimation.criteria import likelihood
-from xlsmodel.estimation.generate import generate
+from xlsmodel.estimation.generate import generate, with_group_noise
 from xlsmodel.estimation.inner.kkt import KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import with_outputs
@@ -81,6 +81,12 @@ def _require_a_law(experiment: Experiment, has_scatter: bool) -> None:
         )
     if experiment.needs_law and (spec.inputs & noise.noisy or not has_scatter):
         raise refusal("is part of a likelihood, which needs equation errors and exact inputs")
+    unknown = experiment.problem.layout.preceded.difference(experiment.initial) & spec.outputs
+    if unknown and not experiment.needs_law and (names := spec.recursive_groups & spec.noise):
+        raise ModelError(
+            f"{listed(sorted(names))} drives a recursion, and so is in the first sample of each "
+            "record in a way that the model does not say. Give the samples before them in initial."
+        )
     is_linked = any(
         p.row != p.column
         for p in noise.root.rows_in(noise.magnitudes).pieces
@@ -145,7 +151,7 @@ def _random_starts(experiment: Experiment, problem: Problem, mean: Vector) -> It
 
     Those are the state before the record, and the errors of the rows that do not count.
     """
-    planned, layout = experiment.problem, problem.layout
+    planned, layout = with_group_noise(experiment.problem, mean, {})[0], problem.layout
     if not (drawn := (layout.preceded & planned.spec.outputs).difference(experiment.initial)):
         return
     law = SteadyState(planned, _NO_THETA, mean)
@@ -158,7 +164,7 @@ def _random_starts(experiment: Experiment, problem: Problem, mean: Vector) -> It
                 entries[outputs[k]][0, law.starts - 1 - lag] += shifts
         if column.any():
             yield generate(planned, _NO_THETA, entries, {})
-    for key, number in layout.errors.items():
+    for key, number in planned.layout.errors.items():
         for time in range(layout.padding) if key in planned.noise.blocks else ():
             is_lost = problem.masked.get(number, False) & (np.r_[layout.rows[number].times] == time)
             if np.any(is_lost):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from xlsmodel.blocks import error_key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.export.expressions import as_python
 from xlsmodel.export.recipe import Recipe
 from xlsmodel.symbolic.printing import as_text, slot_text
@@ -33,6 +33,9 @@ For each p, the adjustments u and a multiplier m for each row, together z, make 
 K, its Hessian in z, is a band, so the work is linear in the number of rows. With B = d2L/dz dp,
 
     dz/dp = -inv(K) B,    H = -B' inv(K) B,    M = H where m = 0."""
+_LEVELS = """\
+Each unknown variance makes the squares of its own errors add up to their mean, less the part that
+fitting p absorbs. That is restricted likelihood. These equations join those for p in H and M."""
 _SCALED = " The sigmas hold up to a common factor, so it is scaled by cost / dof."
 _BIAS = (
     "This is xlsmodel's criterion xls. Its default fit also removes the bias that this one has "
@@ -51,6 +54,7 @@ def description(recipe: Recipe) -> str:
         _table(_names(recipe)),
         _COST + _SCALED * recipe.is_scale_unknown,
         _ROWS if recipe.has_closed_rows else _BAND,
+        *[_LEVELS] * bool(recipe.levels),
         *(_formulas(recipe, number) for number in range(len(spec.equations))),
         textwrap.fill(_BIAS, 100),
     ]
@@ -60,7 +64,10 @@ def description(recipe: Recipe) -> str:
 def _names(recipe: Recipe) -> list[tuple[str, str]]:
     spec = recipe.kernel.spec
 
-    def error(sigma: float | str | None) -> str:
+    def error(key: Key) -> str:
+        sigma = recipe.sigma.get(key)
+        if any(key in level for level in recipe.levels):
+            return "sigma estimated"
         if isinstance(sigma, str):
             return f"sigma in the column {sigma}"
         return f"sigma {sigma:g}" if sigma else "exact"
@@ -68,11 +75,9 @@ def _names(recipe: Recipe) -> list[tuple[str, str]]:
     rows = [(name, f"parameter p[{k}]") for k, name in enumerate(recipe.kernel.free)]
     rows += [(name, f"fixed at {value:g}") for name, value in recipe.fixed.items()]
     for name in spec.variables:
-        rows.append(
-            (name, "not measured" if name in spec.latent else error(recipe.sigma.get(name)))
-        )
+        rows.append((name, "not measured" if name in spec.latent else error(name)))
     numbers = range(len(spec.equations))
-    return rows + [(spec.title(n), error(recipe.sigma.get(error_key(n)))) for n in numbers]
+    return rows + [(spec.title(n), error(error_key(n))) for n in numbers]
 
 
 def _table(rows: list[tuple[str, str]]) -> str:

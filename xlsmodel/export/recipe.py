@@ -32,12 +32,14 @@ _SHIFTED = "For exported code, give each shifted series as a column, and write n
 class Recipe(NamedTuple):
     """``sigma`` has a number or a column's name for each variable and equation that has errors.
 
+    Either one unknown variance may scale them all, or ``levels`` list those that each one scales.
     The ``kernel`` has derivatives in those variables, and in any whose gaps are to be filled.
     """
 
     kernel: Kernel
     sigma: dict[Key, float | str]
     is_scale_unknown: bool
+    levels: list[list[Key]]
     gaps: dict[str, Gaps]
     fixed: dict[str, float]
     start: dict[str, float]
@@ -46,7 +48,7 @@ class Recipe(NamedTuple):
     def has_closed_rows(self) -> bool:
         """Whether it is one static equation whose true values follow from each row's misfit."""
         spec = self.kernel.spec
-        is_single = len(spec.equations) == 1 and spec.is_static and not spec.latent
+        is_single = len(spec.equations) == 1 and spec.is_static and not (spec.latent or self.levels)
         return is_single and self.kernel.linear_in_data and spec.equations[0].shifts[0] == 0
 
     @property
@@ -64,12 +66,8 @@ def make_recipe(spec: Spec, options: Options) -> Recipe:
     sigma = _sizes(errors)
     if not sigma:
         raise ModelError("the equations and the measurements are all exact. Give a sigma.")
-    if errors.levels and any({*level} != {*sigma} for level in errors.levels):
-        raise ModelError(
-            "exported code minimises the XLS cost, which needs the ratios of the errors. Give "
-            "numbers, such as a fit's own, or share one unknown level among all the errors: by a "
-            "tuple as the key of xm.ESTIMATE, or with absolute_sigma=False."
-        )
+    levels = [own for level in errors.levels if (own := [key for key in level if key in sigma])]
+    is_scale_unknown = not errors.absolute or [*map(set, levels)] == [{*sigma}]
     fixed, start = (_numbers(spec, getattr(options, name), name) for name in ("fixed", "start"))
     noisy = spec.latent | spec.variable_set.intersection(sigma)
     kernel, gaps = _kernel(spec, Roles(noisy, frozenset(fixed)))
@@ -88,10 +86,22 @@ def make_recipe(spec: Spec, options: Options) -> Recipe:
                 "exported code is for real equations, and these are complex. Write the real and "
                 "the imaginary part as an equation each, with re() and im()."
             )
-    return Recipe(kernel, sigma, bool(errors.levels) or not errors.absolute, gaps, fixed, start)
+    return Recipe(
+        kernel, sigma, is_scale_unknown, [] if is_scale_unknown else levels, gaps, fixed, start
+    )
 
 
 def _require_plain_equations(spec: Spec) -> None:
+    if spec.groups.of:
+        raise ModelError(
+            f"{listed(spec.groups.of)} would have an entry for each label, and the labels are not "
+            "known until there are data. Export the model of one group, or use fit."
+        )
+    if names := sorted(spec.noise | reaching_back(spec).keys()):
+        raise ModelError(
+            f"a model with the noise {listed(names)} needs its likelihood, and exported code "
+            "minimises the XLS cost. Use fit; or if the noise only adds, give it as equation_sigma."
+        )
     if spec.is_free_form or not all(equation.slots for equation in spec.equations):
         raise ModelError(
             "exported code serves equations that run along the rows of a table, but this model "
@@ -103,11 +113,6 @@ def _require_plain_equations(spec: Spec) -> None:
                 f"{spec.title(number)} calls your function {call.args[0]}, which exported code "
                 "cannot hold. Write it as a formula, or give its values as a column."
             )
-    if names := sorted(reaching_back(spec)):
-        raise ModelError(
-            f"the rows read the noise {listed(names)} from before the record. Such a model needs "
-            "its likelihood, and exported code minimises the XLS cost."
-        )
 
 
 def _sizes(errors: Uncertainties) -> dict[Key, float | str]:

@@ -16,7 +16,7 @@ from typing import Any
 from xlsmodel.blocks import error_key
 from xlsmodel.export.description import description
 from xlsmodel.export.expressions import as_python
-from xlsmodel.export.parts import band, curves, estimator, given, rows, solver, starts
+from xlsmodel.export.parts import band, curves, estimator, given, levels, rows, solver, starts
 from xlsmodel.export.recipe import Recipe, make_recipe
 from xlsmodel.problem.options import Options
 from xlsmodel.symbolic.graph.nodes import Node, computed
@@ -54,7 +54,7 @@ def _parts(recipe: Recipe) -> dict[str, str]:
     """The text of each function that suits the model, by the name that it is to have."""
     kernel, spec = recipe.kernel, recipe.kernel.spec
     modules = [given, rows] if recipe.has_closed_rows else [given, band]
-    modules += [curves] * (not kernel.linear_in_data) + [solver]
+    modules += [curves] * (not kernel.linear_in_data) + [solver] + [levels] * bool(recipe.levels)
     search = "relaxed" if spec.latent or (spec.is_lagged and recipe.is_coupled) else "direct"
     search = search if kernel.linear_in_parameters else "survey"
     chosen = {"search": search, "starts": "sensed"} if spec.latent else {"starts": search}
@@ -84,7 +84,7 @@ def _names_reached(callers: Iterable[str], texts: Mapping[str, str]) -> set[str]
 
 
 def _imports(used: Set[str]) -> str:
-    modules = (given, rows, band, curves, solver, starts, estimator)
+    modules = (given, rows, band, curves, solver, levels, starts, estimator)
     lines = {
         ast.unparse(each)
         for module in modules
@@ -146,6 +146,12 @@ def _tables(recipe: Recipe) -> dict[str, str]:
         for number, equation in enumerate(spec.equations)
     ]
     curved = sorted(place[name] for name in kernel.curved_in if name in sigma)
+    titles = {error_key(n): spec.title(n) for n in range(len(spec.equations))}
+    keys = [*place, *titles]
+    scaled = [
+        f"{', '.join(titles.get(key, str(key)) for key in level)!a}: {[*map(keys.index, level)]}"
+        for level in recipe.levels
+    ]
     tables = {
         "PARAMETERS": ("[]", map(ascii, kernel.free), None),
         "FIXED": ("{}", items(recipe.fixed), None),
@@ -160,6 +166,7 @@ def _tables(recipe: Recipe) -> dict[str, str]:
             variables,
             "Each one's column and sigma, and what becomes of its gaps.",
         ),
+        "LEVELS": ("{}", scaled, "The variables, and after them the equations, of each level."),
         "CURVED": ("[]", map(str, curved), "The noisy variables that enter nonlinearly."),
         "EQUATIONS": ("[]", equations, "Each one's function, x as (variable, shift), and sigma."),
     }

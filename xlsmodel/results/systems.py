@@ -24,7 +24,7 @@ from xlsmodel.results.estimates import Estimates
 from xlsmodel.symbolic.kernel import Roles, build_kernel
 from xlsmodel.symbolic.linearity import require_linear_in_data
 from xlsmodel.symbolic.names import names_of
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.spec import Equation, Spec
 
 if TYPE_CHECKING:
     from scipy.signal import StateSpace
@@ -97,6 +97,11 @@ def channels(fit: Estimates, inputs: object, outputs: object) -> tuple[list[Key]
     return signals, shown
 
 
+def _along_index(spec: Spec) -> list[Equation]:
+    """All but the last, which draw the groups' noise: a constant within a series."""
+    return [equation for equation in spec.equations if equation.shifts]
+
+
 def _generated(spec: Spec) -> list[str]:
     if spec.is_free_form or not spec.is_lagged:
         raise ModelError(
@@ -105,33 +110,39 @@ def _generated(spec: Spec) -> list[str]:
         )
     if spec.doubt or not has_outputs(spec):
         raise ModelError(f"poles and systems need the output of each equation, but {spec.doubt}")
-    return [equation.output.variable for equation in spec.equations if equation.output]
+    return [equation.output.variable for equation in _along_index(spec) if equation.output]
 
 
 def _default_inputs(fit: Estimates) -> list[Key]:
     """The series that no equation generates; or else the equations that have errors, or all."""
     spec, problem, parts = fit.task.spec, fit.task.problem.original, fit.task.pairing.of
-    given = [name for name in spec.variables if name not in spec.outputs]
-    numbers = range(len(spec.equations))
+    given = [name for name in spec.visible if name not in spec.outputs]
+    numbers = range(len(_along_index(spec)))
     series: list[Key] = [name for name in given if parts(name)[0] in problem.layout.series]
     erring: list[Key] = [n for n in numbers if error_key(parts(n)[0]) in problem.noise.noisy]
     return series or erring or [*numbers]
 
 
 def _named_inputs(spec: Spec, inputs: object) -> list[Key]:
-    numbers = {**spec.equation_numbers}
-    choices = [*(name for name in spec.variables if name not in spec.outputs), *numbers]
+    count = len(_along_index(spec))
+    numbers = {k: n for k, n in (spec.equation_numbers | spec.noise_numbers).items() if n < count}
+    given = [name for name in spec.visible if name not in spec.outputs]
     found: list[Key] = []
     for key in inputs if isinstance(inputs, list | tuple) else [inputs]:
         if not isinstance(key, Integral):
-            names = require_names(names_of(key), choices, "inputs", "given variable or equation")
-            found += [name if name in spec.variable_set else numbers[name] for name in names]
-        elif 0 <= int(key) < len(spec.equations):
+            names = require_names(
+                names_of(key),
+                [*given, *numbers],
+                "inputs",
+                "given variable, noise term or equation",
+            )
+            found += [name if name in given else numbers[name] for name in names]
+        elif 0 <= int(key) < count:
             found.append(int(key))
         else:
             raise ModelError(
                 f"inputs names equation {key}, but the equations are numbered from 0 to "
-                f"{len(spec.equations) - 1}."
+                f"{count - 1}."
             )
     if len(set(found)) < len(found):
         raise ModelError(f"inputs names something twice: {listed(found)}.")
@@ -141,17 +152,18 @@ def _named_inputs(spec: Spec, inputs: object) -> list[Key]:
 def _polynomial(fit: Estimates, inputs: Sequence[Key]) -> _Polynomial:
     """An input is a variable, or the number of an equation for its errors."""
     spec = fit.task.spec
+    equations, theta = _along_index(spec), [np.asarray(fit.params[n]) for n in spec.parameters]
     signals = [*_generated(spec), *inputs]
     kernel = build_kernel(spec, Roles(frozenset(s for s in signals if isinstance(s, str))))
     require_linear_in_data(kernel, "Only a linear recursion has poles and a state-space form.")
-    lags = [max(equation.shifts) - min(equation.shifts) for equation in spec.equations]
+    lags = [max(equation.shifts) - min(equation.shifts) for equation in equations]
     if sum(lags) > MOST_STATES:
         raise ModelError(
             f"the recursion has {sum(lags):,} states, and the limit is {MOST_STATES:,}."
         )
     coefficients = np.zeros((1 + max(lags), len(lags), len(signals)), complex)
     degrees = np.full(coefficients.shape[1:], -np.inf)
-    for number, (equation, binding) in enumerate(zip(spec.equations, kernel.bindings, strict=True)):
+    for number, (equation, binding) in enumerate(zip(equations, kernel.bindings, strict=False)):
         assert equation.output
         title, template = spec.title(number), binding.template
         if fit.task.pairing.parts and equation.residual.has(sympy.conjugate, sympy.re, sympy.im):
@@ -164,7 +176,7 @@ def _polynomial(fit: Estimates, inputs: Sequence[Key]) -> _Polynomial:
             for slot, node in zip(equation.slots, template.slot_nodes, strict=True)
         ]
         slopes = template.program(template.data_jacobian.values())
-        found = slopes(*binding.arguments(held, [*fit.theta], 0.0))
+        found = slopes(*binding.arguments(held, theta, 0.0))
         for place, value in zip(template.data_jacobian, found, strict=True):
             slot = equation.slots[place]
             lag, column = equation.output.offset - slot.offset, signals.index(slot.variable)
@@ -183,6 +195,12 @@ def _polynomial(fit: Estimates, inputs: Sequence[Key]) -> _Polynomial:
 
 def _constant(fit: Estimates, name: str, title: str) -> Numbers:
     """The one value of a variable that a coefficient holds, such as a time step."""
+    spec = fit.task.spec
+    if name in spec.by_label or name in spec.groups.variables:
+        raise ModelError(
+            f"the coefficients of {title} differ from one label of a group to another, and so do "
+            "its poles. Fit one group alone, or work them out with derived()."
+        )
     values = np.hstack(fit.presumed[name] if fit.listed else [fit.presumed[name]])
     if len(distinct := np.unique(values[~np.isnan(values)])) != 1:
         raise ModelError(f"the coefficients of {title} change with {name}, which is not constant.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from xlsmodel.export.parts.band import read
 from xlsmodel.export.parts.given import FIXED, PARAMETERS, SCALE_IS_UNKNOWN, START
-from xlsmodel.export.parts.solver import covariance, minimise
+from xlsmodel.export.parts.solver import conclude, minimise
 from xlsmodel.export.parts.starts import direct as starts
 
 
@@ -19,14 +19,14 @@ def estimate(data: Any, start: Any = None) -> dict[str, Any]:
     record, start = read(data), {**START, **(start or {})}
     if start.keys() - {*PARAMETERS, *FIXED}:
         raise ValueError(f"start names {[*start]}, but the parameters are {PARAMETERS}")
-    if (dof := record.surplus - len(PARAMETERS)) < SCALE_IS_UNKNOWN:
+    if record.surplus - len(PARAMETERS) < SCALE_IS_UNKNOWN:
         raise ValueError("there are too few complete rows for the parameters")
     given = np.array([start.get(name, np.nan) for name in PARAMETERS], float)
     points = starts(record, given) if np.isnan(given).any() else [given]
     cost, p = min((minimise(record, point) for point in points), key=lambda found: found[0])
     if cost == np.inf:
         raise RuntimeError("no minimum was found: give a start nearer the answer")
-    cov = covariance(record, p) * (cost / dof if SCALE_IS_UNKNOWN else 1.0)
+    p, result = conclude(record, p, cost)
     params = dict(zip(PARAMETERS, p.tolist(), strict=True)) | FIXED
-    stderr = dict(zip(params, np.sqrt(cov.diagonal()).tolist() + [0.0] * len(FIXED), strict=True))
-    return {"params": params, "stderr": stderr, "cov": cov, "cost": float(cost)}
+    errors = np.sqrt(result["cov"].diagonal()).tolist() + [0.0] * len(FIXED)
+    return {"params": params, "stderr": dict(zip(params, errors, strict=True)), **result}

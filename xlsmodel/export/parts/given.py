@@ -13,6 +13,7 @@ LINEAR: list[int] = []
 CURVED: list[int] = []
 VARIABLES: list[tuple[Any, Any, str]] = []
 EQUATIONS: list[tuple[Callable[..., Any], list[tuple[int, int]], Any]] = []
+LEVELS: dict[str, list[int]] = {}
 SCALE_IS_UNKNOWN = False
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from xlsmodel.export.parts.band import Record, curvature, errors, misfits
-from xlsmodel.export.parts.given import LINEAR
+from xlsmodel.export.parts.given import LINEAR, SCALE_IS_UNKNOWN
 
 
 def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
@@ -24,15 +24,16 @@ def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
     return 2 * found.cost if found.success else np.inf, start + units * (found.x - first)
 
 
-def covariance(record: Record, p: np.ndarray) -> np.ndarray:
-    """inv(H) M inv(H), worked out in a basis in which M is the identity, to keep its digits."""
+def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[np.ndarray, dict[str, Any]]:
+    """p, and inv(H) M inv(H). That keeps its digits in a basis in which M is the identity."""
     A, B, C = curvature(record, p)
     R = np.linalg.qr(A)[1]
     if not (abs(R.diagonal()) > 1e-12 * np.linalg.norm(R, axis=0)).all():
         raise ValueError("the data cannot tell the parameters apart, or the start is poor")
     basis = np.linalg.inv(R)
     root = basis @ np.linalg.inv((B @ basis).T @ (C @ basis))
-    return root @ root.T
+    scale = cost / (record.surplus - len(p)) if SCALE_IS_UNKNOWN else 1.0
+    return p, {"cov": scale * root @ root.T, "cost": float(cost)}
 
 
 def regression(record: Record, p: np.ndarray, given: np.ndarray) -> tuple[float, np.ndarray]:
