@@ -256,6 +256,7 @@ def test_a_distant_origin_loses_no_digits():
             xm.ModelError,
             "grow",
         ),
+        ("y[t] = a*b*tanh(y[t-1])", {"equation_sigma": 1}, xm.IdentifiabilityError, "a and b"),
         ("y = a*b*x", {"sigma": {"y": 1}}, xm.IdentifiabilityError, "determine a and b"),
         ("y[t] = a*b*y[t-1]", {"equation_sigma": 1}, xm.IdentifiabilityError, "determine a and b"),
         ("y[t] = a*y[t-1] + b*y[t-2]", {"sigma": {"y": 1}}, xm.IdentifiabilityError, "a and b"),

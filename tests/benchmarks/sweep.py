@@ -24,6 +24,17 @@ def noisy_ar(n, missing=0.0, **options):
     return fitting(AR2, records.noisy_ar(records.AR2, n, missing), **errors | options)
 
 
+def from_matrices(n):
+    matrices, data = AR2.compile(n, initial=0).A, {"x": records.noisy_ar(records.AR2, n)["y"]}
+    return lambda: fitting(xm.Model.from_matrices(matrices), data, {"x": 1.0}, 1.0)()
+
+
+def exported(n):
+    module = {}
+    exec(AR2.export({"y": 1.0}, 1.0), module)
+    return partial(module["estimate"], records.noisy_ar(records.AR2, n))
+
+
 def noisy_arx(n, missing=0.0, equation_sigma=0.5, **options):
     data = records.noisy_arx(n, equation_sigma, missing=missing)
     return fitting(ARX, data, {"y": 1.0, "u": 0.4}, equation_sigma, **options)
@@ -140,6 +151,9 @@ ROWS = {
     "hyperplane, n parameters": (partial(wide, lagged=False), (2, 10, 50)),
     "AR(n), ml": (partial(wide, lagged=True), (2, 10, 50)),
     "compile AR(2)": (lambda n: partial(AR2.compile, n), LONG),
+    "from_matrices, AR(2)": (from_matrices, MEDIUM),
+    "cramer_rao, AR(2)": (lambda n: partial(AR2.cramer_rao, records.AR2, n, {"y": 1}, 1), MEDIUM),
+    "exported AR(2)": (exported, MEDIUM),
     "derive AR(2)": (lambda n: partial(AR2.derive, {"y": 1}, 1, n), (4, 8)),
     "simulate AR(2)": (lambda n: partial(AR2.simulate, records.AR2, n, {"y": 1}, 1), LONG),
     **{

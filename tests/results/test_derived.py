@@ -18,6 +18,7 @@ Y = 3 + 0.2 * X + np.random.default_rng(0).normal(size=20)
 LINE = xm.models.line()
 FIT = LINE.fit({"x": X, "y": Y})
 PEER = sm.OLS(Y, sm.add_constant(X)).fit()
+SPHERICAL = xm.Model("a*x + b*y = 0", "a b").fit({"x": X, "y": Y}, {"y": 1}, normalize="a b")
 
 
 @pytest.mark.parametrize(
@@ -173,6 +174,7 @@ def test_the_default_interval_is_the_profile_where_the_parameters_is():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: SPHERICAL.derived("a").conf_int(method="profile"), "no profile under normalize"),
         (lambda: FIT.derived([]), "is empty"),
         (lambda: FIT.derived(["a", lambda p: [p["a"], p["b"]]]), "need one shape"),
         (lambda: FIT.derived("a").conf_int(method="profil"), "Did you mean 'profile'"),

@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from xlsmodel.bounds.information import Information, information
+from xlsmodel.bounds.information import Information, information, unknown_starts
 from xlsmodel.errors import DataError, IdentifiabilityError, ModelError, listed
 from xlsmodel.estimation.groups import MOST_ENTRIES
 from xlsmodel.problem.build import parameter_names
@@ -84,8 +84,8 @@ def cramer_rao(
     root[free] = _inverse_root(found)
     errors = dict(zip(names, np.linalg.norm(root, axis=1), strict=True))
     return Bound(
-        Named(pairing.join(planned.fixed, spec.parameters)),  # type: ignore[arg-type]
-        Named(pairing.join(errors, spec.parameters, in_quadrature=True)),  # type: ignore[arg-type]
+        Named(pairing.join(planned.fixed, spec.parameters)),
+        Named(pairing.join(errors, spec.parameters, in_quadrature=True)),
         frozen(root @ root.T),
         _assumptions(spec, experiment, found),
     )
@@ -126,15 +126,17 @@ def _inverse_root(found: Information) -> np.ndarray:
 def _assumptions(spec: Spec, experiment: Experiment, found: Information) -> str:
     problem, parts = found.problem, experiment.pairing.of
     sentences = ["It holds for unbiased estimators, with the sizes of the errors known."]
-    given = problem.spec.inputs if experiment.are_generated else problem.spec.variable_set
-    if noisy := [n for n in spec.visible if parts(n)[0] in given & problem.noise.noisy]:
+    given = problem.spec.variable_set - (
+        problem.spec.outputs if experiment.are_generated else set()
+    )
+    if noisy := [n for n in spec.visible if parts(n)[0] in given & problem.noise.uncertain]:
         sentences.append(
             f"The true values of {listed(noisy)} are unknown constants. As their number grows with "
             "the record, no estimator need reach the bound."
         )
     if experiment.needs_law:
         sentences.append("Each record starts in the stationary law.")
-    elif problem.layout.preceded.difference(experiment.initial):
+    elif unknown_starts(experiment):
         sentences.append("The samples before a record are unknown.")
     if found.runs:
         sentences.append(f"The information is a mean over {found.runs:,} simulated records.")

@@ -62,8 +62,15 @@ def information(experiment: Experiment, held: Collection[str]) -> Information:
     if problem.kernel.coupled.isdisjoint(problem.spec.outputs):
         return _of_normal_readings(problem, theta, [], None)
     errors = draw_errors(planned, planned.noise, rng, 1)[0]
-    starts = [] if experiment.needs_law else [*_random_starts(experiment, problem, mean)]
+    starts = [*_random_starts(experiment, problem, mean)]
     return _of_normal_readings(problem, theta, starts, experiment.true_values(errors, rng, 1))
+
+
+def unknown_starts(experiment: Experiment) -> set[str]:
+    """The variables whose samples before a record are read, and neither given nor under a law."""
+    layout = experiment.problem.layout
+    names = () if experiment.needs_law else layout.preceded.difference(experiment.initial)
+    return {name for name in names if layout.spec.depths[name]}
 
 
 def _require_a_law(experiment: Experiment, has_scatter: bool) -> None:
@@ -76,15 +83,14 @@ def _require_a_law(experiment: Experiment, has_scatter: bool) -> None:
         raise ModelError(f"with equation errors, a bound needs the output of each equation: {why}")
     if has_scatter and (names := sorted(spec.outputs & {*noise.magnitudes, *noise.counted})):
         raise ModelError(
-            f"the errors of {listed(names)} grow with its true value, which the equation errors "
+            f"the errors of {listed(names)} grow with true values that the equation errors "
             "make random. Such readings have no bound in closed form: give absolute sigmas."
         )
     if experiment.needs_law and (spec.inputs & noise.noisy or not has_scatter):
         raise refusal("is part of a likelihood, which needs equation errors and exact inputs")
-    unknown = experiment.problem.layout.preceded.difference(experiment.initial) & spec.outputs
-    if unknown and not experiment.needs_law and (names := spec.recursive_groups & spec.noise):
+    if unknown_starts(experiment) & spec.outputs and (drawn := spec.recursive_groups & spec.noise):
         raise ModelError(
-            f"{listed(sorted(names))} drives a recursion, and so is in the first sample of each "
+            f"{listed(sorted(drawn))} drives a recursion, and so is in the first sample of each "
             "record in a way that the model does not say. Give the samples before them in initial."
         )
     is_linked = any(
@@ -108,8 +114,8 @@ def _as_fitted(
     # Outputs whose true values were given obey exact equations, but are no draws of erring ones.
     masked = planned.masked if has_scatter else layout.joins
     problem = replace(planned, values=mean, gaps=gaps, noise=noise, fixed=fixed, masked=masked)
-    unknown = () if experiment.needs_law else layout.preceded.difference(experiment.initial)
-    return problem.without_rows_of({name: ~layout.measured(name)[None] for name in unknown})
+    before: Vector = {name: ~layout.measured(name)[None] for name in unknown_starts(experiment)}
+    return problem.without_rows_of(before)
 
 
 def _at_true_values(noise: Noise, mean: Vector, experiment: Experiment) -> Noise:
@@ -152,7 +158,7 @@ def _random_starts(experiment: Experiment, problem: Problem, mean: Vector) -> It
     Those are the state before the record, and the errors of the rows that do not count.
     """
     planned, layout = with_group_noise(experiment.problem, mean, {})[0], problem.layout
-    if not (drawn := (layout.preceded & planned.spec.outputs).difference(experiment.initial)):
+    if not (drawn := unknown_starts(experiment) & planned.spec.outputs):
         return
     law = SteadyState(planned, _NO_THETA, mean)
     outputs = law.transition.outputs
@@ -213,10 +219,8 @@ def _simulated(experiment: Experiment, problem: Problem, theta: np.ndarray) -> I
     if experiment.needs_law:
         as_stationary(problem)  # which refuses these equations
     pairs = -(-_SIMULATED_ROWS // (2 * problem.rows))
-    errors, total = (
-        draw_errors(planned, planned.noise, rng, pairs)[0],
-        np.zeros(2 * theta.shape[1:]),
-    )
+    errors = draw_errors(planned, planned.noise, rng, pairs)[0]
+    total = np.zeros((theta.size, theta.size))
     for sign in (-1, 1):
         true = experiment.true_values({n: sign * e for n, e in errors.items()}, rng, pairs)
         drawn = replace(problem, values=true, members=pairs, tracked=frozenset())

@@ -12,8 +12,8 @@ is Γ after that step, and the information is a second derivative of its log-det
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from xlsmodel.linalg.vectors import Vector
 # The step of a central difference, in standard errors.
 STEP = 1e-3
 
+_Renaming = Callable[[Key], Key]
+
 
 def _output(key: Key) -> Key:
     return Block(Kind.OUTPUT, key)
@@ -42,6 +44,10 @@ def _adjoint(key: Key) -> Key:
 
 def _same(key: Key) -> Key:
     return key
+
+
+def _moved(sizes: Mapping[Key, int], matrix: Stencil, row: _Renaming, column: _Renaming) -> Stencil:
+    return Stencil([Piece(row(p.row), column(p.column), *p[2:]) for p in matrix.pieces], sizes)
 
 
 class Spread:
@@ -64,17 +70,9 @@ class Spread:
         shared = errors.rows_in(problem.spec.inputs)
         linked = {p.row for p in shared.columns_in({p.column for p in own.pieces}).pieces}
         sizes = {**problem.sizes, **held.sizes}
-        sizes |= {
-            key(k): sizes[k] for k in (*problem.equations, *linked) for key in (_output, _adjoint)
-        }
-
-        def moved(
-            matrix: Stencil, row: Callable[[Key], Key], column: Callable[[Key], Key]
-        ) -> Stencil:
-            return Stencil(
-                [Piece(row(p.row), column(p.column), *p[2:]) for p in matrix.pieces], sizes
-            )
-
+        for key in (*problem.equations, *linked):
+            sizes[_output(key)] = sizes[_adjoint(key)] = sizes[key]
+        moved = partial(_moved, sizes)
         G = moved(shared.rows_in(linked), _output, _same) + T @ (own + starts)
         hidden = T @ held.noise.root.columns_in(held.noise.free)
         system = KKTSystem(held, G + hidden, probes=()).matrix
@@ -89,10 +87,9 @@ class Spread:
                 reach = T @ side.root.columns_in(noise.starts)
                 halves[k] += (reach @ reach.T).map(partial(np.multiply, share))
         self._directions = [half + half.T for half in halves]
-        patterns = (each.pattern() for each in self._directions)
-        self._matrix = reduce(
-            Stencil.__add__, patterns, Stencil(system.pieces, sizes) + lower + lower.T
-        )
+        self._matrix = Stencil(system.pieces, sizes) + lower + lower.T
+        for direction in self._directions:
+            self._matrix += direction.pattern()
 
         # An output is scaled as its equations see it, so that Ty has entries near one.
         self._made = {key(number) for number in problem.equations for key in (_output, _adjoint)}
@@ -105,12 +102,11 @@ class Spread:
         """In the coordinates of a basis, whose columns are about a standard error long."""
         found = np.zeros(basis.shape)
         for place, column in enumerate(basis.T):
-            parts = [(d, c) for d, c in zip(self._directions, column, strict=True) if c]
-            for side in (-STEP, STEP) if any(d.pieces for d, _ in parts) else ():
-                steps = (
-                    direction.map(partial(np.multiply, side * size)) for direction, size in parts
-                )
-                found[place] -= self._traces(reduce(Stencil.__add__, steps, self._matrix)) / side
+            pairs = zip(self._directions, column, strict=True)
+            pieces = [p.holding(size * p.values) for d, size in pairs if size for p in d.pieces]
+            for side in (-STEP, STEP) if pieces else ():
+                step = Stencil(pieces, self._matrix.sizes).map(partial(np.multiply, side))
+                found[place] -= self._traces(self._matrix + step) / side
         found = found @ basis / 4
         return (found + found.T) / 2
 

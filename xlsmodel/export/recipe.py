@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Literal, NamedTuple
 
 from xlsmodel.arrays import LARGEST_ERROR
-from xlsmodel.blocks import Key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.errors import DataError, ModelError, listed
 from xlsmodel.export.expressions import ONLY_REAL
 from xlsmodel.problem.build import parameter_values
@@ -52,9 +52,11 @@ class Recipe(NamedTuple):
         return is_single and self.kernel.linear_in_data and spec.equations[0].shifts[0] == 0
 
     @property
-    def is_coupled(self) -> bool:
-        """Whether a parameter acts on a noisy variable."""
-        return not self.kernel.coupled.isdisjoint(self.sigma)
+    def has_many_minima(self) -> bool:
+        """Whether parameters act on hidden values, or on noisy ones in an exact recursion."""
+        spec, coupled = self.kernel.spec, self.kernel.coupled
+        is_exact = any(error_key(number) not in self.sigma for number in spec.written)
+        return bool(spec.latent or (spec.is_lagged and is_exact and coupled & self.sigma.keys()))
 
 
 def make_recipe(spec: Spec, options: Options) -> Recipe:

@@ -13,7 +13,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from xlsmodel.blocks import error_key
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.export.description import description
 from xlsmodel.export.expressions import as_python
 from xlsmodel.export.parts import band, curves, estimator, given, levels, rows, solver, starts
@@ -55,7 +55,7 @@ def _parts(recipe: Recipe) -> dict[str, str]:
     kernel, spec = recipe.kernel, recipe.kernel.spec
     modules = [given, rows] if recipe.has_closed_rows else [given, band]
     modules += [curves] * (not kernel.linear_in_data) + [solver] + [levels] * bool(recipe.levels)
-    search = "relaxed" if spec.latent or (spec.is_lagged and recipe.is_coupled) else "direct"
+    search = "relaxed" if recipe.has_many_minima else "direct"
     search = search if kernel.linear_in_parameters else "survey"
     chosen = {"search": search, "starts": "sensed"} if spec.latent else {"starts": search}
     texts = {name: text for module in modules for name, text in _read(module)[1].items()}
@@ -146,7 +146,7 @@ def _tables(recipe: Recipe) -> dict[str, str]:
         for number, equation in enumerate(spec.equations)
     ]
     curved = sorted(place[name] for name in kernel.curved_in if name in sigma)
-    titles = {error_key(n): spec.title(n) for n in range(len(spec.equations))}
+    titles: dict[Key, str] = {error_key(n): spec.title(n) for n in range(len(spec.equations))}
     keys = [*place, *titles]
     scaled = [
         f"{', '.join(titles.get(key, str(key)) for key in level)!a}: {[*map(keys.index, level)]}"

@@ -258,14 +258,9 @@ class Layout:
         (count, height, _), records = listing.shape, self.records
         self._shared(equation.slots[0]._replace(offset=count - 2), None)  # refuses a short x
         if records == 1:
-            diagonals = tuple(listing.diagonals[slot.offset] for slot in equation.slots)
-            reads = tuple(
-                diagonal[1]
-                if diagonal and diagonal[0] == slice(0, height)
-                else listing.picks[slot.offset]
-                for slot, diagonal in zip(equation.slots, diagonals, strict=True)
-            )
-            return Rows(height, reads, range(height), None, diagonals)
+            offsets = [slot.offset for slot in equation.slots]
+            diagonals = tuple(listing.diagonals[offset] for offset in offsets)
+            return Rows(height, tuple(map(listing.read, offsets)), range(height), None, diagonals)
         owner, times = np.divmod(np.arange(records * height), height)
         reads = tuple(
             self.starts(slot.variable)[owner] + listing.picks[slot.offset][times]

@@ -13,6 +13,7 @@ from xlsmodel.errors import ModelError, listed
 from xlsmodel.linalg import small
 from xlsmodel.results.confidence.level_sets import profile_ends
 from xlsmodel.results.confidence.limits import profile_helps, require_convergence, require_method
+from xlsmodel.results.confidence.profiles import why_no_profile
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import frozen
@@ -132,6 +133,11 @@ class Derived(Estimate):
             wanted = _reads(quantity, _free(fit), marks)
         if not wanted.any():
             return wald
+        if why_no_profile(fit.task.objective):  # whose advice is for parameters
+            raise ModelError(
+                "there is no profile under normalize, a penalty, the L1 loss or constraints other "
+                'than bounds. Use method="wald".'
+            )
         require_convergence(fit)
         ends = profile_ends(fit.uncertainty, quantity, wanted, quantile(fit, level))
         low, high = np.where(np.isnan(ends), wald, ends) if method == "auto" else ends

@@ -38,6 +38,11 @@ class Listing:
             found.append((spans[0], spans[1]) if len(spans) == 2 else None)
         return found
 
+    def read(self, slot: int) -> slice | np.ndarray:
+        """Its picks, as a slice if they are one."""
+        rows, entries = self.diagonals[slot] or (None, None)
+        return entries if entries and rows == slice(0, self.shape[1]) else self.picks[slot]
+
     @cached
     def most_readers(self) -> int:
         """About the largest number of rows that read one entry."""
