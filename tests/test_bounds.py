@@ -238,6 +238,16 @@ def test_a_panel_agrees_with_dense_algebra(initial):
     assert_same(bound.cov, dense_bound(law, [1, 0.6], 2) / 5)
 
 
+def test_a_random_effect_in_a_recursion_needs_its_start():
+    model, arguments = (
+        xm.Model("y[t] = a*y[t-1] + u[g]", "a", noise="u"),
+        ([0.5], GROUPS, {"u": 1}, 1),
+    )
+    assert "unknown" not in model.cramer_rao(*arguments, by="g", initial=0).assumptions
+    with pytest.raises(xm.ModelError, match="u drives a recursion"):
+        model.cramer_rao(*arguments, by="g")
+
+
 def test_a_distant_origin_loses_no_digits():
     bound = LINE.cramer_rao([1, 2], {"x": 1e9 + X}, {"y": 1.0})
     assert bound.stderr["b"] == pytest.approx(1 / (5 * X.std()), rel=1e-5)

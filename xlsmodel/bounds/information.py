@@ -88,7 +88,8 @@ def _require_a_law(experiment: Experiment, has_scatter: bool) -> None:
         )
     if experiment.needs_law and (spec.inputs & noise.noisy or not has_scatter):
         raise refusal("is part of a likelihood, which needs equation errors and exact inputs")
-    if unknown_starts(experiment) & spec.outputs and (drawn := spec.recursive_groups & spec.noise):
+    drawn = spec.recursive & spec.noise & spec.by_label.keys()
+    if drawn and unknown_starts(experiment) & (spec.outputs - spec.noise):
         raise ModelError(
             f"{listed(sorted(drawn))} drives a recursion, and so is in the first sample of each "
             "record in a way that the model does not say. Give the samples before them in initial."
