@@ -22,10 +22,10 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 
 # Rounds that update the levels or the weights converge linearly, and usually within ten.
-_MOST_ROUNDS = 100
+_USUAL_ROUNDS, _MOST_ROUNDS = 15, 100
 # They end when φ moves by these shares of the residuals, and weights by this mean squared share.
 _LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
-# Where a round takes many long solves: at so many standard errors, and this mean squared share.
+# Where rounds are slow, or true values keep leaping: by so many standard errors, and by this.
 _SLIGHT, _CALM = 0.2, 1e-4
 _COARSE = Newton(15, 1e-2)
 # Weights swing if they take back this share of their last move.
@@ -144,11 +144,13 @@ def _has_converged(objective: Objective, run: Run, before: np.ndarray, share: fl
 
 def _reweighted(task: Task, run: Run) -> tuple[Task, Run]:
     """Make relative errors proportional to the true values, and refit until those converge."""
-    objective, solver, tolerance, steady = task.objective, task.solver, _WEIGHT_TOLERANCE, _STEADY
-    if objective.plan.reads_solution and sample_of(objective):
-        solver, tolerance, steady = eased(solver), _SLIGHT / np.sqrt(objective.rows), _CALM
+    objective, tolerance, steady = task.objective, _WEIGHT_TOLERANCE, _STEADY
+    is_slow = objective.plan.reads_solution and sample_of(objective)
+    solver = eased(task.solver) if is_slow else task.solver
     last, share = np.zeros(1), np.ones((len(run.phi), 1))
-    for _ in range(_MOST_ROUNDS):
+    for count in range(_MOST_ROUNDS):
+        if is_slow or (count == _USUAL_ROUNDS and not objective.problem.kernel.linear_in_data):
+            tolerance, steady = _SLIGHT / np.sqrt(objective.rows), _CALM
         problem, before = task.problem, run.phi
         old, wanted = problem.noise.magnitudes, expected_magnitudes(task, before)
         move = np.hstack([np.log(wanted[name] / old[name]) for name in old])

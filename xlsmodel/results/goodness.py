@@ -25,6 +25,7 @@ def costs(task: Task, run: Run) -> np.ndarray:
     if objective.plan.is_robust or objective.constraints.need_cvxpy:
         return run.local.cost
     is_ordinary = noise.noisy <= problem.layout.errors.keys() and task.options.absolute_sigma
+    is_ordinary &= not noise.links
     is_ordinary &= noise.level_of.keys() >= noise.error_blocks
     if is_ordinary and (len(noise.levels) > 1 or bool(task.pairing.parts)):
         errors = eliminate(problem, phi).shifts(noise.noisy)

@@ -20,6 +20,7 @@ from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
+from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.curvature import CurvatureBias, mean_residual, pull
 from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
 from xlsmodel.linalg.vectors import Vector, combine
@@ -64,8 +65,10 @@ def left_by_expansion(task: Task, run: Run) -> np.ndarray:
     if isinstance(objective, AlongCurve) or not terms & {CurvatureBias, Laplace, TemperedLaplace}:
         return np.zeros(len(run.phi))
     problem, (bias, bend) = objective.problem, _gauged(task, run)
-    # The expansion takes an error to have one size, wherever its true value may lie.
-    if problem.noise.magnitudes.keys() & problem.kernel.curved_in:
+    # An expansion takes an error to have one size, wherever its true value may lie; and but for
+    # Laplace's, takes an equation's error to reach the outputs along a straight line.
+    varying = problem.noise.magnitudes.keys() | (problem.spec.outputs if Bias in terms else set())
+    if varying & problem.kernel.curved_in:
         return bias
     return bias * bend * (_AT_FOLDS if TemperedLaplace in terms else 1)
 
