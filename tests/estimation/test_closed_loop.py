@@ -61,3 +61,11 @@ def test_gaps_records_an_unknown_level_and_units():
     )
     assert other.theta == pytest.approx(fit.theta * [1, 1e6], rel=1e-4)
     assert fit.conf_int(method="profile")["b"] == pytest.approx(fit.conf_int()["b"], abs=0.01)
+
+
+def test_a_record_with_no_reading_of_the_output_changes_nothing():
+    data = loop(0, 2000)
+    empty = {"u": data["u"][:9], "y": np.full(9, np.nan)}
+    fit, other = (PLANT.fit(records, {"y": 0.5}, 1.0) for records in (data, [data, empty]))
+    assert "with a closed loop" in other.summary()
+    assert other.theta == pytest.approx(fit.theta, rel=1e-5)

@@ -110,6 +110,7 @@ def test_units_and_offsets(log_x, log_y, offset):
     other = INSTRUMENTED.fit(data | {"x": ux * (data["x"] + offset), "y": uy * data["y"]})
     assert other.params["b"] * ux / uy == pytest.approx(fit.params["b"], rel=1e-5)
     assert other.correlation[0, 1] == pytest.approx(fit.correlation[0, 1], rel=1e-5)
+    assert other.cost == pytest.approx(400, rel=1e-5)
 
 
 def test_a_batch_in_which_only_some_have_an_instrument():

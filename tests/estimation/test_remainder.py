@@ -119,3 +119,13 @@ def test_a_long_nonlinear_recursion_is_generated_as_a_loop_would():
             y.append(step(y[-1], each))
         made = xm.Model(f"y[t] = a*({text})", "a").simulate([1], {"u": u}, initial=0)
         assert made.truth["y"] == pytest.approx(y[1:], abs=1e-9)
+
+
+def test_a_nonlinear_recursion_with_a_noisy_input():
+    rng, y = np.random.default_rng(0), np.zeros(20_000)
+    x = rng.uniform(-1, 1, len(y))
+    for t, error in enumerate(rng.normal(0, 0.5, len(y) - 1)):
+        y[t + 1] = x[t] + 0.8 * np.tanh(y[t]) + error
+    data, sigma = {"x": rng.normal(x, 0.3), "y": rng.normal(y, 0.5)}, {"x": 0.3, "y": 0.5}
+    fit = xm.Model("y[t] = b*x[t-1] + c*tanh(y[t-1])", "b c").fit(data, sigma, 0.5)
+    assert scores(fit, [1, 0.8]).max() < 2

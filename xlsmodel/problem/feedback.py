@@ -44,7 +44,7 @@ def with_controllers(problem: Problem, inputs: tuple[str, ...]) -> Problem:
     has_gaps = not problem.gaps.keys().isdisjoint(inputs)
     masked: Vector = layout.joins | ({} if has_gaps else problem.masked)
     times: Vector = {n: problem.times.get(n, np.zeros((1, 1))) for n in layout.errors.values()}
-    return replace(
+    joint = replace(
         problem,
         layout=layout,
         values=values,
@@ -53,6 +53,9 @@ def with_controllers(problem: Problem, inputs: tuple[str, ...]) -> Problem:
         times=times if problem.times else {},
         diffuse_start={},
     )
+    # A controller cannot be seen at work on outputs that no row is left to tell of.
+    dropped = {n: gaps & ~joint.noise.gaps.get(n, np.False_) for n, gaps in problem.gaps.items()}
+    return joint.without_rows_of(dropped) if any(map(np.any, dropped.values())) else joint
 
 
 def _reading(name: str) -> str:
