@@ -69,3 +69,9 @@ def test_a_record_with_no_reading_of_the_output_changes_nothing():
     fit, other = (PLANT.fit(records, {"y": 0.5}, 1.0) for records in (data, [data, empty]))
     assert "with a closed loop" in other.summary()
     assert other.theta == pytest.approx(fit.theta, rel=1e-5)
+
+
+def test_a_loss_on_the_readings_keeps_the_remedy():
+    fit = PLANT.fit(loop(0, 10_000), {"y": 0.5}, 1.0, loss=xm.Huber())
+    assert "with a closed loop" in fit.summary()
+    assert scores(fit).max() < 3

@@ -101,8 +101,13 @@ def _residuals(inner: InnerSolution) -> list[np.ndarray]:
 def _with_controllers(task: Task, run: Run, answers: dict[str, np.ndarray]) -> Refit | None:
     problem, region = task.objective.problem, task.objective.region
     spec, noise = problem.spec, problem.noise
-    is_special = task.pairing.parts or noise.losses or noise.links or problem.is_stationary
-    if is_special or not isinstance(task.solver, Newton) or region.sphere:
+    is_special = task.pairing.parts or noise.links or problem.is_stationary
+    if (
+        is_special
+        or problem.structure.equation_losses
+        or not isinstance(task.solver, Newton)
+        or region.sphere
+    ):
         return None
     if spec.known & problem.gaps.keys() or problem.layout.preceded:
         return None
