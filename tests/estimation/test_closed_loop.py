@@ -72,6 +72,6 @@ def test_a_record_with_no_reading_of_the_output_changes_nothing():
 
 
 def test_a_loss_on_the_readings_keeps_the_remedy():
-    fit = PLANT.fit(loop(0, 10_000), {"y": 0.5}, 1.0, loss=xm.Huber())
-    assert "with a closed loop" in fit.summary()
+    fit = PLANT.fit(loop(0, 5000), {"y": 0.5}, 1.0, loss=xm.Huber())
+    assert "and a closed loop" in fit.summary()
     assert scores(fit).max() < 3

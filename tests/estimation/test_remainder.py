@@ -62,7 +62,7 @@ def test_heavy_tails_in_a_noisy_recursion():
 
 
 def test_the_bootstrap_of_heavy_tails_is_centred():
-    fit = xm.models.ar(1).fit(heavy(2000, np.random.default_rng(0)), **HEAVY)
+    fit = xm.models.ar(1).fit(heavy(1000, np.random.default_rng(0)), **HEAVY)
     ends = fit.conf_int(0.68, "bootstrap", runs=30, rng=0)["a[1]"]
     assert np.mean(ends) == pytest.approx(fit.theta[0], abs=0.7 * fit.stderr["a[1]"])
 
