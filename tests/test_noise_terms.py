@@ -247,10 +247,10 @@ def test_a_moving_average_in_many_short_records_is_unbiased():
 
 def test_few_labels_have_the_exact_interval():
     """Balanced groups: the mean of their means has Student's law on one less than their number."""
-    y = np.random.default_rng(0).normal(size=(5, 10)) + [[0], [3], [1], [-2], [4]]
+    y = np.random.default_rng(0).normal(size=(5, 10)) + np.c_[[0, 3, 1, -2, 4]]
     model = xm.Model("y = a + u[g]", parameters="a", noise="u")
     table = {"g": np.repeat(range(5), 10), "y": y.ravel()}
-    exact = stats.ttest_1samp(y.mean(1), 0).confidence_interval()
+    exact = tuple(stats.ttest_1samp(y.mean(1), 0).confidence_interval())
     assert model.fit(table).conf_int()["a"] == pytest.approx(exact, rel=1e-3)
     assert np.ravel(model.fit_many([table]).conf_int()["a"]) == pytest.approx(exact, rel=1e-3)
 

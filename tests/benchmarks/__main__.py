@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from tests.benchmarks import peers, regressions
+from tests.benchmarks import peers, regressions, structured
 from tests.benchmarks.measure import duration, peak_megabytes, seconds
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -54,9 +54,10 @@ if arguments.sweep:
     sweep.report(chosen)
     raise SystemExit
 
-drawn, others = chosen(regressions.ROWS), {} if arguments.drawn else chosen(peers.ROWS)
+ROWS = regressions.ROWS | structured.ROWS
+drawn, others = chosen(ROWS), {} if arguments.drawn else chosen(peers.ROWS)
 if not (drawn or others):
-    parser.error("no row holds those words. They are:\n" + "\n".join(regressions.ROWS | peers.ROWS))
+    parser.error("no row holds those words. They are:\n" + "\n".join(ROWS | peers.ROWS))
 print("| work | peer | peer's time | our time | median ratio | worst | target | our peak memory |")
 print("| --- | --- | --: | --: | --: | --: | --: | --: |")
 disagreed, seeds = [], range(arguments.seed, arguments.seed + arguments.draws)

@@ -38,6 +38,7 @@ def own_heights(fits: Uncertainty, heights: np.ndarray) -> np.ndarray:
     for level, unit in enumerate(np.eye(phi.shape[1])[count:]):
         step = steps[:, level, None]
         slopes[..., level] = np.nan_to_num((variances(phi + step * unit) - here) / step)
+    slopes *= np.nan_to_num(fits.variance_errors / fits.errors[:, count:])[:, None]  # as REML has
     spread = np.vecdot(slopes @ fits.sandwich[:, count:, count:], slopes)
     dof = fits.dof[:, None]
     own = np.fmin(2 * here**2 / spread, dof).clip(1)
