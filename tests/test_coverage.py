@@ -70,6 +70,12 @@ SOUND_FAMILIES = [
     "robust with gaps",
     "a lower limit",
     "limits on both sides",
+    "an intercept for each of three labels",
+    "an intercept for every ten rows",
+    "random intercepts",
+    "random gains",
+    "moving average",
+    "errors that grow with the signal",
 ]
 
 

@@ -3,11 +3,11 @@
 from functools import cached_property
 from itertools import count
 
-from tests.benchmarks.coverage import conditions, models
+from tests.benchmarks.coverage import conditions, groupings, models
 from tests.benchmarks.coverage.grammar import generator, meets
 from tests.benchmarks.coverage.system import System
 
-AXES = (*models.AXES, *conditions.AXES)
+AXES = (*models.AXES, *conditions.AXES, *groupings.AXES)
 _NOISY = "noise | noisy inputs | latent state"
 _INCOMPLETE = f"{_NOISY} | output gaps"
 # Features that are harder together than apart make a family of their own.

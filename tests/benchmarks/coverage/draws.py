@@ -39,12 +39,31 @@ def true_values(system, rng, runs, n):
         f"{each.output}[t] = " + each.solved.format(f"({each.right} + {each.sigma}*errors[{k}][t])")
         for k, each in enumerate(system.equations)
     ]
-    program = compile("\n".join(steps), "<system>", "exec")
-    names = {**_FUNCTIONS, **system.truth, **values, "errors": errors}
+    program = compile("\n".join(steps).replace("[site]", "[t]"), "<system>", "exec")
+    drawn = _groups_and_noise(system, rng, shape)
+    values |= {"site": drawn["site"]} if "[site]" in system.text() else {}
+    names = {**_FUNCTIONS, **system.truth, **drawn, **values, "errors": errors}
     sweeps = _SWEEPS if len(steps) > 1 else 1
     for names["t"] in range(2, shape[0]) if system.is_lagged else [slice(None)] * sweeps:
         exec(program, names)
     return {name: samples[-n:].T for name, samples in values.items()}
+
+
+def _groups_and_noise(system, rng, shape):
+    """The value at each sample of the labels, of what they index, and of the other noise terms."""
+    site = np.arange(shape[0]) % system.labels if system.labels else np.arange(shape[0]) // 10
+    found, each = {"site": site[:, None] + np.zeros(shape, int)}, (site.max() + 1, shape[1])
+    for name in system.parameters:
+        if name in system.incidental:
+            found[name] = rng.normal(system.incidental[name], 0.5, each)[site]
+        elif name not in system.truth:
+            found[name] = np.array([system.truth[f"{name}[{k}]"] for k in site])[:, None]
+    for name, level in system.noise.items():
+        is_grouped = f"{name}[site]" in system.text()
+        found[name] = level * (
+            rng.normal(size=each)[site] if is_grouped else rng.normal(size=shape)
+        )
+    return found
 
 
 def pilot(system):

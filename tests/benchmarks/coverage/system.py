@@ -46,6 +46,10 @@ class System:
     gaps: dict[str, float] = field(default_factory=dict)
     records: int = 1
     record_length: int | None = None
+    # The level of each noise term. The labels of `site` are so many, or else one for ten rows.
+    noise: dict[str, float] = field(default_factory=dict)
+    labels: int | None = None
+    incidental: dict[str, float] = field(default_factory=dict)  # the mean of those not in `truth`
     # What the fit is told: which variables and equations have unknown levels, and so on.
     estimated: set[str | int] = field(default_factory=set)
     overstatement: float = 1.0
@@ -60,9 +64,13 @@ class System:
         """The measured variables that the written equations generate."""
         return [each.output for each in self.written if each.output not in self.latent]
 
+    @property
+    def parameters(self):
+        return [*dict.fromkeys(name.partition("[")[0] for name in (*self.incidental, *self.truth))]
+
     def parameter(self, rng, low, high):
         """The name of a new parameter, whose true value is drawn from this range."""
-        name = _LETTERS[len(self.truth)]
+        name = _LETTERS[len(self.parameters)]
         self.truth[name] = round(float(rng.uniform(low, high)), 2)
         return name
 
@@ -82,13 +90,13 @@ class System:
 
     def model(self):
         """It declares no more than a reader of a rearranged equation would need to be told."""
-        roles = {"latent": self.latent}
+        roles = {"latent": self.latent, "noise": [*self.noise]}
         if not self.is_lagged and any(equation.solved != "{}" for equation in self.written):
             if "x" in self.sigma:
                 roles["outputs"] = [equation.output for equation in self.written]
             else:
                 roles["known"] = self.inputs
-        return xm.Model(self.text(), [*self.truth], **roles)
+        return xm.Model(self.text(), self.parameters, **roles)
 
     def arguments(self):
         """Those of ``fit``. They describe the errors, and choose no criterion, solver or start."""
@@ -101,6 +109,7 @@ class System:
 
         sizes = {k: each.sigma for k, each in enumerate(self.written) if each.sigma}
         sigma = {name: stated(name, size) for name, size in self.sigma.items()}
+        sigma |= {} if self.estimated else self.noise
         return {
             "sigma": sigma | dict.fromkeys(self.counted, xm.Poisson()) or None,
             "equation_sigma": {k: stated(k, size) for k, size in sizes.items()} or None,

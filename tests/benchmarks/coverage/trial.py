@@ -82,10 +82,10 @@ def _runs(system, data, n):
     """For each record, a Run or the error of its fit."""
     model, arguments, truth = system.model(), system.arguments(), np.array([*system.truth.values()])
     fit_all = _one_by_one if isinstance(data, list) else _side_by_side
-    answers = [*fit_all(model, data, arguments, "auto")]
+    answers = [*fit_all(model, data, arguments, "auto", system.truth)]
     from_truth = [None] * len(answers)
     if n < LONG or not all(_is_near(answer, truth) for answer in answers):
-        from_truth = fit_all(model, data, arguments | {"start": system.truth}, "wald")
+        from_truth = fit_all(model, data, arguments | {"start": system.truth}, "wald", system.truth)
     for run, (found, guided) in enumerate(zip(answers, from_truth, strict=True)):
         if isinstance(found, Exception):
             yield found
@@ -103,18 +103,18 @@ def _is_near(answer, truth):
     return isinstance(answer, _Answer) and all(abs(answer.estimates - truth) < _FAR * answer.stderr)
 
 
-def _numbers(fit, ends):
-    return np.array([(value, fit.stderr[k], *ends[k]) for k, value in fit.params.items()]).T
+def _numbers(fit, ends, names):
+    return np.array([(fit.params[k], fit.stderr[k], *ends[k]) for k in names]).T
 
 
-def _side_by_side(model, data, arguments, method):
+def _side_by_side(model, data, arguments, method, names):
     fits = model.fit_many(data, n_jobs=1, progress=False, **arguments)
-    numbers = _numbers(fits, fits.conf_int(method=method, n_jobs=1, progress=False))
+    numbers = _numbers(fits, fits.conf_int(method=method, n_jobs=1, progress=False), names)
     for run, criterion in enumerate(fits.criterion):
         yield _Answer(criterion, *numbers[run]) if fits.converged[run] else fits.failures[run]
 
 
-def _one_by_one(model, data, arguments, method):
+def _one_by_one(model, data, arguments, method, names):
     """``fit_many`` takes one record a fit."""
     for records in data:
         try:
@@ -122,7 +122,7 @@ def _one_by_one(model, data, arguments, method):
         except xm.XLSError as fault:
             yield fault
         else:
-            yield _Answer(fit.criterion, *_numbers(fit, fit.conf_int(method=method)))
+            yield _Answer(fit.criterion, *_numbers(fit, fit.conf_int(method=method), names))
 
 
 def _is_poor(model, data, arguments, truth):
@@ -133,7 +133,7 @@ def _is_poor(model, data, arguments, truth):
     if fit.task.objective.plan.has_value:
         return fit.history[-1] - guided.history[-1] > _CLEARLY * guided.uncertainty.scale[0]
     far, near = (
-        np.max(np.abs(each.theta - [*truth.values()]) / [*guided.stderr.values()])
+        max(abs(each.params[name] - value) / guided.stderr[name] for name, value in truth.items())
         for each in (fit, guided)
     )
     return far - near > _CLEARLY
