@@ -261,3 +261,13 @@ def test_what_cannot_be_eliminated_has_a_limit():
     table, _ = decays(301, np.random.default_rng(6), rows=3)
     with pytest.raises(xm.ModelError, match=r"a\[g\] is in constraints=, which limits"):
         LINES.fit(table, constraints="a[0] = a[1]")
+
+
+def test_the_starts_keep_to_the_bounds():
+    """From the other side, both lifetimes were moved to the bound between them, and stuck."""
+    g, x = np.repeat(range(4), 30), np.tile(np.linspace(0, 12, 30), 4)
+    y = (0.8 - 0.2 * g) * np.exp(-x / 1.2) + (0.2 + 0.2 * g) * np.exp(-x / 3)
+    model = xm.Model("y = A[g]*exp(-x/p) + B[g]*exp(-x/q)", parameters="A B p q")
+    for bounds, expected in (("p <= 2; q >= 2", [1.2, 3]), ("p >= 2; q <= 2", [3, 1.2])):
+        fit = model.fit({"g": g, "x": x, "y": y}, {"y": 0.01}, constraints=bounds)
+        assert fit.theta[-2:] == pytest.approx(expected)

@@ -11,6 +11,7 @@ from scipy import optimize, signal, stats
 
 import xlsmodel as xm
 from tests.reference.cases import published
+from xlsmodel.estimation.objective import Objective
 
 INTERCEPTS = xm.Model("y = a + u[g] + b*x", parameters="a b", noise="u")
 SLOPES = xm.Model("y = a + u[g] + (b + v[g])*x", parameters="a b", noise="u v")
@@ -264,3 +265,28 @@ def test_a_level_may_follow_a_formula():
         lambda p: -stats.norm.logpdf(y, p[0], np.exp(p[2] + p[1] * x)).sum(), [1, 0.5, -2]
     )
     assert (*fit.theta, np.log(fit.sigma["e"])) == pytest.approx(peer.x, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("y[t] = m + a*y[t-1] + e[t] + c*e[t-1]", {"initial": "stationary"}),
+        ("y[t] = m + a*(y[t-2] - m) + x[t-1] + e[t] + c*e[t-3]", {"initial": "stationary"}),
+        ("y[t] = m*x[t] + a*y[t-2] + e[t] + c*e[t-1]", {}),
+        ("(1 + m)*y[t] = a*y[t-1] + x[t] + e[t] + c*e[t-2]", {"sigma": {"e": 0.7}, "outputs": "y"}),
+        ("y[t] = m + a*y[t-1] + e[t] + c*e[t-2]", {"initial": {"y": 1, "e": [0.5, -1]}}),
+        ("y[t] = exp(m*x[t]) + a*y[t-1] + e[t] + c*e[t-2]", {"initial": {"y": 1}}),
+    ],
+)
+def test_the_filter_agrees_with_the_kkt_system(text, options):
+    rng, options = np.random.default_rng(0), dict(options)
+    model = xm.Model(text, "m a c", noise="e", outputs=options.pop("outputs", None))
+    table = dict(zip("xy", rng.normal(size=(2, 40)), strict=True))
+    quick = model.fit(table, **options, solver=xm.Newton(0), strict=False).task.objective
+    phi = rng.uniform(0.2, 0.7, (2, quick.plan.size))
+    assert quick._local(phi) is not None
+    ours, theirs = quick(phi), Objective.extending(quick)(phi)
+    turn = np.linalg.solve(theirs.basis, ours.basis)
+    assert (ours.value, ours.cost) == (pytest.approx(theirs.value), pytest.approx(theirs.cost))
+    assert ours.gradient == pytest.approx((theirs.gradient[:, None] @ turn)[:, 0], abs=1e-4)
+    assert ours.curvature == pytest.approx(turn.mT @ theirs.whole_curvature @ turn, abs=5e-3)

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 
 from xlsmodel.errors import XLSError
 from xlsmodel.estimation.solve import solve
@@ -21,6 +22,7 @@ from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.build import Built
+from xlsmodel.problem.constraints import read_constraints
 from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -57,6 +59,7 @@ def started(
     if is_plain or (is_guessed and start.keys() >= {*kernel.free}):
         return problem, None
     fixed, given = (pairing.join(each, spec.parameters) for each in (problem.fixed, start))
+    options = options._replace(constraints=_pooled_bounds(spec, problem, options.constraints))
     offers: list[list[Values]] = []
     for member in range(problem.members):
         own = {name: [_of_member(a, member) for a in arrays] for name, arrays in columns.items()}
@@ -76,6 +79,19 @@ def started(
     }
     problem = replace(problem, values=problem.values | entries, guesses=problem.guesses | entries)
     return problem, np.array(thetas, float).reshape(problem.members, most, -1)
+
+
+def _pooled_bounds(spec: Spec, problem: Problem, given: object) -> dict[str, tuple[float, float]]:
+    """For each declared parameter, the simple bounds that hold for all its entries."""
+    bounds = read_constraints(spec, given, None, problem.kernel.free, problem.fixed).bounds
+    found = {}
+    for name in (spec.groups.declared or spec).parameters:
+        walls = [
+            bounds.get(e, (-np.inf, np.inf))
+            for e in spec.groups.entries.get(name, [name])[: len(bounds) + 1]
+        ]
+        found[name] = min(low for low, _ in walls), max(high for _, high in walls)
+    return found
 
 
 def _of_member(column: np.ndarray, member: int) -> np.ndarray:
@@ -112,6 +128,7 @@ class GroupStarts:
         start: Mapping[str, float],
     ) -> None:
         self._prepare, self._spec, self._columns = prepare, spec, columns
+        self._bounds: Mapping[str, tuple[float, float]] = options.constraints
         self._plain = pooled(spec)
         names = self._plain.parameters
         seen = {s.name for each in self._plain.equations for s in each.residual.free_symbols}
@@ -147,7 +164,14 @@ class GroupStarts:
     def _solved(self, spec: Spec, tables: Sequence[Table], start: Numbers) -> tuple[Task, Run]:
         fixed = {n: value for n, value in self._options.fixed.items() if n in spec.parameters}
         start = {n: value for n, value in start.items() if n in spec.parameters and n not in fixed}
-        return solve(self._prepare(spec, tables, self._options._replace(fixed=fixed, start=start)))
+        walls = [
+            (sympy.Symbol(name) - wall) * side >= 0
+            for name in spec.parameters
+            for wall, side in zip(self._bounds[name], (1, -1), strict=True)
+            if np.isfinite(wall) and name not in fixed
+        ]
+        options = self._options._replace(fixed=fixed, start=start, constraints=walls or None)
+        return solve(self._prepare(spec, tables, options))
 
     def _fitted(self, spec: Spec, tables: Sequence[Table], start: Numbers) -> _Fits:
         task, run = self._solved(spec, tables, start)

@@ -9,6 +9,7 @@ from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.counts import require_likelihood_of_counts
 from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.filtered import Filtered, can_filter
 from xlsmodel.estimation.group_starts import started
 from xlsmodel.estimation.groups import require_rows_in_groups, with_labels
 from xlsmodel.estimation.limits import require_likelihood_of_limits
@@ -81,6 +82,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     objective = Objective(
         used, criterion, region, bool(levels), constraints, evidence, suggested=suggested
     )
+    if spec.noise and can_filter(objective):
+        objective = Filtered.extending(objective)
     task = Task(spec, pairing, options, problem, objective, solver, start)
     return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task
 

@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.filtered import Filtered, is_filtered
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import with_outputs
 from xlsmodel.estimation.inner.relaxation import relaxation, relaxed
@@ -56,7 +57,8 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
         return surveyed(objective, given)
     if objective.region.sphere:
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))
-    is_guessed = problem.spec.latent <= problem.guesses.keys()
+    # A filter's moving average starts at zero, from the regression without it.
+    is_guessed = problem.spec.latent <= problem.guesses.keys() or is_filtered(objective)
     if objective.plan.guess is Guess.LATENT and count and not is_guessed:
         found = with_levels(
             objective, np.where(np.isnan(given), latent_starts(objective, 1), given)
@@ -154,6 +156,12 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     problem, levels = objective.problem, objective.plan.levels
     if not levels:
         return thetas
+    if isinstance(objective, Filtered):
+        best = [
+            variances for variances in map(objective.variances, thetas) if variances is not None
+        ]
+        if len(best) == len(thetas):
+            return np.concatenate([thetas, best], -1)
     # Near a unit root the stationary mean of a rough θ is far off, and would pass for noise.
     problem = replace(problem, is_stationary=False) if problem.is_stationary else problem
     divisions = [np.ones(levels)]

@@ -68,8 +68,13 @@ def _read(kernel: Kernel, number: int, name: str) -> Polynomial | None:
 
 def radii(problem: Problem, polynomials: Sequence[Polynomial], phi: np.ndarray) -> np.ndarray:
     """The sizes of all their roots, or one for those inside the circle: (members, roots)."""
-    roots = [_roots(_coefficients(problem, each, phi)) for each in polynomials]
-    return np.maximum(np.abs(np.hstack(roots)), 1.0)
+    return np.maximum(sizes_of_roots(problem, polynomials, phi), 1.0)
+
+
+def sizes_of_roots(
+    problem: Problem, polynomials: Sequence[Polynomial], phi: np.ndarray
+) -> np.ndarray:
+    return np.abs(np.hstack([_roots(_coefficients(problem, each, phi)) for each in polynomials]))
 
 
 def moved_inside(

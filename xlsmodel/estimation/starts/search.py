@@ -15,6 +15,7 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import CRITERIA
+from xlsmodel.estimation.filtered import is_filtered
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
 from xlsmodel.estimation.solvers.loop import Run, Status
@@ -53,6 +54,8 @@ _LONG, _MOST_BRANCHED = 300, 1000
 _MOST_EXCESS = {False: 0.08, True: 0.25}
 # A loading has a clear sign at so many standard errors from zero.
 _CLEAR_SIGN = 4
+# The standard error of a moving average's coefficient, below which it has no rival.
+_CLEAR_AVERAGE = 0.15
 
 
 class Attempt(NamedTuple):
@@ -125,7 +128,7 @@ def _without_collapses(objective: Objective, run: Run) -> Run:
 def _sample(attempt: Attempt) -> Found | None:
     """A long problem is solved on a part of its rows first."""
     objective = attempt.objective
-    if (sample := sample_of(objective)) is None:
+    if is_filtered(objective) or (sample := sample_of(objective)) is None:
         return None
     coarse = attempt.loosely(objective.on(sample), _COARSE)
     if not is_sound(coarse).any() or may_mislead(objective, coarse):
@@ -203,7 +206,11 @@ def _glance(attempt: Attempt) -> Found | None:
 
 def _first(attempt: Attempt) -> Found:
     """Regressions for a model that is linear in θ, and otherwise a survey of random draws."""
-    run = attempt.race(first_starts(attempt.objective, attempt.partial))
+    objective = attempt.objective
+    run = attempt.race(first_starts(objective, attempt.partial))
+    if objective.suggested is not None and not is_sound(run).all():
+        starts = first_starts(replace(objective, suggested=None), attempt.partial)
+        run = attempt._replace(best=run).race(starts)
     return Found(run, ~is_doubtful(attempt.objective, run))
 
 
@@ -301,13 +308,34 @@ def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
         return doubts  # the fit without the noise terms was consistent already
     if plan.guess is Guess.LATENT:
         is_inexact = local.cost > ROUNDINGS * local.rounding_floor
-        doubts |= is_inexact & ~_is_clear_factor(objective, run)
+        doubts |= is_inexact & ~(
+            _is_clear_factor(objective, run) | _is_clear_average(objective, run)
+        )
     elif problem.spec.is_static or not is_long or lags.recursions(problem):
         excess = np.abs(local.curvature - local.metric)[:, : plan.count, : plan.count]
         doubts |= np.maximum.reduce(excess, (1, 2)) > _MOST_EXCESS[is_long]
     if plan.is_chi_square:
         doubts |= misfits(objective, run)
     return doubts
+
+
+def _is_clear_average(objective: Objective, run: Run) -> np.ndarray:
+    """Whether a moving average of one lag is well determined, and far from the unit circle.
+
+    Its rivals arise where it all but cancels a pole, or has a root on that circle.
+    """
+    problem, local = objective.problem, run.local
+    polynomials = lags.averages(problem)
+    if (
+        problem.spec.states
+        or objective.plan.levels > 1
+        or [p.lags for p in polynomials] != [(1, 0)]
+    ):
+        return np.zeros(len(run.phi), bool)
+    variances = small.diagonal(local.basis @ small.inverse(local.curvature) @ local.basis.mT)
+    errors = np.sqrt(variances[:, polynomials[0].parameters]).max(-1)
+    roots = lags.sizes_of_roots(problem, polynomials, run.phi)[:, 0]
+    return np.asarray((errors < _CLEAR_AVERAGE) & (roots + _CLEAR_SIGN * errors < 1))
 
 
 def _is_clear_factor(objective: Objective, run: Run) -> np.ndarray:
