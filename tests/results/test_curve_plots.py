@@ -207,3 +207,15 @@ def test_refusals():
     assert_allclose(sent["y"].value, np.polyval(np.polyfit(-X, E, 1), X))
     with pytest.raises(xm.ModelError, match="a pickle leaves the data"):
         sent.plot()
+
+
+@pytest.mark.parametrize(("text", "spread"), [("b = earlier", 0.05), ("b = 1.9", 1e-7)])
+def test_an_equation_between_parameters_keeps_the_axis(text, spread):
+    y, sigma = 1 + 2 * X + E, {"y": 0.1} | ({"earlier": spread} if "earlier" in text else {})
+    fit = xm.Model(f"y = a + b*x; {text}", "a b").fit({"x": X, "y": y, "earlier": 1.9}, sigma)
+    rows = np.r_[sm.add_constant(X) / 0.1, [[0, 1 / spread]]]
+    peer = sm.OLS(np.r_[y / 0.1, 1.9 / spread], rows).fit(cov_type="fixed scale")
+    main, below = fit.plot()
+    x, low, high = band_of(main)
+    assert_allclose(np.c_[low, high], peer.get_prediction(sm.add_constant(x)).conf_int(), 1e-5)
+    assert_allclose(below.lines[-1].get_xdata(), X)

@@ -21,6 +21,7 @@ from xlsmodel.results.pictures.sheet import Sheet, factors
 from xlsmodel.results.pictures.stacks import Frame, View, draw_readings, draw_residuals, draw_stack
 from xlsmodel.results.pictures.traces import at_rows, curves, inputs, populations
 from xlsmodel.symbolic.outputs import is_monotone
+from xlsmodel.symbolic.spec import Equation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,18 +30,23 @@ if TYPE_CHECKING:
 def has_formulas(sheet: Sheet) -> bool:
     """Whether each row gives one value of each output, from that row alone."""
     spec = sheet.spec
+
+    def is_formula(equation: Equation) -> bool:
+        if not (output := equation.output) or not np.ndim(sheet.records[output.variable][0]):
+            return False
+        return equation.left == output.symbol if spec.doubt else is_monotone(equation, output)
+
+    equations = [each for number, each in sheet.along_rows.items() if number in spec.written]
     return (
-        spec.is_static
-        and not spec.doubt
-        and bool(spec.sensors)
-        and all(np.ndim(sheet.records[name][0]) for name in spec.sensors)
-        and all(each.output and is_monotone(each, each.output) for each in spec.equations)
+        spec.is_static and all(map(is_formula, equations)) and bool(outputs_to_show(sheet, View()))
     )
 
 
 def outputs_to_show(sheet: Sheet, view: View) -> Sequence[str]:
     spec = sheet.spec
-    names = [e.output.variable for e in spec.equations[: len(spec.written)] if e.output]
+    names = [
+        e.output.variable for n, e in sheet.along_rows.items() if e.output and n in spec.written
+    ]
     if view.y is not None:
         return require_names(view.y, names, "y", "output")[:MOST_PANELS]
     return [name for name in names if name in spec.sensors][:MOST_PANELS]

@@ -29,7 +29,7 @@ from xlsmodel.results.pictures.arrangement import (
 )
 from xlsmodel.results.samples import as_records, measured, titles, with_gaps
 from xlsmodel.symbolic.names import name_of
-from xlsmodel.symbolic.spec import Spec, label_variable
+from xlsmodel.symbolic.spec import Equation, Spec, label_variable
 
 # With fewer samples than these to a curve, the other inputs are no settings but variables too.
 _FEWEST_SAMPLES = 3
@@ -93,6 +93,16 @@ class Sheet:
         records = as_records(values)
         whole = np.hstack(records)
         return whole if np.ndim(records[0]) else np.repeat(whole, self.lengths)
+
+    @cached
+    def along_rows(self) -> dict[int, Equation]:
+        """The equations that hold at each sample, unlike a prior or the draws of a group."""
+        series = self.fit.task.problem.original.layout.series
+        return {
+            number: equation
+            for number, equation in enumerate(self.spec.equations)
+            if any(self.fit.task.pairing.of(s.variable)[0] in series for s in equation.slots)
+        }
 
     @cached
     def columns(self) -> dict[str, np.ndarray]:

@@ -132,9 +132,9 @@ def draw_residuals(axes: Axes, sheet: Sheet, frame: Frame) -> None:
     guide_lines(axes)
     found = by_source(fit, Innovations(fit).at_estimate)
     series = []
-    for number, equation in enumerate(sheet.spec.equations):
+    for number in sheet.along_rows or sheet.spec.written:
         values = np.hstack(found[number])
-        if np.isfinite(values).any() and not (equation.output and equation.output.grouping):
+        if np.isfinite(values).any():
             at = places_of(sheet, number)
             series += [(number, form, take(values), at) for form, take in parts_of(values)]
     is_keyed = 1 < len(series) <= MOST_PANELS and not palette.is_coloured

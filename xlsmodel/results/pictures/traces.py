@@ -117,7 +117,9 @@ def _predicted(
     given = given_headers([sheet.spec], fit.task.options.columns)
     headers |= {label_variable(c): group_headers(c, given)[0] for c in sheet.spec.groups.columns}
     data = [{headers[name]: column for name, column in table.items()} for table in tables]
-    found = prediction.predict(fit, data, names, 1, None)
+    # Where the outputs are in doubt, a prediction would not take the rest as exact by itself.
+    exact = dict.fromkeys([*sheet.spec.inputs & sheet.spec.fallible, *sheet.spec.written], 0.0)
+    found = prediction.predict(fit, data, names, 1, exact if sheet.spec.doubt else None)
     # The error of a constant moves the whole curve, which a prediction cannot know.
     parts = {fit.task.pairing.of(n)[0] for n in fit.task.spec.inputs}
     has_band = (parts & fit.task.problem.noise.uncertain) <= {*fit.task.problem.layout.series}
