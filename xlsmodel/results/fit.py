@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from xlsmodel.results.checks.diagnostics import Diagnosis
     from xlsmodel.results.derived import Derived
     from xlsmodel.results.half_steps import HalfStep
-    from xlsmodel.results.new_data.prediction import Predictions
+    from xlsmodel.results.new_data.predicted import Predictions
     from xlsmodel.results.new_data.validation import Validation
     from xlsmodel.results.reports.report import Summary
 

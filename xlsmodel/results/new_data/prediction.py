@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,9 @@ from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, is_nested, read_columns, read_initial, require_names
 from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import Poisson, Relative
-from xlsmodel.results.derived import Estimate, degrees, each
-from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.derived import degrees, each
+from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
-from xlsmodel.results.new_data.backdrop import Backdrop
 from xlsmodel.results.new_data.moves import Moves, with_fitted_groups
 from xlsmodel.results.new_data.noise import (
     NewSigmas,
@@ -38,70 +37,17 @@ from xlsmodel.results.new_data.noise import (
     records_of,
     require_known,
 )
+from xlsmodel.results.new_data.predicted import Prediction
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.samples import Source, as_records, with_gaps
 from xlsmodel.results.unpack import by_variable
 from xlsmodel.simulation.simulate import require_count
 from xlsmodel.symbolic.spec import Spec, label_variable
 
-if TYPE_CHECKING:
-    from xlsmodel.arguments import AxesLike, Names
-
 # The step, in standard errors, over which a filter's response to the parameters is taken.
 _STEP = 1e-3
 # Newton's method cannot start where a curve has less than this share of its greatest slope.
 _FLAT = 1e-12
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Prediction(Estimate):
-    """Predicted true values, aligned with the rows of the data; NaN where there is none.
-
-    ``stderr`` belongs to the true value, which for a regression is the curve.
-    ``prediction_stderr`` belongs to a new measurement of it. Both allow for the parameters.
-    ``times`` has the time of each entry, where ``time=`` named a clock.
-    """
-
-    observation_spread: Any
-    times: Any = None
-    name: Any = None
-    backdrop: Backdrop | None = None
-
-    @property
-    def prediction_stderr(self) -> Any:
-        """The standard error of a new measurement about ``value``; NaN if its sigma is unknown."""
-        return each(np.abs, self.observation_spread)
-
-    def conf_int(self, level: float = 0.95, observation: bool = False) -> tuple[Any, Any]:
-        """(low, high) for the true value, or with ``observation`` for a new measurement."""
-        return self._interval(level, self.observation_spread if observation else self.spread)
-
-    @quietly
-    def plot(
-        self,
-        ax: AxesLike | None = None,
-        *,
-        x: Names | None = None,
-        by: Names | None = None,
-        logx: bool | None = None,
-        level: float = 0.95,
-    ) -> Any:
-        """Draw the values with their intervals, among the readings, and return the axes.
-
-        A forecast follows the end of its record. The arguments are those of ``Fit.plot``.
-        """
-        from xlsmodel.results.pictures.forecasts import plot_predictions
-
-        names = np.ravel(self.name).tolist()
-        return plot_predictions(self.backdrop, names, ax, x, by, logx, level)
-
-
-class Predictions(Named[Prediction]):
-    """variable → its Prediction."""
-
-    def plot(self, ax: AxesLike | None = None, **options: Any) -> Any:
-        """As ``Prediction.plot``, with a panel for each variable."""
-        return replace(self[next(iter(self))], name=np.array([*self])).plot(ax, **options)
 
 
 class _Moments(NamedTuple):

@@ -25,6 +25,7 @@ from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.new_data import prediction, validation
 from xlsmodel.results.new_data.backdrop import Backdrop, Future, NewData
 from xlsmodel.results.new_data.noise import headers_for
+from xlsmodel.results.new_data.predicted import Prediction, Predictions
 from xlsmodel.results.samples import as_records
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def predict(
     sigma: object,
     time: Time | None,
     by: Headers | None,
-) -> prediction.Predictions:
+) -> Predictions:
     """See ``Fit.predict``."""
     fit, records, given = _read(fit, data, sigma, time, by)
     found = prediction.predict(fit, given, target, horizon, records.options.sigma)
@@ -61,7 +62,7 @@ def predict(
 
     clocks = records.reading.clocks
     times = clocks and restored([clock.ticks for clock in clocks])
-    return prediction.Predictions(
+    return Predictions(
         {
             name: replace(
                 each,
@@ -83,9 +84,7 @@ def score(
     return validation.score(fit, given, records.options.sigma)
 
 
-def forecast(
-    fit: Estimates, steps: int, inputs: object, record: Hashable
-) -> prediction.Predictions:
+def forecast(fit: Estimates, steps: int, inputs: object, record: Hashable) -> Predictions:
     """See ``Fit.forecast``."""
     reading, number = fit.reading, _record_number(fit, record)
     future = None
@@ -116,14 +115,14 @@ def forecast(
 
 def _staged(
     fit: Estimates,
-    found: Named[prediction.Prediction],
+    found: Named[Prediction],
     setting: NewData | Future,
     times: np.ndarray | None = None,
-) -> prediction.Predictions:
+) -> Predictions:
     """The same predictions, with their names and what their picture needs."""
     numbers = {name: (p.value, p.spread, p.observation_spread) for name, p in found.items()}
     backdrop = Backdrop(fit, setting, numbers)
-    return prediction.Predictions(
+    return Predictions(
         {name: replace(p, times=times, name=name, backdrop=backdrop) for name, p in found.items()}
     )
 

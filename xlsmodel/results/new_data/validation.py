@@ -24,7 +24,8 @@ from xlsmodel.results.new_data.noise import (
     options_for,
     require_known,
 )
-from xlsmodel.results.new_data.prediction import Prediction, predict
+from xlsmodel.results.new_data.predicted import Prediction
+from xlsmodel.results.new_data.prediction import predict
 from xlsmodel.results.samples import as_records
 
 
