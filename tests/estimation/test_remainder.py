@@ -129,3 +129,24 @@ def test_a_nonlinear_recursion_with_a_noisy_input():
     data, sigma = {"x": rng.normal(x, 0.3), "y": rng.normal(y, 0.5)}, {"x": 0.3, "y": 0.5}
     fit = xm.Model("y[t] = b*x[t-1] + c*tanh(y[t-1])", "b c").fit(data, sigma, 0.5)
     assert scores(fit, [1, 0.8]).max() < 2
+
+
+def test_an_ellipse_that_bends_within_the_noise():
+    rng = np.random.default_rng(1)
+    angles = rng.uniform(0, 2 * np.pi, 8000)
+    data = {"x": rng.normal(2 * np.cos(angles), 0.3), "y": rng.normal(np.sin(angles), 0.3)}
+    fit = xm.Model("(x/a)**2 + (y/b)**2 = 1", "a b").fit(
+        data, {"x": 0.3, "y": 0.3}, start={"a": 2, "b": 1}
+    )
+    assert scores(fit, [2, 1]).max() < 3
+    assert fit.stderr["b"] == pytest.approx(0.3 * (3 / 8000) ** 0.5, rel=0.2)
+
+
+@pytest.mark.parametrize(("n", "spread", "most"), [(60_000, 0.0, 2), (3000, 0.2, 3)])
+def test_limits_beside_relative_errors_and_scatter(n, spread, most):
+    rng = np.random.default_rng(0)
+    x, limit = rng.uniform(0.5, 3.5, n), rng.normal(4.5, spread, n)
+    y = rng.normal(2.5 + x, 0.5) * rng.normal(1, 0.12, n)
+    data = {"x": x, "y": np.maximum(y, limit)}
+    fit = xm.models.line().fit(data, {"y": xm.Relative(0.12)}, xm.ESTIMATE, below={"y": y < limit})
+    assert scores(fit, [2.5, 1]).max() < most

@@ -86,8 +86,9 @@ def choose_reviews(task: Task) -> tuple[Review[Any], ...]:
     """The biases that this model can have, and that its criterion does not yet remove."""
     options, objective = task.options, task.objective
     problem, kernel = objective.problem, objective.problem.kernel
-    if problem.noise.counted or problem.limits:  # the reviews are for normal readings
-        return ()
+    if problem.noise.counted or problem.limits:  # the other reviews are for normal readings
+        is_skewed = problem.limits.keys() & problem.noise.magnitudes.keys()
+        return (Remainder(),) if is_skewed and is_left_to_us(options, task.solver) else ()
     is_free, is_asked = is_left_to_us(options, task.solver), options.criterion == "debiased"
     is_laplace = objective.criterion.terms == LAPLACE.terms
     found: list[Review[Any] | None] = [Folds() if is_laplace else None]

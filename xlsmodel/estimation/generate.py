@@ -129,7 +129,8 @@ def _side_by_side(
             recent = trial[:, places[:, None] + np.arange(depth, -1, -1)]
             transition.solve(entries, places, recent, shocks[:, places])
             trial[:, places + depth] = recent[:, :, 0]
-        if (np.abs(trial - before) <= _ROUNDING * np.abs(trial).mean(1, keepdims=True)).all():
+        rounding = np.nan_to_num(_ROUNDING * np.abs(trial).mean(1, keepdims=True))
+        if np.allclose(trial, before, 0, rounding, equal_nan=True):
             series[:] = trial
             return True
     return False

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.relative import weighted_at
 from xlsmodel.estimation.reviews.curvature import left_by_expansion
@@ -17,20 +18,24 @@ from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Finding, Refit, Remedy, Review, Task
 from xlsmodel.estimation.tilted import Tilt, Tilted
 from xlsmodel.linalg import small
+from xlsmodel.problem.limits import limited_alike
+from xlsmodel.problem.problem import Problem
 
 # In standard errors. The simulation's own noise is not worth a smaller gain.
 _WORTHWHILE = 0.5
+# The bias of one row beside limits, in standard errors, as a share of the relative error.
+_SKEW = 0.1
 
 
 @dataclass(frozen=True)
 class Remainder(Review[None]):
-    cause = "the equations bend sharply within the noise, or errors under a loss may not be normal"
+    cause = "the equations bend sharply within the noise, or the errors may not be normal"
 
     def finds(self, task: Task, run: Run) -> Finding[None]:
         size = left_by_expansion(task, run)
         # That the law may matter is reason to look, but no proof of a bias to report.
         if task.options.criterion in ("auto", "debiased") and _can_simulate(task):
-            size = size + resting_on_law(task, run)
+            size = size + resting_on_law(task, run) + _from_skew(task.objective.problem)
         return Finding(is_sound(run) & (size > _WORTHWHILE), None)
 
     @property
@@ -38,9 +43,24 @@ class Remainder(Review[None]):
         return (_by_simulation,)
 
 
+def _from_skew(problem: Problem) -> np.ndarray:
+    """Relative errors on top of scatter are skewed, where a limit takes them to be normal."""
+    noise, size = problem.noise, np.zeros(1)
+    if noise.noisy & problem.layout.errors.keys():
+        relative = noise.root.rows_in(problem.limits.keys() & noise.magnitudes.keys())
+        for variances in relative.row_squares().values():
+            size = size + _SKEW * np.sqrt(variances.mean(-1) * problem.rows)
+    return size
+
+
 def _can_simulate(task: Task) -> bool:
     problem = task.objective.problem
     has_errors = problem.noise.noisy & problem.layout.errors.keys()
+    try:
+        for member in np.arange(problem.members if problem.limits else 0)[:, None]:
+            limited_alike(alone := problem.take(member), alone.values)
+    except ModelError:  # the limits differ by row, and are known only where they were passed
+        return False
     return isinstance(task.solver, Newton) and not (has_errors and problem.spec.doubt)
 
 

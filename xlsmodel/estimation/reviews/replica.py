@@ -24,6 +24,7 @@ from xlsmodel.estimation.terms.base import total
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.build import magnitudes
 from xlsmodel.problem.gaps import filled
+from xlsmodel.problem.limits import limited_alike
 from xlsmodel.problem.problem import Problem
 
 # A batch has so many rows, in up to so many pairs of records.
@@ -80,13 +81,11 @@ class Replica:
 
     def _true(self, phi: np.ndarray, shifts: Vector) -> Vector:
         problem, true = self._task.objective.problem, dict(self._presumed)
-        if problem.spec.doubt:
-            return true
         inputs = problem.spec.inputs.intersection(shifts, problem.layout.series)
-        true.update((name, self._sharpened(name, shifts)) for name in inputs)
         errors: Vector = {n: shifts[k] for k, n in problem.layout.errors.items() if k in shifts}
-        if not (inputs or errors):
-            return true
+        if problem.spec.doubt or not (inputs or errors):  # the nearest that meet the equations
+            return eliminate(problem, phi).entries(problem.kernel.roles.uncertain)
+        true.update((name, self._sharpened(name, shifts)) for name in inputs)
         problem, errors = with_group_noise(problem, true, errors)
         true |= {name: problem.values[name] for name in problem.spec.by_label}
         return generate(problem, phi[:, : len(problem.kernel.free)], true, errors)
@@ -109,9 +108,10 @@ class Replica:
         problem, pairing = self._task.objective.problem, self._task.pairing
         sizes = magnitudes(true, problem.noise.magnitudes, pairing)
         errors = {name: sizes.get(name, 1.0) * shifts[name] for name in true if name in shifts}
-        values = combine(true, errors, -1)
+        values, limits = limited_alike(problem, combine(true, errors, -1))
         for name in problem.gaps.keys() & problem.spec.measured:
             values[name] = filled(values[name], problem.gaps[name])
         noise = replace(problem.noise, magnitudes=magnitudes(values, sizes, pairing))
-        drawn = replace(problem, values=values, noise=noise, guesses={}, members=2 * self.pairs)
+        drawn = replace(problem, values=values, noise=noise, limits=limits)
+        drawn = replace(drawn, guesses={}, members=2 * self.pairs)
         return with_sensed_states(drawn) if problem.spec.latent else drawn
