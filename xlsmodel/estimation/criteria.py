@@ -13,6 +13,7 @@ from xlsmodel.estimation.terms.determinants import NoiseDeterminant, OutputDeter
 from xlsmodel.estimation.terms.diffuse import DiffuseStart
 from xlsmodel.estimation.terms.laplace import Laplace, TemperedLaplace
 from xlsmodel.estimation.terms.limits import Censoring
+from xlsmodel.estimation.terms.mixed_counts import CountLaplace, CountQuadrature
 from xlsmodel.estimation.terms.stationary import MovingPrior
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.unstructured import unstructured
@@ -86,6 +87,13 @@ LIMITS = replace(
 )
 # The cost of counts is their deviance, which needs no term to make it a likelihood.
 COUNTS = Criterion("ml", "maximum likelihood of counts")
+MIXED_COUNTS = Criterion(
+    "ml",
+    "maximum likelihood of counts, after Laplace",
+    (CountLaplace(), DiffuseStart()),
+    is_likelihood=True,
+)
+SCATTERED_COUNTS = replace(COUNTS, terms=(CountQuadrature(),), is_likelihood=True)
 DEBIASED_COUNTS = Criterion("debiased", "the likelihood of counts, less its bias", (CountBias(),))
 LAPLACE, TEMPERED_LAPLACE = (
     Criterion("ml", "maximum likelihood, after Laplace", (term, DiffuseStart()), is_likelihood=True)

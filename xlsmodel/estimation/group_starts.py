@@ -23,6 +23,7 @@ from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.estimation.task import Task
 from xlsmodel.problem.build import Built
 from xlsmodel.problem.constraints import read_constraints
+from xlsmodel.problem.counts import RAISE
 from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
@@ -61,6 +62,8 @@ def started(
     fixed, given = (pairing.join(each, spec.parameters) for each in (problem.fixed, start))
     options = options._replace(constraints=_pooled_bounds(spec, problem, options.constraints))
     offers: list[list[Values]] = []
+    raised = columns.keys() & {*problem.noise.counted}
+    columns = {**columns, **{name: [a + RAISE for a in columns[name]] for name in raised}}
     for member in range(problem.members):
         own = {name: [_of_member(a, member) for a in arrays] for name, arrays in columns.items()}
         found = GroupStarts(prepare, spec, own, options, fixed, given).offers()

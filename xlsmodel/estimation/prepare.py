@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
+from xlsmodel.estimation.basis import require_basis
 from xlsmodel.estimation.counts import require_likelihood_of_counts
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.filtered import Filtered, can_filter
@@ -65,7 +66,7 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         used = informative(problem, constraints.signals)
     solver = choose_solver(options.solver, used, constraints, pairing.whole(spec, used.kernel))
     criterion = choose_criterion(options, used, solver, constraints)
-    if problem.gaps:
+    if problem.gaps or problem.noise.counted:
         used = rows_for(problem, constraints.signals, criterion)
     evidence = priors(spec, pairing, free, options)
     # One level that scales everything does not move the minimum of the cost, and follows from it.
@@ -85,6 +86,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     if spec.noise and can_filter(objective):
         objective = Filtered.extending(objective)
     task = Task(spec, pairing, options, problem, objective, solver, start)
+    if spec.latent:
+        require_basis(task)
     return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task
 
 

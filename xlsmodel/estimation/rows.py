@@ -10,6 +10,7 @@ import numpy as np
 
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.terms.diffuse import in_use
+from xlsmodel.problem.counts import with_proper_starts
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.spec import Spec
 
@@ -17,6 +18,8 @@ from xlsmodel.symbolic.spec import Spec
 def rows_for(problem: Problem, spared: frozenset[str], criterion: Criterion) -> Problem:
     """Those that inform the parameters and would not bias them. See ``informative``."""
     used = in_use(problem, spared, criterion.is_likelihood)
+    if criterion.is_likelihood and used.noise.counted and not used.layout.preceded:
+        used = with_proper_starts(used)
     is_corrected = criterion.terms or not criterion.is_literal
     is_exposed = used.spec.inputs & used.gaps.keys() and not used.spec.doubt
     if is_corrected and is_exposed and (used.noise.counted or _has_tied_errors(used)):

@@ -20,6 +20,7 @@ from xlsmodel.estimation.starts.sampling import eased, from_sample, may_mislead,
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
+from xlsmodel.problem.counts import for_starts
 
 # Rounds that update the levels or the weights converge linearly, and usually within ten.
 _USUAL_ROUNDS, _MOST_ROUNDS = 15, 100
@@ -42,10 +43,10 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     Call it with numpy's floating-point warnings off: a failed trial step is a NaN by design.
     """
     objective = task.objective.with_losses(lambda cost: cost.eased)
-    solver, given, guide = task.solver, task.given, objective.problem.guide
-    if start is None and guide and not guide.is_separable:
+    solver, given, problem = task.solver, task.given, objective.problem
+    if start is None and problem.guide and not problem.is_separable:
         # Where rows share true values, a far start makes them slow to find without the guide.
-        start = search(objective.on(guide), Newton(), given).phi
+        start = _guided_start(objective.on(for_starts(problem)), given)
     if objective.plan.levels > 1 and start is None:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:
@@ -62,6 +63,13 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     if isinstance(solver, Newton):
         task, run = _polished(task, run)
     return with_fitted_means(task, run)
+
+
+def _guided_start(guide: Objective, given: np.ndarray) -> np.ndarray:
+    """A likelihood would take the guide's rough sigmas at their word, and may lose its levels."""
+    if guide.criterion.is_likelihood:
+        return first_starts(guide, given)[0]
+    return search(guide, Newton(), given).phi
 
 
 def _resumed(objective: Objective, solver: Solver, start: np.ndarray) -> Run:

@@ -15,6 +15,9 @@ from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
 
+# The logarithm of a count plus this is nearly unbiased for that of its mean.
+RAISE = 0.5
+
 
 def require_counts(problem: Problem) -> None:
     for name in problem.noise.counted:
@@ -49,14 +52,42 @@ def with_readings_as_means(problem: Problem) -> Problem:
     return with_means(problem, means, 1.0)
 
 
+def for_starts(problem: Problem) -> Problem:
+    """With each count as a normal reading, raised so that a zero has a logarithm."""
+    if not problem.noise.counted:
+        return problem
+    raised = {name: problem.values[name] + RAISE for name in problem.noise.counted}
+    if problem.noise.levels:  # sigmas on the small side, so that no level starts at zero
+        problem = with_means(problem, {name: means / 100 for name, means in raised.items()}, 0.0)
+    return replace(problem.without_losses, values=problem.values | raised)
+
+
 def readings_in_use(problem: Problem) -> Vector:
     """For each noisy variable, the measured entries that a row reads."""
     read = problem.entries_read()
     sigmas = problem.noise.root.columns_in(problem.noise.blocks).row_squares()
     return {
         name: read[name] & (sigmas[name] > 0) & ~problem.gaps.get(name, np.False_)
-        for name in problem.noise.noisy
+        for name in problem.noise.noisy & read.keys()
     }
+
+
+def with_proper_starts(problem: Problem) -> Problem:
+    """With half a count for a zero among those that start a record, which is Jeffreys' prior.
+
+    Under a flat one, a zero leaves the logarithm of its mean no lower bound, and a likelihood that
+    integrates over it would be greatest where the recursion forgets it.
+    """
+    spec, used = problem.spec, readings_in_use(problem)
+    depth = max((spec.depths[name] for name in spec.outputs - spec.noise), default=0)
+    values = dict(problem.values)
+    for name in problem.noise.counted if depth else ():
+        ranks = np.zeros(used[name].shape, int)
+        for span in problem.layout.spans(str(name)):
+            ranks[:, span] = used[name][:, span].cumsum(-1)
+        is_first = used[name] & (ranks <= depth)
+        values[name] = np.where(is_first & (values[name] == 0), RAISE, values[name])
+    return replace(problem, values=values)
 
 
 def fitted_starts(problem: Problem) -> np.ndarray:

@@ -80,5 +80,10 @@ class Deviance(Cost):
         is_straight = np.equal(self.counts, 0) & (below == 0)
         return np.asarray(np.square(self.sigmas) * self._stiffness(means) * ~is_straight)
 
+    def skewness(self, errors: np.ndarray) -> np.ndarray:
+        """The derivative of the curvature in the mean."""
+        _, means, below = self._parts(errors)
+        return np.asarray(-2 * np.square(self.sigmas) * self.counts / means**3 * (below == 0))
+
     def discounts(self, errors: np.ndarray) -> np.ndarray:
         return np.zeros(errors.shape, bool)

@@ -28,19 +28,28 @@ def held_at_zero(problem: Problem, phi: np.ndarray) -> Vector:
     return {name: mask for name, mask in marks.items() if mask.any()}
 
 
-def log_likelihood_of_counts(problem: Problem, phi: np.ndarray) -> float | None:
-    """With that of any normal readings beside them, if those are independent."""
+def counts_in_use(problem: Problem) -> np.ndarray:
+    """Those of one member, of all variables."""
+    used = readings_in_use(problem) if problem.noise.counted else {}
+    return np.hstack([[], *(problem.values[name][used[name]] for name in problem.noise.counted)])
+
+
+def saturated(counts: np.ndarray) -> float:
+    """Their log-likelihood, were each its own mean."""
     from scipy.special import gammaln, xlogy
 
+    return float((xlogy(counts, counts) - counts - gammaln(counts + 1)).sum())
+
+
+def log_likelihood_of_counts(problem: Problem, phi: np.ndarray) -> float | None:
+    """With that of any normal readings beside them, if those are independent."""
     root = problem.noise.root.columns_in(problem.noise.blocks)
     if not all(piece.is_diagonal and piece.row == piece.column for piece in root.pieces):
         return None
-    total, variances = -eliminate(problem, phi).cost[0] / 2, root.row_squares()
+    total = saturated(counts_in_use(problem)) - eliminate(problem, phi).cost[0] / 2
+    variances = root.row_squares()
     for name, used in readings_in_use(problem).items():
-        if name in problem.noise.counted:
-            counts = problem.values[name][used]
-            total += (xlogy(counts, counts) - counts - gammaln(counts + 1)).sum()
-        else:
+        if name not in problem.noise.counted:
             sizes = variances[name] * np.square(problem.noise.magnitudes.get(name, 1.0))
             total -= np.log(2 * np.pi * np.broadcast_to(sizes, used.shape)[used]).sum() / 2
     return float(total)

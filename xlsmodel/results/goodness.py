@@ -12,7 +12,7 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.base import total
 from xlsmodel.estimation.terms.diffuse import with_diffuse_start
-from xlsmodel.results.counts import log_likelihood_of_counts
+from xlsmodel.results.counts import counts_in_use, log_likelihood_of_counts, saturated
 from xlsmodel.results.limits import cost_with_limits
 
 
@@ -40,7 +40,7 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     """Of one member with this many independent rows; None where there is none."""
     problem = objective.problem
     spec, kernel = problem.spec, problem.kernel
-    if problem.noise.counted:
+    if problem.noise.counted and not objective.criterion.is_likelihood:
         inputs = problem.noise.noisy & spec.inputs & {*problem.layout.series}
         has_none = objective.constraints.need_cvxpy or objective.plan.terms or inputs
         return None if has_none else log_likelihood_of_counts(problem, phi)
@@ -62,4 +62,6 @@ def log_likelihood(objective: Objective, phi: np.ndarray, rows: int) -> float | 
     determinants = total(criterion.terms, inner)[0, 0]
     if np.isnan(determinants):
         return None
-    return float(-(cost + determinants + (rows + diffuse_samples(problem)) * np.log(2 * np.pi)) / 2)
+    counts = counts_in_use(problem)
+    normal = rows + diffuse_samples(problem) - counts.size
+    return float(saturated(counts) - (cost + determinants + normal * np.log(2 * np.pi)) / 2)

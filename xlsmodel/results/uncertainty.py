@@ -126,7 +126,8 @@ class Uncertainty:
     def estimated(self) -> int:
         """How many numbers the likelihood of the first member was maximised over."""
         problem = self._objective.problem
-        starts = int(fitted_starts(problem)[0]) if problem.noise.counted else 0
+        are_fitted = problem.noise.counted and not self._objective.criterion.is_likelihood
+        starts = int(fitted_starts(problem)[0]) if are_fitted else 0
         return (
             int(self.unknowns[0]) + len(self.task.problem.noise.levels) + starts + self.own_unknowns
         )

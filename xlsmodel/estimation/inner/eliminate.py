@@ -15,6 +15,8 @@ from xlsmodel.problem.problem import Problem
 
 # A rival need only show which branch is nearer.
 _RIVAL_TOLERANCE, _RIVAL_PASSES = 1e-4, 12
+# A guide need only come near the equations.
+_GUIDE_PASSES = 30
 
 
 def eliminate(
@@ -30,8 +32,10 @@ def eliminate(
     """
     if problem.kernel.linear_in_data and not problem.noise.losses:
         return InnerSolution(Linearisation(problem, phi))
-    if problem.guide and not problem.kernel.linear_in_data:
-        (warm,) = IteratedSolution(problem.guide, phi, warm, tolerance).warm
+    # Where the equations may err, their errors take up what a warm start leaves unmet.
+    is_near = warm is not None and len(problem.exact_equations) < len(problem.equations)
+    if problem.guide and not (problem.kernel.linear_in_data or is_near):
+        (warm,) = IteratedSolution(problem.guide, phi, warm, tolerance, _GUIDE_PASSES).warm
         warm = warm._replace(multipliers={})
     inner = IteratedSolution(problem, phi, warm, tolerance)
     if has_rivals and problem.is_separable and inner.linearisation.hessian:

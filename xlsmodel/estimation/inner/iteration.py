@@ -79,6 +79,8 @@ class IteratedSolution(InnerSolution):
     def _iterate(self, residual: Vector, tolerance: float, passes: int) -> None:
         problem, converged = self.problem, np.zeros(len(self._phi), bool)
         near, costs = np.full((len(self._phi), 1), _NEAR), problem.costs
+        can_be_near = not (problem.is_separable or problem.kernel.cornered or self._linear)
+        can_be_near &= not any(cost.is_robust for cost in problem.noise.losses.values())
         present = np.full((1, 1), np.inf)
         for count in range(passes):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
@@ -108,7 +110,7 @@ class IteratedSolution(InnerSolution):
                     return
                 break
             residual = self._search(step, size, residual, variances)
-            if not (problem.is_separable or problem.noise.losses or problem.kernel.cornered):
+            if can_be_near:
                 is_whole = np.equal(self._length, 1)
                 near = np.where(self._is_near & ~is_whole, _NEAR * near, near)  # it met a saddle
                 self._is_near = is_whole & (size < near * self.cost[:, None] / problem.rows)

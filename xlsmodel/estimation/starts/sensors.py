@@ -9,6 +9,7 @@ import numpy as np
 from xlsmodel.blocks import Block, Kind
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.counts import for_starts
 from xlsmodel.problem.gaps import filled
 from xlsmodel.problem.problem import Problem
 
@@ -26,8 +27,9 @@ def with_sensed_states(problem: Problem) -> Problem:
     }
     if not names or len(others) == len(spec.equations):
         return problem
-    noise = problem.noise.frozen(np.ones((1, len(problem.noise.levels))))
-    sensors = replace(problem, noise=noise, masked=problem.masked | others)
+    rough = for_starts(problem)
+    noise = rough.noise.frozen(np.ones((1, len(problem.noise.levels))))
+    sensors = replace(rough, noise=noise, masked=problem.masked | others)
     inner = eliminate(sensors, np.ones((problem.members, len(kernel.free))))
     factor, entries, found = inner.system.factor, inner.entries(names), Vector()
     undetermined = factor.undetermined() if factor.deficient else {}

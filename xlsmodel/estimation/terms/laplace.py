@@ -47,7 +47,7 @@ class Laplace(Term):
         of_bends, of_slopes = ([next(among) for _ in pairs] for pairs in (bends, slopes))
 
         in_data, in_theta = _at_fixed_solution(inner, of_bends, of_slopes)
-        in_data = combine(in_data, recursion.gradient_in_data(), -2)
+        in_data = combine(combine(in_data, recursion.gradient_in_data(), -2), self._of_costs(inner))
         in_multipliers = mean_curvature(linearisation, of_bends)
         adjoint = system.solve(combine({}, in_multipliers, -2), root.T(in_data))
         moves, weights = root(adjoint.steps), adjoint.multipliers
@@ -75,6 +75,10 @@ class Laplace(Term):
 
     def _system(self, inner: InnerSolution) -> KKTSystem:
         return inner.curved
+
+    def _of_costs(self, inner: InnerSolution) -> Vector:
+        """The gradient of log det K in the true values, through the curvatures of the costs."""
+        return {}
 
     def _log_determinant(
         self, inner: InnerSolution, system: KKTSystem, means: Vector

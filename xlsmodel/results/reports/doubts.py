@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xlsmodel.errors import listed
+from xlsmodel.estimation.counts import MORE_SCATTER
 from xlsmodel.estimation.solvers.loop import Status
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.bias import biases
@@ -53,7 +54,7 @@ def _misfit(fit: Estimates) -> Iterator[str]:
         if misfits(fit):
             yield (
                 "The counts scatter more than Poisson's law allows, so the standard errors are too "
-                'small. Revise the model, or take the errors from covariance("robust").'
+                f"small, or the model is wrong. {MORE_SCATTER}"
             )
     elif misfits(fit):
         yield (
