@@ -46,6 +46,7 @@ Names: TypeAlias = str | sympy.Basic | sympy.MatrixBase | Iterable["Names"]
 # By name; an array serves for all the entries of a vector, or for a series.
 Values: TypeAlias = Mapping[Any, ArrayLike]
 # The parameters by name, or in their declared order.
+Limits: TypeAlias = Mapping[Any, tuple[ArrayLike | None, ArrayLike | None]]
 Parameters: TypeAlias = Values | ArrayLike
 Initial: TypeAlias = Values | float | Literal["stationary"]
 

@@ -224,8 +224,8 @@ def _non_zeros(
     counted = np.arange(rows.size) if rows.record is None else np.flatnonzero(rows.record >= 0)
     if not len(counted):
         raise DataError(
-            f"equation {number} has no rows: {max(layout.samples)} samples are too few for its "
-            "shifts. Give more, or give the samples before the record with initial=."
+            f"{layout.spec.title(number)} has no rows: {max(layout.samples)} samples are too few "
+            "for its shifts. Give more, or give the samples before the record with initial=."
         )
 
     def each_row(array: ArrayLike) -> np.ndarray:
@@ -245,8 +245,8 @@ def _non_zeros(
             value = value * np.where(n == 0, samples[slot.symbol], 1.0)
         if not np.isfinite(value).all():
             raise DataError(
-                f"row {np.argmin(np.isfinite(value))} of equation {number} has no value: a known "
-                "variable is missing there, or is outside the domain of a function."
+                f"row {np.argmin(np.isfinite(value))} of {layout.spec.title(number)} has no value: "
+                "a known variable is missing there, or is outside the domain of a function."
             )
         found.append((n, row, np.full_like(row, column), value))
     return len(counted), found

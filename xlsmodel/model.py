@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         Formulae,
         Headers,
         Initial,
+        Limits,
         Matrix,
         Names,
         Parameters,
@@ -337,6 +338,7 @@ class Model:
         covariance: Covariances | None = None,
         initial: Initial | None = None,
         truth: Values | None = None,
+        limits: Limits | None = None,
         rng: Seed | None = None,
     ) -> Simulation:
         """Draw a record from the model: ``data`` as measured, and its ``truth``.
@@ -351,12 +353,17 @@ class Model:
             As in ``fit``. The data, like any ``truth``, are in the order of time.
         truth
             variable → true values, for variables that the equations are not to generate.
+        limits
+            variable → (low, high), with None for an open side. A reading beyond one is reported
+            as that limit, and marked in a column such as ``y_below`` or ``y_above``.
         rng
             A seed or a ``numpy.random.Generator``.
         """
+        from xlsmodel.simulation.limits import with_limits
         from xlsmodel.simulation.simulate import simulate
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
+        options = with_limits(options, limits)
         design, options, reading = self._design(n_or_inputs, options, time, by)
         drawn = simulate(self.spec, params, design, options, truth, rng)
         if isinstance(reading.time, str) and reading.clocks:

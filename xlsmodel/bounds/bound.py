@@ -69,6 +69,8 @@ def cramer_rao(
     """See ``Model.cramer_rao``."""
     if isinstance(fixed, Mapping):
         raise ModelError('fixed names parameters, as in fixed="a b". Their values are in params.')
+    if options.below or options.above:
+        raise ModelError("there is no bound for readings that limits cut.")
     experiment = plan_experiment(spec, params, n_or_inputs, options, truth)
     if spec.groups.of:
         spec = _with_entries(spec, experiment.problem.spec.groups)

@@ -10,7 +10,7 @@ These are linear in (δθ, E, M, δΛ), and must hold at any values of the varia
 
 from __future__ import annotations
 
-from itertools import combinations_with_replacement, compress
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -43,8 +43,8 @@ def require_basis(task: Task) -> None:
     ways = sum(np.linalg.matrix_rank(part, _ZERO) for part in (changes, turns) if part.size)
     if ways and (ways := ways - np.linalg.matrix_rank(np.hstack([changes, turns]), _ZERO)):
         is_turned = (abs(turns) > _ZERO).any(0).reshape(len(states), -1)
-        turned = listed(compress(states, is_turned.any(0) | is_turned.any(1)))
-        changed = listed(declared_names(task, (abs(changes) > _ZERO).any(0)), 8)
+        turned = listed(np.compress(is_turned.any(0) | is_turned.any(1), states))
+        changed = listed(declared_names(task, np.asarray((abs(changes) > _ZERO).any(0))), 8)
         raise IdentifiabilityError(
             f"the basis of the latent {turned} is not fixed, and so {changed} cannot be told "
             "apart: other units or mixtures of the states fit any data equally well. Hold "

@@ -69,9 +69,14 @@ def contradiction(objective: Objective, phi: np.ndarray, floor: float) -> XLSErr
     least = _INVOLVED * max(forces.values())
     guilty = [problem.spec.equations[row].text for row, force in forces.items() if force > least]
     where = problem.layout.row_name(error_key(broken[0][0]), int(broken[0][1]))
+    has_zeros = any(
+        (problem.values[n] == 0).any() for n in problem.noise.noisy & problem.spec.sensors
+    )
     return InfeasibleError(
         f"no true values satisfy {listed(guilty, 6)} in {where}: exact equations and exact data "
         "contradict each other. Give them a sigma or an equation_sigma, or remove one."
+        + " If the sigmas are the roots of counts, give xm.Poisson() instead."
+        * has_zeros
     )
 
 

@@ -26,6 +26,7 @@ from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import stack
+from xlsmodel.symbolic.spec import Spec
 
 # Two effects coincide if a parameter's error is this many times what it would be alone.
 _MERGED = 1e5
@@ -120,9 +121,9 @@ def confused_with_levels(task: Task, objective: Objective, run: Run) -> XLSError
     is_moved, count = moves > _RIDGE_SHARE * moves.max(), objective.plan.count
     noise = objective.problem.noise
     if pair := next(compress(noise.links[::-1], is_moved[::-1]), None):
-        return confused_correlation(pair)
+        return confused_correlation(task.spec, pair)
     levels = compress(noise.levels, is_moved[count:])
-    names = [f"the noise level of {' with '.join(map(str, keys))}" for keys in levels]
+    names = [f"the noise level of {' with '.join(map(task.spec.called, keys))}" for keys in levels]
     names[:0] = declared_names(task, is_moved[:count])
     return IdentifiabilityError(
         f"on these data, {listed(names)} cannot be told apart. Give one of the levels, or make it "
@@ -130,11 +131,11 @@ def confused_with_levels(task: Task, objective: Objective, run: Run) -> XLSError
     )
 
 
-def confused_correlation(pair: tuple[Key, Key]) -> XLSError:
+def confused_correlation(spec: Spec, pair: tuple[Key, Key]) -> XLSError:
     return IdentifiabilityError(
-        f"the correlation of {listed(pair)} cannot be told from the other unknowns. Where one "
-        "equation reads another's output, that other needs an input of its own, as an instrument. "
-        "Otherwise give the correlation as a number, or leave it out."
+        f"the correlation of {spec.called(*pair)} cannot be told from the other unknowns. "
+        "Where one equation reads another's output, that other needs an input of its own, as an "
+        "instrument. Otherwise give the correlation as a number, or leave it out."
     )
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Block, Key, Kind, error_key
-from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.errors import DataError, ModelError
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.roots import as_pieces, square_root
@@ -43,18 +43,20 @@ def from_covariance(
     blocks = {(k, k): sparse.diags_array(measured(sigmas.get(k, 0.0), k) ** 2) for k in group}
     for (a, b), given in errors.covariance.items():
         if a in places:
-            what = f"the covariance of {listed(dict.fromkeys((a, b)))}"
+            what = f"the covariance of {layout.spec.called(*dict.fromkeys((a, b)))}"
             gain = errors.gains.get(a, 1.0) * errors.gains.get(b, 1.0)
             blocks[a, b] = gain * _matrix(given, (len(places[a]), len(places[b])), what)
     for (a, b), values in correlations.items():
         if a in places:
             if (a, b) in blocks or (b, a) in blocks or len(places[a]) != len(places[b]):
-                raise ModelError(f"give the dependence of {a} and {b} as a covariance alone.")
+                raise ModelError(
+                    f"give the dependence of {layout.spec.called(a, b)} as a covariance alone."
+                )
             product = np.sqrt(np.abs(blocks[a, a].diagonal() * blocks[b, b].diagonal()))
             blocks[a, b] = sparse.diags_array(measured(values, a) * product)
     blocks |= {(b, a): block.T for (a, b), block in blocks.items() if a != b}
     joint = sparse.block_array([[blocks.get((a, b)) for b in group] for a in group])
-    root, _ = square_root(joint, f"the covariance of {listed(group)}")
+    root, _ = square_root(joint, f"the covariance of {layout.spec.called(*group)}")
     return _split(root, places, Kind.ROOT, sizes)
 
 

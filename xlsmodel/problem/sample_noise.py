@@ -10,7 +10,7 @@ import numpy as np
 
 from xlsmodel.arrays import LARGEST_ERROR, Numbers
 from xlsmodel.blocks import Block, Key, Kind
-from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.errors import DataError, ModelError
 from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
@@ -32,7 +32,7 @@ def build_noise(
     """The noise of the measured entries. ``gaps`` are those that may lack a sigma."""
     sigmas: dict[Key, Numbers] = {}
     for key, given in errors.sigma.items():
-        what = f"the sigma of {key}"
+        what = f"the sigma of {layout.spec.called(key)}"
         sigma, largest = per_sample(given, key, layout, tables, gaps.get(key, False), what, 0, inf)
         if largest:
             if not 1 / LARGEST_ERROR <= largest <= LARGEST_ERROR:
@@ -43,10 +43,10 @@ def build_noise(
             sigmas[key] = sigma * errors.gains.get(key, 1.0)  # which also makes a copy
     correlations = {}
     for (a, b), given in errors.correlation.items():
-        what = f"the correlation of {a} and {b}"
+        what = f"the correlation of {layout.spec.called(a, b)}"
         for key in (a, b):
             if key not in errors.sigma and (key, key) not in errors.covariance:
-                raise ModelError(f"{what} is given, but {key} has no sigma.")
+                raise ModelError(f"{what} is given, but {layout.spec.called(key)} has no sigma.")
         either = gaps.get(a, False) | gaps.get(b, False)
         longer = max(a, b, key=layout.sizes.__getitem__)
         correlations[a, b], _ = per_sample(given, longer, layout, tables, either, what, -1, 1)
@@ -99,8 +99,8 @@ def _require_one_level(group: Sequence[Key], errors: Uncertainties, layout: Layo
     if len({level_of.get(key) for key in group}) > 1:
         shared = tuple(layout.errors.get(key, key) for key in group)
         raise ModelError(
-            f"{listed(group)} are correlated, so they need one level between them: give all "
-            f"their sigmas, or share one with a key such as {shared!r}."
+            f"{layout.spec.called(*group)} are correlated, so they need one level between them: "
+            f"give all their sigmas, or share one with a key such as {shared!r}."
         )
 
 
@@ -220,7 +220,9 @@ def _correlated(
     """The Cholesky factor of each sample's covariance, which may be singular."""
     longest = max((sizes[key] for key in group), default=0)
     if any(sizes[key] < longest for key in group if key in layout.lengths):
-        raise DataError(f"{listed(group)} are correlated sample by sample, but differ in length.")
+        raise DataError(
+            f"{layout.spec.called(*group)} are correlated sample by sample, but differ in length."
+        )
     blocks: dict[Key, Key] = {
         k: k if sizes[k] == longest else Block(Kind.ALIGNED, k) for k in group
     }
@@ -228,7 +230,9 @@ def _correlated(
     pieces, aligned = [], {pair: _aligned(values, longest) for pair, values in correlations.items()}
     for (a, b), entry in cholesky(group, aligned).items():
         if np.isnan(entry).any():
-            raise DataError(f"the correlations of {listed(group)} are not positive semi-definite.")
+            raise DataError(
+                f"the correlations of {layout.spec.called(*group)} are not positive semi-definite."
+            )
         if np.any(entry):
             pieces.append(
                 _diagonal(a, blocks[b], _aligned(sigmas[a], longest) * entry, layout, sizes)

@@ -169,7 +169,7 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
             levels.append(keys)
         for key in keys:
             if key in sigmas:
-                raise ModelError(f"the standard deviation of {key} is given twice.")
+                raise ModelError(f"the standard deviation of {spec.called(key)} is given twice.")
             sigmas[key] = 1.0 if value is ESTIMATE else value
     if levels and not absolute_sigma and len(sigmas) > sum(map(len, levels)):
         raise ModelError(
@@ -179,7 +179,9 @@ def describe(spec: Spec, options: Options) -> Uncertainties:
     covariances = _links(spec, covariance, "covariance")
     for a, b in covariances:
         if a == b and a in sigmas:
-            raise ModelError(f"{a} has both a sigma and a covariance. Give only one of them.")
+            raise ModelError(
+                f"{spec.called(a)} has both a sigma and a covariance. Give only one of them."
+            )
     if correlation is ESTIMATE:
         correlation = dict.fromkeys(combinations(_row_errors(spec), 2), ESTIMATE)
         if not correlation:

@@ -40,6 +40,7 @@ from xlsmodel.problem.stationary import require_recursion, settled
 from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.initial_state import keeping, with_initial_state
+from xlsmodel.simulation.limits import limited, mask_column
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.labelling import labelled
 from xlsmodel.symbolic.spec import Spec
@@ -190,7 +191,7 @@ def plan_experiment(
     spec: Spec, params: object, n_or_inputs: object, options: Options, truth: object, runs: int = 1
 ) -> Experiment:
     """From the arguments of ``Model.simulate``."""
-    options = spelt_out(spec, options)
+    options = spelt_out(spec, options)._replace(below=None, above=None)
     tables, is_list, lengths = _records(with_entries([spec], n_or_inputs))
     spec = as_simulated(spec, tables, options.columns)
     fixed = true_parameters(spec, params)
@@ -264,7 +265,12 @@ def _simulate(
     true = experiment.true_values(errors, rng, runs)
     measured = _measured(true, shifts, problem.noise, pairing) | _counts(problem, true, rng, runs)
     names = [name for name in spec.variables if name in spec.measured]
+    measured, masks = limited(measured, spelt_out(spec, options), problem.layout, tables)
     data = _tables(problem, pairing, measured, names, runs, members)
+    for side, marks in masks.items():
+        found = _tables(problem, pairing, marks, [*map(str, marks)], runs, members)
+        for record, columns in zip(data, found, strict=True):
+            record |= {mask_column(name, side): mask for name, mask in columns.items()}
     for record, table in zip(data, tables, strict=True):
         for header in headers:
             record.setdefault(header, np.tile(table.column(header), (runs, 1) if members else ()))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from xlsmodel.arguments import (
         Covariances,
         Initial,
+        Limits,
         Parameters,
         Seed,
         Sigma,
@@ -43,6 +44,7 @@ def monte_carlo(
     covariance: Covariances | None = None,
     initial: Initial | None = None,
     truth: Values | None = None,
+    limits: Limits | None = None,
     estimators: Mapping[Any, Estimator] | None = None,
     runs: int = 1000,
     level: float = 0.95,
@@ -55,13 +57,13 @@ def monte_carlo(
 
     Parameters
     ----------
-    params, n_or_inputs, sigma, equation_sigma, correlation, covariance, initial, truth, rng
+    params, n_or_inputs, sigma, equation_sigma, correlation, covariance, initial, truth, limits, rng
         As in ``Model.simulate``.
     estimators
-        name → arguments of ``Model.fit``; by default, the default fit. Each takes ``initial``
-        from the simulation, and its errors too unless it gives its own or ``weights``. Or name → a
-        function that takes a table and returns a mapping of estimates, a ``Fit``, or what exported
-        code returns.
+        name → arguments of ``Model.fit``; by default, the default fit. Each takes ``initial`` and
+        the masks of any limits from the simulation, and its errors too unless it gives its own or
+        ``weights``. Or name → a function that takes a table and returns a mapping of estimates, a
+        ``Fit``, or what exported code returns.
     runs
         The number of records.
     level, method
@@ -80,6 +82,7 @@ def monte_carlo(
     True
     """
     from xlsmodel.bounds.bound import cramer_rao
+    from xlsmodel.simulation.limits import masks_for_fit, with_limits
     from xlsmodel.simulation.parallel import distribute, seeded_batches
     from xlsmodel.simulation.simulate import as_simulated, simulate, simulate_many, true_parameters
 
@@ -87,7 +90,9 @@ def monte_carlo(
         raise ModelError("monte_carlo takes an xm.Model that has parameters.")
     spec = model.spec
     options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-    arguments = _arguments({"auto": {}} if estimators is None else estimators, options)
+    options = with_limits(options, limits)
+    for_fit = options._replace(**masks_for_fit(spec, options))
+    arguments = _arguments({"auto": {}} if estimators is None else estimators, for_fit)
     example = simulate(spec, params, n_or_inputs, options, truth, 0).data
     if isinstance(example, list):
         raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
@@ -127,6 +132,11 @@ def _arguments(estimators: object, simulated: Options) -> dict[Hashable, Estimat
     found = dict(estimators)
     for name, given in estimators.items():
         if isinstance(given, Mapping):
-            inherited = ("initial", *(_ERRORS if given.get("weights") is None else ()))
+            inherited = (
+                "initial",
+                "below",
+                "above",
+                *(_ERRORS if given.get("weights") is None else ()),
+            )
             found[name] = {key: getattr(simulated, key) for key in inherited} | dict(given)
     return found

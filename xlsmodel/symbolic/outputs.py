@@ -33,6 +33,7 @@ def find_outputs(
     symbols = frozenset(map(sympy.Symbol, parameters))
     claims = [_claim(equation, symbols, known) for equation in equations]
     outputs: list[Slot | None] = [None] * len(equations)
+    labels = [equation.name or number for number, equation in enumerate(equations)]
     owners: dict[str, int] = {}
     doubts: dict[int, str] = {}
     # Equations with the least choice go first, which may leave the others a single one.
@@ -46,13 +47,13 @@ def find_outputs(
             doubt = f"could generate any of {listed(map(_series, left))}"
         elif candidates and not left:
             taken = _series(candidates[0])
-            doubt = f"would generate {taken}, as equation {owners[taken]} does"
+            doubt = f"would generate {taken}, as equation {labels[owners[taken]]} does"
         if doubt:
             doubts[number] = doubt
     if not doubts:
         return outputs, None
     return outputs, (
-        f"equation {min(doubts)} {doubts[min(doubts)]}. "
+        f"equation {labels[min(doubts)]} {doubts[min(doubts)]}. "
         "Name the variable that each equation generates with outputs=."
     )
 
@@ -67,12 +68,13 @@ def named_outputs(
         )
     outputs = []
     for number, (equation, name) in enumerate(zip(equations, names, strict=True)):
+        label = equation.name or number
         if name in known:
-            raise ModelError(f"{name} is known, so equation {number} cannot generate it.", number)
+            raise ModelError(f"{name} is known, so equation {label} cannot generate it.", number)
         slots = [slot for slot in equation.slots if name in (slot.variable, _series(slot))]
         if not slots:
             advice = suggestion(name, (slot.variable for slot in equation.slots))
-            raise ModelError(f"the output {name!r} is not in equation {number}. {advice}", number)
+            raise ModelError(f"the output {name!r} is not in equation {label}. {advice}", number)
         outputs.append(max(slots, key=lambda slot: (not slot.fixed, slot.offset)))
     series, count = Counter(map(_series, outputs)).most_common(1)[0]
     if count > 1:

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 
 import sympy
 
+from xlsmodel.blocks import Key, error_key
 from xlsmodel.caching import cached
+from xlsmodel.errors import listed
 from xlsmodel.symbolic.calls import Handle, wofz
 from xlsmodel.symbolic.listing import Listing
 from xlsmodel.symbolic.names import Shape, base_of, shapes_among
@@ -208,6 +210,14 @@ class Spec:
         if equation.output and equation.output.variable in self.noise:
             return f"the noise term {equation.output.variable}"
         return f"equation {equation.name or number}"
+
+    def called(self, *keys: Key) -> str:
+        """Variables, or the errors of equations, as messages list them."""
+        return listed(self._titles.get(key, key) for key in keys)
+
+    @cached
+    def _titles(self) -> dict[Key, str]:
+        return {error_key(number): self.title(number) for number in range(len(self.equations))}
 
     @cached
     def variable_set(self) -> frozenset[str]:

@@ -58,8 +58,9 @@ def asked_review(task: Task) -> Correlation | None:
     for key in dict.fromkeys(chain(*links)):
         if not _stands_alone(problem, key):
             raise ModelError(
-                f"the correlation of {key} is to be estimated, so it needs a series of errors with "
-                "a sigma or an unknown level, and no given correlation or covariance."
+                f"the correlation of {spec.called(key)} is to be estimated, so it needs a series "
+                "of errors with a sigma or an unknown level, and no given correlation or "
+                "covariance."
             )
     return Correlation(links, is_asked=True)
 
@@ -116,7 +117,7 @@ class Correlation(Review[np.ndarray]):
             return Finding(is_sound(run) & is_told.any(-1) & (is_clear | is_at_stake), is_told)
         is_usable = is_sound(run) & ~run.local.is_blind(task.objective.plan.count)
         if pairs := [*compress(self.links, (~is_told & is_usable[:, None]).any(0))]:
-            raise confused_correlation(pairs[0])
+            raise confused_correlation(task.spec, pairs[0])
         return Finding(is_usable & is_told.any(-1), is_told)
 
     @property

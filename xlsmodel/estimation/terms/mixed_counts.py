@@ -121,7 +121,7 @@ def _integrated(inner: InnerSolution) -> _Rows:
     errors[..., number] = (scale * units * nodes).reshape(members, -1)
     gains = _solve(transition, true, places, means, errors, problem.noise.counted)
     for name, used in readings_in_use(problem).items():
-        k, counts = outputs.index(name), problem.values[name][:, places]
+        k, counts = outputs.index(str(name)), problem.values[name][:, places]
         found = _deviances(counts, means[..., k])
         deviances[..., k], pulls[..., k] = np.where(used[:, places], found, 0.0)
     logs = _LOG_WIDTHS - (nodes**2 + deviances.sum(-1).reshape(nodes.shape)) / 2
@@ -133,7 +133,7 @@ def _integrated(inner: InnerSolution) -> _Rows:
         terms = weights * values.reshape(*values.shape[:-2], *nodes.shape)
         return np.asarray(np.where(weights > 0, terms, 0.0).sum(-2))
 
-    multipliers = np.vecdot(gains, pulls[..., None], axis=-2)
+    multipliers = np.vecdot(gains.mT, pulls[:, :, None])
     jacobian = transition.in_parameters(true, places, means[:, :, None])[0]
     in_level = multipliers[..., number] * (units * nodes / (2 * scale)).reshape(members, -1)
     values = -2 * (totals + np.log(spread))

@@ -72,4 +72,4 @@ def largest(values: np.ndarray, *others: np.ndarray) -> np.ndarray:
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > _SMALLEST)
+    return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=values > _SMALLEST)

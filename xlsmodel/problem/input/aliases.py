@@ -40,6 +40,8 @@ def spelt_out(spec: Spec, options: Options) -> Options:
         covariance=either.paired(options.covariance, is_correlation=False),
         initial=variables.keyed(options.initial),
         start=variables.keyed(options.start),
+        below=variables.keyed(options.below),
+        above=variables.keyed(options.above),
     )
 
 

@@ -18,6 +18,7 @@ from xlsmodel.problem.samples import given_headers, items_of, per_record
 from xlsmodel.problem.uncertainties import Poisson, Relative, describe
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import Source, as_records
+from xlsmodel.symbolic.spec import Spec
 
 # variable or equation number → its sigma, as ``fit`` takes it, or None if it is not known.
 NewSigmas: TypeAlias = dict[Source, Numbers | list[np.ndarray] | Relative | Poisson | None]
@@ -56,7 +57,7 @@ def new_sigmas(
             size = float(np.median(as_numbers(new.sigma.get(key, values), f"the sigma of {name}")))
         elif key in new.sigma or (largest and isinstance(header, str) and header in tables[0]):
             size = [
-                np.asarray(factor * table.numbers(each, f"the sigma of {key}"))
+                np.asarray(factor * table.numbers(each, f"the sigma of {spec.called(key)}"))
                 for each, table in zip(
                     per_record(new.sigma.get(key, header), len(tables)), tables, strict=True
                 )
@@ -85,10 +86,10 @@ def records_of(sigma: np.ndarray | list[np.ndarray] | Relative) -> list[np.ndarr
     return as_records(sigma.cv if isinstance(sigma, Relative) else sigma)
 
 
-def require_known(sigmas: NewSigmas, needed: Collection[Source]) -> None:
+def require_known(spec: Spec, sigmas: NewSigmas, needed: Collection[Source]) -> None:
     for name in needed:
         if sigmas.get(name, 0.0) is None:
-            what = name if isinstance(name, str) else f"equation {name}"
+            what = name if isinstance(name, str) else spec.title(name)
             raise DataError(
                 f"the sigma of {what} varied from sample to sample in the fit, so it is not known "
                 f"for the new data. Give it as sigma={{{name!r}: ...}}."

@@ -73,7 +73,7 @@ def predict(
     columns = read_columns(spec, tables, headers, {*targets, *spec.outputs})
     if spec.is_lagged and spec.outputs.issuperset(targets):
         sigmas = new_sigmas(fit, tables, sigma)
-        require_known(sigmas, [*columns, *_row_errors(spec)])
+        require_known(spec, sigmas, [*columns, *_row_errors(spec)])
         built = _build(fit, spec, columns, tables, options_for(fit, tables, sigmas))
         found = _filtered(fit, built, horizon)
         is_blank = all(np.isnan(values).all() for values in found.values.values())
@@ -259,7 +259,7 @@ def _solved(
         advice = f"Give readings of {listed(others)}." if others else "Name fewer targets."
         raise DataError(f"there is nothing to predict {listed(targets)} from. {advice}")
     sigmas = new_sigmas(fit, tables, sigma, exact=readings if is_forward else ())
-    require_known(sigmas, [*readings, *(() if is_forward else equations)])
+    require_known(spec, sigmas, [*readings, *(() if is_forward else equations)])
     is_unknown = any(sigmas[number] is None for number in equations)
     unknown = [name for name in targets if is_unknown or sigmas.get(name, 0.0) is None]
 

@@ -74,7 +74,7 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     tables, listed = read_tables(data)
     spec = with_more_labels(fit.task.spec, tables, headers_for(fit, tables[0]))
     sigmas = new_sigmas(fit, tables, sigma)
-    require_known(sigmas, sigmas)
+    require_known(spec, sigmas, sigmas)
     limits = _named_limits(fit, tables[0])
     has_counts = any(isinstance(each, Poisson) for each in sigmas.values())
     is_likelihood = fit.task.problem.is_stationary or limits or has_counts

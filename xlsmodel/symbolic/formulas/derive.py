@@ -186,7 +186,7 @@ def _rows(spec: Spec, n: object) -> list[_Row]:
         shifts = equation.shifts
         indices = range(-min(shifts), int(n) - max(shifts)) if shifts else range(1)
         if not indices:
-            raise DataError(f"n = {n} samples are too few for the shifts of equation {number}.")
+            raise DataError(f"n = {n} samples are too few for the shifts of {spec.title(number)}.")
         _require_small(indices.stop - indices.start, MAX_ROWS, "rows")
         rows += [_Row(number, index) for index in indices]
     return rows
