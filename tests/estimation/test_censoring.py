@@ -183,3 +183,49 @@ def test_a_remote_limit_changes_nothing_or_is_refused():
     for distance in (1e6, 1e9, 1e30):
         with pytest.raises(xm.DataError, match="limit of y in row 0"):
             LINE.fit(table.assign(y=table.y + distance * is_first), **BOTH)
+
+
+def test_simulated_readings_stop_at_their_limits():
+    model = xm.Model("y = a + b*x", parameters="a b")
+    inputs = {"x": np.linspace(0, 3, 50), "top": np.linspace(5, 6, 50)}
+    whole = model.simulate([1, 2], inputs, {"y": 1.0}, rng=0).data["y"]
+    cut = model.simulate([1, 2], inputs, {"y": 1.0}, limits={"y": (2.5, "top")}, rng=0).data
+    assert (cut["y"] == whole.clip(2.5, inputs["top"])).all()
+    assert (cut["y_below"] == (whole < 2.5)).all()
+    assert (cut["y_above"] == (whole > inputs["top"])).all()
+    for limits, error, words in [
+        ({"y": 2.5}, xm.ModelError, r"must be \(low, high\)"),
+        ({"y": (3, 2)}, xm.DataError, "lies above its upper one"),
+        ({"z": (3, None)}, xm.ModelError, "limits names 'z'"),
+    ]:
+        with pytest.raises(error, match=words):
+            model.simulate([1, 2], inputs, {"y": 1.0}, limits=limits)
+
+
+def test_a_study_fits_with_the_limits_that_it_draws():
+    model = xm.Model("y = a + b*x", parameters="a b")
+    study = xm.monte_carlo(
+        model,
+        [1, 2],
+        {"x": np.linspace(0, 3, 100)},
+        sigma={"y": 1.0},
+        limits={"y": (4.0, None)},
+        estimators={"auto": {}, "as read": {"below": None}},
+        runs=300,
+        rng=0,
+        progress=False,
+    )
+    assert study.coverage["auto"]["b"] == pytest.approx(0.95, abs=0.035)
+    assert study.bias["as read"]["b"] == pytest.approx(-1, abs=0.1)  # half the rows are cut
+    assert study.bound is None
+
+
+def test_a_vector_has_limits_entry_by_entry():
+    pair = xm.Model("y = c + A*x", parameters="c A", shapes={"y": 2, "c": 2, "A": 2})
+    inputs, true = {"x": np.linspace(0, 3, 60)}, {"c": [1, 0], "A": [2, 1]}
+    data = pair.simulate(true, inputs, {"y": 1.0}, limits={"y": ([3, 1], None)}, rng=0).data
+    masks = np.column_stack([data["y[0]_below"], data["y[1]_below"]])
+    fit, line = pair.fit(data, below={"y": masks}), xm.Model("y = a + b*x", parameters="a b")
+    for k in range(2):
+        alone = line.fit(inputs | {"y": data["y"][:, k]}, below={"y": masks[:, k]})
+        np.testing.assert_allclose([fit.params["c"][k], fit.params["A"][k]], alone.theta, 1e-5)

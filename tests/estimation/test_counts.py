@@ -171,7 +171,7 @@ def test_bad_counts_are_named():
     ("options", "words"),
     [
         ({"sigma": {**COUNTS, "x": 0.1}, "criterion": "ml"}, "own likelihood"),
-        ({"equation_sigma": 0.1}, "exact equations"),
+        ({"equation_sigma": 0.1, "equation_loss": xm.Huber()}, "no loss"),
         ({"absolute_sigma": False}, "no level"),
         ({"loss": xm.Huber()}, "no loss"),
         ({"criterion": "ls"}, "own likelihood"),
@@ -218,3 +218,41 @@ def test_inputs_whose_bias_would_stay_are_refused():
         wave.fit(wave.simulate([60, 40], {"x": x}, sigma, rng=0).data, sigma)
     with pytest.raises(xm.ModelError, match="one equation without lags"):
         xm.Model("n[t] = a*n[t-1] + b*x[t]", parameters="a b").fit(decay(), sigma)
+
+
+def test_a_record_of_zeros_and_sigmas_of_zero_are_explained():
+    with pytest.raises(xm.DataError, match="every count is zero"):
+        CURVE.fit(decay().assign(n=0), COUNTS)
+    with pytest.raises(xm.InfeasibleError, match=r"roots of counts, give xm\.Poisson"):
+        xm.Model("n = a - x", parameters="a").fit(decay(), {"n": np.sqrt(decay().n)})
+
+
+def test_the_logarithm_of_a_mean_fits_by_groups_that_hold_zeros():
+    table = decay().assign(g=np.arange(60) % 3)
+    fit = xm.Model("log(n) = a[g] + b*x", parameters="a b").fit(table, COUNTS)
+    design = np.column_stack([np.eye(3)[table.g], table.x])
+    assert_allclose(fit.theta, sm.GLM(table.n, design, sm.families.Poisson()).fit().params, 1e-5)
+
+
+@pytest.mark.parametrize("sigma", [xm.Poisson(), 4.3])
+def test_only_a_faint_recursion_gets_its_profile(sigma):
+    model = xm.Model("n[t] = a + b*x[t-1] + c*n[t-1] + d*n[t-2]", parameters="a b c d")
+    inputs, errors = {"x": np.random.default_rng(0).uniform(1, 3, 200)}, {"n": sigma}
+    faint, clear = (model.simulate([3, b, 1, -0.33], inputs, errors, rng=0).data for b in (3, 400))
+    fit = model.fit(faint, errors)
+    for end in fit.conf_int()["d"]:
+        rise = model.fit(faint, errors, fixed={"d": end}).cost - fit.cost
+        assert rise == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+    fit = model.fit(clear, errors)
+    assert fit.conf_int() == fit.conf_int(method="wald")
+
+
+@pytest.mark.parametrize("seed", [220, 260])
+def test_a_second_equation_tells_a_faint_peak_from_a_dip(seed):
+    """In these records the first equation alone is better fitted by a dip at one end."""
+    model = xm.Model("n = a + c*exp(-2*(x - b)**2); m = d + f*n", parameters="a b c d f")
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0.5, 3.5, 200)
+    means = 3 + 2 * np.exp(-2 * (x - 2) ** 2)
+    data = {"x": x, "n": rng.poisson(means), "m": rng.poisson(3 + 0.9 * means)}
+    assert model.fit(data, {("n", "m"): xm.Poisson()}).params["b"] == pytest.approx(2, abs=0.25)

@@ -139,3 +139,28 @@ def test_compared_models_may_order_their_equations_differently():
     levels = {"first one": 0.1, "second": 0.3}
     fits = xm.compare([xm.Model(PAIR, "a b"), turned], DATA, equation_sigma=levels).fits
     assert_allclose(fits[0].cov, fits[1].cov)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"equation_sigma": {"flow": -1, "rate": 1}}, xm.DataError, "sigma of equation flow is"),
+        ({"covariance": {"flow": np.eye(3)}}, xm.DataError, "covariance of equation flow has"),
+        (
+            {"equation_sigma": 1, "correlation": {("rate", "flow"): 2}},
+            xm.DataError,
+            "correlation of equation rate and equation flow is 2",
+        ),
+        (
+            {"equation_sigma": xm.ESTIMATE, "sigma": {"w": xm.ESTIMATE}},
+            xm.IdentifiabilityError,
+            "levels of w and equation flow cannot",
+        ),
+        ({"equation_sigma": {"flow": 1}}, xm.InfeasibleError, r"satisfy y = a\*x in row"),
+    ],
+)
+def test_errors_call_an_equation_by_its_name(options, error, words):
+    model = xm.Model({"rate": "y = a*x", "flow": "w = b*x"}, parameters="a b")
+    table = dict(zip("xyw", np.random.default_rng(0).normal(size=(3, 20)), strict=True))
+    with pytest.raises(error, match=words):
+        model.fit(table, **options)

@@ -171,6 +171,5 @@ def _confused(linearisation: Linearisation) -> list[str]:
     sizes = np.sqrt(np.diagonal(products))
     strengths, directions = np.linalg.eigh(small.tamed(products / np.outer(sizes, sizes)))
     guilty = (np.abs(directions[:, strengths < _DEPENDENT]) > _LEVEL_SHARE).any(1)
-    titles = {key: problem.spec.title(number) for key, number in problem.layout.errors.items()}
     owners = (levels[level] for level in np.flatnonzero(guilty))
-    return [" with ".join(titles.get(key, str(key)) for key in keys) for keys in owners]
+    return [" with ".join(map(problem.spec.called, keys)) for keys in owners]

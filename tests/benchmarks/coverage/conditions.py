@@ -71,8 +71,16 @@ def counts(system, rng):
     system.counted = system.outputs
 
 
+@ERRORS.feature("scattered counts", 3, needs=["log of the output"], traits=["counts"])
+def scattered_counts(system, rng):
+    """A lower intercept makes some of them small."""
+    system.counted, system.truth["a"] = system.outputs, round(system.truth["a"] - 4, 2)
+
+
 @INPUTS.feature("noisy inputs", needs=["input"], unless=["modelled loop", "counts"])
-@INPUTS.feature("noisy inputs of counts", needs=["counts"], unless=["lagged", "system"])
+@INPUTS.feature(
+    "noisy inputs of counts", needs=["counts"], unless=["lagged", "system", "transformed"]
+)
 def noisy_inputs(system, rng):
     _add_noise(system, rng, system.inputs, is_relative=bool(system.relative))
 
@@ -92,7 +100,7 @@ def a_common_factor(system, rng):
     system.overstatement, system.options["absolute_sigma"] = 2.0, False
 
 
-@LEVELS.feature("estimated scatter", 3, needs=["scatter"])
+@LEVELS.feature("estimated scatter", 3, needs=["scatter | scattered counts"])
 def estimated_scatter(system, rng):
     system.estimated = {*range(len(system.written))}
 
@@ -160,15 +168,30 @@ _CORRELATED = [
 ]
 
 
-def _choose_loss(system, rng):
+_LOSSES = (xm.Huber(1.345), xm.StudentT(4))
+
+
+def _choose_loss(system, rng, losses=_LOSSES):
     argument = "equation_loss" if system.equations[0].sigma else "loss"
-    system.options[argument] = [xm.Huber(1.345), xm.StudentT(4)][rng.integers(2)]
+    system.options[argument] = losses[rng.integers(len(losses))]
 
 
 @LOSS.feature("robust loss", unless=[*_CORRELATED, "counts"], traits=["robust"])
 def robust_loss(system, rng):
     """The errors stay normal, so that the stated sigmas keep their meaning."""
     _choose_loss(system, rng)
+
+
+@LOSS.feature(
+    "a loss from its formula",
+    0.5,
+    needs=["static"],
+    unless=[*_CORRELATED, "counts"],
+    traits=["robust"],
+)
+def a_loss_from_its_formula(system, rng):
+    formula = ["log(1 + (e/2.4)**2)", "2*sqrt(1 + e**2)"][rng.integers(2)]
+    _choose_loss(system, rng, [xm.Loss(formula)])
 
 
 @LOSS.feature(

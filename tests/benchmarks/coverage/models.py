@@ -6,7 +6,8 @@ from tests.benchmarks.coverage.system import Equation
 
 TIME, RESPONSE, MEMORY = Axis("time"), Axis("response"), Axis("memory")
 SYSTEM, LOOP, FORM = Axis("system", none=5), Axis("loop", none=4), Axis("form", none=6)
-AXES = (TIME, RESPONSE, MEMORY, SYSTEM, LOOP, FORM)
+SPELLING = Axis("spelling", none=8)
+AXES = (TIME, RESPONSE, MEMORY, SYSTEM, LOOP, FORM, SPELLING)
 
 
 def _first_equation(system, rng):
@@ -179,3 +180,13 @@ def box_cox(system, rng):
     power, equation = system.parameter(rng, 0.3, 0.6), system.equations[0]
     equation.left = f"(y[t]**{power} - 1)/{power}"
     equation.solved = f"(1 + {power}*{{}})**(1/{power})"
+
+
+@SPELLING.feature("a user's functions", needs=["nonlinear in parameters | nonlinear recursion"])
+def a_users_functions(system, rng):
+    system.supplied = ("exp", "tanh")
+
+
+@SPELLING.feature("definitions, names and vectors", 0.5)
+def definitions_names_and_vectors(system, rng):
+    system.is_respelt = True

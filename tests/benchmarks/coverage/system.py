@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 import xlsmodel as xm
 
 _LETTERS = "abcdfghkmpqr"
@@ -25,6 +27,12 @@ class Equation:
     def right(self):
         return " + ".join(self.terms)
 
+    @property
+    def respelt(self):
+        """With a name, and its terms as a vector that a definition sums."""
+        name = self.output
+        return f"{name}_sum := sum([{', '.join(self.terms)}]); {name}_law: {self.left} = {name}_sum"
+
 
 @dataclass
 class System:
@@ -35,6 +43,8 @@ class System:
     truth: dict[str, float] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
     latent: list[str] = field(default_factory=list)
+    supplied: tuple[str, ...] = ()  # the functions that the model is given as numpy's
+    is_respelt: bool = False
     # The true errors. A pair that correlates is of variables, or of equations by number.
     sigma: dict[str, float] = field(default_factory=dict)
     relative: set[str] = field(default_factory=set)
@@ -85,12 +95,14 @@ class System:
         self.equations.append(Equation(output, [*terms], f"{output}[t]", sigma))
 
     def text(self):
-        text = "; ".join(f"{equation.left} = {equation.right}" for equation in self.written)
+        lines = (e.respelt if self.is_respelt else f"{e.left} = {e.right}" for e in self.written)
+        text = "; ".join(lines)
         return text if self.is_lagged else text.replace("[t]", "")
 
     def model(self):
         """It declares no more than a reader of a rearranged equation would need to be told."""
-        roles = {"latent": self.latent, "noise": [*self.noise]}
+        functions = {name: getattr(np, name) for name in self.supplied if f"{name}(" in self.text()}
+        roles = {"latent": self.latent, "noise": [*self.noise], "functions": functions or None}
         if not self.is_lagged and any(equation.solved != "{}" for equation in self.written):
             if "x" in self.sigma:
                 roles["outputs"] = [equation.output for equation in self.written]
