@@ -238,7 +238,7 @@ def test_the_logarithm_of_a_mean_fits_by_groups_that_hold_zeros():
 def test_only_a_faint_recursion_gets_its_profile(sigma):
     model = xm.Model("n[t] = a + b*x[t-1] + c*n[t-1] + d*n[t-2]", parameters="a b c d")
     inputs, errors = {"x": np.random.default_rng(0).uniform(1, 3, 200)}, {"n": sigma}
-    faint, clear = (model.simulate([3, b, 1, -0.33], inputs, errors, rng=0).data for b in (3, 400))
+    faint, clear = (model.simulate([3, b, 1, -0.33], inputs, errors, rng=0).data for b in (2, 400))
     fit = model.fit(faint, errors)
     for end in fit.conf_int()["d"]:
         rise = model.fit(faint, errors, fixed={"d": end}).cost - fit.cost

@@ -121,7 +121,10 @@ def test_a_drifting_rate_is_found_even_if_the_record_starts_with_a_zero():
         np.abs(np.r_[fit.theta, fit.equation_sigma[1]] - [0.1, 0.8, 0.4]) < 3 * np.r_[errors]
     ).all()
     assert fit.stderr["a"] < 0.1
-    assert np.corrcoef(fit.presumed["h"], logs)[0, 1] > 0.75
+    misses = (fit.presumed["h"] - logs) / fit.presumed_stderr["h"]
+    assert misses.std() == pytest.approx(1, abs=0.15)
+    assert fit.presumed["h"][0] > -3
+    assert "whole number" not in fit.summary()
 
 
 def test_scatter_that_adds_to_large_means():

@@ -18,7 +18,7 @@ from xlsmodel.symbolic.spec import Spec
 def rows_for(problem: Problem, spared: frozenset[str], criterion: Criterion) -> Problem:
     """Those that inform the parameters and would not bias them. See ``informative``."""
     used = in_use(problem, spared, criterion.is_likelihood)
-    if criterion.is_likelihood and used.noise.counted and not used.layout.preceded:
+    if criterion.is_likelihood:
         used = with_proper_starts(used)
     is_corrected = criterion.terms or not criterion.is_literal
     is_exposed = used.spec.inputs & used.gaps.keys() and not used.spec.doubt

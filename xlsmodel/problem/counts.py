@@ -78,6 +78,8 @@ def with_proper_starts(problem: Problem) -> Problem:
     Under a flat one, a zero leaves the logarithm of its mean no lower bound, and a likelihood that
     integrates over it would be greatest where the recursion forgets it.
     """
+    if not problem.noise.counted or problem.layout.preceded:
+        return problem
     spec, used = problem.spec, readings_in_use(problem)
     depth = max((spec.depths[name] for name in spec.outputs - spec.noise), default=0)
     values = dict(problem.values)

@@ -17,6 +17,7 @@ from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.conditional import given_groups
+from xlsmodel.problem.counts import with_proper_starts
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
 from xlsmodel.results.clusters import NO_TABLES, SourceTables
@@ -61,6 +62,8 @@ class Estimates:
         phi, details = self.run.phi, self.run.details
         if problem.limits:
             return BeyondLimits(problem, phi)
+        if self.task.objective.criterion.is_likelihood:
+            problem = with_proper_starts(problem)
         if not details.standardised:
             return Presumed(problem, phi)
         return Presumed(problem, phi, details.standardised, details.determined)

@@ -47,7 +47,7 @@ def notes_on_laws(fit: Estimates) -> Iterator[str]:
 
 
 def _on_counts(fit: Estimates, problem: Problem, name: str) -> Iterator[str]:
-    used, counts = readings_in_use(problem)[name], problem.values[name]
+    used, counts = readings_in_use(problem)[name], fit.task.problem.values[name]
     if (is_broken := used & ~np.isclose(counts, counts.round(), 1e-9)).any():
         yield (
             f"{name} is no whole number in {_rows(problem, name, is_broken)}. Poisson's errors "
