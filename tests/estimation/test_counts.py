@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, signal, stats
 
 import xlsmodel as xm
 
@@ -256,3 +256,30 @@ def test_a_second_equation_tells_a_faint_peak_from_a_dip(seed):
     means = 3 + 2 * np.exp(-2 * (x - 2) ** 2)
     data = {"x": x, "n": rng.poisson(means), "m": rng.poisson(3 + 0.9 * means)}
     assert model.fit(data, {("n", "m"): xm.Poisson()}).params["b"] == pytest.approx(2, abs=0.25)
+
+
+def test_the_interval_of_a_new_count_has_whole_ends():
+    fit = CURVE.fit(decay(size=6000), COUNTS)
+    found = fit.predict({"x": [0.1, 3, 9]})["n"]
+    assert_allclose(found.conf_int(0.9, observation=True), stats.poisson.interval(0.9, found.value))
+    recursion = xm.Model("n[t] = r*n[t-1]", parameters="r").fit(decay(), COUNTS)
+    assert_allclose(recursion.forecast(1)["n"].conf_int(observation=True), [[0], [2]])
+
+
+def test_a_recursion_may_start_from_a_mean_of_zero():
+    x, n = np.array([2.6, 0.6, 1.6, 1.3, 0.7, 1.4, 1.4, 1.9, 2.3]), [0, 1, 5, 3, 3, 2, 2, 2, 5]
+    other = {"x": [1.5, 1, 2, 1.6, 2, 1.7], "n": [3, 5, 5, 3, 3, 3]}
+    tables = [{"x": x, "n": n}, other]
+
+    def minus_log_likelihood(point):
+        total = 0.0
+        for table, first in zip(tables, point[2:], strict=True):
+            means = signal.lfilter(
+                [1], [1, -point[0]], np.r_[first, point[1] * np.r_[table["x"]][1:]]
+            )
+            total -= stats.poisson.logpmf(table["n"], means).sum()
+        return total
+
+    best = optimize.minimize(minus_log_likelihood, [0.5, 1, 1, 3], bounds=[(0, None)] * 4)
+    fit = xm.Model("n[t] = a*n[t-1] + b*x[t]", parameters="a b").fit(tables, COUNTS)
+    assert_allclose([*fit.theta, fit.loglike], [*best.x[:2], -best.fun], rtol=1e-3)

@@ -267,7 +267,7 @@ class Objective:
             slopes = np.pad(slopes, [(0, 0), (0, 0), (first, 0)]) if first else slopes
             curvature, second_order = local.curvature + basis.mT @ slopes, local.second_order
         if plan.levels:
-            if plan.reads_solution:
+            if plan.reads_solution and plan.is_robust:
                 shares = kept_shares(Linearisation(self.problem, phi))
                 absorbed_slopes = absorbed_slopes * shares[:, :, None]
             curvature = curvature - small.congruent(absorbed_slopes, basis[:, plan.count :]) / 2

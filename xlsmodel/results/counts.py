@@ -81,3 +81,12 @@ def chance_of_deviance(problem: Problem, phi: np.ndarray, cost: float, dof: int)
 
     mean, variance = deviance_moments(problem, phi, dof)
     return float(chdtrc(2 * mean**2 / variance, 2 * mean * cost / variance))
+
+
+def count_quantiles(share: float, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Of a count whose mean has a gamma law, which makes up the rest of its standard deviation."""
+    from scipy.stats import nbinom
+
+    means = np.maximum(means, LEAST_MEAN)
+    chances = np.minimum(means / np.square(spreads), 1 - LEAST_MEAN)
+    return np.asarray(nbinom.ppf(share, means * chances / (1 - chances), chances))

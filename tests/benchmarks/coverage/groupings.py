@@ -29,6 +29,9 @@ def many_labels(system, rng):
 
 
 @GROUPS.feature("random intercepts", unless=_MANY)
+@GROUPS.feature(
+    "random intercepts of counts", 4, needs=["scattered counts"], unless=["several records"]
+)
 def random_intercepts(system, rng):
     system.equations[0].terms.append("offset[site]")
     system.noise["offset"] = round(float(rng.uniform(0.3, 1)), 2)

@@ -36,6 +36,8 @@ _SIGNIFICANT = 1e-8
 _ROUNDING = 1e-29
 # Rounding is slow to estimate, and most iterations are over within so many passes.
 _QUICK_PASSES = 3
+# Once linear equations hold, a cost that has not fallen in so many passes is lost in rounding.
+_MOST_IDLE = 12
 # The damping of a loss's curvature changes by these factors, after a cut and after a full step.
 _MORE_DAMPING, _LESS_DAMPING = 4.0, 0.2
 
@@ -81,7 +83,8 @@ class IteratedSolution(InnerSolution):
         near, costs = np.full((len(self._phi), 1), _NEAR), problem.costs
         can_be_near = not (problem.is_separable or problem.kernel.cornered or self._linear)
         can_be_near &= not any(cost.is_robust for cost in problem.noise.losses.values())
-        present = np.full((1, 1), np.inf)
+        present = least = np.full((1, 1), np.inf)
+        idle = np.zeros((1, 1))
         for count in range(passes):
             step, variances = self._newton_step(residual).steps, self.linearisation.row_variances()
             misfit = {row: values**2 / variances[row] for row, values in residual.items()}
@@ -98,9 +101,10 @@ class IteratedSolution(InnerSolution):
             if problem.guide:
                 # It has met the equations, so the present cost bounds the least. That of a step
                 # which overshoots may be so vast that any step would seem short beside it.
-                before, present = present, self._add_up(self._losses(self._u))
-                if self._linear and count > _QUICK_PASSES:  # only rounding can then raise it
-                    self._length = self._length * (present < before)
+                present = self._add_up(self._losses(self._u))
+                if self._linear:
+                    idle, least = (idle + 1) * ~(present < least), np.fmin(present, least)
+                    self._length = self._length * (idle < _MOST_IDLE)
             # Rounding in one sample excuses no other, and one that is stuck is not waited for.
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
             converged |= ~(excess.sum(-1) > tolerance**2 * np.minimum(self.cost, present.sum(-1)))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlsmodel.results.derived import Estimate, each
+from xlsmodel.results.counts import count_quantiles
+from xlsmodel.results.derived import Estimate, each, quantile_at
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.backdrop import Backdrop
@@ -23,12 +25,14 @@ class Prediction(Estimate):
     ``stderr`` belongs to the true value, which for a regression is the curve.
     ``prediction_stderr`` belongs to a new measurement of it. Both allow for the parameters.
     ``times`` has the time of each entry, where ``time=`` named a clock. ``name`` is the variable's.
+    If that ``is_count``, the interval of a new measurement has whole numbers as its ends.
     """
 
     observation_spread: Any
     times: Any = None
     name: Any = None
     backdrop: Backdrop | None = None
+    is_count: bool = False
 
     @property
     def prediction_stderr(self) -> Any:
@@ -37,6 +41,13 @@ class Prediction(Estimate):
 
     def conf_int(self, level: float = 0.95, observation: bool = False) -> tuple[Any, Any]:
         """(low, high) for the true value, or with ``observation`` for a new measurement."""
+        from scipy.special import ndtr
+
+        if observation and self.is_count:
+            tail = float(ndtr(-quantile_at(self.dof, level)))
+            ends = (partial(count_quantiles, share) for share in (tail, 1 - tail))
+            low, high = (each(end, self.value, self.observation_spread) for end in ends)
+            return low, high
         return self._interval(level, self.observation_spread if observation else self.spread)
 
     @quietly

@@ -135,8 +135,11 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
         raise DataError(f"this forecast needs the future inputs. Give inputs={{{example}}}.")
     return Named(
         {
-            name: Prediction(
-                p.value[-steps:], p.spread[-steps:], p.dof, p.observation_spread[-steps:]
+            name: replace(
+                p,
+                value=p.value[-steps:],
+                spread=p.spread[-steps:],
+                observation_spread=p.observation_spread[-steps:],
             )
             for name, p in whole.items()
         }
@@ -363,4 +366,7 @@ def _wrapped(
         for variance in variances
     )
     measured |= {name: each(lambda errors: errors * np.nan, true[name]) for name in unknown}
-    return Named({n: Prediction(value[n], true[n], degrees(fit), measured[n]) for n in targets})
+    dof, counted = degrees(fit), built.problem.noise.counted
+    return Named(
+        {n: Prediction(value[n], true[n], dof, measured[n], is_count=n in counted) for n in targets}
+    )
