@@ -69,7 +69,8 @@ def build_problem(
     held = {}
     if spec.groups.inner:
         held, guesses = _own_entries(spec, fixed), guesses | _own_entries(spec, start)
-    pairing = _pairing(spec, columns, options.real, fixed | start)
+    pairs = {name for name, arrays in columns.items() for a in arrays if a.dtype.kind == "c"}
+    pairing = pairing_for(spec, pairs, options.real, fixed | start)
     if has_law := is_stationary(options.initial):
         require_recursion(spec)
     initial = read_initial(spec, 0.0 if has_law else options.initial)
@@ -212,9 +213,11 @@ def _variable_in_key(spec: Spec, key: Hashable) -> str | None:
     return None if isinstance(key, tuple) or name_of(key) not in spec.visible else name_of(key)
 
 
-def _pairing(spec: Spec, columns: Columns, real: object, values: Mapping[str, complex]) -> Pairing:
+def pairing_for(
+    spec: Spec, columns: Collection[str], real: object, values: Mapping[str, complex]
+) -> Pairing:
     """Complex columns make the latent variables complex, and the parameters but for ``real``."""
-    names = {name for name, arrays in columns.items() for a in arrays if a.dtype.kind == "c"}
+    names = {*columns}
     kept: tuple[str, ...] = ()
     if real is not None:
         kept = names_of(real)
@@ -270,7 +273,7 @@ def _noise(
     if spec.noise and options.weights is None:
         errors = with_default_levels(spec, errors, options, may_default)
     if errors.sigma or errors.covariance or errors.correlation or not may_default:
-        noise = build_noise(_on_parts(errors, pairing), layout, tables, gaps)
+        noise = build_noise(on_parts(errors, pairing), layout, tables, gaps)
         in_use = noise.noisy & layout.errors.keys() if options.criterion == "ls" else noise.noisy
         if in_use or errors.counted or not may_default:
             return noise
@@ -285,11 +288,12 @@ def _default_noise(
     losses: tuple[Cost | None, Cost | None],
 ) -> Noise:
     errors = describe(spec, Options(equation_sigma=ESTIMATE))._replace(losses=losses)
-    errors = _on_parts(errors, Pairing(layout.spec, dict(parts)))
+    errors = on_parts(errors, Pairing(layout.spec, dict(parts)))
     return build_noise(errors, layout, [read_table({})] * layout.records, {})
 
 
-def _on_parts(errors: Uncertainties, pairing: Pairing) -> Uncertainties:
+def on_parts(errors: Uncertainties, pairing: Pairing) -> Uncertainties:
+    """The errors of the real model."""
     if not pairing.parts:
         return errors
     parts = dict(pairing.parts)
