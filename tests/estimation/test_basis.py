@@ -43,3 +43,16 @@ def test_a_canonical_form_is_fitted():
     data = model.simulate(true, {"u": TABLE["u"]}, {"y": 0.01}, rng=0).data
     fit = model.fit(data, {"y": 0.01}, fixed={"C": [1, 0], "A[0, 1]": 1, "A[1, 1]": 0})
     np.testing.assert_allclose(np.poly(fit.params["A"]), np.poly(true["A"]), atol=0.01)
+
+
+def test_a_branch_can_fix_a_basis():
+    """The second state is seen by itself only where x is large."""
+    text = "s[t] = A @ s[t-1] + B*u[t]; y[t] = where(x[t] > 100, s[t, 1], s[t, 0])"
+    model = xm.Model(text, "A B", latent="s", shapes={"s": 2, "A": (2, 2), "B": 2})
+    true = {"A": [[0.8, 0.3], [-0.3, 0.6]], "B": [1, 0.5]}
+    data = model.simulate(
+        true, {"u": TABLE["u"], "x": np.arange(120) * 2.0}, {"y": 0.01}, rng=0
+    ).data
+    np.testing.assert_allclose(
+        model.fit(data, {"y": 0.01}, start=true).params["A"], true["A"], atol=0.01
+    )

@@ -209,7 +209,7 @@ def test_a_study_fits_with_the_limits_that_it_draws():
         [1, 2],
         {"x": np.linspace(0, 3, 100)},
         sigma={"y": 1.0},
-        limits={"y": (4.0, None)},
+        limits={"y": (4.0, np.inf)},
         estimators={"auto": {}, "as read": {"below": None}},
         runs=300,
         rng=0,

@@ -28,7 +28,7 @@ _ZERO = 1e-7
 
 def require_basis(task: Task) -> None:
     problem = task.objective.problem
-    states = sorted(problem.spec.latent.intersection(problem.layout.series))
+    states = [name for name in problem.layout.series if name in problem.spec.latent]
     if not (1 < len(states) <= _MOST_STATES and _may_turn(task)):
         return
     if not np.isfinite(matrix := _conditions(problem, states)).all():
@@ -46,9 +46,9 @@ def require_basis(task: Task) -> None:
         turned = listed(np.compress(is_turned.any(0) | is_turned.any(1), states))
         changed = listed(declared_names(task, np.asarray((abs(changes) > _ZERO).any(0))), 8)
         raise IdentifiabilityError(
-            f"the basis of the latent {turned} is not fixed, and so {changed} cannot be told "
-            "apart: other units or mixtures of the states fit any data equally well. Hold "
-            f"{ways} more of those parameters with fixed=, as a canonical form does."
+            f"the basis of the latent {turned} is not fixed, so the data cannot determine "
+            f"{changed}: states in other units, or mixtures of them, fit equally well. Hold {ways} "
+            "more of those parameters with fixed=, as a canonical form does."
         )
 
 
@@ -59,6 +59,7 @@ def _may_turn(task: Task) -> bool:
     errors = noise.unit_root.rows_in(problem.layout.errors).pieces
     return (
         bool(problem.kernel.coupled & spec.latent)
+        and problem.kernel.linear_in_data  # a few random points could miss a bend
         and not (objective.constraints or objective.evidence or objective.region.sphere)
         and not (spec.doubt or task.options.correlation or task.options.covariance)
         and not any(slot.fixed for equation in spec.equations for slot in equation.slots)
@@ -73,10 +74,17 @@ def _conditions(problem: Problem, states: list[str]) -> np.ndarray:
     spec, count, rng = problem.spec, len(problem.kernel.free), np.random.default_rng(0)
     own = [n for n, e in enumerate(spec.equations) if e.output and e.output.variable in states]
     size, levels = len(states), len(problem.noise.levels)
-    points = 10 + max(len(b.columns) for b in problem.kernel.bindings) + (size + 1) * size
+    # The equations are linear in the states, so a few points for each slot and parameter tell all.
+    pairs = zip(spec.equations, problem.kernel.bindings, strict=True)
+    points = 2 * max(len(equation.slots) + len(each.columns) for equation, each in pairs) + 41
+    shares = np.linspace(0, 1, points)
     offsets = sorted({slot.offset for equation in spec.equations for slot in equation.slots})
     values = {(n, at): rng.uniform(0.5, 1.5, points) for n in spec.variables for at in offsets}
-    theta, index = problem.parameters(rng.uniform(0.2, 0.8, (1, count))), np.arange(points) + 1.0
+    for (name, _), drawn in values.items():  # a condition may hold only within the data's range
+        if name not in states:
+            drawn[::2] = rng.permutation(np.quantile(problem.values[name], shares[::2]))
+    theta = problem.parameters(rng.uniform(0.2, 0.8, (1, count)))
+    index = np.rint(shares * (problem.length - 1))
 
     shape = len(spec.equations), points
     residuals, jacobian = np.zeros(shape), np.zeros((*shape, count))

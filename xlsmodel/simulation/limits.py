@@ -21,13 +21,14 @@ from xlsmodel.symbolic.spec import Spec
 
 def with_limits(options: Options, limits: object) -> Options:
     """In a simulation, ``below`` and ``above`` hold the limits themselves."""
-    below, above = dict[object, object](), dict[object, object]()
+    sides: dict[str, dict[object, object]] = {word: {} for word in SIDES}
     for name, pair in items_of(limits, "limits", '{"y": (0.5, None)}'):
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise ModelError(f"limits[{name!r}] must be (low, high), with None for an open side.")
-        below |= {} if pair[0] is None else {name: pair[0]}
-        above |= {} if pair[1] is None else {name: pair[1]}
-    return options._replace(below=below or None, above=above or None)
+        for (word, side), end in zip(SIDES.items(), pair, strict=True):
+            if not (end is None or (isinstance(end, float) and end == side * np.inf)):
+                sides[word][name] = end
+    return options._replace(below=sides["below"] or None, above=sides["above"] or None)
 
 
 def mask_column(name: object, side: str) -> str:

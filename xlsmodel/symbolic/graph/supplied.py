@@ -16,7 +16,7 @@ from xlsmodel.symbolic.graph.opaque import Opaque
 # The derivatives of one call are asked for one by one, in turn with those of the other calls.
 _REMEMBERED = 4
 # Two calls may differ by this share of the values, as those of an adaptive solver do.
-_REPEATABLE = 1e-3
+_REPEATABLE = 1e-2
 _CONTRACT = (
     "It is given 1-D arrays of one length, parameters too, and must return one number for each "
     "entry, or NaN where it has none."
