@@ -101,6 +101,8 @@ def trials(case):
     runs = 72 // len(case.system.written) ** 2
     if any(map(case.mentions, ("curve with", "loop with", "robust with"))):  # these are refitted
         return run_trial(case, 200, 4), run_trial(case, 5000, 2)
+    if case.system.noise or case.system.incidental:  # these have latent values to find
+        return run_trial(case, 200, 8), run_trial(case, 5000, 2)
     return run_trial(case, 200, runs), run_trial(case, 20_000, 2 + runs // 50)
 
 

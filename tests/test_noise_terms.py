@@ -44,7 +44,7 @@ def test_orthodont_has_the_answers_of_r():
 def test_correlated_effects_agree_with_mixedlm(criterion):
     frame = clustered(np.random.default_rng(0), 30, 200)
     fit = SLOPES.fit(frame, correlation={("u", "v"): xm.ESTIMATE}, criterion=criterion)
-    peer = smf.mixedlm("y ~ x", frame, "~x", groups="g").fit(reml=criterion == "auto", gtol=1e-9)
+    peer = smf.mixedlm("y ~ x", frame, "~x", groups="g").fit(reml=criterion == "auto", gtol=1e-7)
     u, v = np.sqrt(np.diag(peer.cov_re))
     assert fit.theta == pytest.approx(peer.fe_params.values, rel=1e-4)
     levels = fit.sigma["u"], fit.sigma["v"], fit.correlation["u", "v"], fit.equation_sigma[0]

@@ -60,7 +60,7 @@ def ar(p: int) -> Model:
 def arma(p: int, q: int) -> Model:
     """``y[t] = const + a[1]*y[t-1] + ... + e[t] + c[1]*e[t-1] + ...``, with the noise ``e``."""
     _require_count("p", p, least=0)
-    terms = ["const", *[_past(p)] * bool(p), _average("q", q)]
+    terms = ["const", *(f"a[{k}]*y[t-{k}]" for k in range(1, p + 1)), _average("q", q)]
     return Model(f"y[t] = {sum_text(terms)}", ["const", *"a" * bool(p), *"c" * bool(q)], noise="e")
 
 
@@ -118,7 +118,7 @@ def _past(order: int) -> str:
 
 def _average(name: str, order: int) -> str:
     _require_count(name, order, least=0)
-    return "e[t]" + f" + sum(c[k]*e[t-k] for k in range(1, {order + 1}))" * bool(order)
+    return sum_text(["e[t]", *(f"c[{k}]*e[t-{k}]" for k in range(1, order + 1))])
 
 
 def _require_count(name: str, value: object, least: int = 1) -> None:

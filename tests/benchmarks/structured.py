@@ -12,9 +12,11 @@ from tests.benchmarks.peers import Row, fitting
 
 def global_fit(labels, shared, target, rng):
     """Decays of 20 points. Either the rate is ``shared``, or the amplitude, which is harder."""
-    g, x = np.repeat(np.arange(labels), 20), np.tile(np.linspace(0, rng.uniform(3, 6), 20), labels)
+    span, height = 10 ** rng.uniform(0, 2, 2)
+    g, x = np.repeat(np.arange(labels), 20), np.tile(np.linspace(0, span, 20), labels)
     sizes = {"a": labels, "k": labels, "c": labels, shared: 1}
-    a, k, c = (rng.uniform(0.7, 1.4, size) * rng.uniform(1, 2) for size in sizes.values())
+    typical = height, rng.uniform(3, 6) / span, height * rng.uniform(0.1, 1)
+    a, k, c = (rng.uniform(0.7, 1.4, n) * v for n, v in zip(sizes.values(), typical, strict=True))
     places = np.cumsum([0, *sizes.values()])
     columns = np.transpose(
         [first + g % n for first, n in zip(places, sizes.values(), strict=False)]
@@ -30,7 +32,7 @@ def global_fit(labels, shared, target, rng):
         slopes = np.c_[(e := np.exp(-k * x)), -a * x * e, np.ones_like(x)]
         return sparse.csr_array((slopes.ravel(), columns.ravel(), 3 * np.arange(len(x) + 1)))
 
-    y = curve(true) + rng.uniform(0.01, 0.05) * rng.normal(size=len(x))
+    y = curve(true) + height * rng.uniform(0.005, 0.03) * rng.normal(size=len(x))
     start = {
         name: rng.uniform(0.8, 1.2) * v.mean() for name, v in zip("akc", (a, k, c), strict=True)
     }

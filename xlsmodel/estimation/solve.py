@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.counts import with_fitted_means
 from xlsmodel.estimation.identifiability import require_distinct_levels
+from xlsmodel.estimation.inner.linearisation import Linearisation
+from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.relative import expected_magnitudes
 from xlsmodel.estimation.solvers.domain import descend
@@ -19,7 +22,9 @@ from xlsmodel.estimation.starts.race import is_lower, is_sound
 from xlsmodel.estimation.starts.sampling import eased, from_sample, may_mislead, sample_of
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
+from xlsmodel.estimation.terms.levels import Definite
 from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.counts import for_starts
 
 # Rounds that update the levels or the weights converge linearly, and usually within ten.
@@ -28,6 +33,7 @@ _USUAL_ROUNDS, _MOST_ROUNDS = 15, 100
 _LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
 # Where rounds are slow, or true values keep leaping: by so many standard errors, and by this.
 _SLIGHT, _CALM = 0.2, 1e-4
+_FEW_STEPS = 8
 _COARSE = Newton(15, 1e-2)
 # Weights swing if they take back this share of their last move.
 _SWING = 0.4
@@ -58,8 +64,12 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     if objective is not task.objective:
         earlier = (values[:-1] for values in run.history)
         run = preceded(_run(task.objective, solver, run.phi), earlier)
+    if task.problem.noise.links and isinstance(solver, Newton):
+        run = _without_barrier(task.objective, solver, run)
     if task.problem.noise.magnitudes:
         task, run = _reweighted(task, run)
+    if task.problem.spec.by_label and run.local.warm:
+        task, run = _with_groups_kept(task, run)
     if isinstance(solver, Newton):
         task, run = _polished(task, run)
     return with_fitted_means(task, run)
@@ -70,6 +80,36 @@ def _guided_start(guide: Objective, given: np.ndarray) -> np.ndarray:
     if guide.criterion.is_likelihood:
         return first_starts(guide, given)[0]
     return search(guide, Newton(), given).phi
+
+
+def _without_barrier(objective: Objective, solver: Newton, run: Run) -> Run:
+    """The exact optimum, for the members whose covariances have a regular one nearby."""
+    problem = objective.problem
+    if len(problem.noise.error_blocks) == len({*chain(*problem.noise.links)}):
+        return run
+    free = objective.on(problem.with_noise(replace(problem.noise, barrier=0.0)))
+    again = estimate(free, replace(solver, max_iter=min(solver.max_iter, _FEW_STEPS)), run.phi)
+    # Profiles go on with the barrier, and so rise from the value that has it.
+    barrier = Definite()(InnerSolution(Linearisation(problem, again.phi)))[:, 0]
+    local = again.local._replace(value=again.local.value + barrier)
+    again = again._replace(local=local, history=run.history, start=run.start)
+    return batch.choose(is_sound(run) & is_sound(again) & np.isfinite(barrier), again, run)
+
+
+def _with_groups_kept(task: Task, run: Run) -> tuple[Task, Run]:
+    """What is reported of the groups is then found from where the search left them."""
+    problem, (warm,) = task.objective.problem, run.local.warm
+    root = problem.noise.at(run.phi[:, task.objective.plan.count :])
+    found: Vector = {
+        name: problem.values[name] + np.nan_to_num(shift) * is_sound(run)[:, None]
+        for name, shift in root.rows_in(problem.spec.by_label)(warm.errors).items()
+    }
+    whole, used = (
+        replace(p, values=p.values | found, guesses=p.guesses | found)
+        for p in (task.problem, problem)
+    )
+    task = replace(task, problem=whole, objective=task.objective.on(used))
+    return task, run._replace(local=run.local._replace(warm=()))
 
 
 def _resumed(objective: Objective, solver: Solver, start: np.ndarray) -> Run:

@@ -29,6 +29,7 @@ class Noise:
     equations that each one stands for. ``magnitudes`` scale rows whose errors are relative.
     A block of the kind START is no error, but a prior on entries that a record starts from.
     The last levels are no variances, but the covariances of the pairs of blocks in ``links``.
+    A ``barrier`` of this weight, in units of χ², keeps their matrix from becoming singular.
     """
 
     root: Stencil
@@ -38,6 +39,7 @@ class Noise:
     losses: Mapping[Key, Cost] = field(default_factory=dict)
     magnitudes: Vector = field(default_factory=dict)
     links: tuple[tuple[Key, Key], ...] = ()
+    barrier: float = 0.1
 
     @cached
     def unit_root(self) -> Stencil:

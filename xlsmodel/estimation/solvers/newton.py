@@ -166,7 +166,8 @@ class Newton(Solver):
         value = local.value + np.vecdot(step, newton.gradient) if plan.has_value else local.value
         if plan.is_plain:
             value = np.maximum(value, 0.0)
-        local = local._replace(value=value, cost=value if plan.is_plain else local.cost, warm=())
+        warm = local.warm if objective.problem.spec.by_label else ()
+        local = local._replace(value=value, cost=value if plan.is_plain else local.cost, warm=warm)
         return Outcome(phi, local, unconstrained(len(phi), plan.count))
 
 

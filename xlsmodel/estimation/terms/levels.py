@@ -14,9 +14,6 @@ from xlsmodel.estimation.terms.traces import trace_products, traces
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector
 
-# In units of χ². It moves a variance that is three errors from zero by a sixtieth of one.
-_BARRIER = 0.1
-
 
 @dataclass(frozen=True, eq=False)
 class ExpectedSquares(Term):
@@ -69,7 +66,7 @@ class Definite(Term):
         root = small.inverse_root(covariance)
         found[:, 0] = 2 * np.log(small.diagonal(root)).sum(-1)
         found[:, first:] = -np.einsum("mab,lab->ml", root @ root.mT, directions) / 2
-        return _BARRIER * found
+        return noise.barrier * found
 
 
 def kept_shares(linearisation: Linearisation) -> np.ndarray:
