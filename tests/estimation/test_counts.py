@@ -283,3 +283,28 @@ def test_a_recursion_may_start_from_a_mean_of_zero():
     best = optimize.minimize(minus_log_likelihood, [0.5, 1, 1, 3], bounds=[(0, None)] * 4)
     fit = xm.Model("n[t] = a*n[t-1] + b*x[t]", parameters="a b").fit(tables, COUNTS)
     assert_allclose([*fit.theta, fit.loglike], [*best.x[:2], -best.fun], rtol=1e-3)
+
+
+def test_a_mean_is_held_at_zero_along_a_wall_that_curves():
+    rng = np.random.default_rng(4)
+    x, z = rng.uniform(0.5, 3.5, (2, 120))
+
+    def means(p):
+        first = (p[0] + p[1] * np.sin(2 * x) + p[2] * (p[3] + p[5] * z)) / (1 - p[2] * p[4])
+        return np.r_[first, p[3] + p[4] * first + p[5] * z]
+
+    true = [1.8, 0.9, -0.22, 2.5, 0.8, 0.9]
+    counts = rng.poisson(np.maximum(means(true), 0))
+    best = optimize.minimize(
+        lambda p: -stats.poisson.logpmf(counts, np.maximum(means(p), 1e-12)).sum(),
+        np.add(true, [0.5, 0, 0, 0, 0, 0]),
+        constraints={"type": "ineq", "fun": means},
+        tol=1e-10,
+    )
+    model = xm.Model("n = a + b*sin(2*x) + c*m; m = d + f*n + g*z", parameters="a b c d f g")
+    fit = model.fit(
+        {"x": x, "z": z, "n": counts[:120], "m": counts[120:]}, {("n", "m"): xm.Poisson()}
+    )
+    assert means(best.x).min() < 1e-8
+    assert fit.loglike == pytest.approx(-best.fun, abs=1e-4)
+    assert_allclose((fit.theta - best.x) / np.sqrt(np.diag(fit.cov)), 0, atol=0.01)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import chain
+from operator import methodcaller
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _LEVEL_TOLERANCE, _WEIGHT_TOLERANCE, _STEADY = 1e-5, 1e-7, 1e-10
 # Where rounds are slow, or true values keep leaping: by so many standard errors, and by this.
 _SLIGHT, _CALM = 0.2, 1e-4
 _FEW_STEPS = 8
+# How far costs are still eased in the stages of hardening them, and a tolerance to test for those.
+_STAGES, _ROUGH = (5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6), 1e-3
 _COARSE = Newton(15, 1e-2)
 # Weights swing if they take back this share of their last move.
 _SWING = 0.4
@@ -48,7 +51,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
 
     Call it with numpy's floating-point warnings off: a failed trial step is a NaN by design.
     """
-    objective = task.objective.with_losses(lambda cost: cost.eased)
+    objective = task.objective.with_losses(methodcaller("eased"))
     solver, given, problem = task.solver, task.given, objective.problem
     if start is None and problem.guide and not problem.is_separable:
         # Where rows share true values, a far start makes them slow to find without the guide.
@@ -62,8 +65,7 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     else:
         run = _from_best_start(objective, solver, given)
     if objective is not task.objective:
-        earlier = (values[:-1] for values in run.history)
-        run = preceded(_run(task.objective, solver, run.phi), earlier)
+        run = _hardened(task.objective, solver, run)
     if task.problem.noise.links and isinstance(solver, Newton):
         run = _without_barrier(task.objective, solver, run)
     if task.problem.noise.magnitudes:
@@ -73,6 +75,18 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     if isinstance(solver, Newton):
         task, run = _polished(task, run)
     return with_fitted_means(task, run)
+
+
+def _hardened(objective: Objective, solver: Solver, eased: Run) -> Run:
+    """From the minimum of the eased costs to that of the true ones.
+
+    Steps along a steep wall that curves must be tiny, so one that binds is raised in stages.
+    """
+    rise = objective.gradient(eased.phi, (), _ROUGH).value - eased.local.value
+    run, shares = eased, _STAGES if (rise > objective.rows).any() else ()
+    for stage in (*(objective.with_losses(methodcaller("eased", s)) for s in shares), objective):
+        run = preceded(_run(stage, solver, run.phi), (values[:-1] for values in run.history))
+    return run
 
 
 def _guided_start(guide: Objective, given: np.ndarray) -> np.ndarray:

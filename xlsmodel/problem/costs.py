@@ -74,9 +74,8 @@ class Cost(ABC):
         """A smooth cost that differs little from this one."""
         return self
 
-    @property
-    def eased(self) -> Cost:
-        """One with the same minimum, or nearly, that a search can pass through more freely."""
+    def eased(self, share: float = 1.0) -> Cost:
+        """One with nearly the same minimum that a search passes through freely, or partly so."""
         return self
 
     @property

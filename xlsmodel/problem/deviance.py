@@ -39,9 +39,8 @@ class Deviance(Cost):
             self, counts=np.where(is_read, counts, 1), sigmas=np.where(is_read, sigmas, 1)
         )
 
-    @property
-    def eased(self) -> Deviance:
-        return replace(self, floor=_EASY_MEAN)
+    def eased(self, share: float = 1.0) -> Deviance:
+        return replace(self, floor=self.floor ** (1 - share) * _EASY_MEAN**share)
 
     @property
     def guide(self) -> Cost:

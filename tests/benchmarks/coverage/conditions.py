@@ -69,6 +69,8 @@ _UNCOUNTED = [*_DRIVEN_BY_ERRORS, "transformed", "closed loop"]
 def counts(system, rng):
     _make_equations_exact(system)
     system.counted = system.outputs
+    if min(pilot(system)[name].min() for name in system.counted) < 0.2:  # no mean is negative
+        system.truth["a"] = round(system.truth["a"] + 1, 2)
 
 
 @ERRORS.feature("scattered counts", 3, needs=["log of the output"], traits=["counts"])
