@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from xlsmodel.estimation.solvers.loop import Solver
     from xlsmodel.form import PseudoLinearForm
     from xlsmodel.problem.costs import Cost
-    from xlsmodel.problem.uncertainties import Unknown, Weights
+    from xlsmodel.problem.uncertainties import Relative, Unknown, Weights
     from xlsmodel.results.many import Fits
     from xlsmodel.simulation.simulate import Simulation
     from xlsmodel.symbolic.formulas.derive import Derivation
@@ -169,24 +169,29 @@ class Model:
 
     def export(
         self,
-        sigma: Mapping[Any, float | str | Unknown] | None = None,
+        sigma: Mapping[Any, float | str | Unknown | Relative] | None = None,
         equation_sigma: Mapping[Any, float | str | Unknown] | float | str | Unknown | None = None,
         *,
         absolute_sigma: bool = True,
         start: Values | None = None,
         fixed: Values | None = None,
+        real: Names | None = None,
+        complex_data: Names | None = None,
     ) -> str:
         """The XLS estimator of this model, as Python source that needs only numpy and scipy.
 
         It defines ``estimate(data, start=None)``, whose result maps ``"params"`` and ``"stderr"``
         to dictionaries, and agrees with ``fit(criterion="xls")``. The arguments are those of
         ``fit``; a sigma is a number or a column's name. The rows must be independent, or the model
-        pseudo-linear.
+        pseudo-linear. ``complex_data`` names the columns that will be complex; by default, they
+        are the outputs of complex equations.
         """
         from xlsmodel.export.source import export
 
         options = Options(sigma, equation_sigma, absolute_sigma=absolute_sigma)
-        return export(self.spec, options._replace(start=start, fixed=fixed))
+        return export(
+            self.spec, options._replace(start=start, fixed=fixed, real=real), complex_data
+        )
 
     @quietly
     def fit(

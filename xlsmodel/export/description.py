@@ -36,16 +36,23 @@ K, its Hessian in z, is a band, so the work is linear in the number of rows. Wit
 _LEVELS = """\
 Each unknown variance makes the squares of its own errors add up to their mean, less the part that
 fitting p absorbs. That is restricted likelihood. These equations join those for p in H and M."""
+_RELATIVE = """\
+A relative sigma is a share of the true value, less any part of that which is its own equation's
+error. The fit is repeated until these weights settle, and the covariance takes them as given."""
+_COMPLEX = """\
+Each complex number is two real ones, and each part has half of the variance of a complex error."""
+_CORNERS = """\
+Each corner is rounded over a millionth of its argument's range. H is then taken by differences."""
 _SCALED = " The sigmas hold up to a common factor, so it is scaled by cost / dof."
 _BIAS = (
     "This is xlsmodel's criterion xls. Its default fit also removes the bias that this one has "
     "where a noisy input enters nonlinearly, where equation errors meet noise, gaps or hidden "
-    "states in a recursion or a system, or where a parameter acts on an output."
+    "states in a recursion or a system, or where a parameter acts on an output or a noise term."
 )
 
 
 def description(recipe: Recipe) -> str:
-    spec = recipe.kernel.spec
+    spec = recipe.model
     blocks = [
         "The extended least squares (XLS) estimator of",
         textwrap.indent(as_text(spec), "    "),
@@ -55,7 +62,10 @@ def description(recipe: Recipe) -> str:
         _COST + _SCALED * recipe.is_scale_unknown,
         _ROWS if recipe.has_closed_rows else _BAND,
         *[_LEVELS] * bool(recipe.levels),
-        *(_formulas(recipe, number) for number in range(len(spec.equations))),
+        *[_RELATIVE] * bool(recipe.relative),
+        *[_COMPLEX] * recipe.is_complex,
+        *[_CORNERS] * bool(recipe.kernel.cornered),
+        *(_formulas(recipe, number) for number in recipe.titles),
         textwrap.fill(_BIAS, 100),
     ]
     return "\n\n".join(blocks)
@@ -66,18 +76,19 @@ def _names(recipe: Recipe) -> list[tuple[str, str]]:
 
     def error(key: Key) -> str:
         sigma = recipe.sigma.get(key)
-        if any(key in level for level in recipe.levels):
-            return "sigma estimated"
+        kind = "a noise term that reads 0, " * (key in recipe.noise)
+        kind += "relative " * (key in recipe.relative) + "sigma"
+        if any(key in level for level in recipe.levels.values()):
+            return f"{kind} estimated"
         if isinstance(sigma, str):
-            return f"sigma in the column {sigma}"
-        return f"sigma {sigma:g}" if sigma else "exact"
+            return f"{kind} in the column {sigma}"
+        return f"{kind} {sigma:g}" if sigma else "exact"
 
     rows = [(name, f"parameter p[{k}]") for k, name in enumerate(recipe.kernel.free)]
     rows += [(name, f"fixed at {value:g}") for name, value in recipe.fixed.items()]
     for name in spec.variables:
-        rows.append((name, "not measured" if name in spec.latent else error(name)))
-    numbers = range(len(spec.equations))
-    return rows + [(spec.title(n), error(error_key(n))) for n in numbers]
+        rows.append((name, "not measured" if name in recipe.hidden else error(name)))
+    return rows + [(title, error(error_key(n))) for n, title in recipe.titles.items()]
 
 
 def _table(rows: list[tuple[str, str]]) -> str:
@@ -96,8 +107,8 @@ def _formulas(recipe: Recipe, number: int) -> str:
     wanted = {"g": template.value}
     wanted |= {f"dg/d{slots[k]}": node for k, node in template.data_jacobian.items()}
     wanted |= {f"dg/d{parameters[k]}": node for k, node in template.jacobian.items()}
-    head = f"In {spec.title(number)}, the code's x is ({', '.join(slots)})"
-    lines, texts = as_python([*wanted.values()], names)
+    head = f"In {recipe.titles[number]}, the code's x is ({', '.join(slots)})"
+    lines, texts = as_python([*map(template.taken, wanted.values())], names)
     lines += [f"{name} = {text}" for name, text in zip(wanted, texts, strict=True)]
     if len(lines) > _MOST_LINES:
         return textwrap.fill(f"{head}.", 100)

@@ -57,14 +57,14 @@ class _Text(NamedTuple):
 
 
 def as_python(
-    outputs: Sequence[Node], arguments: Mapping[Node, str]
+    outputs: Sequence[Node], arguments: Mapping[Node, str], is_rounded: bool = False
 ) -> tuple[list[str], list[str]]:
     """Assignments of the parts that are long or used twice, and an expression for each output."""
     nodes, lines = computed(outputs), list[str]()
     uses = Counter([*outputs, *(operand for node in nodes for operand in set(node.operands))])
     texts = {node: _Text(name) for node, name in arguments.items()}
     for node in (node for node in nodes if node not in arguments):
-        text = _written(node, [texts[operand] for operand in node.operands])
+        text = _written(node, [texts[operand] for operand in node.operands], is_rounded)
         is_name = text.body.isidentifier() or text.body in arguments.values() or not node.operands
         if not is_name and (uses[node] > 1 or len(text.body) > _LONGEST_PART):
             lines.append(f"v{len(lines)} = {text.body}")
@@ -73,7 +73,7 @@ def as_python(
     return lines, [str(texts[node]) for node in outputs]
 
 
-def _written(node: Node, operands: list[_Text]) -> _Text:
+def _written(node: Node, operands: list[_Text], is_rounded: bool) -> _Text:
     operation = node.operation.removeprefix("rounded_")
     if node.value is not None:
         return _Text(repr(abs(float(node.value))).removesuffix(".0"), is_negative=node.value < 0)
@@ -87,6 +87,8 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
     if operation in ("multiply", "product", "divide"):
         return _product(operands[0], operands[1], operation == "divide")
     words = [*map(str, operands)]
+    if is_rounded and operation != node.operation:
+        return _Text(f"{node.operation}({', '.join(words)})")
     match operation.split("_"):
         case ["faddeeva", order]:
             return _Text(f"faddeeva({order}, {words[0]})")

@@ -1,120 +1,151 @@
-"""What an exported estimator is to do, or the reason why there can be none."""
+"""What an exported estimator is to do."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
+from collections.abc import Mapping
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.blocks import Key, error_key
-from xlsmodel.errors import DataError, ModelError, listed
-from xlsmodel.export.expressions import ONLY_REAL
-from xlsmodel.problem.build import parameter_values
+from xlsmodel.errors import DataError, ModelError
+from xlsmodel.export.scope import Gaps, require_parameters, require_plain_equations, served_kernel
+from xlsmodel.problem.build import on_parts, pairing_for, parameter_values
 from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe
+from xlsmodel.problem.samples import require_names
+from xlsmodel.problem.uncertainties import ESTIMATE, Uncertainties, describe, with_default_levels
 from xlsmodel.problem.white import reaching_back
-from xlsmodel.symbolic.calls import Call
-from xlsmodel.symbolic.graph.nodes import ancestry
-from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
-from xlsmodel.symbolic.linearity import require_linear_in_data, require_pseudo_linear
+from xlsmodel.symbolic.complex_pairs import Pairing, pair_up
+from xlsmodel.symbolic.kernel import Kernel, Roles
+from xlsmodel.symbolic.names import names_of, split_name
 from xlsmodel.symbolic.spec import Spec
-
-# What becomes of a gap: the rows that read it are left out, or its true value is an unknown.
-Gaps = Literal["dropped", "filled", "refused"]
-
-_LAGGED = "Exported code serves rows that share errors only if the model is pseudo-linear."
-_SHIFTED = "For exported code, give each shifted series as a column, and write no index."
 
 
 class Recipe(NamedTuple):
-    """``sigma`` has a number or a column's name for each variable and equation that has errors.
+    """The ``model`` is as written; all else is in the real numbers that the ``pairing`` gives it.
 
-    Either one unknown variance may scale them all, or ``levels`` list those that each one scales.
-    The ``kernel`` has derivatives in those variables, and in any whose gaps are to be filled.
+    ``sigma`` has a number or a column's name for each variable and equation that has errors, to
+    be multiplied by any entry of ``gains``. Either one unknown variance may scale them all, or
+    ``levels`` list those that each one scales. A ``noise`` term is a variable that reads zero, so
+    its own equation is not among the ``titles`` of those that the code holds. The ``kernel`` has
+    derivatives in the variables with errors, and in any whose gaps are to be filled.
     """
 
+    model: Spec
+    pairing: Pairing
     kernel: Kernel
+    titles: dict[int, str]
+    noise: frozenset[str]
     sigma: dict[Key, float | str]
+    gains: Mapping[Key, float]
+    relative: frozenset[Key]
     is_scale_unknown: bool
-    levels: list[list[Key]]
+    levels: dict[str, list[Key]]
     gaps: dict[str, Gaps]
     fixed: dict[str, float]
     start: dict[str, float]
 
     @property
+    def hidden(self) -> frozenset[str]:
+        """The variables with no readings."""
+        return self.kernel.spec.latent - self.noise
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether the model holds complex numbers in pairs."""
+        return any(len(parts) == 2 for parts in self.pairing.parts.values())
+
+    @property
     def has_closed_rows(self) -> bool:
         """Whether it is one static equation whose true values follow from each row's misfit."""
-        spec = self.kernel.spec
-        is_single = len(spec.equations) == 1 and spec.is_static and not (spec.latent or self.levels)
-        return is_single and self.kernel.linear_in_data and spec.equations[0].shifts[0] == 0
+        spec, (first, *others) = self.kernel.spec, self.titles
+        is_plain = spec.is_static and not (others or self.hidden or self.levels or self.relative)
+        return is_plain and self.kernel.linear_in_data and spec.equations[first].shifts[0] == 0
 
     @property
     def has_many_minima(self) -> bool:
-        """Whether parameters act on hidden values, or on noisy ones in an exact recursion."""
+        """Whether parameters act on hidden values, or on noisy ones in an exact recursion.
+
+        The cost of a moving average falls without end beyond the minimum that is wanted.
+        """
         spec, coupled = self.kernel.spec, self.kernel.coupled
-        is_exact = any(error_key(number) not in self.sigma for number in spec.written)
-        return bool(spec.latent or (spec.is_lagged and is_exact and coupled & self.sigma.keys()))
+        is_exact = any(error_key(number) not in self.sigma for number in self.titles)
+        is_rough = self.hidden or (spec.is_lagged and is_exact and coupled & self.sigma.keys())
+        return bool(is_rough) and not coupled & self.noise
 
 
-def make_recipe(spec: Spec, options: Options) -> Recipe:
-    _require_plain_equations(spec)
-    options = spelt_out(spec, options)
-    errors = describe(spec, options)
-    if not _sizes(errors) and options.equation_sigma is None:
-        errors = describe(spec, options._replace(equation_sigma=ESTIMATE))
-    sigma = _sizes(errors)
-    if not sigma:
+def make_recipe(model: Spec, options: Options, complex_data: object) -> Recipe:
+    require_plain_equations(model)
+    options = spelt_out(model, options)
+    fixed, start = (parameter_values(model, getattr(options, n), n) for n in ("fixed", "start"))
+    pairing = pairing_for(model, _complex(model, complex_data), options.real, fixed | start)
+    spec, fixed, start = pairing.spec, pairing.split(fixed), pairing.split(start)
+
+    terms = model.noise_numbers | reaching_back(model)
+    titles = {
+        part: f"the {kind} part of " * (len(pairing.of(number)) == 2) + model.title(number)
+        for number in range(len(model.equations))
+        if number not in terms.values()
+        for part, kind in zip(pairing.of(number), ("real", "imaginary"), strict=False)
+    }
+    written = _errors(model, options, terms)
+    errors = on_parts(written, pairing)
+    if not (sigma := _sizes(errors)):
         raise ModelError("the equations and the measurements are all exact. Give a sigma.")
-    levels = [own for level in errors.levels if (own := [key for key in level if key in sigma])]
-    is_scale_unknown = not errors.absolute or [*map(set, levels)] == [{*sigma}]
-    fixed, start = (_numbers(spec, getattr(options, name), name) for name in ("fixed", "start"))
-    noisy = spec.latent | spec.variable_set.intersection(sigma)
-    kernel, gaps = _kernel(spec, Roles(noisy, frozenset(fixed)))
-    if not kernel.free:
-        raise ModelError("the model has no free parameter, so there is nothing to estimate.")
-    anchors = frozenset(name for name, value in fixed.items() if value)
-    if names := sorted(build_kernel(spec, Roles(noisy, anchors)).scalable - {*fixed}):
-        raise ModelError(
-            f"the model is homogeneous: with {listed(names)} all zero, it fits any data. Set its "
-            f"scale with fixed={{{names[0]!r}: 1}}."
-        )
-    for binding in kernel.bindings:
-        parts = binding.template.parts
-        if parts[-1].is_complex or any(n.is_complex and n.operation in ONLY_REAL for n in parts):
-            raise ModelError(
-                "exported code is for real equations, and these are complex. Write the real and "
-                "the imaginary part as an equation each, with re() and im()."
-            )
+    names: dict[Key, str] = {error_key(n): model.title(n) for n in range(len(model.equations))}
+    levels = {
+        ", ".join(names.get(key, str(key)) for key in keys): [*parts]
+        for keys, parts in zip(written.levels, errors.levels, strict=True)
+    }
+    is_scale_unknown = not errors.absolute or [*map(set, levels.values())] == [{*sigma}]
+
+    noise = frozenset(part for name in terms for part in pairing.of(name))
+    roles = Roles(spec.latent | spec.variable_set.intersection(sigma), frozenset(fixed))
+    kernel, gaps = served_kernel(model, pairing, roles, noise, titles)
+    require_parameters(kernel, [name for name, value in fixed.items() if value])
     return Recipe(
-        kernel, sigma, is_scale_unknown, [] if is_scale_unknown else levels, gaps, fixed, start
+        model,
+        pairing,
+        kernel,
+        titles,
+        noise,
+        sigma,
+        errors.gains,
+        errors.relative.intersection(sigma),
+        is_scale_unknown,
+        {} if is_scale_unknown else levels,
+        gaps,
+        {name: float(value.real) for name, value in fixed.items()},
+        {name: float(value.real) for name, value in start.items()},
     )
 
 
-def _require_plain_equations(spec: Spec) -> None:
-    if spec.groups.of:
-        raise ModelError(
-            f"{listed(spec.groups.of)} would have an entry for each label, and the labels are not "
-            "known until there are data. Export the model of one group, or use fit."
-        )
-    if names := sorted(spec.noise | reaching_back(spec).keys()):
-        raise ModelError(
-            f"a model with the noise {listed(names)} needs its likelihood, and exported code "
-            "minimises the XLS cost. Use fit; or if the noise only adds, give it as equation_sigma."
-        )
-    if spec.is_free_form or not all(equation.slots for equation in spec.equations):
-        raise ModelError(
-            "exported code serves equations that run along the rows of a table, but this model "
-            "has one that reads single samples, or none."
-        )
-    for number, equation in enumerate(spec.equations):
-        for call in equation.residual.atoms(Call):
-            raise ModelError(
-                f"{spec.title(number)} calls your function {call.args[0]}, which exported code "
-                "cannot hold. Write it as a formula, or give its values as a column."
-            )
+def _complex(model: Spec, given: object) -> set[str]:
+    """The complex columns. Unless they are given, they are the outputs of complex equations."""
+    if given is not None:
+        entries = [
+            [n for n in model.variables if split_name(n)[0] == b] or [b] for b in names_of(given)
+        ]
+        names = tuple(name for each in entries for name in each)
+        return {*require_names(names, model.measured, "complex_data", "measured variable")}
+    parts = pair_up(model, frozenset()).parts if model.is_complex else {}
+    outputs = (each.output for n, each in enumerate(model.equations) if len(parts.get(n, ())) == 2)
+    return {slot.variable for slot in outputs if slot and slot.variable in model.measured}
+
+
+def _errors(model: Spec, options: Options, terms: Mapping[str, int]) -> Uncertainties:
+    """With the defaults of a fit, and the errors of each term's equation as the term's own."""
+    errors, may_default = describe(model, options), options.equation_sigma is None
+    if model.noise:
+        errors = with_default_levels(model, errors, options, may_default)
+    if may_default and not _sizes(errors):
+        errors = describe(model, options._replace(equation_sigma=ESTIMATE))
+    own: dict[Key, Key] = {error_key(number): name for name, number in terms.items()}
+    return errors._replace(
+        sigma={own.get(key, key): value for key, value in errors.sigma.items()},
+        levels=tuple(tuple(own.get(key, key) for key in level) for level in errors.levels),
+    )
 
 
 def _sizes(errors: Uncertainties) -> dict[Key, float | str]:
@@ -123,11 +154,6 @@ def _sizes(errors: Uncertainties) -> dict[Key, float | str]:
         raise ModelError(
             "counts are fitted by their own likelihood, and exported code minimises the XLS cost. "
             "Give a sigma in place of xm.Poisson()."
-        )
-    if errors.relative:
-        raise ModelError(
-            "a relative error changes its weight as the fit goes on, and exported code minimises "
-            "the XLS cost for given weights. Name a column of sigmas, or fit the logarithm."
         )
     sizes: dict[Key, float | str] = {}
     for key, given in errors.sigma.items():
@@ -146,45 +172,3 @@ def _sizes(errors: Uncertainties) -> dict[Key, float | str]:
                 f"{1 / LARGEST_ERROR:g} and {LARGEST_ERROR:g}."
             )
     return sizes
-
-
-def _numbers(spec: Spec, given: object, argument: str) -> dict[str, float]:
-    values = parameter_values(spec, given, argument)
-    for name, value in values.items():
-        if isinstance(value, complex) or not math.isfinite(value):
-            raise DataError(f"{argument} gives {name} the value {value}, but needs a real number.")
-    return {name: float(value) for name, value in values.items()}
-
-
-def _kernel(spec: Spec, roles: Roles) -> tuple[Kernel, dict[str, Gaps]]:
-    """With gaps treated as a fit treats them, or else refused."""
-    uses = Counter(slot.variable for equation in spec.equations for slot in equation.slots)
-    if spec.is_lagged:
-        is_shared = spec.latent or any(uses[name] > 1 for name in roles.uncertain)
-        require = require_pseudo_linear if is_shared else require_linear_in_data
-        require(build_kernel(spec, roles), _LAGGED if is_shared else _SHIFTED)
-
-    if _has_corner(build_kernel(spec, roles)):
-        raise ModelError(
-            "a noisy or latent variable meets a corner or a jump, on which exported code cannot "
-            "settle its true values. Round it off, as with expit, or use fit."
-        )
-
-    def is_lost(name: str) -> bool:
-        if name in spec.known or (uses[name] == 1 and name not in spec.latent):
-            return True
-        alone = build_kernel(spec, roles._replace(uncertain=frozenset([name])))
-        return not (name in roles.uncertain | spec.outputs or alone.linear_in_data)
-
-    gaps: dict[str, Gaps] = {n: "dropped" if is_lost(n) else "filled" for n in spec.variables}
-    exact = {name for name in gaps if gaps[name] == "filled"} - roles.uncertain
-    kernel = build_kernel(spec, roles._replace(uncertain=roles.uncertain | exact))
-    if _has_corner(kernel) or (spec.is_lagged and not kernel.linear_in_data):
-        return build_kernel(spec, roles), gaps | dict.fromkeys(exact, "refused")
-    return kernel, gaps
-
-
-def _has_corner(kernel: Kernel) -> bool:
-    """Whether a slope in the uncertain variables has a jump."""
-    curvatures = (n for binding in kernel.bindings for n in binding.template.data_hessian.values())
-    return any(node.operation.endswith("impulse") for node in ancestry(curvatures))

@@ -10,30 +10,42 @@ import ast
 import inspect
 from collections.abc import Iterable, Mapping, Set
 from functools import cache
+from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
-from xlsmodel.blocks import Key, error_key
 from xlsmodel.export.description import description
 from xlsmodel.export.expressions import as_python
-from xlsmodel.export.parts import band, curves, estimator, given, levels, rows, solver, starts
+from xlsmodel.export.parts import (
+    band,
+    corners,
+    curves,
+    estimator,
+    given,
+    levels,
+    pairs,
+    relative,
+    rows,
+    solver,
+    starts,
+)
 from xlsmodel.export.recipe import Recipe, make_recipe
+from xlsmodel.export.tables import assignment, tables_of
 from xlsmodel.problem.options import Options
 from xlsmodel.symbolic.graph.nodes import Node, computed
-from xlsmodel.symbolic.names import split_name
 from xlsmodel.symbolic.printing import Prose
 from xlsmodel.symbolic.spec import Spec
 
-_WIDTH = 100
-_POLYNOMIAL = {"argument", "constant", "add", "multiply"}
+_MODULES = (given, rows, band, curves, corners, solver, levels, starts, relative, estimator, pairs)
+_POLYNOMIAL = {"argument", "constant", "add", "multiply", "imaginary_unit"}
 _DECORATORS = {given.with_limits.__name__}
 
 
-def export(spec: Spec, options: Options) -> str:
+def export(spec: Spec, options: Options, complex_data: object) -> str:
     """See ``Model.export``."""
-    recipe = make_recipe(spec, options)
-    model = [_equation(recipe, number) for number in range(len(spec.equations))]
-    functions, tables = _parts(recipe), _tables(recipe)
+    recipe = make_recipe(spec, options, complex_data)
+    model = [_equation(recipe, number) for number in recipe.titles]
+    functions, tables = _parts(recipe), tables_of(recipe)
     used = _names_reached([*model, "estimate"], functions)
     parts = [
         f"{_docstring(description(recipe))}\n\n{_imports(used)}",
@@ -52,15 +64,23 @@ def _docstring(text: str) -> str:
 
 def _parts(recipe: Recipe) -> dict[str, str]:
     """The text of each function that suits the model, by the name that it is to have."""
-    kernel, spec = recipe.kernel, recipe.kernel.spec
-    modules = [given, rows] if recipe.has_closed_rows else [given, band]
-    modules += [curves] * (not kernel.linear_in_data) + [solver] + [levels] * bool(recipe.levels)
-    search = "relaxed" if recipe.has_many_minima else "direct"
-    search = search if kernel.linear_in_parameters else "survey"
-    chosen = {"search": search, "starts": "sensed"} if spec.latent else {"starts": search}
+    kernel = recipe.kernel
+    modules = [given, rows if recipe.has_closed_rows else band]
+    modules += [curves] * (not kernel.linear_in_data) + [corners] * bool(kernel.cornered)
+    modules += [solver, *[levels] * bool(recipe.levels), starts, relative, estimator]
     texts = {name: text for module in modules for name, text in _read(module)[1].items()}
-    texts |= {role: _read(starts)[1][name].replace(name, role, 1) for role, name in chosen.items()}
-    return texts | _read(estimator)[1]
+
+    search = "relaxed" if recipe.has_many_minima else "direct"
+    stages = ["estimate", *["reweighted"] * bool(recipe.relative), "best_fit"]
+    stages += ["screened"] * (not kernel.linear_in_data) + ["sensed"] * bool(recipe.hidden)
+    stages += [search if kernel.linear_in_parameters else "survey"]
+    if recipe.is_complex:
+        stages.insert(1, "estimate_parts")
+        texts["estimate_parts"] = texts.pop("estimate").replace("estimate", "estimate_parts", 1)
+        texts |= _read(pairs)[1]
+    for stage, following in pairwise(stages):
+        texts[stage] = texts[stage].replace("following(", f"{following}(")
+    return texts
 
 
 @cache
@@ -84,10 +104,9 @@ def _names_reached(callers: Iterable[str], texts: Mapping[str, str]) -> set[str]
 
 
 def _imports(used: Set[str]) -> str:
-    modules = (given, rows, band, curves, solver, levels, starts, estimator)
     lines = {
         ast.unparse(each)
-        for module in modules
+        for module in _MODULES
         for each in _read(module)[0]
         if {alias.asname or alias.name for alias in each.names} <= used
     }
@@ -113,73 +132,15 @@ def _equation(recipe: Recipe, number: int) -> str:
         "in_xx": template.data_hessian,
     }
     nodes = [template.value, *(node for table in tables.values() for node in table.values())]
-    lines, (value, *derivatives) = as_python(nodes, names)
+    lines, (value, *derivatives) = as_python(
+        [*map(template.taken, nodes)], names, bool(kernel.cornered)
+    )
     lines.append(f"g = {value}")
     texts = iter(derivatives)
     for name, table in tables.items():
-        lines += _listing(name, "{}", [f"{key}: {next(texts)}" for key in table], _WIDTH - 4)
+        lines += assignment(name, "{}", [f"{key}: {next(texts)}" for key in table], indent=4)
     lines.append(f"return g, {', '.join(tables)}")
     head = f"def equation_{number}(x: np.ndarray, p: np.ndarray, t: np.ndarray) -> tuple[Any, ...]:"
     if {node.operation for node in computed(nodes)} - _POLYNOMIAL:
         head = f"@with_limits\n{head}"
     return "\n    ".join([head, *lines])
-
-
-def _tables(recipe: Recipe) -> dict[str, str]:
-    """The assignment of each constant that the runtime declares."""
-    kernel, sigma, spec = recipe.kernel, recipe.sigma, recipe.kernel.spec
-    place = {name: k for k, name in enumerate(spec.variables)}
-
-    def source(name: str) -> str:
-        base, entry = split_name(name)
-        if name in spec.latent:
-            return "np.nan"
-        return ascii((base, *entry) if base in spec.variable_shapes else name)
-
-    def items(values: Mapping[str, float]) -> list[str]:
-        return [f"{name!a}: {value!r}" for name, value in values.items()]
-
-    variables = [f"({source(n)}, {sigma.get(n, 0.0)!a}, {recipe.gaps[n]!a})" for n in place]
-    equations = [
-        f"(equation_{number}, {[(place[slot.variable], slot.offset) for slot in equation.slots]}, "
-        f"{sigma.get(error_key(number), 0.0)!a})"
-        for number, equation in enumerate(spec.equations)
-    ]
-    curved = sorted(place[name] for name in kernel.curved_in if name in sigma)
-    titles: dict[Key, str] = {error_key(n): spec.title(n) for n in range(len(spec.equations))}
-    keys = [*place, *titles]
-    scaled = [
-        f"{', '.join(titles.get(key, str(key)) for key in level)!a}: {[*map(keys.index, level)]}"
-        for level in recipe.levels
-    ]
-    tables = {
-        "PARAMETERS": ("[]", map(ascii, kernel.free), None),
-        "FIXED": ("{}", items(recipe.fixed), None),
-        "START": ("{}", items(recipe.start), None),
-        "LINEAR": (
-            "[]",
-            map(str, kernel.linear_parameters()),
-            "The parameters that enter linearly.",
-        ),
-        "VARIABLES": (
-            "[]",
-            variables,
-            "Each one's column and sigma, and what becomes of its gaps.",
-        ),
-        "LEVELS": ("{}", scaled, "The variables, and after them the equations, of each level."),
-        "CURVED": ("[]", map(str, curved), "The noisy variables that enter nonlinearly."),
-        "EQUATIONS": ("[]", equations, "Each one's function, x as (variable, shift), and sigma."),
-    }
-    return {
-        name: "\n".join([f"# {note}"] * bool(note) + _listing(name, brackets, entries, _WIDTH))
-        for name, (brackets, entries, note) in tables.items()
-    } | {"SCALE_IS_UNKNOWN": f"SCALE_IS_UNKNOWN = {recipe.is_scale_unknown}"}
-
-
-def _listing(name: str, brackets: str, entries: Iterable[str], width: int) -> list[str]:
-    """The lines of an assignment: one if the entries fit on it, and otherwise one for each."""
-    entries = [*entries]
-    line = f"{name} = {brackets[0]}{', '.join(entries)}{brackets[1]}"
-    if len(line) <= width:
-        return [line]
-    return [f"{name} = {brackets[0]}", *(f"    {entry}," for entry in entries), brackets[1]]

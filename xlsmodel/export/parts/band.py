@@ -7,7 +7,7 @@ from scipy.linalg import solve_banded
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import structural_rank
 
-from xlsmodel.export.parts.given import EQUATIONS, VARIABLES, columns
+from xlsmodel.export.parts.given import EQUATIONS, LEAD, VARIABLES, columns
 
 
 class Record(NamedTuple):
@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
 
 def read(data: Any) -> Record:
-    values, sigmas = columns(data)
+    values, sigmas = (np.pad(each, [(0, 0), (LEAD, 0)], "edge") for each in columns(data))
     sigmas = sigmas.T.copy()
     readings, weights, lost = np.zeros_like(sigmas), np.ones_like(sigmas), np.zeros_like(sigmas)
     for k, (x, (source, _, gaps)) in enumerate(zip(values, VARIABLES, strict=True)):
@@ -33,6 +33,7 @@ def read(data: Any) -> Record:
         readings[:, k] = np.where(missing, 1 if missing.all() else np.nanmean(x), x)
         # A gap may take any value. Its weight only settles one that no equation determines.
         sigmas[missing, k], weights[missing, k], lost[missing, k] = 1, 1e-100, gaps == "dropped"
+        lost[:LEAD, k] = source != 0
     equations, width = [], sigmas.shape[1]
     for k, (function, reads, _) in enumerate(EQUATIONS, len(VARIABLES)):
         variables, shifts = np.array(reads).T[..., None]
@@ -42,7 +43,7 @@ def read(data: Any) -> Record:
         if not ((used := sigmas.flat[np.vstack([at, own])]) >= 0).all() or not used.any(0).all():
             raise ValueError("each row needs some error, and no sigma may be negative or missing")
         weights.flat[own] = -(sigmas.flat[own] ** 2) - 1e-100
-        equations.append((function, 1.0 * t, own, at))
+        equations.append((function, 1.0 * t - LEAD, own, at))
     pairs = np.hstack([np.reshape(np.broadcast_arrays(*each[2:]), (2, -1)) for each in equations])
     pairs = pairs[:, weights.flat[pairs[1]] < 1]
     determined = structural_rank(csr_matrix((np.ones(pairs.shape[1]), pairs), (weights.size,) * 2))

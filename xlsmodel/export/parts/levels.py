@@ -44,7 +44,7 @@ def balance(record: Record, p: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return np.transpose(found) / variances
 
 
-def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[np.ndarray, dict[str, Any]]:
+def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[Record, np.ndarray, Any]:
     """Fisher's scoring, in turn with the minimum in p, until the squares equal their means."""
     variances = np.ones(len(LEVELS))
     for _ in range(300):
@@ -65,7 +65,7 @@ def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[np.ndarray, di
         raise RuntimeError("the noise levels did not settle: give a start nearer the answer")
     levels = dict(zip(LEVELS, np.sqrt(variances * is_free).tolist(), strict=True))
     cov = sandwich(record, p, variances, information[is_free][:, is_free] / 2, is_free)
-    return p, {"cov": cov, "cost": float(cost), "levels": levels}
+    return at_levels(record, variances), p, {"cov": cov, "cost": float(cost), "levels": levels}
 
 
 def sandwich(

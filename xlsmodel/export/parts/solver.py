@@ -12,19 +12,24 @@ from xlsmodel.export.parts.given import LINEAR, SCALE_IS_UNKNOWN
 
 def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
     """The least cost near a start, and where it is. Infinite if no minimum is found."""
-    residuals, jacobian, *_ = errors(record, start)
+    at = lru_cache(1)(lambda *p: errors(record, np.array(p)))
+    residuals, jacobian, *_ = at(*start)
     length, norms = np.linalg.norm(residuals), np.linalg.norm(jacobian, axis=0)
     if not np.isfinite(length + norms).all():
         return np.inf, start
     # The search runs in the units of the residuals, from a point that sets its first step.
     units, first = 1 / np.where(norms > 0, norms, 1.0), np.full(len(start), length)
-    at = lru_cache(1)(lambda *q: errors(record, start + units * (q - first)))
     options: dict[str, Any] = {"x_scale": "jac", "ftol": 1e-14, "xtol": 1e-14, "gtol": None}
-    found = least_squares(lambda q: at(*q)[0], first, lambda q: at(*q)[1] * units, **options)
+    found = least_squares(
+        lambda q: at(*start + units * (q - first))[0],
+        first,
+        lambda q: at(*start + units * (q - first))[1] * units,
+        **options,
+    )
     return 2 * found.cost if found.success else np.inf, start + units * (found.x - first)
 
 
-def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[np.ndarray, dict[str, Any]]:
+def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[Record, np.ndarray, Any]:
     """p, and inv(H) M inv(H). That keeps its digits in a basis in which M is the identity."""
     A, B, C = curvature(record, p)
     R = np.linalg.qr(A)[1]
@@ -33,12 +38,13 @@ def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[np.ndarray, di
     basis = np.linalg.inv(R)
     root = basis @ np.linalg.inv((B @ basis).T @ (C @ basis))
     scale = cost / (record.surplus - len(p)) if SCALE_IS_UNKNOWN else 1.0
-    return p, {"cov": scale * root @ root.T, "cost": float(cost)}
+    return record, p, {"cov": scale * root @ root.T, "cost": float(cost)}
 
 
 def regression(record: Record, p: np.ndarray, given: np.ndarray) -> tuple[float, np.ndarray]:
     """The mean square of g, and p, after least squares in what is linear and has no start."""
     free, p = [k for k in LINEAR if np.isnan(given[k])], np.where(np.isnan(given), p, given)
+    p[free] = 0.0  # or else large terms could drown the readings
     rows = np.hstack([[g, *(d.get(k, 0) + 0 * g for k in free)] for g, d in misfits(record, p)])
     is_finite = np.isfinite(rows**2).all(0)
     g, J = rows[0, is_finite], rows[1:, is_finite].T

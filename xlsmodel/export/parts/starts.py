@@ -1,9 +1,9 @@
-"""Points to start from. One of these is copied as ``starts``, and may call one as ``search``."""
+"""Points to start from."""
 
 import numpy as np
 
 from xlsmodel.export.parts.band import Record, true_values, without_multipliers
-from xlsmodel.export.parts.given import LINEAR
+from xlsmodel.export.parts.given import LINEAR, following
 from xlsmodel.export.parts.solver import minimise, regression
 
 
@@ -34,11 +34,23 @@ def survey(record: Record, given: np.ndarray) -> list[np.ndarray]:
     return [p for _, p in found[:4]]
 
 
-search = relaxed
-
-
 def sensed(record: Record, given: np.ndarray) -> list[np.ndarray]:
     """The search, with what is not measured as the equations have it where each parameter is 1."""
     z = true_values(record, np.nan_to_num(given, nan=1.0))
     moves = np.nan_to_num(without_multipliers(z)) * (record.weights < 1)
-    return search(record._replace(readings=record.readings + moves), given)
+    return following(record._replace(readings=record.readings + moves), given)
+
+
+def screened(record: Record, given: np.ndarray) -> list[np.ndarray]:
+    """For many independent rows, the best minimum of some of them."""
+    (length, width), equations = record.readings.shape, []
+    if (step := length // 1000) < 2:
+        return following(record, given)
+    for function, t, own, at in record.equations:
+        place, skipped = np.divmod(own // width, step)
+        kept, shift = skipped == 0, place * (step - 1) * width
+        equations.append((function, t[kept], (own - shift)[kept], (at - shift)[:, kept]))
+    few = Record(
+        record.readings[::step], record.sigmas[::step], record.weights[::step], equations, 0
+    )
+    return [min((minimise(few, p) for p in following(few, given)), key=lambda found: found[0])[1]]
