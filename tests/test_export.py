@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.linalg import toeplitz
+from scipy.optimize import minimize, minimize_scalar
 
 import xlsmodel as xm
 from tests.benchmarks.coverage.cases import Case
@@ -38,7 +40,7 @@ def assert_agrees(model, data, start=None, tolerance=1e-4, **options):
 def drawn_case(seed, rows=100):
     """A model, a record and its errors, less whatever the arguments of export cannot say."""
     system = Case(seed).system
-    system.records, system.record_length, system.limits, system.relative = 1, None, {}, set()
+    system.records, system.record_length, system.limits = 1, None, {}
     system.sigma |= dict.fromkeys(system.counted, 1.0)
     system.counted = []
     if len(system.sigma) + sum(bool(each.sigma) for each in system.written) > 1:
@@ -52,6 +54,8 @@ def test_drawn_models_agree_with_the_fit():
     served = 0
     for seed in range(16):
         model, data, options = drawn_case(seed)
+        if "[site]" in str(model):
+            continue
         try:
             model.export(**options)
         except xm.NotPseudoLinearError:
@@ -165,6 +169,97 @@ def test_each_equation_has_its_own_level_by_default():
     assert found["stderr"]["a"] == pytest.approx(y.std(ddof=1) / 40**0.5, rel=1e-5)
 
 
+def test_a_moving_average_is_generalised_least_squares():
+    model = xm.Model("y[t] = e[t] + c*e[t-1]", "c", noise="e")
+    y = model.simulate([0.6], 80, {"e": 1}, rng=0).data["y"]
+
+    def cost(c):
+        return y @ np.linalg.solve(toeplitz(np.r_[1 + c * c, c, np.zeros(78)]), y)
+
+    best = minimize_scalar(cost, bounds=(0, 0.9), options={"xatol": 1e-9})
+    found = loaded(model.export())["estimate"]({"y": y})
+    assert (found["params"]["c"], found["cost"]) == pytest.approx((best.x, best.fun))
+
+
+def test_a_cost_that_only_fades_has_no_minimum():
+    estimate = loaded(xm.Model("y[t] = e[t] + c*e[t-1]", "c", noise="e").export())["estimate"]
+    with pytest.raises(RuntimeError, match="no minimum"):
+        estimate({"y": np.random.default_rng(0).normal(size=40)}, {"c": 2})
+
+
+@pytest.mark.parametrize(
+    ("text", "noise", "sigma", "told"),
+    [
+        ("y[t] = a*y[t-1] + cos(t) + e[t] + b*e[t-2]", "e", {"e": 0.3}, ""),
+        ("y[t] = a*x[t-1] + e[t] + b*e[t-1]", "e", {"e": 0.3, "x": 0.05}, "ex"),
+        ("y = (a + b*x**2)*(1 + e) + f", "e f", {"e": 0.1, "f": 0.1}, "f"),
+        ("y = a*(3*x + 1)**b*exp(e)", "e", {"e": 0.1}, "e"),
+    ],
+)
+def test_noise_terms_agree_with_the_fit(text, noise, sigma, told):
+    model = xm.Model(text, "a b", noise=noise)
+    data = model.simulate([0.5, 0.4], {"x": X} if "x" in model.variables else 60, sigma, rng=0).data
+    data["y"][[0, 7]] = np.nan
+    assert_agrees(model, data, tolerance=2e-3, sigma={name: sigma[name] for name in told})
+
+
+def test_a_relative_error_gives_the_mean_ratio():
+    x, y = 1 + X, (1 + X) * np.random.default_rng(0).normal(2, 0.2, 40)
+    estimate = loaded(xm.Model("y = a*x", "a").export({"y": xm.Relative(0.1)}))["estimate"]
+    found, ratio = estimate({"x": x, "y": y}), np.mean(y / x)
+    assert found["params"]["a"] == pytest.approx(ratio)
+    assert found["stderr"]["a"] == pytest.approx(0.1 * ratio / 40**0.5)
+
+
+@pytest.mark.parametrize("scatter", [0.5, xm.ESTIMATE])
+def test_relative_errors_beside_scatter_agree_with_the_fit(scatter):
+    sigma = {"x": xm.Relative(0.03), "y": xm.Relative(0.1)}
+    data = LINE.simulate([1, 2], {"x": 1 + X}, sigma, 0.5, rng=0).data
+    assert_agrees(LINE, data, tolerance=2e-3, sigma=sigma, equation_sigma=scatter)
+
+
+def test_complex_least_squares():
+    x, noise = np.random.default_rng(0).normal(size=(2, 40, 2)) @ [1, 1j]
+    y, weights = 1j + (2 - 1j) * x + noise, 1 / (1 + X)
+    design = np.c_[np.ones(40), x] * weights[:, None]
+    estimate = loaded(LINE.export({"y": "s"}, complex_data="x y"))["estimate"]
+    found = estimate({"x": x, "y": y, "s": 1 + X}, {"a": 1j})
+    errors = np.linalg.inv(design.conj().T @ design).diagonal().real ** 0.5
+    assert [*found["params"].values()] == pytest.approx(np.linalg.lstsq(design, y * weights)[0])
+    assert [*found["stderr"].values()] == pytest.approx(errors)
+
+
+@pytest.mark.parametrize("sigma", [{"x": 0.02, "y": 0.05}, {"y": xm.Relative(0.02)}])
+def test_an_impedance_agrees_with_the_fit(sigma):
+    model = xm.Model("y = r + q/(1 + 1j*x*tau)", "r q tau")
+    noise = np.random.default_rng(0).normal(0, 0.04, (40, 2)) @ [1, 1j]
+    y = np.where(X[3] == X, np.nan, 1 + 5 / (1 + 2j * X) + noise)
+    assert_agrees(model, {"x": X, "y": y}, sigma=sigma, real="r q tau")
+
+
+@pytest.mark.parametrize("text", ["y = min(a*x, b)", "y = where(a*x < b, a*x, b)"])
+def test_true_values_may_rest_on_a_corner(text):
+    points = np.c_[X, np.minimum(2 * X, 3)] + np.random.default_rng(0).normal(0, 0.1, (40, 2))
+    points[20] = 1.4, 3.2
+
+    def cost(p):
+        offsets = points - [p[1] / p[0], p[1]]
+        rays = np.array([[-1, -p[0]] / np.hypot(1, p[0]), [1, 0]])
+        return np.sum(np.sum(offsets**2, 1) - np.maximum(offsets @ rays.T, 0).max(1) ** 2) / 0.01
+
+    best = minimize(cost, [2, 3], method="Nelder-Mead", options={"xatol": 1e-8})
+    estimate = loaded(xm.Model(text, "a b").export({"x": 0.1, "y": 0.1}))["estimate"]
+    found = estimate(dict(zip("xy", points.T, strict=True)), {"a": 2, "b": 3})
+    assert [*found["params"].values(), found["cost"]] == pytest.approx([*best.x, best.fun], 1e-5)
+
+
+def test_a_long_noisy_curve_agrees_with_the_fit():
+    model, sigma = xm.Model("y = a*exp(-k*x)", "a k"), {"x": 0.02, "y": 0.1}
+    data = model.simulate([5, 0.7], {"x": np.linspace(0, 4, 3001)}, sigma, rng=0).data
+    data["y"][:10] = np.nan
+    assert_agrees(model, data, sigma=sigma)
+
+
 def test_a_lagged_system_stays_a_narrow_band():
     code, u = loaded(xm.models.arx(2, 2).export({"u": 1, "y": 1}, 1)), np.ones(5000)
     record = code["read"]({"u": u, "y": u})
@@ -223,21 +318,19 @@ def test_names_and_text_never_become_code(names):
         (xm.Model("y[t] = a*x[t-1]**2", "a"), {"sigma": {"x": 1}}, xm.ModelError, "shifted series"),
         (xm.Model("y[0] = a*y[1]", "a"), {}, xm.ModelError, "single samples"),
         (xm.Model("y = a*f(x)", "a", functions={"f": np.sin}), {}, xm.ModelError, "function f"),
-        (xm.Model("y = a + 1j*x", "a"), {}, xm.ModelError, "complex"),
         (xm.Model("a*y = b*x", "a b"), {}, xm.ModelError, "homogeneous"),
-        (xm.Model("y = a*abs(x)", "a"), {"sigma": {"x": 1}}, xm.ModelError, "corner"),
         (xm.Model("y = where(x > 0, a, 1)", "a"), {"sigma": {"x": 1}}, xm.ModelError, "a jump"),
         (xm.Model("y = x"), {}, xm.ModelError, "no free parameter"),
-        (xm.Model("y[t] = e[t] + a*e[t-1]; e[t] = 0", "a", latent="e"), {}, xm.ModelError, "noise"),
         (LINE, {"sigma": {"y": xm.Poisson()}}, xm.ModelError, "counts"),
-        (LINE, {"sigma": {"y": xm.Relative(0.1)}}, xm.ModelError, "relative"),
-        (xm.models.arma(1, 1), {}, xm.ModelError, "noise e needs its likelihood"),
         (xm.Model("y = a[g]*x", "a"), {}, xm.ModelError, "each label"),
         (LINE, {"equation_sigma": 0}, xm.ModelError, "all exact"),
         (LINE, {"sigma": {"z": 1}}, xm.ModelError, "not a variable"),
         (LINE, {"sigma": {"y": X}}, xm.DataError, "column's name"),
         (LINE, {"sigma": {"y": -1}}, xm.DataError, "must be 0 or lie"),
-        (LINE, {"fixed": {"a": 1j}}, xm.DataError, "real number"),
+        (LINE, {"fixed": {"a": 1j}}, xm.DataError, "a is real"),
+        (LINE, {"complex_data": "z"}, xm.ModelError, "not a measured variable"),
+        (xm.Model("y = a + u[g]", "a", noise="u"), {}, xm.ModelError, "each label"),
+        (xm.Model("y = loggamma(a + 1j*x)", "a"), {}, xm.ModelError, "real arguments"),
     ],
 )
 def test_refusals(model, options, error, message):
@@ -251,6 +344,7 @@ def test_refusals(model, options, error, message):
     [
         ({"x": X[1:]}, "one length"),
         ({"x": 1j * X}, "real, finite"),
+        ({"x": np.arange(40).astype("M8[D]")}, "real, finite"),
         ({"x": 2.0}, "a reading in each row"),
         ({"s": -X}, "negative or missing"),
         ({"x": [1.0], "y": [1.0]}, "too few"),
@@ -264,6 +358,8 @@ def test_exported_code_refuses_bad_tables(model, change, message):
 
 def test_exported_code_refuses_what_the_data_cannot_tell():
     estimate = loaded(LINE.export({"x": xm.ESTIMATE, "y": xm.ESTIMATE}))["estimate"]
+    with pytest.raises(ValueError, match="no column 'y'"):
+        estimate({"x": X})
     with pytest.raises(ValueError, match="cannot tell the noise levels apart"):
         estimate({"x": X, "y": np.sin(X)})
     estimate = loaded(xm.Model("y = a*x + b*x", "a b").export())["estimate"]

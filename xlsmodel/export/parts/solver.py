@@ -12,10 +12,14 @@ from xlsmodel.export.parts.given import LINEAR, SCALE_IS_UNKNOWN
 
 def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
     """The least cost near a start, and where it is. Infinite if no minimum is found."""
-    at = lru_cache(1)(lambda *p: errors(record, np.array(p)))
-    residuals, jacobian, *_ = at(*start)
-    length, norms = np.linalg.norm(residuals), np.linalg.norm(jacobian, axis=0)
-    if not np.isfinite(length + norms).all():
+
+    @lru_cache(1)
+    def at(*p: float) -> tuple[np.ndarray, np.ndarray]:
+        residuals, jacobian, *_ = errors(record, np.array(p))
+        return residuals + 0 * np.linalg.norm(jacobian), jacobian  # NaN unless both are finite
+
+    length, norms = np.linalg.norm(at(*start)[0]), np.linalg.norm(at(*start)[1], axis=0)
+    if not np.isfinite(length):
         return np.inf, start
     # The search runs in the units of the residuals, from a point that sets its first step.
     units, first = 1 / np.where(norms > 0, norms, 1.0), np.full(len(start), length)
@@ -26,7 +30,11 @@ def minimise(record: Record, start: np.ndarray) -> tuple[float, np.ndarray]:
         lambda q: at(*start + units * (q - first))[1] * units,
         **options,
     )
-    return 2 * found.cost if found.success else np.inf, start + units * (found.x - first)
+    p, cost = start + units * (found.x - first), 2 * found.cost
+    # Where the cost only fades as p runs away, a further step would still remove most of it.
+    gain = np.sum((found.fun @ np.linalg.qr(found.jac)[0]) ** 2)
+    is_least = gain <= cost / 2 + 1e-12 * np.sum((found.jac * p / units) ** 2)
+    return cost if found.success and is_least else np.inf, p
 
 
 def conclude(record: Record, p: np.ndarray, cost: float) -> tuple[Record, np.ndarray, Any]:
