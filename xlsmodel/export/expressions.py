@@ -60,13 +60,14 @@ def as_python(
     outputs: Sequence[Node], arguments: Mapping[Node, str], is_rounded: bool = False
 ) -> tuple[list[str], list[str]]:
     """Assignments of the parts that are long or used twice, and an expression for each output."""
-    nodes, lines = computed(outputs), list[str]()
+    nodes, wanted, lines = computed(outputs), {*outputs}, list[str]()
     uses = Counter([*outputs, *(operand for node in nodes for operand in set(node.operands))])
     texts = {node: _Text(name) for node, name in arguments.items()}
     for node in (node for node in nodes if node not in arguments):
         text = _written(node, [texts[operand] for operand in node.operands], is_rounded)
         is_name = text.body.isidentifier() or text.body in arguments.values() or not node.operands
-        if not is_name and (uses[node] > 1 or len(text.body) > _LONGEST_PART):
+        is_long = len(text.body) > _LONGEST_PART and node not in wanted
+        if not is_name and (uses[node] > 1 or is_long):
             lines.append(f"v{len(lines)} = {text.body}")
             text = _Text(f"v{len(lines) - 1}", is_negative=text.is_negative)
         texts[node] = text
