@@ -35,6 +35,7 @@ def assert_agrees(model, data, start=None, tolerance=1e-4, **options):
         assert found["params"][name] == pytest.approx(fit.params[name], abs=tolerance * stderr)
         assert found["stderr"][name] == pytest.approx(stderr, rel=tolerance)
     assert found["cost"] == pytest.approx(fit.cost, rel=tolerance)
+    return found
 
 
 def drawn_case(seed, rows=100):
@@ -248,8 +249,8 @@ def test_true_values_may_rest_on_a_corner(text):
         return np.sum(np.sum(offsets**2, 1) - np.maximum(offsets @ rays.T, 0).max(1) ** 2) / 0.01
 
     best = minimize(cost, [2, 3], method="Nelder-Mead", options={"xatol": 1e-8})
-    estimate = loaded(xm.Model(text, "a b").export({"x": 0.1, "y": 0.1}))["estimate"]
-    found = estimate(dict(zip("xy", points.T, strict=True)), {"a": 2, "b": 3})
+    table, start = dict(zip("xy", points.T, strict=True)), {"a": 2, "b": 3}
+    found = assert_agrees(xm.Model(text, "a b"), table, start, 1e-3, sigma={"x": 0.1, "y": 0.1})
     assert [*found["params"].values(), found["cost"]] == pytest.approx([*best.x, best.fun], 1e-5)
 
 

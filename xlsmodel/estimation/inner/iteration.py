@@ -109,7 +109,9 @@ class IteratedSolution(InnerSolution):
             excess = np.maximum(size - 4 * rounding, 0.0) * (self._length > 0)
             converged |= ~(excess.sum(-1) > tolerance**2 * np.minimum(self.cost, present.sum(-1)))
             if converged.all():
-                self._u = combine(self._u, self._parts.scaled(step, 1.0 * (self._length > 0)))
+                # On a corner vast curvatures cancel, but only if all are taken at the same point.
+                if not problem.kernel.cornered:
+                    self._u = combine(self._u, self._parts.scaled(step, 1.0 * (self._length > 0)))
                 if np.all(self._length):
                     return
                 break
