@@ -162,6 +162,19 @@ def test_a_profile_ends_where_the_quantity_does():
     assert_allclose(found, [[0, 3], [max(low**2, high**2), 3]], rtol=1e-5, atol=1e-9)
 
 
+@pytest.mark.parametrize("pole", [0, 1])
+def test_a_profile_that_reaches_a_singular_point_ends_at_the_limit_there(pole):
+    fit = xm.Model("y = b", "b").fit({"y": [pole + 1.0]}, sigma={"y": 1})
+    top = 1 + stats.norm.isf(0.025)
+    for text, function, ends in [
+        ("1/({})", np.reciprocal, (1 / top, np.inf)),
+        ("log({})", np.log, (-np.inf, np.log(top))),
+        ("sqrt({})", np.sqrt, (0, top**0.5)),
+    ]:
+        for each in (text.format(f"b - {pole}"), lambda p, f=function: f(p["b"] - pole)):
+            assert_allclose(fit.derived(each).conf_int(method="profile"), ends, atol=1e-5)
+
+
 def test_the_default_interval_is_the_profile_where_the_parameters_is():
     ar = xm.models.ar(2)
     data = ar.simulate([0.9, -0.2], 200, {"y": 0.7}, 1.0, rng=0).data

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # The step of a difference, in standard errors, and the shares of it to try where a function curves.
 _STEP = 2.0**-5
-_SHARES = (1.0, 2.0**-7, 2.0**-14)
+_SHARES = 2.0 ** -np.arange(0, 57, 7)
 # Where the errors are near rounding, a share of them would not move the parameters at all.
 _LEAST_RELATIVE_STEP = 1e-7
 # Two differences that agree to this share need no smaller step.

@@ -24,6 +24,10 @@ from xlsmodel.simulation.parallel import batches
 _MOST_STEPS, _REACHED = 30, 1e-10
 # A direction that the bounds shorten to this share is barred.
 _BARRED = 1e-7
+# Shares of the way back from a singular point. A bounded quantity changes ever less between them.
+_APPROACH, _FADING = (0.0, 1e-6, 1e-4, 1e-2, 1.0), 0.9
+# A value that is off by this share of itself and of its error is not the one that was sought.
+_MISSED = 1e-6
 
 
 def profile_ends(
@@ -150,6 +154,20 @@ class _OfQuantity(Profiles):
 
     def _walls(self, sides: np.ndarray) -> np.ndarray:
         return sides * np.inf
+
+    def _ends(self, found: np.ndarray, phi: np.ndarray, sought: np.ndarray) -> np.ndarray:
+        """Where the slope is infinite, as that of a root at zero, φ is near every level set.
+
+        The quantity then ends at its value there, unless it grows on as a logarithm does.
+        """
+        value, near, middle, far, centre = (
+            self._values(np.arange(len(phi)), phi + share * (self._centre - phi))
+            for share in _APPROACH
+        )
+        is_singular = np.abs(sought - value) > _MISSED * (self._errors + np.abs(value))
+        is_bounded = np.abs(near - middle) < _FADING * np.abs(middle - far)
+        limit = np.where(is_bounded, value, np.copysign(np.inf, sought - centre))
+        return np.where(is_singular, limit, found)
 
     def _start(self, members: np.ndarray, phi: np.ndarray, values: np.ndarray) -> np.ndarray:
         region = self._objective.region.take(members)

@@ -170,9 +170,9 @@ class Profiles:
             last, last_root = np.where(np.isnan(root), [last, last_root], [distance, root])
             distance = np.where((inner < secant) & (secant < ceiling), secant, guarded)
             distance = np.minimum(distance, room)
-        return found
+        return self._ends(found, phi, centre + sides * inner)
 
-    # What is moved, and how it is held. A derived quantity has its own version of these six.
+    # What is moved, and how it is held. A derived quantity has its own version of these seven.
 
     def _start(self, members: np.ndarray, phi: np.ndarray, values: np.ndarray) -> np.ndarray:
         """φ moved to these values, with the rest going on as they have come from the estimate."""
@@ -193,6 +193,10 @@ class Profiles:
         size = self._objective.plan.size
         bounds = np.broadcast_to(self._objective.region.box(size), (len(sides), 2, size))
         return bounds[np.arange(len(sides)), (sides + 1) // 2, self.moved]
+
+    def _ends(self, found: np.ndarray, phi: np.ndarray, sought: np.ndarray) -> np.ndarray:
+        """What to report, given the last φ inside each interval and the value that it was for."""
+        return found
 
     def _refit(self, members: np.ndarray, start: np.ndarray) -> Run:
         objective = self._objective.take(members)
