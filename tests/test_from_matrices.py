@@ -140,3 +140,12 @@ def one_long_row(n):
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_complex_matrices_with_real_data_are_twice_the_rows():
+    y = np.sin(np.arange(9.0))
+    matrices = [1j * each.toarray() for each in xm.models.ar(1).compile(9).A]
+    fit = xm.Model.from_matrices(matrices).fit({"x": y})
+    assert fit.params["theta[1]"] == pytest.approx(y[1:] @ y[:-1] / (y[:-1] @ y[:-1]))
+    with pytest.raises(xm.ModelError, match="cannot generate the real y"):
+        xm.Model("y[t] = 1j*a*y[t-1] + b", "a b").fit({"y": y}, {"y": 1}, 1)

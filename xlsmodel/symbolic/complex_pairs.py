@@ -93,6 +93,7 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
 
     pairs = {sympy.Symbol(n): whole([*map(sympy.Symbol, each([n]))]) for n in spec.parameters}
     equations: list[Equation] = []
+    doubt = spec.doubt
     for number, equation in enumerate(spec.equations):
         symbols = pairs | {s.symbol: whole([h.symbol for h in halves(s)]) for s in equation.slots}
         left, right = substituted(equation.left, symbols), substituted(equation.right, symbols)
@@ -100,6 +101,11 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
         outputs = [*(halves(equation.output) if equation.output else []), None, None]
         kinds = _KINDS[:1] if _is_real(left - right) else _KINDS
         numbers[number] = tuple(range(len(equations), len(equations) + len(kinds)))
+        if len(kinds) == 2 and (own := outputs[0]) and not outputs[1] and _recurs(own, slots):
+            doubt = doubt or (
+                f"{spec.title(number)} is complex, so it cannot generate the real {own.variable}. "
+                "Give that column as complex numbers."
+            )
         for kind, output in zip(kinds, outputs, strict=False):
             equations.append(
                 Equation(left, right, slots, equation.text, output, kind, equation.name)
@@ -112,12 +118,16 @@ def pair_up(spec: Spec, complex_names: frozenset[str]) -> Pairing:
         frozenset(each(spec.known)),
         frozenset(each(spec.latent)),
         spec.index,
-        spec.doubt,
+        doubt,
         spec.glossary,
         noise=frozenset(each(spec.noise)),
         groups=spec.groups,
     )
     return Pairing(real, parts | numbers)
+
+
+def _recurs(output: Slot, slots: Iterable[Slot]) -> bool:
+    return any(slot.variable == output.variable and slot != output for slot in slots)
 
 
 def _real_and_imaginary(value: Any) -> list[Any]:
