@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,13 +54,13 @@ def information(experiment: Experiment, held: Collection[str]) -> Information:
     problem = _as_fitted(experiment, mean, held, has_scatter)
     theta = np.array([[planned.fixed[name] for name in problem.kernel.free]])
     if not has_scatter:
-        return _of_normal_readings(problem, theta, [], None)
+        return _of_normal_readings(problem, theta)
     problem = with_outputs(problem)
     if not _is_normal(problem):
         return _simulated(experiment, problem, theta)
     problem = as_stationary(problem) if experiment.needs_law else problem
     if problem.kernel.coupled.isdisjoint(problem.spec.outputs):
-        return _of_normal_readings(problem, theta, [], None)
+        return _of_normal_readings(problem, theta)
     errors = draw_errors(planned, planned.noise, rng, 1)[0]
     starts = [*_random_starts(experiment, problem, mean)]
     return _of_normal_readings(problem, theta, starts, experiment.true_values(errors, rng, 1))
@@ -181,7 +181,7 @@ def _random_starts(experiment: Experiment, problem: Problem, mean: Vector) -> It
 
 
 def _of_normal_readings(
-    problem: Problem, theta: np.ndarray, starts: list[Vector], noisy: Vector | None
+    problem: Problem, theta: np.ndarray, starts: Sequence[Vector] = (), noisy: Vector | None = None
 ) -> Information:
     """J'PJ, as a mean over any ``starts``; and the Spread, given a ``noisy`` draw to size it by."""
     at = Linearisation(problem, theta)
@@ -226,8 +226,7 @@ def _simulated(experiment: Experiment, problem: Problem, theta: np.ndarray) -> I
         true = experiment.true_values({n: sign * e for n, e in errors.items()}, rng, pairs)
         drawn = replace(problem, values=true, members=pairs, tracked=frozenset())
         local = Objective(drawn, likelihood(drawn))(theta.repeat(pairs, 0))
-        whole = local.curvature + (0 if local.second_order is None else local.second_order)
-        total += small.congruent(whole, small.inverse(local.basis)).mean(0) / 2
+        total += small.congruent(local.whole_curvature, small.inverse(local.basis)).mean(0) / 2
     total = (total + total.T) / 2
     norms = np.sqrt(np.abs(total.diagonal()))
     return Information(lambda basis: basis.T @ total @ basis, norms, problem, 2 * pairs)

@@ -113,12 +113,15 @@ def _generated(spec: Spec) -> list[str]:
     return [equation.output.variable for equation in _along_index(spec) if equation.output]
 
 
+def _given(spec: Spec) -> list[str]:
+    return [name for name in spec.visible if name not in spec.outputs]
+
+
 def _default_inputs(fit: Estimates) -> list[Key]:
     """The series that no equation generates; or else the equations that have errors, or all."""
     spec, problem, parts = fit.task.spec, fit.task.problem.original, fit.task.pairing.of
-    given = [name for name in spec.visible if name not in spec.outputs]
     numbers = range(len(_along_index(spec)))
-    series: list[Key] = [name for name in given if parts(name)[0] in problem.layout.series]
+    series: list[Key] = [name for name in _given(spec) if parts(name)[0] in problem.layout.series]
     erring: list[Key] = [n for n in numbers if error_key(parts(n)[0]) in problem.noise.noisy]
     return series or erring or [*numbers]
 
@@ -126,8 +129,7 @@ def _default_inputs(fit: Estimates) -> list[Key]:
 def _named_inputs(spec: Spec, inputs: object) -> list[Key]:
     count = len(_along_index(spec))
     numbers = {k: n for k, n in (spec.equation_numbers | spec.noise_numbers).items() if n < count}
-    given = [name for name in spec.visible if name not in spec.outputs]
-    found: list[Key] = []
+    given, found = _given(spec), list[Key]()
     for key in inputs if isinstance(inputs, list | tuple) else [inputs]:
         if not isinstance(key, Integral):
             names = require_names(

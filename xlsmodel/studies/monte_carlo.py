@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         Values,
     )
 
+_RECORD = ("initial", "below", "above")
 _ERRORS = ("sigma", "equation_sigma", "correlation", "covariance")
 
 
@@ -132,11 +133,6 @@ def _arguments(estimators: object, simulated: Options) -> dict[Hashable, Estimat
     found = dict(estimators)
     for name, given in estimators.items():
         if isinstance(given, Mapping):
-            inherited = (
-                "initial",
-                "below",
-                "above",
-                *(_ERRORS if given.get("weights") is None else ()),
-            )
+            inherited = (*_RECORD, *_ERRORS) if given.get("weights") is None else _RECORD
             found[name] = {key: getattr(simulated, key) for key in inherited} | dict(given)
     return found

@@ -11,6 +11,7 @@ import numpy as np
 from xlsmodel.caching import cached
 from xlsmodel.errors import ModelError, XLSError
 from xlsmodel.results.canvas import handed_back, pyplot
+from xlsmodel.results.derived import quantile_at
 from xlsmodel.results.named import Named
 from xlsmodel.results.reports.report import aligned, captioned
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from xlsmodel.arguments import AxesLike
     from xlsmodel.bounds.bound import Bound
 
-_NORMAL_95, _BAND = 1.959964, "95% of the estimates, at the Cramér–Rao bound"
+_BAND = "95% of the estimates, at the Cramér–Rao bound"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,7 +151,7 @@ class Study:
                     f"error of {name}",
                 )
             elif self.bound:
-                reach = _NORMAL_95 * self.bound.stderr[name]
+                reach = quantile_at(None, 0.95) * self.bound.stderr[name]
                 axes.axvspan(true - reach, true + reach, color="0.9", linewidth=0, label=_BAND)
             axes.axvline(true, color="0.4", linestyle="--", linewidth=1)
             for place, values in enumerate(found):
