@@ -26,6 +26,8 @@ from xlsmodel.problem.problem import Problem
 _MORE_LAGS, _ROWS_EACH = 3, 5
 # Feedback is found at this chance. On more rows than this, what is not found does not matter much.
 _CHANCE, _MOST_ROWS = 1e-4, 20_000
+# A controller that is there takes some ten steps to fit.
+_MOST_STEPS = 60
 # It keeps the normal equations regular, and a smaller share of an input is rounding error.
 _RIDGE = 1e-10
 
@@ -115,7 +117,8 @@ def _with_controllers(task: Task, run: Run, answers: dict[str, np.ndarray]) -> R
     inputs = tuple(name for name, found in answers.items() if found.any() or name in unsure)
     joint = task.by(likelihood(problem))
     loop = ClosedLoop.extending(joint.objective, inputs=inputs, hidden=np.zeros((1, 1)))
-    found = estimate(loop.joint, task.solver, _start(loop, with_levels(task, run)))
+    brief = replace(task.solver, max_iter=min(task.solver.max_iter, _MOST_STEPS))
+    found = estimate(loop.joint, brief, _start(loop, with_levels(task, run)))
     phi = np.where(is_sound(found)[:, None], found.phi[:, loop.is_own], np.nan)
     count, loop = loop.plan.count, replace(loop, hidden=found.phi[:, ~loop.is_own])
     whitening = small.inverse(run.local.basis[:, :count, :count])

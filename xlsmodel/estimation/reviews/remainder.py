@@ -25,6 +25,8 @@ from xlsmodel.problem.problem import Problem
 _WORTHWHILE = 0.5
 # The bias of one row beside limits, in standard errors, as a share of the relative error.
 _SKEW = 0.1
+# Each takes a batch of records of its own.
+_MOST_UNKNOWNS = 100
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def _can_simulate(task: Task) -> bool:
             limited_alike(alone := problem.take(member), alone.values)
     except ModelError:  # the limits differ by row, and are known only where they were passed
         return False
-    return isinstance(task.solver, Newton) and not (has_errors and problem.spec.doubt)
+    is_small = task.objective.plan.size <= _MOST_UNKNOWNS
+    return isinstance(task.solver, Newton) and is_small and not (has_errors and problem.spec.doubt)
 
 
 def _by_simulation(task: Task, run: Run, _: None) -> Refit | None:
