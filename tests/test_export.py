@@ -310,6 +310,12 @@ def test_names_and_text_never_become_code(names):
     found = loaded(source)["estimate"]({x: X, y: 1 + 2 * X, header: 0.1})
     assert found["params"] == pytest.approx({a: 1, b: 2})
 
+    source = model.export({f"`{y}`": xm.Relative(header)}, complex_data=f"`{y}`")
+    plain = LINE.export({"y": xm.Relative("s")}, complex_data="y")
+    assert source.isascii() and sorted(identifiers(source)) == sorted(identifiers(plain))
+    found = loaded(source)["estimate"]({x: X, y: 1j + 2 * X, header: 0.1})
+    assert found["params"] == pytest.approx({a: 1j, b: 2})
+
 
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
