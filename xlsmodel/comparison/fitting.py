@@ -180,6 +180,8 @@ def _applicable(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
             changed[argument] = entries or None
     for argument in ("normalize", "real"):
         changed[argument] = kept(getattr(options, argument))[0] or None
+    if not spec.is_lagged and any(other.is_lagged for other in specs):
+        changed["initial"] = None
     return options._replace(**changed)
 
 

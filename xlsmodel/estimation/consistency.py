@@ -15,7 +15,7 @@ from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.diffuse import initial_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.spec import EVERY_ROW, Spec
 
 
 def is_left_to_us(options: Options, solver: Solver) -> bool:
@@ -51,14 +51,24 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
             "the model does not say, which would bias the recursion. Give each label a parameter "
             "in its place, or add it to a latent series that has the lags, or give initial=."
         )
-    if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs:
+    # A single error that all rows share averages out over no rows, whatever is done about it.
+    single = {name for name, grouping in spec.by_label.items() if grouping == EVERY_ROW}
+    if not (with_outputs(problem).kernel.coupled | kernel.curved_in) & spec.outputs - single:
         return plain
     is_shared = noise.links and multiplies_present_output(problem)
     if not (kernel.roles.uncertain or is_shared or _determinant_varies(problem)):
         return plain
-    if against_likelihood(problem, constraints) or _is_fragmented(problem):
+    if against_likelihood(problem, constraints) or _is_fragmented(problem) or _is_crowded(problem):
         return CRITERIA["debiased"]
     return likelihood(problem)
+
+
+def _is_crowded(problem: Problem) -> bool:
+    """Whether the entries of groups take so many rows that a likelihood's levels come out low."""
+    spec = problem.spec
+    entries = {*problem.kernel.free} - {*(spec.groups.declared or spec).parameters}
+    rows = sum(problem.sizes[number] for number in spec.written)
+    return spec.is_static and bool(problem.noise.levels) and 2 * len(entries) ** 2 > rows
 
 
 def _is_system(spec: Spec) -> bool:
@@ -68,7 +78,10 @@ def _is_system(spec: Spec) -> bool:
 def against_likelihood(problem: Problem, constraints: Constraints) -> str | None:
     """What would have to be otherwise for the outputs to have one."""
     kernel = problem.kernel
-    if inputs := kernel.roles.uncertain - problem.spec.outputs:
+    spec = problem.spec
+    # The intercepts of groups can be integrated out, as REML does.
+    intercepts = spec.groups.inner - kernel.coupled - kernel.curved_in if spec.is_static else ()
+    if inputs := (kernel.roles.uncertain - spec.outputs).difference(intercepts):
         return f"{listed(sorted(inputs))} would have to be exact and complete"
     if not kernel.linear_in_data and (
         problem.noise.losses or constraints.signals or kernel.cornered

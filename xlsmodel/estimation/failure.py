@@ -106,6 +106,12 @@ def _not_converged(
     elif not task.objective.problem.kernel.linear_in_parameters:
         advice = "Give start= with rough values of the parameters"
         advice += " nearer the answer" * bool(task.start)
+    elif task.spec.groups.inner and task.spec.is_lagged and not task.objective.plan.has_value:
+        advice = (
+            "Short records with an intercept each cannot tell a root near one from one, and the "
+            'equations that remove the bias then have no solution. Try initial="stationary" with '
+            'the intercept outside the recursion, or criterion="xls", which is biased'
+        )
     elif isinstance(task.solver, ConvexACM):
         advice = 'Use solver="cvxpy", which moves everything at once, or raise max_iter'
     elif task.solver.name == "acm":

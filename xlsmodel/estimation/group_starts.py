@@ -40,8 +40,9 @@ Numbers = Mapping[str, complex]
 _SAMPLED, _OFFERED = 12, 2
 # A cell keeps at most so many rows, and at most so many times those of a typical one.
 _MOST_ROWS, _MOST_TYPICAL = 500, 3
-# A cell gets a search of its own if the common start leaves so many times the usual cost.
-_POOR = 3.0
+# A cell gets a search of its own if the common start leaves so many times the usual cost. All do,
+# if that start has misled a sampled one.
+_POOR = 2.0
 # It then leaves the common start's branch only for a cost below this share.
 _LOWER = 0.999
 # With latent variables a whole search is slow, and the fit itself will make one.
@@ -193,7 +194,8 @@ class GroupStarts:
         usual = np.array([np.median(trial.cost) for trial in trials])
         best = np.argmax(_LOWER * usual <= usual.min())
         near = self._fitted(*self._with_shared(rows, offers[best]), offers[best])
-        is_poor = ~(near.cost < _POOR * usual[best]) | (len(rows) <= _SAMPLED)
+        is_misleading = (trials[best].cost < _LOWER * near.cost[sampled]).any()
+        is_poor = ~(near.cost < _POOR * usual[best]) | is_misleading | (len(rows) <= _SAMPLED)
         if np.isfinite(usual[best]) and len(poor := np.flatnonzero(is_poor)):
             is_tried = len(rows) <= _SAMPLED
             far = trials[best] if is_tried else self._searched(rows[poor], offers[best])

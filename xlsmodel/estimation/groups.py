@@ -12,13 +12,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from xlsmodel.errors import DataError, ModelError, listed
+from xlsmodel.estimation.terms.prior import by_entry
 from xlsmodel.linalg.vectors import summed_by
 from xlsmodel.problem.build import parameter_values
 from xlsmodel.problem.input.groups import group_headers, labels_in
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.samples import given_headers, is_stationary
+from xlsmodel.problem.samples import Columns, given_headers, is_stationary
 from xlsmodel.problem.stationary import refusal
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -30,6 +31,7 @@ from xlsmodel.symbolic.spec import Spec, label_variable
 FEW_ENTRIES, MOST_ENTRIES = 40, 300
 # An entry for each of more records than this biases a recursion, which only inner ones allow for.
 _FEW_RECORDS = 4
+_ON_OUTPUTS = 'multiplies an output or a noise term, and only criterion="xls" ignores that bias'
 
 
 def with_more_labels(spec: Spec, tables: Sequence[Table], columns: object) -> Spec:
@@ -60,14 +62,17 @@ def with_labels(spec: Spec, tables: Sequence[Table], options: Options) -> Spec:
     sizes = {name: counts[by[name]] for name in spec.parameters if name in by}
     inner, reasons = set[str](), []
     panels = [n for n in sizes if spec.is_lagged and min(sizes[n], len(tables)) > _FEW_RECORDS]
+    if panels:  # labels that change along a record, as years do, bias nothing
+        first = dict(read_group_labels(spec, tables[:1], options.columns))
+        panels = [name for name in panels if len(first[by[name]]) == 1]
     for grouping in sorted(counts, key=counts.__getitem__, reverse=True):
         left = sum(size for name, size in sizes.items() if name not in inner)
         if left > FEW_ENTRIES or grouping in map(by.get, panels):
-            for name in (name for name in sizes if by[name] == grouping):
-                if reason := _against_inner(spec, name, options):
-                    reasons.append(f"{name}[{grouping}] {reason}")
-                else:
-                    inner.add(name)
+            against = {n: _against_inner(spec, n, options) for n in sizes if by[n] == grouping}
+            reasons += [f"{n}[{grouping}] {reason}" for n, reason in against.items() if reason]
+            # No number of labels tells more of a recursion that is each label's own.
+            if not (spec.is_lagged and _ON_OUTPUTS in against.values()):
+                inner |= {name for name, reason in against.items() if not reason}
     is_default = options.criterion == "auto" and is_stationary(options.initial)
     if is_default and (names := [n for n in panels if n not in inner]):
         raise refusal(
@@ -96,7 +101,7 @@ def _against_inner(spec: Spec, name: str, options: Options) -> str | None:
     if is_stationary(options.initial) and not _only_adds(spec, name):
         return "is part of a stationary law"
     if options.criterion == "auto" and _acts_on_outputs(spec, name):
-        return 'multiplies an output or a noise term, and only criterion="xls" ignores that bias'
+        return _ON_OUTPUTS
     return None
 
 
@@ -132,12 +137,26 @@ def _acts_on_outputs(spec: Spec, name: str) -> bool:
     return any(b.columns[k] == column for b in kernel.bindings for _, k in b.template.mixed)
 
 
+def require_one_series(spec: Spec, tables: Sequence[Table], columns: Columns) -> None:
+    """Many labels that each take one stretch of a table are most likely separate series."""
+    if not spec.is_lagged or len(tables) > 1 or tables[0].is_ordered:
+        return
+    for grouping, labels in spec.groups.labels.items():
+        stretches = 1 + np.count_nonzero(np.diff(columns[label_variable(grouping)][0]))
+        if stretches == len(labels) > _FEW_RECORDS:
+            raise DataError(
+                f"each label of {grouping} has one stretch of rows, and the lags would reach from "
+                f"each into the next. Pass by={grouping.split(', ')[0]!r} if they are separate "
+                "series, or time=False if they are one."
+            )
+
+
 def require_rows_in_groups(
     spec: Spec, pairing: Pairing, problem: Problem, options: Options
 ) -> None:
     """Each label needs a row for each of its parameters that is neither fixed nor has a prior."""
     groups, layout = spec.groups, problem.layout
-    priors = dict.fromkeys(getattr(options.prior, "keys", tuple)(), 0.0)
+    priors = {key: 0.0 for key, _ in by_entry(spec, options.prior)}
     given = {
         *parameter_values(spec, options.fixed, "fixed"),
         *parameter_values(spec, priors, "prior"),

@@ -9,6 +9,7 @@ import numpy as np
 from xlsmodel.blocks import Block, Key, Kind
 from xlsmodel.errors import (
     ConvergenceError,
+    DataError,
     IdentifiabilityError,
     XLSError,
     listed,
@@ -24,8 +25,10 @@ from xlsmodel.estimation.starts.collapse import has_collapsed, unseen
 from xlsmodel.estimation.starts.race import inflation
 from xlsmodel.estimation.starts.sampling import sample_of
 from xlsmodel.estimation.task import Task
+from xlsmodel.estimation.terms.determinants import generic_theta
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import stack
+from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.spec import Spec
 
 # Two effects coincide if a parameter's error is this many times what it would be alone.
@@ -132,11 +135,40 @@ def confused_with_levels(task: Task, objective: Objective, run: Run) -> XLSError
 
 
 def confused_correlation(spec: Spec, pair: tuple[Key, Key]) -> XLSError:
+    advice = (
+        "Measure what a random slope multiplies from near its own mean"
+        if spec.by_label
+        else "Where one equation reads another's output, that other needs an input of its own, as "
+        "an instrument"
+    )
     return IdentifiabilityError(
         f"the correlation of {spec.called(*pair)} cannot be told from the other unknowns. "
-        "Where one equation reads another's output, that other needs an input of its own, as an "
-        "instrument. Otherwise give the correlation as a number, or leave it out."
+        f"{advice}. Otherwise give the correlation as a number, or leave it out."
     )
+
+
+def require_noise_in_rows(problem: Problem) -> None:
+    """A row whose only noise is multiplied by zero, as in a blank, has no likelihood."""
+    if not problem.kernel.coupled or not (
+        exact := {*problem.spec.written} & {*problem.exact_equations}
+    ):
+        return
+    problem = problem.take(np.arange(1))
+    # The noise terms are off zero, since one may multiply another.
+    entries = problem.values | {
+        name: problem.values[name] + _GENERIC for name in problem.spec.noise
+    }
+    theta = np.abs(generic_theta(len(problem.kernel.free)))
+    squares = Linearisation(problem, theta, entries).whitened.row_squares()
+    for key, number in problem.layout.errors.items():
+        if number not in exact & squares.keys():
+            continue
+        is_bare = (squares[number] == 0) & ~problem.masked.get(number, np.False_)
+        for row in np.flatnonzero(is_bare)[:1]:
+            raise DataError(
+                f"{problem.layout.row_name(key, row)} has no noise, as the noise terms have no "
+                "effect there. Drop that row, or add a noise term or an equation_sigma that has."
+            )
 
 
 def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:

@@ -12,7 +12,8 @@ from xlsmodel.estimation.counts import require_likelihood_of_counts
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.filtered import Filtered, can_filter
 from xlsmodel.estimation.group_starts import started
-from xlsmodel.estimation.groups import require_rows_in_groups, with_labels
+from xlsmodel.estimation.groups import require_one_series, require_rows_in_groups, with_labels
+from xlsmodel.estimation.identifiability import require_noise_in_rows
 from xlsmodel.estimation.limits import require_likelihood_of_limits
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.region import Region
@@ -40,6 +41,7 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
     spec = with_labels(spec, tables, options)
     columns = read_columns(spec, tables, options.columns)
+    require_one_series(spec, tables, columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)
     suggested = None
     if spec.states:
@@ -56,6 +58,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         problem = CRITERIA[options.criterion].view(problem)
     used = informative(problem)
     _require_errors(used, options)
+    if spec.noise and spec.is_static and used.kernel.free:
+        require_noise_in_rows(used)
     if used.noise.losses:
         _require_known_ratios(used)
     free = used.kernel.free

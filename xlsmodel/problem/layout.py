@@ -213,7 +213,7 @@ class Layout:
             return self._listed(equation, self.spec.listing)
         if equation.output and equation.output.grouping:
             size = self.spans(equation.output.variable)[0].stop
-            return Rows(size, (slice(0, size),), range(size), None)
+            return Rows(size, (slice(0, size),) * len(equation.slots), range(size), None)
         rows = self._rows_of_samples(equation)
         reads = dict(zip(equation.slots, rows.reads, strict=True))
         for slot in (slot for slot in equation.slots if slot.grouping):

@@ -15,6 +15,7 @@ from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.solvers.loop import Run, Status
 from xlsmodel.estimation.task import Task
+from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.conditional import given_groups
 from xlsmodel.problem.counts import with_proper_starts
@@ -140,8 +141,6 @@ class Estimates:
             raise ModelError(
                 f'the covariance is "default", "linearized" or "robust", not {kind!r}.'
             )
-        if self.own:
-            return frozen(self.own.covariance(kind))
         if kind == "robust":
             from xlsmodel.results.robust_covariance import robust_covariance
 
@@ -153,6 +152,10 @@ class Estimates:
                 self.uncertainty.linearized if kind == "linearized" else self.uncertainty.sandwich
             )
         names, count = self.task.problem.spec.parameters, self.task.objective.plan.count
+        if self.own:
+            is_usual = kind in ("default", "sandwich")
+            root = None if is_usual else small.covariance_root(whole[0, :count, :count])
+            return frozen(self.own.covariance(root))
         free = [place for place, name in enumerate(names) if name not in self.task.problem.fixed]
         unreliable = np.array(free, int)[self.uncertainty.unreliable[0, :count]]
         covariance = np.zeros((len(names), len(names)))

@@ -84,8 +84,9 @@ def _observed_variance(
     terms = np.zeros((len(scores[0]), len(inner.cost), length))
     for parts in scores.values():
         terms[..., length - parts.shape[-1] :] += parts
-    window = least_window(inner.problem, length)
-    return windowed_squares(terms, window) * ((dof + count) / dof)[:, None, None]
+    window, spec = least_window(inner.problem, length), inner.problem.spec
+    fitted = count + sum(inner.problem.sizes[name] for name in spec.by_label)
+    return windowed_squares(terms, window) * ((dof + fitted) / dof)[:, None, None]
 
 
 def row_scores(objective: Objective, local: LocalModel, inner: InnerSolution) -> Vector:
@@ -94,7 +95,11 @@ def row_scores(objective: Objective, local: LocalModel, inner: InnerSolution) ->
     The levels are left out where a loss has its own equations for them, which nothing ties to θ.
     """
     plan, count = objective.plan, objective.plan.count
-    scores: Vector = {row: each * inner.multipliers[row] for row, each in inner.jacobian().items()}
+    # The rows of a label have independent scores only once its own values have followed θ.
+    columns = (
+        inner.unabsorbed(inner.jacobian()) if inner.problem.spec.by_label else inner.jacobian()
+    )
+    scores: Vector = {row: each * inner.multipliers[row] for row, each in columns.items()}
     for term in plan.terms:
         for parameter, parts in enumerate(term.row_gradients(inner)):
             for row, part in parts.items():

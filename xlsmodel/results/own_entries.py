@@ -54,15 +54,11 @@ class OwnEntries:
             found |= zip(spec.groups.entries[name], values[0].tolist(), strict=True)
         return {name: found[name] for name in spec.reported}
 
-    def covariance(self, kind: str) -> np.ndarray:
+    def covariance(self, shared: np.ndarray | None) -> np.ndarray:
         """That of all the parameters; for complex ones, the real and then the imaginary parts."""
-        if kind not in ("default", "sandwich"):
-            raise ModelError(
-                f"with so many groups there is no {kind} covariance, only the default."
-            )
         spec, pairing = self._task.spec, self._task.pairing
         entries = [entry for name in self._inner for entry in spec.groups.entries[name]]
-        root = self.root(entries)
+        root = self.root(entries, shared)
         rows = dict(
             zip(
                 (*self._task.objective.problem.kernel.free, *self.parts(entries)), root, strict=True
@@ -89,10 +85,11 @@ class OwnEntries:
             f"{part}@{k}" for name, k in map(self.places.__getitem__, entries) for part in of(name)
         ]
 
-    def root(self, entries: Sequence[str]) -> np.ndarray:
+    def root(self, entries: Sequence[str], shared: np.ndarray | None = None) -> np.ndarray:
         """R, for which R R' is the covariance of the free parameters and then of these entries.
 
-        The parts of a complex entry follow each other.
+        The parts of a complex entry follow each other. ``shared`` is R for the first alone, if that
+        is not the default.
         """
         if len(entries) > MOST_JOINT:
             raise ModelError(
@@ -101,7 +98,7 @@ class OwnEntries:
             )
         of = self._task.pairing.of
         places = [(part, k) for n, k in map(self.places.__getitem__, entries) for part in of(n)]
-        shared = self._uncertainty.root
+        shared = self._uncertainty.root if shared is None else shared
         responses = self._truth.responses(self._truth.moves(shared))
         moved = _picked(responses, places, shared.shape[1]).T
         size = max(_BATCH // self._truth.problem.rows, 1)

@@ -21,6 +21,7 @@ from xlsmodel.results.gradient_variance import (
     windowed_squares,
 )
 from xlsmodel.results.uncertainty import Uncertainty
+from xlsmodel.symbolic.spec import EVERY_ROW, label_variable
 
 
 def robust_covariance(
@@ -36,7 +37,8 @@ def robust_covariance(
     _require_rows(objective, is_white=cluster is None and not lags)
     if not plan.count:
         return uncertainty.sandwich
-    scores, rows = _scores(objective, run.phi, run.local), dof + uncertainty.unknowns[0]
+    scores = _scores(objective, run.phi, run.local)
+    rows = dof + uncertainty.unknowns[0] + uncertainty.own_unknowns
     if dof < 1:
         raise DataError("no degrees of freedom are left, so the residuals say nothing.")
     samples = {row: _samples(problem, row) for row in problem.equations}
@@ -63,18 +65,15 @@ def robust_covariance(
 
 def _require_rows(objective: Objective, is_white: bool) -> None:
     problem = objective.problem
-    if (
-        problem.spec.is_free_form
-        or problem.spec.by_label
-        or not problem.layout.series
-        or problem.origins
-    ):
+    if problem.spec.is_free_form or not problem.layout.series or problem.origins:
         reason = "these equations do not run along the rows of a table"
     elif problem.limits:
         reason = "a fit with limits is only right if its law of errors is"
     elif isinstance(objective, ClosedLoop):
         reason = "the errors of a closed loop also hold the doubt about its controller"
-    elif problem.noise.noisy & (problem.spec.variable_set - {*problem.layout.series}):
+    elif EVERY_ROW in problem.spec.by_label.values() or problem.noise.noisy & (
+        problem.spec.variable_set - {*problem.layout.series}
+    ):
         reason = "the error of a value that all rows share does not show in their scatter"
     elif is_white and not all(piece.is_diagonal for piece in problem.noise.root.pieces):
         reason = "a covariance ties the rows together. Give cluster= or lags= to span it"
@@ -94,6 +93,12 @@ def _samples(problem: Problem, equation: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows that count, and the newest sample of each, with the records end to end."""
     layout, rows = problem.layout, problem.layout.rows[equation]
     counts = ~problem.masked.get(equation, np.zeros((1, rows.size), bool))[0]
+    if (output := problem.spec.equations[equation].output) and output.grouping:
+        # A random effect goes with the first sample of its label.
+        name = label_variable(output.grouping)
+        codes = np.hstack([problem.values[name][0, span] for span in layout.spans(name)])
+        labels, firsts = np.unique(codes.astype(int), return_index=True)
+        return labels, firsts
     starts = np.cumsum(layout.samples) - layout.samples
     newest = np.asarray(rows.times, int) + max(problem.spec.equations[equation].shifts, default=0)
     newest += 0 if rows.record is None else starts[rows.record]

@@ -67,11 +67,12 @@ class CoupledRows(Evaluator):
             for row, values in linearisation.data_jacobian(shifts[-1]).items():
                 jacobian[row][count + level] = values
         jacobian, mixed = rotated(jacobian, basis), rotated(mixed, basis)
-        gradient = dot(jacobian, multipliers).T
+        left = inner.unabsorbed(jacobian) if inner.problem.spec.groups.inner else jacobian
+        gradient = dot(left, multipliers).T
         if size > count:  # a basis only scales the levels
             scales = 1.0 if basis is None else small.diagonal(basis)[:, count:]
             gradient[:, count:] = -np.transpose(inner.level_gradients()) * scales / 2
-        metric, curvature, second_order = inner.metric(jacobian), None, None
+        metric, curvature, second_order = inner.system.factor.gram(left), None, None
         if mixed or inner.curved is not inner.system:
             curvature = inner.curved.curvature(jacobian, linearisation.root.T(mixed))
         if size > count:

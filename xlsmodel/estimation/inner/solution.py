@@ -11,9 +11,8 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.estimation.inner.kkt import KKTSolution, KKTSystem
 from xlsmodel.estimation.inner.linearisation import Linearisation
-from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, combine, dot, gram, times
+from xlsmodel.linalg.vectors import Vector, combine, dot, times
 
 # A column with less than this share of its squared length left has none.
 _TAKEN_UP = 1e-24
@@ -112,20 +111,21 @@ class InnerSolution:
             shifts = {name: self.problem.precision(shift) for name, shift in shifts.items()}
         return combine(self.problem.values, shifts)
 
-    def metric(self, jacobian: Vector) -> np.ndarray:
-        """J'PJ, for a stack of columns.
+    def unabsorbed(self, jacobian: Vector) -> Vector:
+        """What the free entries leave of a stack of columns. It has the same J'λ and J'PJ.
 
         A group's own parameters can take up the whole of a column, as its intercepts do a constant.
-        What they take is then removed first, so that rounding cannot pass for what is left.
+        Rounding must then not pass for what is left.
         """
-        if not self.problem.spec.groups.inner:
-            return self.system.factor.gram(jacobian)
-        solved, linearisation = self.system.solve(jacobian), self.linearisation
-        left = combine(jacobian, linearisation.whitened(solved.steps_in(self.problem.noise.free)))
-        products, variances = gram(left, solved.multipliers), linearisation.row_variances()
-        whole = dot(jacobian, {row: columns / variances[row] for row, columns in jacobian.items()})
-        is_left = np.abs(small.diagonal(products)) > _TAKEN_UP * whole.T
-        return np.asarray((products + products.mT) / 2 * is_left[:, :, None] * is_left[:, None])
+        linearisation, variances = self.linearisation, self.linearisation.row_variances()
+        steps = self.system.solve(jacobian).steps_in(self.problem.noise.free)
+        left = combine(jacobian, linearisation.whitened(steps))
+        after, before = (
+            dot(each, {row: columns / variances[row] for row, columns in each.items()})
+            for each in (left, jacobian)
+        )
+        is_left = after > _TAKEN_UP * before
+        return {row: columns * is_left[..., None] for row, columns in left.items()}
 
     def jacobian(self) -> Vector:
         """J: the stack of ∂g/∂θ at the true values."""

@@ -44,7 +44,10 @@ def unseen(objective: Objective, run: Run) -> np.ndarray:
 def has_collapsed(objective: Objective, run: Run) -> bool:
     """Whether one member ended blind where others see, with a fit that may not be the best."""
     plan, local = objective.plan, run.local
-    if plan.guess is Guess.REGRESSION or not (lost := unseen(objective, run)).any():
+    is_regression = plan.guess is Guess.REGRESSION or (
+        objective.problem.spec.groups.inner and objective.problem.kernel.is_pseudo_linear
+    )
+    if is_regression or not (lost := unseen(objective, run)).any():
         return False
     is_exact = local.cost <= ROUNDINGS * local.rounding_floor
     if not run.status and (is_exact or (plan.is_chi_square and not misfits(objective, run))):

@@ -16,29 +16,50 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.kernel import Kernel
+from xlsmodel.symbolic.spec import label_variable
 
 # Gauss-Newton steps towards some coefficients. One suffices where θ enters them linearly.
 _STEPS = 6
 
 
 class Polynomial(NamedTuple):
-    """How an equation reads one variable: its slots, their lags, and the parameters in them."""
+    """How an equation reads one variable: its slots, their lags, and the parameters in them.
+
+    The ``row`` stands for all those with its labels.
+    """
 
     equation: int
     slots: tuple[int, ...]
     lags: tuple[int, ...]
     parameters: tuple[int, ...]
+    row: int = 0
 
 
 def averages(problem: Problem) -> list[Polynomial]:
     """The moving averages: those of latent variables that the equation does not generate."""
-    return _polynomials(problem.kernel)[0]
+    return _by_label(problem, _polynomials(problem.kernel)[0])
 
 
 def recursions(problem: Problem) -> list[Polynomial]:
     """Those of uncertain outputs which inputs alone drive, by an exact equation."""
     driven = _polynomials(problem.kernel)[1]
-    return [each for each in driven if each.equation in problem.exact_equations]
+    return _by_label(problem, [each for each in driven if each.equation in problem.exact_equations])
+
+
+def _by_label(problem: Problem, polynomials: list[Polynomial]) -> list[Polynomial]:
+    spec, free = problem.spec, problem.kernel.free
+    if not spec.groups.entries:
+        return polynomials
+    found = []
+    for each in polynomials:
+        names, size = {free[k] for k in each.parameters}, problem.sizes[each.equation]
+        own = (name for name, entries in spec.groups.entries.items() if names.intersection(entries))
+        variables = {label_variable(spec.groups.of[name]) for name in own}
+        reads = [read for read in problem.layout.reads[each.equation] if read[0] in variables]
+        codes = [np.broadcast_to(problem.values[name][0, read], size) for name, read in reads]
+        rows = np.unique(codes, axis=1, return_index=True)[1] if codes else [0]
+        found += [each._replace(row=int(row)) for row in rows]
+    return found
 
 
 @lru_cache(maxsize=256)
@@ -106,18 +127,19 @@ def mirror_image(roots: np.ndarray) -> np.ndarray:
     return 1 / roots.conj()
 
 
-def _first_row(
-    problem: Problem, number: int, phi: np.ndarray
+def _arguments(
+    problem: Problem, polynomial: Polynomial, phi: np.ndarray
 ) -> tuple[Sequence[Numbers], Sequence[Numbers], Numbers]:
-    """The arguments of an equation in its first row, which stands for all."""
-    data = [np.atleast_2d(values)[:, :1] for values in problem.slots(number)]
-    return data, problem.parameters(phi), np.atleast_2d(problem.times.get(number, 0.0))[:, :1]
+    number, row = polynomial.equation, [polynomial.row]
+    given = (*problem.slots(number), problem.times.get(number, 0.0))
+    *data, time = (np.atleast_2d(values).take(row, axis=1, mode="clip") for values in given)
+    return data, problem.parameters(phi), time
 
 
 def _coefficients(problem: Problem, polynomial: Polynomial, phi: np.ndarray) -> np.ndarray:
     """By lag: (members, 1 + order)."""
-    number, slots, lags, _ = polynomial
-    slopes = problem.kernel.bindings[number].in_data(*_first_row(problem, number, phi))
+    number, slots, lags, *_ = polynomial
+    slopes = problem.kernel.bindings[number].in_data(*_arguments(problem, polynomial, phi))
     found = np.zeros((len(phi), 1 + max(lags)))
     for slot, lag in zip(slots, lags, strict=True):
         found[:, lag, None] = slopes.data_jacobian[slot]
@@ -126,8 +148,10 @@ def _coefficients(problem: Problem, polynomial: Polynomial, phi: np.ndarray) -> 
 
 def _slopes(problem: Problem, polynomial: Polynomial, theta: np.ndarray) -> np.ndarray:
     """Those of the coefficients in θ: (members, 1 + order, parameters)."""
-    number, slots, lags, _ = polynomial
-    mixed = problem.kernel.bindings[number].in_parameters(*_first_row(problem, number, theta)).mixed
+    number, slots, lags, *_ = polynomial
+    mixed = (
+        problem.kernel.bindings[number].in_parameters(*_arguments(problem, polynomial, theta)).mixed
+    )
     found = np.zeros((len(theta), 1 + max(lags), theta.shape[1]))
     for (slot, k), values in mixed.items():
         if slot in slots:

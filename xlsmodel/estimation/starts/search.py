@@ -233,7 +233,7 @@ def _branches(attempt: Attempt) -> Found:
 
 def _invertible(attempt: Attempt) -> Found | None:
     """A moving average with roots outside the unit circle has a twin with them inside."""
-    if attempt.has_followed_start:
+    if attempt.has_followed_start and not attempt.objective.problem.spec.noise:
         return None
     assert attempt.best is not None
     objective, problem = attempt.objective, attempt.objective.problem

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.errors import DataError, ModelError
 from xlsmodel.estimation.terms.base import Evidence
 from xlsmodel.problem.build import parameter_values
+from xlsmodel.problem.input.groups import label_text
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import items_of
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -39,12 +41,22 @@ class Prior(Evidence):
         return replace(self, values=rng.normal(theta[self.columns], self.sigmas, (runs, self.rows)))
 
 
+def by_entry(spec: Spec, prior: object) -> list[tuple[Any, Any]]:
+    """The items of ``prior=``, with a mapping from labels spread over their entries."""
+    found = []
+    for key, given in items_of(prior, "prior", '{"a": (1.2, 0.1)}'):
+        if spec.groups.entries and hasattr(given, "items"):
+            found += [(f"{key}[{label_text(label)}]", pair) for label, pair in given.items()]
+        else:
+            found.append((key, given))
+    return found
+
+
 def priors(
     spec: Spec, pairing: Pairing, free: tuple[str, ...], options: Options
 ) -> tuple[Prior, ...]:
     """The evidence in ``prior=``. A complex parameter's sigma is shared between its two parts."""
-    given = items_of(options.prior, "prior", '{"a": (1.2, 0.1)}')
-    if not given:
+    if not (given := by_entry(spec, options.prior)):
         return ()
     for key, pair in given:
         if not (

@@ -14,7 +14,13 @@ from xlsmodel.errors import ModelError, listed
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.results.checks.as_normal import as_normal
 from xlsmodel.results.checks.innovations import Innovations
-from xlsmodel.results.checks.residual_tests import Check, correlations, normality, whiteness
+from xlsmodel.results.checks.residual_tests import (
+    Check,
+    beyond_groups,
+    correlations,
+    normality,
+    whiteness,
+)
 from xlsmodel.results.checks.snooping import Finding, Snooping
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named, frozen
@@ -172,7 +178,7 @@ def diagnose(fit: Estimates) -> Diagnosis:
     if fit.task.problem.layout.series:
         innovations = Innovations(fit)
         white = innovations.at_estimate
-        found = correlations(fit, white)
+        found = beyond_groups(fit, innovations, correlations(fit, white))
         is_white = whiteness(fit, innovations, found)
     snooping = Snooping(fit)
     shares = {

@@ -6,13 +6,15 @@ one-step innovation of a Kalman filter. Under a correct model they are independe
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.linalg import lapack
 
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, combine, dot
+from xlsmodel.linalg.vectors import Vector, combine, dot, gram
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import yardstick
 
@@ -61,6 +63,7 @@ class Innovations:
         self._absent = ~(self._cholesky(linearisation, _BOOST)[0] < _GROWTH * factor[0])
         residual = self._residual(linearisation)
         self.at_estimate = self._whitened(residual, factor)
+        self._inner, self._factor = fit.truth.inner, factor
         # Γ squares the condition of T. Where that has cost too many digits, the squares of the
         # innovations miss the cost, and they would seem correlated when they are not.
         cost = dot(residual, system.solve(residual).multipliers)[0] / self._scale**2
@@ -72,6 +75,20 @@ class Innovations:
     def __call__(self, phi: np.ndarray) -> Vector:
         linearisation = Linearisation(self._problem, phi, self._entries)
         return self._whitened(self._residual(linearisation), self._cholesky(linearisation))
+
+    def simulated(self, count: int) -> Iterator[Vector]:
+        """Those that white errors would leave, once θ and the held entries were fitted to them."""
+        inner, problem, rng = self._inner, self._problem, np.random.default_rng(0)
+        effect, jacobian = inner.linearisation.whitened, inner.jacobian()
+        weighted = inner.system.solve(jacobian).multipliers
+        inverse = np.linalg.pinv(gram(jacobian, weighted)[0], hermitian=True)
+        blocks = sorted(problem.noise.error_blocks, key=str)
+        for _ in range(count):
+            errors = effect({block: rng.normal(size=(1, problem.sizes[block])) for block in blocks})
+            step = inverse @ dot(weighted, errors)[:, 0]
+            left = combine(errors, {r: np.tensordot(step, j, 1) for r, j in jacobian.items()}, -1)
+            left = combine(left, effect(inner.system.solve(left).steps_in(self._held)))
+            yield self._whitened(left, self._factor)
 
     def _residual(self, linearisation: Linearisation) -> Vector:
         return combine(linearisation.residual, linearisation.data_jacobian(self._adjustments), -1)

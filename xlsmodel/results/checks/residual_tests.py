@@ -19,6 +19,7 @@ _MOST_FOR_SHAPIRO = 5000
 _LAGS, _RESIDUALS_PER_LAG = 20, 5
 # The step of a difference, in standard errors.
 _STEP = 1e-2
+_DRAWS = 16
 # Standardised residuals with a smaller range than this are one value.
 _LEAST_RANGE = 1e-9
 
@@ -55,6 +56,14 @@ def correlations(fit: Estimates, white: Vector) -> np.ndarray:
     return np.reshape(found, (len(enough), lags))
 
 
+def beyond_groups(fit: Estimates, innovations: Innovations, found: np.ndarray) -> np.ndarray:
+    """The correlations, less those that come of fitting each label to its own few rows."""
+    if not fit.task.spec.groups.groupings or not found.size:
+        return found
+    usual = np.mean([correlations(fit, white) for white in innovations.simulated(_DRAWS)], 0)
+    return np.asarray((found - usual) / np.sqrt(1 + 1 / _DRAWS))
+
+
 def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Check | None:
     """The Ljung-Box test, given the correlations at the estimate.
 
@@ -66,8 +75,9 @@ def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Ch
     dof = float(in_use.sum())
     if dof and fit.task.spec.is_lagged and fit.run.phi.size:
         steps = _STEP * small.covariance_root(np.nan_to_num(fit.uncertainty.sandwich[0])).T
+        here = correlations(fit, innovations.at_estimate)
         moved = [correlations(fit, innovations(fit.run.phi + step)) for step in steps]
-        jacobian = [(each - found)[in_use] / _STEP for each in moved if each.shape == found.shape]
+        jacobian = [(each - here)[in_use] / _STEP for each in moved if each.shape == found.shape]
         if jacobian:
             dof -= np.minimum(np.linalg.svdvals(np.nan_to_num(jacobian)) ** 2, 1.0).sum()
     if dof < 1:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
+from urllib.parse import quote
 
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.text.syntax import Source
 
-_INDEXED = re.compile(r"(`[^`]*`|\w+) ?\[([^\[\]]*)\]")
+_INDEXED = re.compile(r"""(`[^`]*`|\w+) ?\[("[^"]*"|'[^']*'|[^\[\]]*)\]""")
 _WORD = re.compile(r"\w+|`[^`]*`")
 _LETTER = re.compile(r"[^\W\d]|`")
 
@@ -60,7 +61,7 @@ def with_quoted_labels(text: str, bases: Collection[str]) -> str:
         label = match[2].strip()
         if match[1].strip("`") not in bases or (_WORD.fullmatch(label) and not label[0].isdigit()):
             return match[0]
-        bare = label.strip("'\"")
+        bare = quote(label.strip("'\"`"), safe=" ,")  # the reader takes no name with < or [ in it
         return f"{match[1]}[`{bare}`]"
 
     return _INDEXED.sub(requoted, text) if bases else text

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 import sympy
 
@@ -201,7 +202,7 @@ class Reader:
     ) -> sympy.Expr:
         if name in self.scope.labelled and indices and not grouping:
             label = self.source.text[slice(*self.source.span(indices[0], indices[-1]))]
-            entry = f"{name}[{label.strip('`')}]"
+            entry = f"{name}[{unquote(label.strip('`'))}]"
         else:
             entry = self._entry(name, node, indices)
         self.parameters.setdefault(entry, node)
