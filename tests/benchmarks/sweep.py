@@ -15,6 +15,7 @@ from tests.benchmarks.measure import duration, peak_megabytes, seconds
 from tests.benchmarks.peers import COLUMNS, fitting
 
 LONG, MEDIUM, SHORT = (20, 10**3, 10**5, 10**6), (20, 10**3, 10**4, 10**5), (20, 10**3, 10**4)
+LABELS = 10, 10**3, 10**4, 10**5
 LINE, AR2, ARX = xm.models.line(), xm.models.ar(2), xm.models.arx(2, 2)
 UNKNOWN = {"sigma": {"y": xm.ESTIMATE}, "equation_sigma": xm.ESTIMATE}
 
@@ -87,6 +88,19 @@ def wide(count, lagged):
     return lambda: xm.models.hyperplane(count - 1).fit(data, dict.fromkeys(data, 0.1)).stderr
 
 
+def labelled(text, noise, labels):
+    """Ten rows for each label, from a decay whose rate is the label's own."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(labels), 10)
+    x, rates = rng.uniform(0, 3, len(g)), rng.uniform(0.7, 1.4, labels)
+    y = 2 * np.exp(-rates[g] * x) + rng.normal(0, 0.05, len(g))
+    return fitting(xm.Model(text, "a b", noise=noise), {"g": g, "x": x, "y": y})
+
+
+def arma(n):
+    y = signal.lfilter([1, 0.4], [1, -1.2, 0.5], np.random.default_rng(0).normal(size=n))
+    return fitting(xm.models.arma(2, 1), {"y": y}, initial="stationary")
+
+
 def using(use, lagged, n):
     """A method of a finished fit. A copy has none of the results that the fit has cached."""
     data = records.noisy_ar(records.AR2, n) if lagged else records.line(n)
@@ -147,6 +161,10 @@ ROWS = {
     "complex AR(1), ml": (complex_recursion, LONG),
     "seasonal lag of 365, xls": (partial(seasonal, criterion="xls"), (10**4, 10**5)),
     "seasonal lag of 365, ml": (seasonal, (10**4, 10**5)),
+    "ARMA(2, 1)": (arma, LONG[1:]),
+    "n groups, an intercept each": (partial(labelled, "y = a[g] + b*x", ""), LABELS),
+    "n groups, a rate each": (partial(labelled, "y = a*exp(-b[g]*x)", ""), LABELS),
+    "n groups, a random effect": (partial(labelled, "y = a + u[g] + b*x", "u"), LABELS),
     "network of n balances": (network, (500, 5000)),
     "hyperplane, n parameters": (partial(wide, lagged=False), (2, 10, 50)),
     "AR(n), ml": (partial(wide, lagged=True), (2, 10, 50)),
