@@ -7,7 +7,7 @@ from scipy import linalg, optimize, signal, stats
 from statsmodels.tsa.arima.model import ARIMA
 
 import xlsmodel as xm
-from xlsmodel.simulation.simulate import resample
+from xlsmodel.simulation.resample import resample
 
 pytestmark = pytest.mark.filterwarnings("ignore:::statsmodels")
 

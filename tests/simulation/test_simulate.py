@@ -10,7 +10,8 @@ from statsmodels.tsa.arima_process import arma_acovf
 
 import xlsmodel as xm
 from xlsmodel.problem.options import Options
-from xlsmodel.simulation.simulate import resample, simulate_many
+from xlsmodel.simulation.resample import resample
+from xlsmodel.simulation.simulate import simulate_many
 
 LINE, RUNS = xm.models.line(), 20_000
 ARMA = xm.Model(["y[t] = a*y[t-1] + e[t] + c*e[t-1]", "e[t] = 0"], "a c", latent="e")

@@ -17,7 +17,7 @@ from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.named import Named, frozen
 from xlsmodel.results.reports.report import aligned, captioned
-from xlsmodel.simulation.simulate import Experiment, plan_experiment
+from xlsmodel.simulation.experiment import Experiment, plan_experiment
 from xlsmodel.symbolic.labelling import labelled
 from xlsmodel.symbolic.spec import Groups, Spec
 

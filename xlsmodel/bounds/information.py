@@ -24,7 +24,8 @@ from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import as_stationary, refusal
 from xlsmodel.problem.steady import SteadyState
-from xlsmodel.simulation.simulate import Experiment, draw_errors
+from xlsmodel.simulation.draws import draw_errors
+from xlsmodel.simulation.experiment import Experiment
 
 # A mean over simulated records takes about so many rows, which leaves some 0.2% of chance in it.
 _SIMULATED_ROWS = 400_000

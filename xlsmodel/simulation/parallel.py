@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from xlsmodel.errors import ModelError
-from xlsmodel.simulation.simulate import generator
+from xlsmodel.simulation.draws import generator
 
 if TYPE_CHECKING:
     from xlsmodel.arguments import Seed

@@ -83,9 +83,10 @@ def monte_carlo(
     True
     """
     from xlsmodel.bounds.bound import cramer_rao
+    from xlsmodel.simulation.experiment import as_simulated, true_parameters
     from xlsmodel.simulation.limits import masks_for_fit, with_limits
     from xlsmodel.simulation.parallel import distribute, seeded_batches
-    from xlsmodel.simulation.simulate import as_simulated, simulate, simulate_many, true_parameters
+    from xlsmodel.simulation.simulate import simulate, simulate_many
 
     if not (isinstance(model, Model) and model.parameters):
         raise ModelError("monte_carlo takes an xm.Model that has parameters.")

@@ -17,7 +17,7 @@ from xlsmodel.results.counts import held_at_zero
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
 from xlsmodel.simulation.parallel import distribute, seeded_batches
-from xlsmodel.simulation.simulate import resample
+from xlsmodel.simulation.resample import resample
 
 if TYPE_CHECKING:
     from xlsmodel.arguments import Seed

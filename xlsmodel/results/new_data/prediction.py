@@ -41,7 +41,7 @@ from xlsmodel.results.new_data.predicted import Prediction
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.results.samples import Source, as_records, with_gaps
 from xlsmodel.results.unpack import by_variable
-from xlsmodel.simulation.simulate import require_count
+from xlsmodel.simulation.draws import require_count
 from xlsmodel.symbolic.spec import Spec, label_variable
 
 # The step, in standard errors, over which a filter's response to the parameters is taken.
