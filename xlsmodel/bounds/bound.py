@@ -59,7 +59,7 @@ class Bound:
         return "\n".join(["Cramer-Rao bound", *aligned(self._table()), *notes])
 
     def _repr_html_(self) -> str:
-        return captioned(f"Cramér–Rao bound. {self.assumptions}", self._table())
+        return captioned(f"Cramer-Rao bound. {self.assumptions}", self._table())
 
 
 @quietly

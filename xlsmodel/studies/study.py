@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from xlsmodel.arguments import AxesLike
     from xlsmodel.bounds.bound import Bound
 
-_BAND = "95% of the estimates, at the Cramér–Rao bound"
+_BAND = "95% of the estimates, at the Cramer-Rao bound"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
