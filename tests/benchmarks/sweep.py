@@ -147,7 +147,7 @@ ROWS = {
     },
     "AR(2), ml, both levels, 10% gaps": (partial(noisy_ar, missing=0.1, **UNKNOWN), LONG),
     "AR(2), acm": (partial(noisy_ar, solver="acm"), LONG),
-    "AR(2), Huber": (partial(noisy_ar, loss=xm.Huber()), LONG),
+    "AR(2), Huber": (partial(noisy_ar, loss=xm.Huber()), MEDIUM),
     "AR(2), cvxpy, true values bounded": (
         partial(noisy_ar, criterion="xls", constraints="y <= 4"),
         MEDIUM,

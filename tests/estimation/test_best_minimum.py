@@ -248,3 +248,15 @@ def test_terms_that_cancel_ever_more_closely_are_given_up_early():
     with pytest.raises(xm.ConvergenceError, match="the search failed") as error:
         DECAYS.fit(data)
     assert len(error.value.fit.history) < 250
+
+
+@pytest.mark.parametrize("seed", [6, 7])
+def test_a_hidden_peak_is_not_taken_for_the_dip_beside_it(seed):
+    rng = np.random.default_rng(seed)
+    x, centre = rng.uniform(0.3, 3.4, 100), rng.uniform(1, 2.5)
+    height = rng.choice([-1, 1]) * rng.uniform(1, 2)
+    s = 3 + height * np.exp(-2 * (x - centre) ** 2) + rng.normal(0, 0.3, 100)
+    x, y, w = [x, s, 1.5 * s] + rng.normal(0, [[0.4], [0.3], [0.3]], (3, 100))
+    model = xm.Model("s = a + c*exp(-2*(x - b)**2); y = s; w = d*s", "a b c d", latent="s")
+    fit = model.fit({"x": x, "y": y, "w": w}, {"x": 0.4}, 0.3, criterion="xls")
+    assert fit.params["b"] == pytest.approx(centre, abs=0.3)

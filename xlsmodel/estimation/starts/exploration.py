@@ -53,10 +53,9 @@ def explore(
     problem: Problem, excerpt: Excerpt, given: np.ndarray, searched: int, attempt: int
 ) -> Explored:
     """``searched`` counts the parameters that are neither given nor solved for."""
-    count, kept = (
-        draw_count(excerpt, given, searched, attempt),
-        min(_KEPT * searched, _MOST_KEPT) or 1,
-    )
+    count = draw_count(excerpt, given, searched, attempt)
+    # The best few draws of a single parameter may all lie in one broad basin.
+    kept = min(_KEPT * max(searched, 2), _MOST_KEPT) if searched else 1
     drawn = Draws(excerpt, given, count, attempt)
     curved = [term for term in drawn.terms if not set(term) <= set(excerpt.linear)]
     terms = [np.isin(np.arange(len(given)), [*set(term) - set(excerpt.linear)]) for term in curved]

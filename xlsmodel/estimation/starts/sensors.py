@@ -1,4 +1,4 @@
-"""First guesses of latent variables that enter nonlinearly, from the sensors that read them."""
+"""First guesses of latent variables in a nonlinear model, from the sensors that read them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from xlsmodel.problem.problem import Problem
 def with_sensed_states(problem: Problem) -> Problem:
     """With a guess for each that equations without parameters determine at most samples."""
     spec, kernel = problem.spec, problem.kernel
-    names = (spec.states - problem.guesses.keys()) if spec.states & kernel.curved_in else ()
+    is_surveyed = spec.is_static and not kernel.linear_in_parameters
+    is_wanted = is_surveyed or spec.states & kernel.curved_in
+    names = (spec.states - problem.guesses.keys()) if is_wanted else ()
     others: Vector = {
         number: np.ones((1, problem.sizes[number]), bool)
         for number, (equation, binding) in enumerate(
