@@ -256,7 +256,7 @@ def test_a_hidden_peak_is_not_taken_for_the_dip_beside_it(seed):
     x, centre = rng.uniform(0.3, 3.4, 100), rng.uniform(1, 2.5)
     height = rng.choice([-1, 1]) * rng.uniform(1, 2)
     s = 3 + height * np.exp(-2 * (x - centre) ** 2) + rng.normal(0, 0.3, 100)
-    x, y, w = [x, s, 1.5 * s] + rng.normal(0, [[0.4], [0.3], [0.3]], (3, 100))
+    x, y, w = np.array([x, s, 1.5 * s]) + rng.normal(0, [[0.4], [0.3], [0.3]], (3, 100))
     model = xm.Model("s = a + c*exp(-2*(x - b)**2); y = s; w = d*s", "a b c d", latent="s")
     fit = model.fit({"x": x, "y": y, "w": w}, {"x": 0.4}, 0.3, criterion="xls")
     assert fit.params["b"] == pytest.approx(centre, abs=0.3)
