@@ -3,17 +3,19 @@
 import time
 import tracemalloc
 
+# A call that takes longer than this averages out the machine's noise by itself.
+LONG = 0.7
 
-def seconds(call, budget=1.0):
+
+def seconds(call, budget=1.0, is_warm=False):
     """The least of repeated calls, after one to warm up. Also returns the call's result."""
+    start = time.perf_counter()
     result = call()
-    times = []
-    while sum(times) < budget or len(times) < 2:
+    times = [time.perf_counter() - start] * is_warm
+    while min(times, default=0) < LONG and (sum(times) < budget or len(times) < 2):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-        if times[-1] > 3 * budget:
-            break
     return min(times), result
 
 

@@ -1,9 +1,8 @@
-"""Seeded data for the benchmarks."""
+"""Seeded data for the sweep."""
 
 import numpy as np
 from scipy import signal
 
-AR4 = (1.533, -1.376, 0.973, -0.518)
 AR2 = (1.2, -0.6)
 
 
@@ -24,10 +23,9 @@ def decay(n):
     return curve(lambda x: 3 * np.exp(-0.7 * x) + 0.5, n, span=5.0, spread=0.04)
 
 
-def noisy_ar(a, n, missing=0.0, outliers=0.0):
+def noisy_ar(a, n, missing=0.0):
     rng = np.random.default_rng(0)
     y = signal.lfilter([1], [1, *-np.array(a)], rng.normal(size=n)) + rng.normal(size=n)
-    y += 10 * rng.normal(size=n) * (rng.random(n) < outliers)
     y[rng.random(n) < missing] = np.nan
     return {"y": y}
 
@@ -39,10 +37,3 @@ def noisy_arx(n, equation_sigma=0.5, a=(1.5, -0.7), b=(1.0, 0.5), missing=0.0):
     y = signal.lfilter([1], [1, *-np.array(a)], drive) + rng.normal(size=n)
     y[rng.random(n) < missing] = np.nan
     return {"y": y, "u": u + 0.4 * rng.normal(size=n)}
-
-
-def two_sines(n):
-    t = np.arange(n)
-    return {
-        "y": np.sin(0.5 * t) + np.sin(1.3 * t + 1) + 0.3 * np.random.default_rng(0).normal(size=n)
-    }

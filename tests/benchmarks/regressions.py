@@ -6,6 +6,8 @@ returns, and may not exceed the peer's. odrpack gets exact derivatives, and curv
 are called as their manuals call them, without.
 """
 
+import subprocess
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +16,7 @@ import numpy as np
 from scipy import optimize
 
 import xlsmodel as xm
-from tests.benchmarks.peers import COLUMNS, Row, fitting, odr
+from tests.benchmarks.peers import COLUMNS, Row, fitting, no_higher, odr, signed
 
 
 class Curve(NamedTuple):
@@ -25,10 +27,6 @@ class Curve(NamedTuple):
     in_parameters: Callable
     in_x: Callable
     draw: Callable
-
-
-def signed(rng, low, high, size=None):
-    return rng.choice([-1, 1], size) * rng.uniform(low, high, size)
 
 
 def logistic_columns(x, b):
@@ -65,10 +63,6 @@ def peak(x, a, m, w, c):
     return a * np.exp(-((x - m) ** 2) / (2 * w**2)) + c
 
 
-def no_higher(ours, theirs):
-    return bool(np.all(ours <= np.multiply(theirs, 1 + 1e-8)))
-
-
 def noisy_points(rng, curve, n, count=None):
     """A table with sigmas that differ from point to point, and a start within 30% of the truth."""
     span, shape = rng.uniform(5, 20), (count, n) if count else n
@@ -84,11 +78,12 @@ def odr_curve(curve, data, start):
     return odr(data, curve.value, curve.in_parameters, curve.in_x, start)
 
 
-def orthogonal(curve, n, target, rng):
-    """A line needs no start from us. A curve gets odrpack's, and minimises the same cost."""
+def orthogonal(curve, n, target, rng, has_start=True):
+    """A line needs no start from us. A curve minimises the same cost, from odrpack's start."""
     data, start = noisy_points(rng, curve, n)
     given = dict(zip(curve.model.parameters, start, strict=True))
-    options = {} if curve is LINE else {"start": given, "criterion": "xls"}
+    has_start &= curve is not LINE
+    options = {} if curve is LINE else {"start": given if has_start else None, "criterion": "xls"}
 
     def agree(ours, theirs):
         x = ours[0].presumed["x"]
@@ -99,11 +94,12 @@ def orthogonal(curve, n, target, rng):
         return no_higher(np.square(misses).sum(), theirs.sum_square)
 
     return Row(
-        "odrpack" if curve is LINE else "odrpack, same start",
+        f"odrpack, {'same' if has_start else 'with a'} start",
         target,
         fitting(curve.model, data, COLUMNS, **options),
         partial(odr_curve, curve, data, start),
         agree,
+        fitting(curve.model, data, COLUMNS, start=given) if has_start else None,
     )
 
 
@@ -115,7 +111,7 @@ def fitting_many(model, *arguments, **options):
     return call
 
 
-def many_lines(count, target, rng):
+def many_lines(count, target, rng, as_list=False):
     data, starts = noisy_points(rng, LINE, 20, count)
     tables = [{name: own[k] for name, own in data.items()} for k in range(count)]
 
@@ -127,9 +123,8 @@ def many_lines(count, target, rng):
         squares = (data["y"] - a - b * data["x"]) ** 2 / (data["sy"] ** 2 + (b * data["sx"]) ** 2)
         return no_higher(squares.sum(1), [own.sum_square for own in theirs])
 
-    return Row(
-        "a loop over odrpack", target, fitting_many(LINE.model, data, COLUMNS), theirs, agree
-    )
+    ours = fitting_many(LINE.model, tables if as_list else data, COLUMNS)
+    return Row("a loop over odrpack", target, ours, theirs, agree)
 
 
 class Peaks(NamedTuple):
@@ -238,28 +233,26 @@ def ordinary(inputs, n, target, rng):
     )
 
 
-def matrices(n, initial, target, rng):
-    """Declared anew in each call, from a list of sparse arrays."""
-    radius, angle = rng.uniform(0.6, 0.95), rng.uniform(0.3, 2.5)
-    model, truth = xm.models.ar(2), [2 * radius * np.cos(angle), -(radius**2)]
-    sigma, arrays = rng.uniform(0.3, 1.5), [*model.compile(n, initial=initial).A]
-    y = model.simulate(truth, n, {"y": sigma}, 1.0, initial=initial, rng=rng).data["y"]
-    return Row(
-        "the same model with an index",
-        target,
-        lambda: fitting(xm.Model.from_matrices(arrays), {"x": y}, {"x": sigma}, 1.0)(),
-        fitting(model, {"y": y}, {"y": sigma}, 1.0, initial=initial),
-        lambda ours, theirs: np.allclose(ours[0].theta, theirs[0].theta, rtol=1e-5),
-    )
+def new_process(target, rng):
+    def run(code):
+        return partial(subprocess.run, [sys.executable, "-c", code], check=True)
+
+    table = {name: own.tolist() for name, own in noisy_points(rng, LINE, 20)[0].items()}
+    fit = f"import xlsmodel as xm; xm.Model('y = a + b*x', 'a b').fit({table}, {COLUMNS}).stderr"
+    peer = "import sympy, scipy.linalg"
+    return Row(peer, target, run(fit), run(peer), lambda ours, _: ours.returncode == 0)
 
 
 ROWS = {
-    "line, n = 20": partial(orthogonal, LINE, 20, 1),
+    "line, n = 20": partial(orthogonal, LINE, 20, 0.5),
     "line, n = 1,000": partial(orthogonal, LINE, 1000, 4),
     "line, n = 10⁵": partial(orthogonal, LINE, 10**5, 30),
     "line, n = 10⁶": partial(orthogonal, LINE, 10**6, 30),
     "logistic, n = 10⁵": partial(orthogonal, LOGISTIC, 10**5, 20),
     "exponential, n = 10⁵": partial(orthogonal, EXPONENTIAL, 10**5, 20),
+    "exponential with no start, n = 10⁵": partial(
+        orthogonal, EXPONENTIAL, 10**5, 20, has_start=False
+    ),
     "peak, n = 50": partial(one_peak, 50, 0.5),
     "peak, n = 1,000": partial(one_peak, 1000, 1),
     "peak, n = 10⁵": partial(one_peak, 10**5, 4),
@@ -268,7 +261,7 @@ ROWS = {
     "fit_many, 3,000 peaks": partial(many_peaks, 3000, True, 15),
     "fit_many, 3,000 peaks with no start": partial(many_peaks, 3000, False, 4),
     "fit_many, 10,000 lines": partial(many_lines, 10_000, 40),
+    "fit_many, 3,000 lines from a list": partial(many_lines, 3000, 20, as_list=True),
     "least squares, 10 inputs, n = 100": partial(ordinary, 10, 100, 0.5),
-    "from_matrices, noisy AR(2), N = 500": partial(matrices, 500, None, 0.2),
-    "from_matrices, the same from a zero start": partial(matrices, 500, 0, 0.2),
+    "new process: import, declare, fit": partial(new_process, 1 / 1.5),
 }

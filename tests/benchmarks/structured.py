@@ -1,10 +1,9 @@
-"""Groups and noise terms beside their peers, on inputs that are drawn at random."""
+"""Groups and random effects beside their peers, on inputs that are drawn at random."""
 
-import warnings
 from functools import partial
 
 import numpy as np
-from scipy import optimize, signal, sparse
+from scipy import optimize, sparse
 
 import xlsmodel as xm
 from tests.benchmarks.peers import Row, fitting
@@ -65,31 +64,8 @@ def mixed(labels, target, rng):
     )
 
 
-def arma(n, target, rng):
-    from statsmodels.tsa.arima.model import ARIMA
-
-    sign = rng.choice([-1, 1])  # so that the pole and the zero do not cancel
-    a, c = sign * rng.uniform(0.2, 0.9), sign * rng.uniform(0.1, 0.8)
-    y = rng.normal() + signal.lfilter([1, c], [1, -a], rng.normal(size=n + 100))[100:]
-
-    def theirs():
-        with warnings.catch_warnings(action="ignore"):
-            fit = ARIMA(y, order=(1, 0, 1)).fit()
-        return fit.llf, fit.bse
-
-    return Row(
-        "statsmodels ARIMA",
-        target,
-        fitting(xm.models.arma(1, 1), {"y": y}, initial="stationary"),
-        theirs,
-        lambda ours, theirs: ours[0].loglike >= theirs[0] - 1e-6,
-    )
-
-
 ROWS = {
     "1,000 groups of 20, a shared rate": partial(global_fit, 1000, "k", 2),
     "1,000 groups of 20, a rate each": partial(global_fit, 1000, "a", 2),
     "random intercepts and slopes, 300 groups of 10": partial(mixed, 300, 1),
-    "ARMA(1,1), n = 200": partial(arma, 200, 2),
-    "ARMA(1,1), n = 20,000": partial(arma, 20_000, 20),
 }

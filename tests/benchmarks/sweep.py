@@ -7,7 +7,7 @@ two times, beside the ratio of their sizes.
 from functools import partial
 
 import numpy as np
-from scipy import signal
+from scipy import interpolate, signal
 
 import xlsmodel as xm
 from tests.benchmarks import records
@@ -17,6 +17,7 @@ from tests.benchmarks.peers import COLUMNS, fitting
 LONG, MEDIUM, SHORT = (20, 10**3, 10**5, 10**6), (20, 10**3, 10**4, 10**5), (20, 10**3, 10**4)
 LABELS = 10, 10**3, 10**4, 10**5
 LINE, AR2, ARX = xm.models.line(), xm.models.ar(2), xm.models.arx(2, 2)
+DECAY = xm.Model("y = a*exp(-b*x) + c", "a b c")
 UNKNOWN = {"sigma": {"y": xm.ESTIMATE}, "equation_sigma": xm.ESTIMATE}
 
 
@@ -25,15 +26,19 @@ def noisy_ar(n, missing=0.0, **options):
     return fitting(AR2, records.noisy_ar(records.AR2, n, missing), **errors | options)
 
 
-def from_matrices(n):
+def from_matrices(n, is_shuffled=False):
     matrices, data = AR2.compile(n, initial=0).A, {"x": records.noisy_ar(records.AR2, n)["y"]}
+    if is_shuffled:
+        matrices, order = [*matrices], np.random.default_rng(0).permutation(n)
+        matrices = [each.tocsr()[order] for each in matrices]
     return lambda: fitting(xm.Model.from_matrices(matrices), data, {"x": 1.0}, 1.0)()
 
 
-def exported(n):
+def exported(n, lagged):
     module = {}
-    exec(AR2.export({"y": 1.0}, 1.0), module)
-    return partial(module["estimate"], records.noisy_ar(records.AR2, n))
+    exec(AR2.export({"y": 1.0}, 1.0) if lagged else DECAY.export(COLUMNS), module)
+    data = records.noisy_ar(records.AR2, n) if lagged else records.decay(n)
+    return partial(module["estimate"], data)
 
 
 def noisy_arx(n, missing=0.0, equation_sigma=0.5, **options):
@@ -101,6 +106,51 @@ def arma(n):
     return fitting(xm.models.arma(2, 1), {"y": y}, initial="stationary")
 
 
+def counts(n):
+    rng, model = np.random.default_rng(0), xm.Model("n = c + a*exp(-b*x)", "a b c")
+    x = rng.uniform(0, 5, n)
+    return fitting(model, {"x": x, "n": rng.poisson(2 + 30 * np.exp(-x))}, {"n": xm.Poisson()})
+
+
+def scattered_counts(n):
+    rng, model = np.random.default_rng(0), xm.Model("log(n) = a + b*x", "a b")
+    x = rng.uniform(0, 2, n)
+    table = {"x": x, "n": rng.poisson(np.exp(rng.normal(1 + x, 0.5)))}
+    return fitting(model, table, {"n": xm.Poisson()}, xm.ESTIMATE)
+
+
+def limited(n):
+    data = records.line(n)
+    table = {"x": data["x"], "y": np.maximum(data["y"], 5.0)}
+    return fitting(LINE, table, below={"y": data["y"] < 5.0})
+
+
+def own_function(n):
+    knots = np.linspace(-20, 20, 401)
+    functions = {"response": interpolate.CubicSpline(knots, 1 / np.cosh(knots))}
+    model = xm.Model("y = a*response(x - c)", "a c", functions=functions)
+    return fitting(model, records.curve(lambda x: 5 / np.cosh(x - 4), n), {"y": "sy"})
+
+
+def growing_noise(n):
+    rng = np.random.default_rng(0)
+    x, (relative, absolute) = rng.uniform(0, 10, n), rng.normal(size=(2, n))
+    model = xm.Model("y = (a + b*x)*(1 + e1) + e2", "a b", noise="e1 e2")
+    return fitting(model, {"x": x, "y": (1 + 2 * x) * (1 + 0.1 * relative) + 0.5 * absolute})
+
+
+def vector_recursion(n):
+    model = xm.models.var(1, 3)
+    true = {"const": [1, 0, -1], "A1": [[0.5, 0.2, 0], [-0.3, 0.6, 0.1], [0, 0.2, 0.4]]}
+    data = model.simulate(true, n, equation_sigma=1.0, rng=0).data
+    return fitting(model, data, correlation=xm.ESTIMATE)
+
+
+def many_lines(count):
+    data = records.line((count, 20))
+    return lambda: LINE.fit_many(data, COLUMNS, progress=False).stderr
+
+
 def using(use, lagged, n):
     """A method of a finished fit. A copy has none of the results that the fit has cached."""
     data = records.noisy_ar(records.AR2, n) if lagged else records.line(n)
@@ -133,10 +183,7 @@ ROWS = {
         lambda n: fitting(LINE, records.line(n), COLUMNS, xm.ESTIMATE),
         LONG,
     ),
-    "exponential": (
-        lambda n: fitting(xm.Model("y = a*exp(-b*x) + c", "a b c"), records.decay(n), COLUMNS),
-        LONG,
-    ),
+    "exponential": (lambda n: fitting(DECAY, records.decay(n), COLUMNS), LONG),
     **{
         f"AR(2), {name}{', 10% gaps' * bool(gaps)}": (
             partial(noisy_ar, missing=gaps, criterion=name),
@@ -165,13 +212,28 @@ ROWS = {
     "n groups, an intercept each": (partial(labelled, "y = a[g] + b*x", ""), LABELS),
     "n groups, a rate each": (partial(labelled, "y = a*exp(-b[g]*x)", ""), LABELS),
     "n groups, a random effect": (partial(labelled, "y = a + u[g] + b*x", "u"), LABELS),
+    "relative and absolute noise terms": (growing_noise, (100, *MEDIUM[1:])),
+    "VAR(1) of 3, correlated errors": (vector_recursion, MEDIUM),
+    "counts": (counts, LONG),
+    "counts with more scatter": (scattered_counts, MEDIUM),
+    "line with a lower limit": (limited, LONG),
+    "a function of the user's": (own_function, LONG),
+    "fit_many, n lines": (many_lines, LABELS),
     "network of n balances": (network, (500, 5000)),
     "hyperplane, n parameters": (partial(wide, lagged=False), (2, 10, 50)),
     "AR(n), ml": (partial(wide, lagged=True), (2, 10, 50)),
     "compile AR(2)": (lambda n: partial(AR2.compile, n), LONG),
     "from_matrices, AR(2)": (from_matrices, MEDIUM),
+    "from_matrices, rows shuffled": (partial(from_matrices, is_shuffled=True), MEDIUM),
+    "cramer_rao, line": (
+        lambda n: partial(
+            LINE.cramer_rao, [1, 2], {"x": np.linspace(0, 10, n)}, {"x": 0.2, "y": 0.2}
+        ),
+        MEDIUM,
+    ),
     "cramer_rao, AR(2)": (lambda n: partial(AR2.cramer_rao, records.AR2, n, {"y": 1}, 1), MEDIUM),
-    "exported AR(2)": (exported, MEDIUM),
+    "exported exponential": (partial(exported, lagged=False), MEDIUM),
+    "exported AR(2)": (partial(exported, lagged=True), MEDIUM),
     "derive AR(2)": (lambda n: partial(AR2.derive, {"y": 1}, 1, n), (4, 8)),
     "simulate AR(2)": (lambda n: partial(AR2.simulate, records.AR2, n, {"y": 1}, 1), LONG),
     **{
@@ -182,10 +244,10 @@ ROWS = {
 }
 
 
-def report(chosen):
+def report(rows):
     print("| work | n | times | last growth in n, time, memory | peak memory |")
     print("| --- | --- | --- | --- | --: |")
-    for name, (build, sizes) in chosen(ROWS).items():
+    for name, (build, sizes) in rows.items():
         calls = [build(size) for size in sizes]
         times = [seconds(call, budget=0.1)[0] for call in calls]
         peaks = [peak_megabytes(call) for call in calls[-2:]]
