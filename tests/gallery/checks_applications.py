@@ -1,6 +1,7 @@
 """The gallery's nonlinear, implicit and complex fits, against closed forms and general solvers."""
 
 import numpy as np
+import odrpack
 from numpy.testing import assert_allclose
 from scipy.linalg import convolution_matrix
 from scipy.optimize import least_squares, minimize
@@ -97,6 +98,17 @@ def check_flow_network(namespace):
     assert namespace["faulty"] == "F4"
     assert_allclose(repaired.cost, reference.fun, rtol=1e-6)
     assert_allclose(repaired.presumed["F4"], readings[3] + errors[3] * reference.x[3], rtol=1e-6)
+
+
+def check_noisy_parabola(namespace):
+    (nearest, default, ordinary), data = namespace["fits"].values(), namespace["data"]
+    theirs = odrpack.odr_fit(
+        lambda x, beta: np.polyval(beta[::-1], x), data["x"], data["y"], nearest.theta
+    )
+    assert abs(nearest.params["c"] - theirs.beta[2]) < nearest.stderr["c"]
+    assert_allclose(ordinary.theta[::-1], np.polyfit(data["x"], data["y"], 2))
+    assert nearest.params["c"] > 1.2 and ordinary.params["c"] < 0.8
+    assert abs(default.params["c"] - 1) < 2 * default.stderr["c"] < 0.1
 
 
 def check_noisy_curve(namespace):
