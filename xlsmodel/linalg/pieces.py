@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
+from xlsmodel.linalg.places import among, are_same, run_of, span, start_of_run
 from xlsmodel.linalg.vectors import Index, select, summed_by, times
 
 
@@ -27,11 +28,13 @@ class Piece(NamedTuple):
 
     @property
     def rows(self) -> Index:
-        return slice(self.i, self.i + self.size) if isinstance(self.i, int) else self.i
+        first = self.i if isinstance(self.i, int) else start_of_run(self.i)
+        return cast(np.ndarray, self.i) if first is None else slice(first, first + self.size)
 
     @property
     def columns(self) -> Index:
-        return slice(self.j, self.j + self.size) if isinstance(self.j, int) else self.j
+        first = self.j if isinstance(self.j, int) else start_of_run(self.j)
+        return cast(np.ndarray, self.j) if first is None else slice(first, first + self.size)
 
     @property
     def is_constant(self) -> bool:
@@ -58,8 +61,7 @@ class Piece(NamedTuple):
     def indices(self) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(self.i, np.ndarray) and isinstance(self.j, np.ndarray):
             return self.i, self.j
-        steps = np.arange(self.size)
-        return self.i + steps, self.j + steps
+        return run_of(int(self.i), self.size), run_of(int(self.j), self.size)
 
     def at(self, i: np.ndarray, j: np.ndarray) -> Numbers:
         """Its values at these places, or zero. It must hold none of them twice."""
@@ -79,8 +81,8 @@ class Piece(NamedTuple):
         if type(self.i) is int:
             return self
         i, j = self.indices()
-        if np.array_equal(i, j):
-            size = int(i.max()) + 1
+        if are_same(i, j):
+            size = span(i)[1] + 1
             return Piece(self.row, self.column, 0, 0, size, summed_by(i, self.values, size))
         if self.is_gather:
             return self
@@ -108,8 +110,12 @@ def between(
         and rows.stop - rows.start == columns.stop - columns.start == size
     ):
         return Piece(row, column, rows.start, columns.start, size, values)
-    i, j = (np.broadcast_to(np.r_[index], size) for index in (rows, columns))
-    return Piece(row, column, i, j, size, values)
+    return Piece(row, column, _places(rows, size), _places(columns, size), size, values)
+
+
+def _places(index: Index, size: int) -> np.ndarray:
+    places = run_of(index.start, index.stop - index.start) if isinstance(index, slice) else index
+    return places if places.shape == (size,) else np.broadcast_to(places, size)
 
 
 def chained(left: Piece, right: Piece) -> Piece | None:
@@ -119,21 +125,19 @@ def chained(left: Piece, right: Piece) -> Piece | None:
         return flipped and flipped.T
     i, j = left.indices()
     kept: Index = slice(None)
-    places: Index = j - first
+    places: Index = j - first if first else j
     if (own := _run(left.j)) is not None:
         start = max(own, first)
         stop = max(min(own + left.size, first + right.size), start)
         kept, places = slice(start - own, stop - own), slice(start - first, stop - first)
-    elif j.min() < first or j.max() >= first + right.size:
+    elif span(j)[0] < first or span(j)[1] >= first + right.size:
         kept = np.flatnonzero((j >= first) & (j < first + right.size))
         places = j[kept] - first
     values = times(select(left.values, kept), select(right.values, places))
-    return Piece(left.row, right.column, i[kept], right.indices()[1][places], len(i[kept]), values)
+    i, j = among(i, kept), among(right.indices()[1], places)
+    return Piece(left.row, right.column, i, j, len(i), values)
 
 
 def _run(places: int | np.ndarray) -> int | None:
     """The first of these places, if they count up by one."""
-    if isinstance(places, int):
-        return places
-    is_run = places[-1] - places[0] == len(places) - 1 and (places[1:] > places[:-1]).all()
-    return int(places[0]) if is_run else None
+    return places if isinstance(places, int) else start_of_run(places)

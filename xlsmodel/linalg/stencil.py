@@ -16,7 +16,7 @@ import numpy as np
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
 from xlsmodel.linalg.pieces import DiagonalPiece, Piece, chained
-from xlsmodel.linalg.vectors import Vector, select, summed_by, times
+from xlsmodel.linalg.vectors import Vector, select, summed_by, taken, times
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -127,7 +127,7 @@ class Stencil:
         sums: Vector = {}
         for piece in self.pieces:
             length, values = self.sizes[piece.row], np.atleast_2d(piece.values)
-            if type(piece.i) is not int or piece.size < length:
+            if piece.size < length or type(piece.rows) is not slice:
                 whole = np.zeros((len(values), length))
                 _accumulate(whole, piece, values)
                 values = whole
@@ -156,9 +156,14 @@ class Stencil:
             if piece.column not in vector:
                 continue
             row, length = piece.row, self.sizes[piece.row]
-            term = times(piece.values, vector[piece.column][..., piece.columns])
+            rows, columns = piece.rows, piece.columns
+            values = vector[piece.column]
+            term = times(
+                piece.values,
+                values[..., columns] if type(columns) is slice else taken(values, columns),
+            )
             total = result.get(row)
-            if total is None and type(piece.i) is int and piece.size == length:
+            if total is None and piece.size == length and type(rows) is slice:
                 result[row] = term
                 continue
             if total is None:
@@ -229,10 +234,10 @@ class Stencil:
 
 
 def _accumulate(total: np.ndarray, piece: Piece, terms: np.ndarray) -> None:
-    if type(piece.i) is int:
-        total[..., piece.i : piece.i + piece.size] += terms
+    if isinstance(rows := piece.rows, slice):
+        total[..., rows] += terms
     else:
-        total += summed_by(piece.indices()[0], terms, total.shape[-1])
+        total += summed_by(rows, terms, total.shape[-1])
 
 
 def _gathered_product(left: Stencil, right: Stencil) -> Stencil | None:

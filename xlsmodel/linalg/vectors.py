@@ -13,6 +13,7 @@ import numpy as np
 
 from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import Key
+from xlsmodel.linalg.places import start_of_run, stretches
 
 Vector: TypeAlias = dict[Key, np.ndarray]
 # Some places along an axis.
@@ -33,8 +34,15 @@ def select(values: None, index: Index) -> None: ...
 def select(values: Numbers | None, index: Index) -> Numbers | None:
     """Index the last axis of values that may be constant along it."""
     if isinstance(values, np.ndarray) and values.ndim and values.shape[-1] != 1:
-        return values[..., index]
+        return values[..., index] if type(index) is slice else taken(values, index)
     return values
+
+
+def taken(values: np.ndarray, index: Index) -> np.ndarray:
+    """``values[..., index]``, by the quickest way."""
+    if type(index) is not np.ndarray or index.dtype != np.intp or not values.flags.c_contiguous:
+        return values[..., index]
+    return values.take(index, -1)
 
 
 @overload
@@ -51,11 +59,20 @@ def times(a: Numbers, b: Numbers) -> Numbers:
 def summed_by(codes: np.ndarray, values: Numbers, length: int) -> np.ndarray:
     """The sum of the values that have each code, along the last axis."""
     leading = np.shape(values)[:-1] or (1,)
-    rows = np.broadcast_to(values, (*leading, len(codes))).reshape(-1, len(codes))
-    sums = np.zeros((len(rows), length), np.result_type(rows, float))
-    for total, row in zip(sums, rows, strict=True):
-        np.add.at(total, codes, row)  # which is quick along one axis only
-    return sums.reshape(*leading, length)
+    if not isinstance(values, np.ndarray) or values.shape != (*leading, len(codes)):
+        values = np.broadcast_to(values, (*leading, len(codes)))
+    sums = np.zeros((*leading, length), np.result_type(values, float))
+    if (first := start_of_run(codes)) is not None:
+        sums[..., first : first + len(codes)] = values
+    elif found := stretches(codes):
+        places = ... if len(found.places) == length else (..., found.places)
+        sums[places] = np.add.reduceat(values, found.starts, -1, sums.dtype)
+    else:
+        for total, row in zip(
+            sums.reshape(-1, length), values.reshape(-1, len(codes)), strict=True
+        ):
+            np.add.at(total, codes, row)  # which is quick along one axis only
+    return sums
 
 
 def _long_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, select
+from xlsmodel.linalg.vectors import Vector, select, taken
 from xlsmodel.problem.costs import GAUSSIAN, Cost
 from xlsmodel.problem.deviance import Deviance
 from xlsmodel.problem.layout import Layout, Read, build_layout
@@ -124,7 +124,10 @@ class Problem:
     def slots(self, number: int, entries: Vector | None = None) -> list[Numbers]:
         """What each slot of an equation reads of these entries, or of the measurements."""
         entries = entries or self.values
-        data: list[Numbers] = [entries[name][:, read] for name, read in self.layout.reads[number]]
+        data: list[Numbers] = [
+            entries[name][:, read] if type(read) is slice else taken(entries[name], read)
+            for name, read in self.layout.reads[number]
+        ]
         return data if self.precision is np.float64 else [*map(self.precision, data)]
 
     @cached

@@ -17,8 +17,9 @@ from xlsmodel.blocks import Key
 from xlsmodel.caching import cached
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.pieces import Piece
+from xlsmodel.linalg.places import among, are_same, run_of, span, start_of_run
 from xlsmodel.linalg.stencil import Stencil
-from xlsmodel.linalg.vectors import Vector, combine, select
+from xlsmodel.linalg.vectors import Vector, combine, select, taken
 
 
 class Border(NamedTuple):
@@ -59,20 +60,30 @@ def find_border(matrix: Stencil) -> Border | None:
     if not ties or not {p.row for p in ties} <= {p.row for p in interior.pieces}:
         return None
     parts, count = _parts(interior)
-    codes: dict[Key, np.ndarray] = {piece.column: np.full(count, -1) for piece in ties}
-    for piece in ties:
-        codes[piece.column][parts[piece.row][piece.i]] = piece.j
-    if not all(np.array_equal(codes[p.column][parts[p.row][p.i]], p.j) for p in ties):
-        return None
-    spread = {name: {block: c[at] for block, at in parts.items()} for name, c in codes.items()}
-    return Border(interior, right, below, corner, spread)
+    codes: dict[Key, Vector] = {}
+    for name in dict.fromkeys(piece.column for piece in ties):
+        pairs = [(among(parts[p.row], p.rows), p.indices()[1]) for p in ties if p.column == name]
+        if (entries := _touched(pairs, count)) is None:
+            return None
+        codes[name] = {block: among(entries, at) for block, at in parts.items()}
+    return Border(interior, right, below, corner, codes)
+
+
+def _touched(pairs: list[tuple[np.ndarray, np.ndarray]], count: int) -> np.ndarray | None:
+    """The entry that each part touches, from parts and their entries; None if any touches two."""
+    parts, found = pairs[0]
+    if len(parts) != count or start_of_run(parts) != 0:
+        found = np.full(count, -1)
+        for parts, entries in pairs:
+            found[parts] = entries
+    return found if all(are_same(among(found, parts), each) for parts, each in pairs) else None
 
 
 def _parts(matrix: Stencil) -> tuple[Vector, int]:
     """The independent part that each unknown belongs to, and how many there are."""
     starts, length = matrix.starts(b for p in matrix.pieces for b in (p.row, p.column))
     if all(piece.is_diagonal for piece in matrix.pieces):
-        return {b: np.arange(matrix.sizes[b]) for b in starts}, max(matrix.sizes[b] for b in starts)
+        return {b: run_of(0, matrix.sizes[b]) for b in starts}, max(matrix.sizes[b] for b in starts)
     from scipy.sparse import coo_array, csgraph
 
     i, j, values = matrix.triplets(starts, starts, matrix.members)
@@ -108,7 +119,10 @@ class Bordered(Factor):
     def _columns(self, ties: Stencil, block: Key) -> Vector:
         """The sum of a block's columns, which loses nothing as no two of them share a part."""
         sums, sizes = ties.columns_in([block]).row_sums(), ties.sizes
-        return {row: np.broadcast_to(v, (len(v), sizes[row])) for row, v in sums.items()}
+        return {
+            row: v if v.shape[1] == sizes[row] else v.repeat(sizes[row], 1)
+            for row, v in sums.items()
+        }
 
     def _solved(self, factor: Factor, ties: Stencil) -> dict[Key, Vector]:
         blocks = dict.fromkeys(piece.column for piece in ties.pieces)
@@ -122,9 +136,13 @@ class Bordered(Factor):
                 for column, response in self._responses.items():
                     if inner in response:
                         i, j = codes[row][inner], codes[column][inner]
-                        kept = slice(None) if min(i.min(), j.min()) >= 0 else (i >= 0) & (j >= 0)
+                        kept = (
+                            slice(None) if min(span(i)[0], span(j)[0]) >= 0 else (i >= 0) & (j >= 0)
+                        )
                         terms = (-values * response[inner])[:, kept]
-                        yield Piece(row, column, i[kept], j[kept], terms.shape[1], terms)
+                        yield Piece(
+                            row, column, among(i, kept), among(j, kept), terms.shape[1], terms
+                        )
 
     def _split(self, vector: Vector, blocks: Collection[Key]) -> tuple[Vector, Vector]:
         inside = {block: values for block, values in vector.items() if block in blocks}
@@ -137,7 +155,7 @@ class Bordered(Factor):
         outside = self._outer.solve(combine(outside, self._border.below(inside), -1))
         for block in self._responses.keys() & outside.keys():
             moves = {
-                inner: response * outside[block][..., codes[block][inner]]
+                inner: response * taken(outside[block], codes[block][inner])
                 for inner, response in self._responses[block].items()
             }
             inside = combine(inside, moves, -1)
