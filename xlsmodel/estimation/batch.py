@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from xlsmodel.linalg.vectors import Vector
+from xlsmodel.linalg.vectors import Vector, taken
 
 Record = TypeVar("Record")
 
@@ -28,7 +28,7 @@ def zipped(function: Callable[..., np.ndarray], first: Record, *others: Record) 
 
 
 def take(record: Record, members: np.ndarray) -> Record:
-    return zipped(lambda values: values[members], record)
+    return zipped(lambda values: taken(values, members, 0), record)
 
 
 def choose(mask: np.ndarray, chosen: Record, other: Record) -> Record:

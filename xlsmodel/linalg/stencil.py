@@ -163,8 +163,10 @@ class Stencil:
                 values[..., columns] if type(columns) is slice else taken(values, columns),
             )
             total = result.get(row)
-            if total is None and piece.size == length and type(rows) is slice:
-                result[row] = term
+            if piece.size == length and type(rows) is slice and row not in owned:
+                result[row] = term if total is None else total + term
+                if total is not None:
+                    owned.add(row)
                 continue
             if total is None:
                 total = np.zeros((*term.shape[:-1], length), term.dtype)

@@ -7,7 +7,7 @@ block is zero. A stack is a vector with one more leading axis.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, overload
+from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
@@ -38,11 +38,11 @@ def select(values: Numbers | None, index: Index) -> Numbers | None:
     return values
 
 
-def taken(values: np.ndarray, index: Index) -> np.ndarray:
-    """``values[..., index]``, by the quickest way."""
+def taken(values: np.ndarray, index: Index, axis: Literal[0, -1] = -1) -> np.ndarray:
+    """Some places along the first or the last axis, by the quickest way."""
     if type(index) is not np.ndarray or index.dtype != np.intp or not values.flags.c_contiguous:
-        return values[..., index]
-    return values.take(index, -1)
+        return values[..., index] if axis else values[index]
+    return values.take(index, axis)
 
 
 @overload
@@ -68,10 +68,8 @@ def summed_by(codes: np.ndarray, values: Numbers, length: int) -> np.ndarray:
         places = ... if len(found.places) == length else (..., found.places)
         sums[places] = np.add.reduceat(values, found.starts, -1, sums.dtype)
     else:
-        for total, row in zip(
-            sums.reshape(-1, length), values.reshape(-1, len(codes)), strict=True
-        ):
-            np.add.at(total, codes, row)  # which is quick along one axis only
+        for row in np.ndindex(leading):
+            np.add.at(sums[row], codes, values[row])  # which is quick along one axis only
     return sums
 
 

@@ -136,9 +136,8 @@ class Bordered(Factor):
                 for column, response in self._responses.items():
                     if inner in response:
                         i, j = codes[row][inner], codes[column][inner]
-                        kept = (
-                            slice(None) if min(span(i)[0], span(j)[0]) >= 0 else (i >= 0) & (j >= 0)
-                        )
+                        is_whole = min(span(i)[0], span(j)[0]) >= 0
+                        kept = slice(None) if is_whole else np.flatnonzero((i >= 0) & (j >= 0))
                         terms = (-values * response[inner])[:, kept]
                         yield Piece(
                             row, column, among(i, kept), among(j, kept), terms.shape[1], terms
