@@ -4,6 +4,7 @@ A row is a function from a size to a call, and the sizes to try. Growth is the r
 two times, beside the ratio of their sizes.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -29,8 +30,7 @@ def noisy_ar(n, missing=0.0, **options):
 def from_matrices(n, is_shuffled=False):
     matrices, data = AR2.compile(n, initial=0).A, {"x": records.noisy_ar(records.AR2, n)["y"]}
     if is_shuffled:
-        matrices, order = [*matrices], np.random.default_rng(0).permutation(n)
-        matrices = [each.tocsr()[order] for each in matrices]
+        matrices = replace(matrices, row=np.random.default_rng(0).permutation(n)[matrices.row])
     return lambda: fitting(xm.Model.from_matrices(matrices), data, {"x": 1.0}, 1.0)()
 
 
@@ -129,7 +129,9 @@ def own_function(n):
     knots = np.linspace(-20, 20, 401)
     functions = {"response": interpolate.CubicSpline(knots, 1 / np.cosh(knots))}
     model = xm.Model("y = a*response(x - c)", "a c", functions=functions)
-    return fitting(model, records.curve(lambda x: 5 / np.cosh(x - 4), n), {"y": "sy"})
+    data, shifts = records.curve(lambda x: 5 / np.cosh(x - 4), n), np.random.default_rng(0)
+    # The model remembers its last derivatives, so each call must bring new points.
+    return lambda: model.fit(data | {"x": data["x"] + shifts.normal(0, 1e-9)}, {"y": "sy"}).stderr
 
 
 def growing_noise(n):

@@ -3,6 +3,7 @@
 A wrong curvature only slows a fit and bends its standard errors, so other tests can miss it.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,10 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, signal, stats
 
 import xlsmodel as xm
+from xlsmodel.estimation.criteria import debiased
 from xlsmodel.estimation.prepare import prepare
+from xlsmodel.estimation.terms.curvature import CurvatureBias
+from xlsmodel.estimation.terms.losses import LossBias
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.symbolic.kernel import Roles, build_kernel
@@ -29,9 +33,10 @@ class Derivatives(NamedTuple):
     curvature: np.ndarray
 
 
-def objective_of(model, data, **options):
+def objective_of(model, data, terms=(), **options):
     """Two functions of φ: the Derivatives, and the value and gradient by the quicker route."""
     objective = prepare(model.spec, read_tables(data)[0], Options(**options)).objective
+    objective = replace(objective, criterion=debiased(*terms)) if terms else objective
 
     @np.errstate(all="ignore")
     def whole(phi):
@@ -339,6 +344,32 @@ def test_the_rows_of_restricted_levels_on_a_long_record(case):
 def test_the_curvature_in_a_restricted_level_is_exact_where_the_jacobian_is_constant(case):
     whole, _, phi = case_of(case, n=40)
     assert_curvature(whole(phi).curvature, differences(lambda at: whole(at).gradient, phi), 1e-3)
+
+
+def test_a_long_curve_takes_the_slope_of_its_correction_from_some_rows():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 2, 21_000)
+    table = {"x": rng.normal(x, 0.15), "y": rng.normal(2 * np.exp(0.8 * x), 0.3)}
+    model, sigma = xm.Model("y = a*exp(b*x)", "a b"), {"x": 0.15, "y": 0.3}
+    whole, quick = objective_of(model, table, terms=[CurvatureBias()], sigma=sigma, criterion="xls")
+    found, plain = whole([2, 0.8]), objective_of(model, table, sigma=sigma, criterion="xls")[0]
+    expected = differences(lambda at: quick(at)[1], [2, 0.8])
+    assert_gradient(found.gradient, quick([2, 0.8])[1], 1e-5)
+    assert (
+        np.abs(found.curvature - expected).max()
+        < 0.05 * np.abs(plain([2, 0.8]).curvature - expected).max()
+    )
+
+
+def test_a_long_record_takes_the_slope_of_a_simulated_term_from_its_beginning():
+    rng = np.random.default_rng(0)
+    table = {"y": rng.normal(signal.lfilter([1], [1, -0.7], rng.normal(size=41_000)))}
+    options = {"sigma": {"y": 1}, "equation_sigma": 1, "loss": xm.Huber(), "criterion": "xls"}
+    slopes = []
+    for terms in ([LossBias()], []):
+        whole, quick = objective_of(xm.models.ar(1), table, terms, **options)
+        slopes.append([whole([0.7]).curvature[0], (quick([0.705])[1] - quick([0.695])[1]) / 0.01])
+    assert_allclose(*np.subtract(*slopes), rtol=0.1)
 
 
 @pytest.mark.parametrize("case", COSTS + DETERMINANTS + EQUATIONS + LEVELS)

@@ -31,6 +31,8 @@ from xlsmodel.problem.problem import Problem
 EPSILON = np.finfo(float).eps
 # The step of a difference, as a share of the residuals, that stays clear of an iteration's error.
 _ITERATED_STEP = 1e-4
+# So many rows give the slope of a correction to about a percent.
+_TYPICAL = 5000
 # The metric is one in a direction that the data see, and zero in one that they do not.
 LEAST_SEEN = 0.25
 
@@ -233,7 +235,7 @@ class Objective:
         for evidence in self.evidence:
             residual, jacobian = evidence.residuals(phi[:, : self.plan.count])
             residuals.append(residual)
-            jacobians.append(np.pad(jacobian, [(0, 0), (0, 0), (0, self.plan.levels)]))
+            jacobians.append(small.padded(jacobian, self.plan.levels))
         return np.hstack(residuals), np.hstack(jacobians)
 
     def evidence_sums(self, phi: np.ndarray, basis: np.ndarray | None = None) -> Sums:
@@ -242,13 +244,37 @@ class Objective:
     def with_evidence(self, measure: Measure, phi: np.ndarray) -> Measure:
         return lambda basis: added_up([measure(basis), self.evidence_sums(phi, basis)])
 
+    @cached
+    def _typical_rows(self) -> Problem | None:
+        """Of a long, smooth problem whose terms only correct a bias."""
+        problem, plan = self.problem, self.plan
+        is_smooth = not (problem.noise.losses or problem.kernel.cornered)
+        if plan.levels or plan.has_value or problem.kernel.linear_in_data or not is_smooth:
+            return None
+        is_long = problem.is_separable and problem.length > 4 * _TYPICAL
+        return problem.scattered(_TYPICAL) if is_long else None
+
     def _with_terms(
         self, local: LocalModel, phi: np.ndarray, absorbed: np.ndarray, absorbed_slopes: np.ndarray
     ) -> LocalModel:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
         plan, basis = self.plan, local.basis
         terms = plan.with_levels(absorbed)
-        if plan.reads_solution:
+        if plan.reads_solution and (sample := self._typical_rows):
+            # The cost's own curvature is exact, and some of the rows show what the terms add to it.
+            pairs = zip(self.problem.chunks, local.warm, strict=True)
+            added = np.sum(
+                [self.added(eliminate(p, phi, w, has_rivals=False)) for p, w in pairs], 0
+            )
+
+            def part(problem: Problem, moved: np.ndarray, _: np.ndarray) -> np.ndarray:
+                return self.added(eliminate(problem, moved, has_rivals=False))
+
+            step = _ITERATED_STEP * np.sqrt(ratio := self.rows / sample.rows)
+            slopes = ratio * differences(part, sample, phi, basis, step)[1]
+            curvature = local.whole_curvature + basis.mT @ slopes[:, 1:]
+            second_order = None if local.second_order is None else np.zeros_like(curvature)
+        elif plan.reads_solution:
 
             def whole(problem: Problem, moved: np.ndarray, members: np.ndarray) -> np.ndarray:
                 warm = batch.take(local.warm[0], members) if len(local.warm) == 1 else None
@@ -293,7 +319,7 @@ class Objective:
             seen = small.confined(seen, across)
         strengths, directions = np.linalg.eigh(small.tamed(seen))
         unseen = directions.mT * (strengths < LEAST_SEEN)[:, :, None]
-        barred.append(np.pad(unseen, [(0, 0), (0, 0), (0, self.plan.levels)]))
+        barred.append(small.padded(unseen, self.plan.levels))
         tangent = small.projector(np.concatenate(barred, axis=1))
         return along(local._replace(curvature=curvature), tangent)
 

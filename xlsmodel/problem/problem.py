@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -212,13 +213,13 @@ class Problem:
         """Some members, which may repeat."""
         if self.members == 1:
             return self
-        taken = self._map(
-            lambda v: v[members] if len(v) > 1 else v, self.noise.root.pieces, self.sizes
+        part = self._map(
+            lambda v: taken(v, members, 0) if len(v) > 1 else v, self.noise.root.pieces, self.sizes
         )
         layout = self.layout
         if len(layout.origins) > layout.records:
             layout = layout.with_origins([layout.origins[member] for member in members])
-        return replace(taken, layout=layout, members=len(members))
+        return replace(part, layout=layout, members=len(members))
 
     def window(self, start: int, stop: int) -> Problem:
         """A stretch of a sequential problem. A lagged one is only cut short."""
@@ -231,6 +232,10 @@ class Problem:
     def picked(self, samples: np.ndarray) -> Problem:
         """Some samples of a separable problem."""
         return self._part(lambda _: samples, lambda _: len(samples))
+
+    def scattered(self, count: int) -> Problem:
+        """So many of them, from all along."""
+        return self.picked(uneven(self.length, count))
 
     def _part(self, index: Callable[[int], Read], count: Callable[[int], int]) -> Problem:
         """``index`` says what to keep of an array of some length, and ``count`` how much."""
@@ -326,6 +331,13 @@ class Problem:
             for name, mask in self.noise.gaps.items()
         }
         return replace(self, masked=masked, noise=self.noise.with_gaps(remaining))
+
+
+@lru_cache(maxsize=8)
+def uneven(size: int, count: int) -> np.ndarray:
+    """Some rows from all along, unevenly spaced so that a wave has no aliases among them."""
+    jitter = np.random.default_rng(0).random(count)
+    return ((np.arange(count) + jitter) * size / count).astype(int)
 
 
 def _lengthened(piece: Piece, length: int) -> Piece:

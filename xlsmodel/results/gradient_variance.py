@@ -19,7 +19,10 @@ from xlsmodel.problem.problem import Problem
 def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.ndarray:
     """J'PJ, and what a recursion, estimated levels or a robust loss change in it."""
     local, plan, count = run.local, objective.plan, objective.plan.count
-    if plan.covariance is Covariance.SCORES:
+    is_fixed = plan.covariance is Covariance.EXPECTED and not any(
+        term.adds_variance for term in plan.all_terms
+    )
+    if plan.covariance is Covariance.SCORES or (is_fixed and not plan.levels):
         return local.metric
     inner = eliminate(objective.problem, run.phi)
     if plan.covariance is Covariance.OBSERVED:

@@ -19,6 +19,8 @@ from xlsmodel.symbolic.template import Template
 
 # In place of a slot: the equation itself, which its own error moves.
 EQUATION = -1
+# The tangent allows for a miss across a curve, which may so be this many times one along it.
+_ACROSS = 100
 
 
 class Loading(NamedTuple):
@@ -190,7 +192,8 @@ class CurvedRow(WhitenedRow):
         curvature = (self._variance + bent).call("maximum", self._variance / graph.constant(4))
         step = -(u * self._rest + value * self._slope) / curvature
         costs = u * u + value * value / self._rest, multiplier * self._misfit
-        stiffness = (curvature * self._weight) / self._rest.call("sqrt")
+        across = (curvature * self._weight) / self._rest.call("sqrt") / _ACROSS
+        stiffness = across.call("maximum", graph.one)
         return Program([*costs, step, stiffness, self._second * self._weight, value], value)
 
 

@@ -13,13 +13,15 @@ from xlsmodel.estimation.inner.compiled import CompiledRow
 from xlsmodel.estimation.inner.nearest import STRETCH, Curve, Nearest, nearest
 from xlsmodel.estimation.inner.solution import WarmStart
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up
+from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, select
 from xlsmodel.problem.problem import Problem
 from xlsmodel.symbolic.graph.program import Program
 from xlsmodel.symbolic.whitened import EQUATION, CurvedRow
 
 # Newton's last step towards a curve squares this share of the typical distance.
-_TOLERANCE = 2e-4
+# From so many rows on, the search for θ itself ends a step sooner, and the second share will do.
+_TOLERANCE, _LONG, _LONG_TOLERANCE = 2e-4, 4000, 3e-3
 
 
 class _Rows(NamedTuple):
@@ -55,7 +57,7 @@ class IndependentRows(Evaluator):
             self._equations.append(_Rows(equation, size, problem.slots(number), rest, masked))
 
     def at(self, phi: np.ndarray, warm: Warm) -> Measure:
-        return partial(self._sums, self._placed(phi, warm, _TOLERANCE, True), len(phi))
+        return partial(self._sums, self._placed(phi, warm, 0.0, True), len(phi))
 
     def _sums(self, equations: list[_Placed], members: int, basis: np.ndarray | None) -> Sums:
         parts = []
@@ -67,7 +69,7 @@ class IndependentRows(Evaluator):
         return added_up(parts)._replace(warm=warm) if warm else added_up(parts)
 
     def slope(self, phi: np.ndarray, warm: Warm, tolerance: float) -> tuple[np.ndarray, Warm]:
-        equations = self._placed(phi, warm, max(tolerance, _TOLERANCE), not warm)
+        equations = self._placed(phi, warm, tolerance, not warm)
         slopes = [
             placed.rows.equation.slope(matrix)
             for placed in equations
@@ -76,7 +78,7 @@ class IndependentRows(Evaluator):
         return np.sum(slopes, axis=0), _warm(equations)
 
     def is_forked(self, phi: np.ndarray) -> np.ndarray:
-        equations = self._placed(phi, (), _TOLERANCE, True)
+        equations = self._placed(phi, (), 0.0, True)
         return np.any([placed.nearest.is_forked for placed in equations if placed.nearest], axis=0)
 
     def _placed(
@@ -90,8 +92,10 @@ class IndependentRows(Evaluator):
                 found.append(_Placed(rows, arguments))
                 continue
             curve = Curve(row, arguments)
-            u = np.nan_to_num(warm[0].errors[number]) if warm else np.zeros((len(phi), rows.size))
-            points = nearest(curve, u, rows.masked, tolerance, has_rivals)
+            u = warm[0].errors[number] if warm else np.zeros((len(phi), rows.size))
+            u = u if small.every(np.isfinite(u)) else np.nan_to_num(u)
+            least = _TOLERANCE if rows.size < _LONG else _LONG_TOLERANCE
+            points = nearest(curve, u, rows.masked, max(tolerance, least), has_rivals)
             found.append(_Placed(rows, arguments, curve, points))
         return found
 

@@ -29,15 +29,13 @@ _FEW = 300
 _BLUR = 1e-3
 # The typical distance is the median of about so many rows.
 _POLLED = 100
-# The tangent allows for a miss across the curve, which may therefore be so many times the goal.
-_ACROSS = 100
 
 
 class Probe(NamedTuple):
     """For each row at some u: its cost there, and on the tangent; and Newton's step.
 
-    The step times ``stiffness`` is the root of what the cost can still lose. ``turn`` is
-    ∂²g/∂u² / √Γ, and ``value`` is g.
+    The step times ``stiffness`` is the miss that is left, along the curve or across it. ``turn``
+    is ∂²g/∂u² / √Γ, and ``value`` is g.
     """
 
     merit: np.ndarray
@@ -71,19 +69,19 @@ class Curve(NamedTuple):
             self.row.probe.fill(found[..., rows], *self.at(u, rows))
         return Probe(*found)
 
-    def among(self, places: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> Curve:
-        """Some entries of that shape, in one line."""
+    def among(self, places: np.ndarray, shape: tuple[int, ...]) -> Curve:
+        """Some entries of that shape, by their places when it is laid out in one line."""
         return self._replace(arguments=[_among(each, places, shape) for each in self.arguments])
 
 
-def _among(
-    values: Numbers | None, places: tuple[np.ndarray, ...], shape: tuple[int, ...]
-) -> Numbers | None:
+def _among(values: Numbers | None, places: np.ndarray, shape: tuple[int, ...]) -> Numbers | None:
     if not isinstance(values, np.ndarray):
         return values
-    if shape[0] == 1 and values.shape == shape:
-        return values.take(places[-1])
-    return np.broadcast_to(values, shape)[places]
+    if values.shape == shape:
+        return values.take(places)
+    if values.shape[-1:] == shape[-1:]:
+        return values.take(places % shape[-1])
+    return values.take(places // shape[-1]) if values.size > 1 else values.ravel()
 
 
 class Nearest(NamedTuple):
@@ -109,26 +107,24 @@ def nearest(
     # Nothing beyond the distance already found can be nearer. A sample may rest on a straight
     # part, so the sharpest turn that any meets stands for all.
     reach = np.sqrt(costs)
-    turn = reach * np.abs(turns).max(-1, keepdims=True)
+    turn = reach * np.maximum(turns.max(-1), -turns.min(-1))[:, None]
     for least, share in RIVALS:
-        members, rows = np.nonzero(turn > least)
-        if not len(rows):
+        if not len(places := np.tile(np.flatnonzero(turn > least), 2)):
             break
-        places = np.tile(members, 2), np.tile(rows, 2)
-        sharp, far = curve.among(places, u.shape), reach[places]
-        start, margin = far * np.repeat([-share, share], len(rows)), SAME_BRANCH * (1 + far)
+        sharp, far = curve.among(places, u.shape), reach.take(places)
+        start, margin = far * np.repeat([-share, share], len(far) // 2), SAME_BRANCH * (1 + far)
         rival, cost, _ = _descended(sharp, start, sharp.probe(start), margin)
-        gain = np.where(np.abs(rival - u[places]) > margin, costs[places] - cost, -np.inf)
-        is_forked[places[0][gain > -CLOSE_RIVAL]] = True
+        gain = np.where(np.abs(rival - u.take(places)) > margin, costs.take(places) - cost, -np.inf)
+        is_forked[places[gain > -CLOSE_RIVAL] // u.shape[1]] = True
         if len(won := np.flatnonzero(gain > 0)):
             # A rough search can only promise a gain.
-            places, sharp = (places[0][won], places[1][won]), sharp.among((won,), far.shape)
-            goal = tolerance * typical[places[0], 0]
+            places, sharp = places[won], sharp.among(won, far.shape)
+            goal = tolerance * typical.take(places // u.shape[1])
             rival, cost, _ = _descended(sharp, rival[won], sharp.probe(rival[won]), goal)
-            won = np.flatnonzero(cost < costs[places])
+            won = np.flatnonzero(cost < costs.take(places))
             won = won[np.argsort(-cost[won])]  # of a row's two rivals, the better is written last
-            places = places[0][won], places[1][won]
-            u[places], costs[places] = rival[won], cost[won]
+            u.put(places[won], rival[won])
+            costs.put(places[won], cost[won])
     return Nearest(u, is_forked)
 
 
@@ -140,29 +136,31 @@ def _descended(
     The last step, which is below the ``goal``, is still taken.
     """
     for left in range(passes, 0, -1):
-        is_going = np.abs(here.step) * np.maximum(here.stiffness, _ACROSS) > _ACROSS * goal
+        lengths = np.abs(here.step)
+        lengths *= here.stiffness
+        is_going = lengths > goal
         going = int(np.count_nonzero(is_going))
         if not going or u.size > max(2 * going, _FEW):
-            ended = u + here.step
+            ended = np.add(u, here.step, lengths)
             if going:
-                places = np.nonzero(is_going)
-                goal = np.broadcast_to(goal, u.shape)[places]
-                kept = Probe(*(output[places] for output in here))
-                ended[places], here.cost[places], here.turn[places] = _descended(
-                    curve.among(places, u.shape), u[places], kept, goal, left
-                )
+                places = np.flatnonzero(is_going)
+                kept = Probe(*(output.take(places) for output in here))
+                goal = cast(np.ndarray, _among(goal, places, u.shape))
+                found = _descended(curve.among(places, u.shape), u.take(places), kept, goal, left)
+                for whole, part in zip((ended, here.cost, here.turn), found, strict=True):
+                    whole.put(places, part)
             return ended, here.cost, here.turn
-        there = curve.probe(ahead := u + here.step)
+        there = curve.probe(ahead := np.add(u, here.step, lengths))
         # A step that leaves g as it is has met rounding. A masked row takes none.
         is_stuck = (there.value == here.value) | (here.step == 0)
-        there.step[is_stuck] = 0.0
-        if len((worse := np.nonzero(~((there.merit <= here.merit) | is_stuck)))[0]):
+        np.copyto(there.step, 0.0, where=is_stuck)
+        if len(worse := np.flatnonzero(~((there.merit <= here.merit) | is_stuck))):
             # Near the end a gain is lost in rounding, and a shrinking step vouches for it.
-            is_blurred = there.merit[worse] < (1 + _BLUR) * here.merit[worse]
-            is_vouched = is_blurred & (np.abs(there.step[worse]) < _CUT * np.abs(here.step[worse]))
-            worse = tuple(axis[~is_vouched] for axis in worse)
-            for new, old in zip((ahead, *there), (u, *here), strict=True):
-                new[worse] = old[worse]
-            there.step[worse] *= _CUT
+            is_blurred = there.merit.take(worse) < (1 + _BLUR) * here.merit.take(worse)
+            is_shrinking = np.abs(there.step.take(worse)) < _CUT * np.abs(here.step.take(worse))
+            if len(worse := worse[~(is_blurred & is_shrinking)]):
+                for new, old in zip((ahead, *there), (u, *here), strict=True):
+                    new.put(worse, old.take(worse))
+                there.step.put(worse, _CUT * here.step.take(worse))
         u, here = ahead, there
     return np.where(is_going, np.nan, u + here.step), here.cost, here.turn

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from xlsmodel.estimation.objective import EPSILON, Objective
 from xlsmodel.estimation.region import Region
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector, select
-from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.problem import Problem, uneven
 from xlsmodel.symbolic.kernel import Binding
 
 # An excerpt has so many rows of each equation, and so many more for each parameter.
@@ -213,13 +213,6 @@ class Projected(Objective):
         units = np.maximum(before, norms)
         units[:, self.excerpt.linear] = _LOOSE * norms[:, self.excerpt.linear]
         return units
-
-
-@lru_cache(maxsize=8)
-def uneven(size: int, count: int) -> np.ndarray:
-    """Some rows from all along, unevenly spaced so that a wave has no aliases among them."""
-    jitter = np.random.default_rng(0).random(count)
-    return ((np.arange(count) + jitter) * size / count).astype(int)
 
 
 def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndarray) -> Excerpt:

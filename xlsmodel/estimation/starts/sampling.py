@@ -13,7 +13,6 @@ from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.loop import Run, Solver, estimate, preceded
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.solvers.step import newton_step
-from xlsmodel.estimation.starts.projection import uneven
 from xlsmodel.estimation.starts.race import ROUNDINGS
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem
@@ -34,7 +33,11 @@ Method = TypeVar("Method", bound=Solver)
 
 
 def eased(solver: Method) -> Method | Newton:
-    """For a curvature that takes a solve for each entry of φ, the default ends a step sooner."""
+    """On a long problem the default ends a step sooner.
+
+    Its last step squares the error that is left. Only the curvature then comes from a point nearby,
+    and is off by far less than its own scatter.
+    """
     return _EASED if solver == Newton() else solver
 
 
@@ -49,7 +52,7 @@ def sample_of(objective: Objective) -> Problem | None:
         return None
     if spec.is_lagged:
         return problem.window(0, max(problem.length // _LEAST_SHARE, least))
-    return problem.picked(uneven(problem.length, max(problem.length // _WIDEST_STRIDE, least)))
+    return problem.scattered(max(problem.length // _WIDEST_STRIDE, least))
 
 
 def is_typical(objective: Objective, run: Run, sample: Problem, coarse: Run) -> np.ndarray:
@@ -73,7 +76,7 @@ def from_sample(objective: Objective, solver: Newton, sample: Problem, coarse: R
     on_sample, best, before = objective.on(sample), phi, np.full(len(phi), 0.1)
     values: list[np.ndarray] = []
     warm: Warm = ()
-    solver = eased(solver) if objective.plan.reads_solution else solver
+    solver = eased(solver)
     rough = _ROUGH_ROBUST if objective.plan.is_robust else _ROUGH
     for _ in range(min(_MOST_STEPS, solver.max_iter)):
         value, slope, warm = objective.gradient(phi, warm, rough)

@@ -19,17 +19,23 @@ class Term(ABC):
     Without ``has_value``, the gradient is that of nothing, and the criterion is a set of equations.
     A term that ``reads_solution`` needs λ or the true values, and not just the linearisation.
     One that ``covers_levels`` gives its own gradient in them, in place of ``ExpectedSquares``.
+    One that ``is_simulated`` has a noise, which only a record as long as the data averages out.
     """
 
     has_value: ClassVar[bool] = True
     reads_solution: ClassVar[bool] = False
     covers_levels: ClassVar[bool] = False
+    is_simulated: ClassVar[bool] = False
     # Whether it shrinks as a robust loss weakens the equation errors.
     is_weighted: ClassVar[bool] = True
 
     @abstractmethod
     def __call__(self, inner: InnerSolution) -> np.ndarray:
         """For each member, the value and then half the gradient in φ."""
+
+    @property
+    def adds_variance(self) -> bool:
+        return type(self).score_variance is not Term.score_variance
 
     def score_variance(self, inner: InnerSolution, norms: np.ndarray) -> np.ndarray | float:
         """What the term adds to the variance of the gradient. ``norms`` give the scale of φ."""

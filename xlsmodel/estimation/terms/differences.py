@@ -22,6 +22,10 @@ EXACT_STEP = 1e-6
 _SHORTEST, _PER_LAG = 120, 5
 # Three short records save time only if the whole is this many times as long as one.
 _WORTHWHILE = 8
+# The two further calls take as long as so many rows, however short their records are.
+_FIXED_COST = 20_000
+# The slope of a simulated term is known well enough from so many samples.
+_SIMULATED = 20_000
 
 
 def differences(
@@ -59,7 +63,9 @@ def evaluated(terms: Sequence[Term], problem: Problem, phi: np.ndarray) -> np.nd
     def on(short: Problem) -> np.ndarray:
         return total(terms, InnerSolution(Linearisation(short, phi)))[..., None]
 
-    return _extrapolated(on, problem, phi, _VALUE_DRIFT)[0][..., 0]
+    if any(term.is_simulated for term in terms):
+        return on(problem)[..., 0]
+    return _extrapolated(on, problem, phi, 1, _VALUE_DRIFT)[0][..., 0]
 
 
 def with_curvature(
@@ -75,21 +81,33 @@ def with_curvature(
         base, derivatives = differences(at, short, phi, basis, share)
         return np.concatenate([base[..., None], derivatives], axis=-1)
 
-    found, drift = _extrapolated(on, problem, phi, _CURVATURE_DRIFT)
+    if not any(term.is_simulated for term in terms):
+        found, drift = _extrapolated(on, problem, phi, 1 + basis.shape[2], _CURVATURE_DRIFT)
+    elif problem.length > 2 * _SIMULATED and _is_stationary(problem, phi):
+        short = problem.window(0, _SIMULATED)
+        found, drift = on(short) * problem.rows / short.rows, np.inf
+    else:
+        found, drift = on(problem), 0.0
     base = evaluated(terms, problem, phi) if drift > _VALUE_DRIFT else found[..., 0]
     return base, found[:, 1:, 1:]
 
 
 def _extrapolated(
-    terms: Callable[[Problem], np.ndarray], problem: Problem, phi: np.ndarray, allowed: float
+    terms: Callable[[Problem], np.ndarray],
+    problem: Problem,
+    phi: np.ndarray,
+    points: int,
+    allowed: float,
 ) -> tuple[np.ndarray, float]:
     """The terms of a long record in which nothing changes, from three short ones; and their drift.
 
     Once the ends of the record no longer feel each other, every further sample adds the same
     amount. The drift is how much that amount still changes, in the first entry of the last axis.
+    The terms are worked out at so many ``points`` for each member.
     """
     length = _SHORTEST + _PER_LAG * max(problem.spec.depths.values(), default=0)
-    while problem.length > _WORTHWHILE * length and _is_stationary(problem, phi):
+    is_costly = problem.rows * points * len(phi) > _FIXED_COST
+    while is_costly and problem.length > _WORTHWHILE * length and _is_stationary(problem, phi):
         step = length // 4
         first, second, third = (terms(problem.window(0, length + k * step)) for k in range(3))
         growth = third - second

@@ -31,6 +31,7 @@ class LossBias(Term):
 
     has_value = False
     is_weighted = False
+    is_simulated = True
 
     def __call__(self, inner: InnerSolution) -> np.ndarray:
         given, noise = inner.linearisation, inner.problem.noise
