@@ -40,6 +40,10 @@ _STAGE, _LEAST_RISE = Newton(15, 1e-2), 0.02
 _STINTS, _FURTHER_STINTS = (3, 3), (1, 1, 10)
 # It has settled once a step changes no parameter by more than this share.
 _SETTLED = 0.05
+# Scoring takes up to so many steps, each of which leaves a level at least this share of itself.
+_MOST_SCORINGS, _LEAST_KEPT = 6, 0.1
+# It ends with a step whose square is below this much a row.
+_SCORED = 0.01
 
 
 def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
@@ -179,6 +183,22 @@ def with_levels(objective: Objective, thetas: np.ndarray) -> np.ndarray:
             ]
         found += [np.concatenate([theta, each], axis=1) for each in variances]
     return np.stack(found)
+
+
+def scored(objective: Objective, variances: np.ndarray) -> np.ndarray:
+    """Fisher's scoring of levels alone, which is as sure far from the answer as Newton's is near.
+
+    The curvature is the metric less the information, which is therefore their difference.
+    """
+    for _ in range(_MOST_SCORINGS):
+        local = objective(variances)
+        step = -small.solve_definite(local.metric - local.curvature, local.gradient)
+        step[~np.isfinite(step)] = 0.0
+        moved = variances + small.apply(local.basis, step)
+        variances = np.where(variances > 0, np.maximum(moved, _LEAST_KEPT * variances), moved)
+        if (np.vecdot(step, step) < _SCORED * objective.rows).all():
+            break
+    return variances
 
 
 def _by_prefiltering(

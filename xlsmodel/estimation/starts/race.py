@@ -55,8 +55,11 @@ def race(
     has_heat = solver.max_iter > heat
     brief = replace(solver, max_iter=heat) if has_heat else solver
     together, leader = max(_BATCH_ROWS // (members * objective.rows), 1), None
-    for first in range(0, count, together):
-        group = starts[first : first + together]
+    # Roots have no values to compare, so the first one stands and other starts are only a reserve.
+    is_reserve = not objective.plan.has_value
+    for group in np.split(starts, range(1 if is_reserve else together, count, together)):
+        if is_reserve and leader and best and is_sound(best).all():
+            break
         repeated = objective.take(np.tile(np.arange(members), len(group)))
         runs = descend(repeated, brief, group.reshape(len(group) * members, size))
         for position in range(len(group)):

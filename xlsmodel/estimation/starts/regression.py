@@ -101,7 +101,7 @@ def least_squares(problem: Problem, levels: int) -> np.ndarray:
     count = len(problem.kernel.free)
     phi = np.zeros((problem.members, count + levels))
     phi[:, count:] = 1.0
-    return Regression(problem, phi).theta
+    return Regression(problem, phi).theta if count else phi[:, :0]
 
 
 def total_least_squares(problem: Problem, phi: np.ndarray) -> np.ndarray:

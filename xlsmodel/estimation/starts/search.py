@@ -26,6 +26,7 @@ from xlsmodel.estimation.starts.candidates import (
     first_starts,
     further_starts,
     scales_outputs,
+    scored,
     surveyed,
     with_levels,
 )
@@ -182,6 +183,10 @@ def _guide(attempt: Attempt) -> Found | None:
     if scales_outputs(objective):
         return None
     squares = objective.with_losses(lambda _: GAUSSIAN)
+    if not (objective.plan.count or objective.plan.reads_solution):  # the cost has nothing to fit
+        starts = first_starts(objective)
+        run = attempt.race(np.r_[scored(objective, starts[0])[None], starts])
+        return Found(run, is_sound(run))
     if squares is not objective and objective.problem.spec.latent and objective.criterion.terms:
         # With latent variables the cost may have no minimum, and a loss adds false roots.
         near = attempt._replace(given=attempt.partial).loosely(squares, _ROUGH)
