@@ -7,6 +7,7 @@ That is some twenty times quicker than the KKT system, and agrees with it.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -117,7 +118,7 @@ class NoiseFilter:
         residual, coefficients = self._polynomials(phi, members)
         depth, problem = self._depth, self._problem.take(members)
         # The state has the output and the noise at each lag, newest first.
-        ahead = np.pad(coefficients, [(0, 0), (0, 0), (0, depth)])
+        ahead = small.padded(coefficients, depth)
         reads = ahead[:, :, np.add.outer(range(depth), range(1, depth + 1))]
         reads = reads.transpose(0, 2, 3, 1).reshape(len(phi), depth, -1)
         if problem.is_stationary:
@@ -182,7 +183,7 @@ class Filtered(Objective):
         basis, norms = small.inverse_root(metric), np.sqrt(small.diagonal(metric))
         if not (small.norm(basis) * norms < _ENTANGLED).all():
             return None
-        moves = np.pad(_STEP * _stencil(count) @ basis.mT, [(0, 0), (0, 0), (0, self.plan.levels)])
+        moves = small.padded(_STEP * _stencil(count) @ basis.mT, self.plan.levels)
         points, members = phi[:, None] + moves, np.arange(len(phi)).repeat(moves.shape[1])
         sums = self.filter.sums(points.reshape(len(members), -1), members, reach)
         costs, determinants = sums.reshape(2, len(phi), -1)
@@ -193,9 +194,7 @@ class Filtered(Objective):
         cost = costs[:, 0]
         if self.plan.levels:  # in which the value is cost + rows·log v, and the cost goes as 1/v
             length = np.sqrt(cost[:, None])
-            basis, curvature = (
-                np.pad(each, [(0, 0), (0, 1), (0, 1)]) for each in (basis, curvature)
-            )
+            basis, curvature = (small.padded(each, 1, 1) for each in (basis, curvature))
             norms = np.hstack([norms, length / phi[:, count:]])
             basis[:, -1, -1], curvature[:, -1, -1] = 1 / norms[:, -1], 1 - rows / cost / 2
             curvature[:, -1, :-1] = curvature[:, :-1, -1] = -_differences(costs, count)[1] / length
@@ -221,6 +220,12 @@ def is_filtered(objective: Objective) -> bool:
     return isinstance(objective, Filtered) and objective.filter is not None
 
 
+@cache
+def _pairs(count: int) -> tuple[np.ndarray, ...]:
+    return np.triu_indices(count, 1)
+
+
+@cache
 def _stencil(count: int) -> np.ndarray:
     """The centre, a step each way along each axis, and one along each pair of them."""
     axes = np.eye(count)
@@ -229,7 +234,8 @@ def _stencil(count: int) -> np.ndarray:
 
 def _differences(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The value at the centre of that stencil, and half its first and second derivatives."""
-    _, up, down, pairs = np.split(values - values[:, :1], [1, 1 + count, 1 + 2 * count], 1)
-    curvature, (i, j) = small.embed(up + down), np.triu_indices(count, 1)
+    rises = values[:, 1:] - values[:, :1]
+    up, down, pairs = rises[:, :count], rises[:, count : 2 * count], rises[:, 2 * count :]
+    curvature, (i, j) = small.embed(up + down), _pairs(count)
     curvature[:, i, j] = curvature[:, j, i] = pairs - up[:, i] - up[:, j]
     return values[:, 0], (up - down) / (4 * _STEP), curvature / (2 * _STEP**2)

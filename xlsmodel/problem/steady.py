@@ -19,6 +19,8 @@ _NEARLY_STEADY = 1e-6
 _UNDERFLOW = 1e-300
 # So many doublings of time outlast the slowest stable pole. Fewer do, once this little is left.
 _MOST_DOUBLINGS, _FORGOTTEN = 30, 1e-20
+# A root may grow to so many columns before it is worth reducing.
+_WIDEST = 32
 # An entry of the state follows from the others if they leave less than this share of its sigma.
 _DEPENDENT = 1e-10
 
@@ -103,11 +105,13 @@ class SteadyState:
     @cached
     def root(self) -> np.ndarray:
         """R, such that R R' solves Lyapunov's equation. Working on roots keeps twice the digits."""
-        root = np.zeros(self.companion.shape)
+        root: np.ndarray = np.zeros(self.companion.shape)
         root[:, :, : self._count, : self._count] = self._shocks
         for power in self._powers:
-            root = small.triangular_root(np.concatenate([root, power @ root], -1))
-        return root
+            if root.shape[-1] > max(_WIDEST, power.shape[-1]):
+                root = small.triangular_root(root)
+            root = np.concatenate([root, power @ root], -1)
+        return small.triangular_root(root)
 
     def given_earlier(self, lag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The outputs at one lag of the state, regressed on those at all longer lags.
