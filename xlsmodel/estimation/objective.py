@@ -184,6 +184,7 @@ class Objective:
             measure = self.with_evidence(measure, phi)
         normals = self.region.normals(phi) if self.region.sphere else None
         sums, turn, basis, norms, is_regular = whiten(measure, plan.count, normals, basis)
+        del measure  # it holds a factor as large as any that the terms will need
         identity, rounding = small.identities(*phi.shape), phi * norms
         metric = identity if is_regular else small.congruent(sums.metric, turn)
         if (second_order := sums.second_order) is not None:
