@@ -177,3 +177,17 @@ def test_the_best_covariance_may_be_singular(seed):
     found = np.array([[s * s, rho * s * t], [rho * s * t, t * t]])
     assert found == pytest.approx(axes * excess.clip(0) @ axes.T, abs=0.02)
     assert fit.theta == pytest.approx(np.ravel([peer.params for peer in peers]), abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sensors_of_a_factor_stay_independent_by_default(seed):
+    from sklearn.decomposition import FactorAnalysis
+
+    rng = np.random.default_rng(seed)
+    y = rng.normal(rng.normal(size=(500, 1)) * [1, 0.8, -0.6, 1.5], 1.0)
+    y -= y.mean(0)
+    model = xm.Model("y = load*f; f = 0", "load", latent="f", shapes={"y": 4, "load": 4})
+    fit = model.fit({"y": y}, fixed={"load[0]": 1})
+    (theirs,) = FactorAnalysis(1, tol=1e-10, svd_method="lapack").fit(y).components_
+    assert np.allclose(fit.params["load"], theirs / theirs[0], rtol=1e-3)
+    assert not fit.correlation

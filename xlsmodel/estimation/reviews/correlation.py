@@ -30,6 +30,7 @@ from xlsmodel.problem.constraints import Constraints
 from xlsmodel.problem.correlations import cholesky
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.uncertainties import describe
+from xlsmodel.symbolic.spec import Spec
 
 Links = tuple[tuple[Key, Key], ...]
 
@@ -75,8 +76,22 @@ def default_review(task: Task) -> Correlation | None:
         return None
     if problem.noise.losses and not multiplies_present_output(problem):  # it could only warn
         return None
-    keys = [key for key in map(error_key, problem.spec.written) if _stands_alone(problem, key)]
-    return Correlation(tuple(combinations(keys, 2))) if keys[1:] else None
+    numbers = [k for k in problem.spec.written if _stands_alone(problem, error_key(k))]
+    # What the sensors of one latent variable have in common is that variable.
+    links = tuple(
+        (error_key(one), error_key(other))
+        for one, other in combinations(numbers, 2)
+        if not _sensed(problem.spec, one) & _sensed(problem.spec, other)
+    )
+    return Correlation(links) if links else None
+
+
+def _sensed(spec: Spec, number: int) -> set[str]:
+    """The latent variables that an equation reads, if it generates a measured one."""
+    equation = spec.equations[number]
+    if not equation.output or equation.output.variable in spec.latent:
+        return set()
+    return {slot.variable for slot in equation.slots} & spec.latent
 
 
 def _stands_alone(problem: Problem, key: Key) -> bool:
