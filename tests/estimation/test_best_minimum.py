@@ -260,3 +260,23 @@ def test_a_hidden_peak_is_not_taken_for_the_dip_beside_it(seed):
     model = xm.Model("s = a + c*exp(-2*(x - b)**2); y = s; w = d*s", "a b c d", latent="s")
     fit = model.fit({"x": x, "y": y, "w": w}, {"x": 0.4}, 0.3, criterion="xls")
     assert fit.params["b"] == pytest.approx(centre, abs=0.3)
+
+
+@pytest.mark.parametrize("constraint", ["k >= l", "k <= l", "a >= b", "a <= b"])
+def test_an_inequality_chooses_the_order_of_like_terms(constraint):
+    x = np.linspace(0, 4, 60)
+    y = np.random.default_rng(0).normal(3 * np.exp(-5 * x) + np.exp(-0.5 * x), 0.01)
+    model = xm.Model("y = a*exp(-k*x) + b*exp(-l*x)", parameters="a k b l")
+    fit = model.fit({"x": x, "y": y}, constraints=constraint)
+    true = [3, 5, 1, 0.5] if ">" in constraint else [1, 0.5, 3, 5]
+    assert np.allclose(fit.theta, true, rtol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "true"), [("ka >= ke", [1.5, 0.1, 30]), ("ka <= ke", [0.1, 1.5, 2])]
+)
+def test_an_inequality_chooses_between_two_equal_answers(constraint, true):
+    x = np.geomspace(0.2, 24, 20)
+    c = np.random.default_rng(0).normal(15 / 1.4 * (np.exp(-0.1 * x) - np.exp(-1.5 * x)), 0.1)
+    model = xm.Model("c = 300*ka/(V*(ka - ke))*(exp(-ke*x) - exp(-ka*x))", parameters="ka ke V")
+    assert np.allclose(model.fit({"x": x, "c": c}, constraints=constraint).theta, true, rtol=0.05)

@@ -20,6 +20,7 @@ from xlsmodel.estimation.solvers.loop import Run, Solver, Status, estimate, prec
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts.candidates import first_starts
 from xlsmodel.estimation.starts.race import is_lower, is_sound
+from xlsmodel.estimation.starts.rivals import most_feasible
 from xlsmodel.estimation.starts.sampling import eased, from_sample, may_mislead, sample_of
 from xlsmodel.estimation.starts.search import is_doubtful, search
 from xlsmodel.estimation.task import Task
@@ -155,6 +156,8 @@ def _from_best_start(objective: Objective, solver: Solver, given: np.ndarray) ->
             is_same and objective.problem.kernel.is_pseudo_linear and not objective.plan.levels
         )
         phi = found.start if is_easy else found.phi
+        if objective.constraints.relations and len(phi) == 1:
+            phi = most_feasible(objective, phi)
     run = _run(objective, solver, phi)
     if not is_same or (run.status == Status.OUT_OF_STEPS).any():
         return run
