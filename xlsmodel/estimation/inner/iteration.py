@@ -24,7 +24,8 @@ TOLERANCE = 1e-7
 _LEAST_WEIGHT = 0.02
 # An error that the gap beside it makes needless has so many times its curvature.
 _STIFF = 20
-# Once a whole step, squared, is below this share of a row's cost, the exact Hessian takes over.
+# Once a whole step, squared, is below this share of the cost of a row, or of a label, the exact
+# Hessian takes over.
 _NEAR = 0.01
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
@@ -119,7 +120,8 @@ class IteratedSolution(InnerSolution):
             if can_be_near:
                 is_whole = np.equal(self._length, 1)
                 near = np.where(self._is_near & ~is_whole, _NEAR * near, near)  # it met a saddle
-                self._is_near = is_whole & (size < near * self.cost[:, None] / problem.rows)
+                shares = problem.rows if self._parts.codes is None else self._parts.size
+                self._is_near = is_whole & (size < near * self.cost[:, None] / shares)
         # A missing entry may have no value that satisfies its equation.
         is_moving = size > _SIGNIFICANT * self.cost[:, None] / size.shape[1] + 1e6 * rounding
         self.sample_costs = np.where(is_moving, np.inf, self.sample_costs)
