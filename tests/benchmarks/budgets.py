@@ -99,9 +99,13 @@ ROWS = {
         "× its fit",
         1,
     ),
-    "predict the same": (partial(running_forwards, "predict"), "× its fit", 1),
+    "predict a nonlinear recursion, n = 10⁴": (
+        partial(running_forwards, "predict"),
+        "× its fit",
+        1,
+    ),
     "a noisy curve without bias, n = 100": (partial(removing_bias, 100, False), " s", 0.1),
-    "the same, n = 10⁵": (partial(removing_bias, 10**5, True), "× xls", 5),
+    "a noisy curve without bias, n = 10⁵": (partial(removing_bias, 10**5, True), "× xls", 5),
     "the slowest of seven hopeless fits, n = 300": (failing, " s", 2),
     "the first lagged fit after installation": (first_use, " s", 15),
 }
