@@ -428,7 +428,7 @@ class Model:
         roles = {
             "parameters": spec.parameters,
             "known": sorted(spec.known & spec.measured),
-            "latent": sorted(spec.latent - spec.noise),
+            "latent": sorted(spec.hidden),
             "noise": [*spec.noise_numbers],
             "groups": spec.groups.columns,
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,15 +13,28 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
+from xlsmodel.symbolic.differential import in_continuous_time
 from xlsmodel.symbolic.glossary import each_entry, read_definitions, read_functions, read_shapes
-from xlsmodel.symbolic.names import Shape, base_of, entry_name, names_of, split_name
+from xlsmodel.symbolic.names import Shape, base_of, entry_name, names_of, split_name, unprimed
 from xlsmodel.symbolic.outputs import find_outputs, named_outputs
-from xlsmodel.symbolic.spec import Equation, Glossary, Groups, Slot, Spec, Statement
+from xlsmodel.symbolic.spec import (
+    CLOCK,
+    Equation,
+    Glossary,
+    Groups,
+    Slot,
+    Spec,
+    Statement,
+    label_variable,
+)
 from xlsmodel.symbolic.text.arrays import Arrays
 from xlsmodel.symbolic.text.indices import find_groups
 from xlsmodel.symbolic.text.reader import Reader, Scope
 from xlsmodel.symbolic.text.statements import read_statements
-from xlsmodel.symbolic.text.syntax import Source
+from xlsmodel.symbolic.text.syntax import Source, has_derivative
+
+# These are put after the other equations, so that they take none of their numbers.
+_INITIAL_VALUE = re.compile(r"(\w+|`[^`]*`)'*(\[[^\]]*\])? ?\([^A-Za-z]*(e[-+]?\d+)?\) ?=")
 
 
 def declare(
@@ -43,13 +57,19 @@ def declare(
     texts = [statement.text for statement in written]
     columns = find_groups(texts, names_of(groups), bases, {*map(base_of, random)}, definitions)
     arrays = Arrays(sizes, bases, definitions, texts, columns)
+    if is_continuous := any(map(has_derivative, texts)):
+        if CLOCK in (*bases, *unmeasured, *random, *definitions, *columns):
+            raise ModelError(f"{CLOCK} is the clock of a model with derivatives. Use another name.")
+        written.sort(key=lambda each: bool(_INITIAL_VALUE.match(each.text)))
     statements, lines, labels = _single_equations(written, arrays)
     if not lines:
         raise ModelError('the model has no equations. Give one, such as "y = a + b*x".')
     sources = [Source(line, f"equation {labels[n] or n}", n) for n, line in enumerate(lines)]
 
     glossary = Glossary(read_functions(functions), arrays.definitions(), arrays.shapes)
-    scope = Scope(bases, glossary=glossary, noise=random, groups=columns)
+    scope = Scope(
+        bases, glossary=glossary, noise=random, groups=columns, is_continuous=is_continuous
+    )
     readers = [Reader(source, scope) for source in sources]
     read = [_equation(reader) for reader in readers]
     for number, reader in enumerate(readers):
@@ -58,6 +78,13 @@ def declare(
             readers[number] = Reader(reader.source, replace(scope, size=0))
             read[number] = _equation(readers[number])
     _check_definitions(scope)
+
+    named = None if outputs is None else each_entry(names_of(outputs), sizes)
+    read, dynamics = [replace(each, name=labels[n]) for n, each in enumerate(read)], None
+    if is_continuous:
+        moments = [reader.moment for reader in readers if reader.moment is not None]
+        given = {*exact, *random, CLOCK, *map(label_variable, scope.groupings.values())}
+        read, dynamics = in_continuous_time(read, moments, given, unmeasured, named and (*named,))
 
     variables = sorted({slot.variable for equation in read for slot in equation.slots})
     entries = _entries(declared, readers, variables)
@@ -81,12 +108,15 @@ def declare(
             raise ModelError(f"the entries of {base} are not all indexed by the same group.")
 
     known = frozenset(exact) | grouped.variables
-    if outputs is None:
+    generated, doubt = [each.output for each in read], None
+    if dynamics:
+        known |= {CLOCK} & {*variables}
+        unmeasured = [*unmeasured, *(name for name in variables if unprimed(name)[1])]
+    elif named is None:
         generated, doubt = find_outputs(read, entries, known.union(random))
     else:
-        named = each_entry(names_of(outputs), sizes)
-        generated, doubt = named_outputs(read, named, known.union(random)), None
-    read = [replace(each, output=generated[n], name=labels[n]) for n, each in enumerate(read)]
+        generated = named_outputs(read, named, known.union(random))
+    read = [replace(each, output=generated[n]) for n, each in enumerate(read)]
     return Spec(
         (
             *read,
@@ -102,6 +132,7 @@ def declare(
         statements,
         frozenset(random),
         grouped,
+        dynamics,
     )
 
 

@@ -54,6 +54,7 @@ def explain(spec: Spec) -> str:
     """What kind of model this is and why, with each offending term marked."""
     kernel = declared_kernel(spec)
     kind = "free-form" if spec.is_free_form else "lagged" if spec.is_lagged else "static"
+    kind = "continuous-time" if spec.dynamics else kind
     verdict = _VERDICTS[kernel.linear_in_data, kernel.linear_in_parameters]
     lines = [f"This {kind} model is {verdict}.", ""]
     lines += [each.text for each in spec.statements if each.is_definition][:_MOST_SHOWN]
@@ -66,7 +67,7 @@ def explain(spec: Spec) -> str:
         "parameters": spec.parameters,
         "measured": sorted(kernel.roles.uncertain - spec.latent),
         "known": sorted(spec.known & spec.measured),
-        "latent": sorted(spec.latent - spec.noise),
+        "latent": sorted(spec.hidden),
         "noise terms": sorted(spec.noise),
         "groups": spec.groups.columns,
     }

@@ -37,6 +37,19 @@ def base_of(name: str) -> str:
     return name.partition("[")[0]
 
 
+def primed(name: str, order: int) -> str:
+    """The name of a derivative: ``x''``, or for an entry ``x''[0]``."""
+    base, bracket, rest = name.partition("[")
+    return base + "'" * order + bracket + rest
+
+
+def unprimed(name: str) -> tuple[str, int]:
+    """The inverse of ``primed``."""
+    base, bracket, rest = name.partition("[")
+    bare = base.rstrip("'")
+    return bare + bracket + rest, len(base) - len(bare)
+
+
 class Family(NamedTuple):
     """The entries of an array, row by row."""
 

@@ -11,7 +11,7 @@ import sympy
 from sympy.printing.latex import LatexPrinter, latex_escape
 
 from xlsmodel.symbolic.calculus import substituted
-from xlsmodel.symbolic.names import family, split_name
+from xlsmodel.symbolic.names import family, split_name, unprimed
 from xlsmodel.symbolic.spec import EVERY_ROW, INDEX, Slot, Spec, Statement
 from xlsmodel.symbolic.text.syntax import quoted
 
@@ -47,10 +47,12 @@ def as_latex(spec: Spec) -> str:
     if spec.listing:
         return r"\Big(A_0 + \sum_n x_n A_{n+1}\Big) [1, \theta^T]^T = 0"
     lines = []
-    for equation in spec.equations[: len(spec.written)]:
+    for number, equation in zip(spec.written, spec.equations, strict=False):
         names = {slot.symbol: sympy.Symbol(slot_text(spec, slot)) for slot in equation.slots}
         names[INDEX] = sympy.Symbol(spec.index or "t")
         left, right = (latex(substituted(side, names)) for side in (equation.left, equation.right))
+        if spec.dynamics and number in spec.initials:
+            left += f"({spec.dynamics.origin:g})"
         lines.append(f"{left} &= {right}")
     return lines[0].replace(" &= ", " = ") if len(lines) == 1 else aligned(lines)
 
@@ -78,10 +80,12 @@ def aligned(lines: list[str]) -> str:
 class _LatexPrinter(LatexPrinter):
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
         base, _, inside = symbol.name.removesuffix("]").partition("[")
+        base, order = unprimed(base)
         if _PLAIN.fullmatch(base):
             printed = super()._print_Symbol(sympy.Symbol(base), style)
         else:
             printed = rf"\text{{{latex_escape(base)}}}"
+        printed += "'" * order
         if inside and "_" in printed:
             printed = f"{{{printed}}}"
         return f"{printed}_{{{latex_escape(inside)}}}" if inside else printed

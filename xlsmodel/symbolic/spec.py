@@ -14,12 +14,14 @@ from xlsmodel.caching import cached
 from xlsmodel.errors import listed
 from xlsmodel.symbolic.calls import Handle, wofz
 from xlsmodel.symbolic.listing import Listing
-from xlsmodel.symbolic.names import Shape, base_of, shapes_among
+from xlsmodel.symbolic.names import Shape, base_of, primed, shapes_among, unprimed
 
 # Stands for the index where an equation uses it as a number. No user's name can look like this.
 INDEX = sympy.Symbol("<index>")
 # The grouping of a noise term such as s[0], which all the rows of all records share.
 EVERY_ROW = "<every row>"
+# The variable that is the time, in a model that has derivatives.
+CLOCK = "t"
 
 
 class Slot(NamedTuple):
@@ -78,6 +80,28 @@ class Groups:
     def numbers(self) -> dict[str, dict[str, int]]:
         """For each grouping, the number of each label's text."""
         return {by: dict(zip(texts, count())) for by, texts in self.labels.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """What makes a model continuous in time. Derivatives are variables, named as ``x'``.
+
+    ``orders`` has the highest derivative of each state. The last equations that were written are
+    so many ``initials``, such as x(0) = 1, all at the time ``origin``.
+    """
+
+    orders: Mapping[str, int]
+    initials: int = 0
+    origin: float | None = None
+
+    @cached
+    def states(self) -> tuple[str, ...]:
+        """Those of the system of first order: each state, and its lower derivatives."""
+        return tuple(primed(name, k) for name, order in self.orders.items() for k in range(order))
+
+    @cached
+    def highest(self) -> frozenset[str]:
+        return frozenset(primed(*each) for each in self.orders.items())
 
 
 class Statement(NamedTuple):
@@ -152,6 +176,7 @@ class Spec:
     statements: tuple[Statement, ...] = ()
     noise: frozenset[str] = frozenset()
     groups: Groups = field(default_factory=Groups)
+    dynamics: Dynamics | None = None
 
     @cached
     def noise_numbers(self) -> dict[str, int]:
@@ -163,6 +188,11 @@ class Spec:
     def written(self) -> range:
         """The numbers of the other equations."""
         return range(len(self.equations) - len(self.noise))
+
+    @cached
+    def initials(self) -> range:
+        """Those among them that give initial values."""
+        return self.written[len(self.written) - (self.dynamics.initials if self.dynamics else 0) :]
 
     @cached
     def reported(self) -> tuple[str, ...]:
@@ -181,6 +211,8 @@ class Spec:
     def visible(self) -> tuple[str, ...]:
         """The variables that the user knows as such."""
         hidden = self.groups.variables | self.groups.inner
+        if self.dynamics:
+            hidden |= self.dynamics.highest | {CLOCK}
         return tuple(name for name in self.variables if name not in hidden)
 
     @cached
@@ -226,12 +258,13 @@ class Spec:
     @cached
     def outputs(self) -> frozenset[str]:
         """The variables that the equations generate."""
-        return frozenset(e.output.variable for e in self.equations if e.output)
+        states = self.dynamics.states if self.dynamics else ()
+        return frozenset(e.output.variable for e in self.equations if e.output).union(states)
 
     @cached
     def measured(self) -> frozenset[str]:
         """The variables that have a column."""
-        return self.variable_set - self.latent - self.groups.variables
+        return frozenset(self.visible) - self.latent
 
     @cached
     def fallible(self) -> frozenset[str]:
@@ -258,6 +291,11 @@ class Spec:
     def states(self) -> frozenset[str]:
         """The latent variables that the user declared as such."""
         return self.latent - self.noise - self.by_label.keys()
+
+    @cached
+    def hidden(self) -> frozenset[str]:
+        """Those that ``latent=`` named."""
+        return frozenset(name for name in self.latent - self.noise if not unprimed(name)[1])
 
     @cached
     def recursive(self) -> frozenset[str]:

@@ -113,6 +113,9 @@ class _Expansion:
                     return self._entrywise(node, [(inside.elt, False)])
                 if (terms := self._atoms(inside)).ndim:
                     return _Array(np.array(sum_text([*terms.flat]), object), is_sum=True)
+            case ast.Call(func=ast.Name() | ast.Subscript() as state, args=[moment]):
+                if (entries := self._indexed(state)).ndim:  # an initial value, as in x(0)
+                    return _Array(entries + f"({self._text(moment)})")
         return self._entrywise(node, self._parts(node))
 
     def _parts(self, node: ast.expr) -> Sequence[tuple[ast.expr, bool]]:
@@ -190,7 +193,7 @@ class _Expansion:
             base = base.value
         if not isinstance(base, ast.Name):
             return self._picked(node, base, indices)
-        name = self._text(base).strip("`")
+        name = self._text(base).rstrip("'").strip("`")
         if name in self._counters or not (shape := self._arrays.shape(name, self._source, node)):
             return np.array(self._text(node), object)
         # A variable's first index is its sample, if it holds a name that no loop counts with.

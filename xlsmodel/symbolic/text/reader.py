@@ -13,8 +13,8 @@ import sympy
 
 from xlsmodel.errors import ModelError, listed, suggestion
 from xlsmodel.symbolic.calls import Call, Own
-from xlsmodel.symbolic.names import base_of, entry_name
-from xlsmodel.symbolic.spec import EVERY_ROW, INDEX, Glossary, Slot, Spec, label_variable
+from xlsmodel.symbolic.names import base_of, entry_name, primed
+from xlsmodel.symbolic.spec import CLOCK, EVERY_ROW, INDEX, Glossary, Slot, Spec, label_variable
 from xlsmodel.symbolic.text.branches import BRANCHING, Branches
 from xlsmodel.symbolic.text.functions import FUNCTIONS, Undefined, checked, number, power
 from xlsmodel.symbolic.text.spellings import LIBRARIES, library_member
@@ -48,6 +48,7 @@ class Scope:
 
     ``groups`` are columns of labels, and ``groupings`` has the one that each parameter and noise
     term was met with, if only an empty one. ``labelled`` are the bases whose entries have labels.
+    If the model ``is_continuous``, it has derivatives and initial values, and no index.
     """
 
     bases: Collection[str]
@@ -56,6 +57,7 @@ class Scope:
     noise: Collection[str] = ()
     groups: Collection[str] = ()
     labelled: Collection[str] = ()
+    is_continuous: bool = False
     groupings: dict[str, str] = field(default_factory=dict)
     size: int = 0
     _parsed: dict[str, tuple[Source, ast.expr, int]] = field(default_factory=dict)
@@ -73,17 +75,22 @@ class Scope:
         groups = spec.groups
         names = (groups.declared or spec).parameters, groups.entries
         bases, labelled = ({*map(base_of, each)} for each in names)
-        return cls(bases, spec.index, spec.glossary, spec.noise, groups.columns, labelled)
+        known = spec.index, spec.glossary, spec.noise, groups.columns
+        return cls(bases, *known, labelled, bool(spec.dynamics))
 
 
 @dataclass
 class Reader:
-    """Reads one statement, noting the ``slots`` and ``parameters`` it meets, and where."""
+    """Reads one statement, noting the ``slots`` and ``parameters`` it meets, and where.
+
+    If it gives an initial value, ``moment`` is the time of that.
+    """
 
     source: Source
     scope: Scope
     slots: dict[Slot, ast.expr] = field(default_factory=dict)
     parameters: dict[str, ast.expr] = field(default_factory=dict)
+    moment: float | None = None
     _counters: dict[str, int] = field(default_factory=dict)
     _repeats: int = 1
     _depth: int = 0
@@ -131,6 +138,10 @@ class Reader:
                 return self.multiply(operands(node, ast.Mult, ast.Div))
             case ast.BinOp(op=ast.Pow()):
                 return power(self.read(node.left), self.read(node.right))
+            case ast.Call(func=state, args=[moment], keywords=[]) if self._is_in_time(
+                state, moment
+            ):
+                return self._at_moment(node)
             case ast.Call(func=ast.Name() as function, keywords=[]):
                 return self._call(node, function)
             case ast.Compare() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
@@ -146,8 +157,30 @@ class Reader:
         factors = ((self.read(node), divides) for node, divides in run)
         return checked(sympy.Mul(*(checked(1 / f) if divides else f for f, divides in factors)))
 
+    def _is_in_time(self, state: ast.expr, moment: ast.expr) -> bool:
+        """Whether a call is a variable at a time, as x(t) or x(0) is."""
+        if not self.scope.is_continuous or not isinstance(state, ast.Name):
+            return self.scope.is_continuous and isinstance(state, ast.Subscript)
+        name = self.function_name(state)
+        if name in (*FUNCTIONS, *BRANCHING, *self.scope.glossary.functions, *self.scope.bases):
+            return False
+        names = [self._name(part) for part in ast.walk(moment) if isinstance(part, ast.Name)]
+        return not names or (names == [CLOCK] and isinstance(moment, ast.Name))
+
+    def _at_moment(self, node: ast.Call) -> sympy.Expr:
+        (moment,), tree = node.args, self.source.tree
+        if isinstance(moment, ast.Name) and self._name(moment) == CLOCK:
+            return self.read(node.func)
+        time, state = self.read(moment), self.read(node.func)
+        is_left = isinstance(tree, ast.Compare) and tree.left is node
+        if not (is_left and time.is_real and state in (slot.symbol for slot in self.slots)):
+            advice = "An initial value stands alone on the left, as in x(0) = 1."
+            raise self.source.error("reads a variable at another time", node, advice)
+        self.moment = float(time)
+        return state
+
     def _name(self, node: ast.Name) -> str:
-        spelling = self.source.spelling(node)
+        spelling = self.source.spelling(node).rstrip("'")
         if "." in spelling and not spelling.startswith("`"):
             advice = (
                 f"Write `{spelling}` for a name of your own. A function, pi or e may follow "
@@ -160,8 +193,18 @@ class Reader:
         return library_member(self.source.spelling(node)) or self._name(node)
 
     def _symbol(self, node: ast.expr, base: ast.Name, indices: Sequence[ast.expr]) -> sympy.Expr:
-        name = self._name(base)
-        if self.source.spelling(base) == "pi" or name in self._counters or name == self.scope.index:
+        name, spelling = self._name(base), self.source.spelling(base)
+        order = len(spelling) - len(spelling.rstrip("'"))
+        scope = self.scope
+        if order and name in (
+            CLOCK,
+            *scope.bases,
+            *scope.noise,
+            *map(base_of, scope.glossary.definitions),
+        ):
+            advice = "Only a variable has one. Write out the derivative of anything else."
+            raise self.source.error(f"takes the derivative of {name}", node, advice)
+        if spelling == "pi" or name in self._counters or name == self.scope.index:
             if indices:
                 raise self.source.error(f"indexes {name}, which is a single number", node)
             if name in self._counters:
@@ -175,7 +218,7 @@ class Reader:
         # A vector's sample comes before its entry.
         if rank := len(self.scope.glossary.shapes.get(name, ())):
             name, indices = self._entry(name, node, indices[-rank:]), indices[:-rank]
-        slot = self._slot(name, node, indices)
+        slot = self._slot(primed(name, order), node, indices)
         if slot.variable in self.scope.glossary.definitions:
             return self.defined(slot, node)
         if grouping and (indices or name not in self.scope.noise):
@@ -259,6 +302,9 @@ class Reader:
             )
             raise self.source.error(f"gives {name} more than one index", node, advice)
         step, offset = self._affine(indices[0]) if indices else (1, 0)
+        if indices and self.scope.is_continuous and (step or name not in self.scope.noise):
+            advice = f"Write {name} for its present value, and {name}(0) for its initial one."
+            raise self.source.error("has an index beside derivatives", node, advice)
         if step not in (0, 1):
             advice = f"Write {name}[{self.scope.index} - 2], say, or {name}[3] for one sample."
             raise self.source.error("has an index that is not a shift", indices[0], advice)
@@ -331,6 +377,9 @@ class Reader:
                     return checked(sympy.Add(*[self.read(loop.elt) for _ in turns]))
             advice = "Write it like sum(a[k]*y[t-k] for k in range(1, 5))."
             raise self.source.error("has a sum without a loop", node, advice)
+        if name in ("diff", "Derivative"):
+            advice = "A derivative is that of one variable in the clock t, as in diff(x, t) or x'."
+            raise self.source.error("has a derivative that cannot be used", node, advice)
         if name not in FUNCTIONS:
             choices = [*self.scope.glossary.functions, *FUNCTIONS, *BRANCHING]
             advice = (

@@ -10,6 +10,8 @@ _TYPESET = {
     "/": "\u00f7\u2215\u2044",
     "^": "\u02c6",
     "~": "\u223c\u02dc",
+    "'": "\u2032\u2019\u02b9",  # primes, and what a word processor makes of an apostrophe
+    "''": "\u2033\u02ba",
     "<=": "\u2264\u2a7d\u2266",
     ">=": "\u2265\u2a7e\u2267",
     "!=": "\u2260",
@@ -24,6 +26,9 @@ _RAISED_DIGITS = "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079"
 _LOWERED = str.maketrans(_RAISED_DIGITS + "\u207a\u207b", "0123456789+-")
 # A digit or a point after it would otherwise join the exponent.
 _EXPONENT = re.compile(f"[\u207a\u207b]?[{_RAISED_DIGITS}]+(?![\\w.])")
+_NAME = r"(?P<name>(?:[^\W\d]\w*|`[^`\n]+`)'*)(?P<entry>\[[\w, ]+\])?(?:\(t\))?"
+_DIFF = re.compile(rf"\b(?:diff|Derivative)\(\s*{_NAME}(?P<rest>(?:\s*,\s*t)+(?:\s*,\s*\d)?)\s*\)")
+_LATE_PRIMES = re.compile(r"(\w|`)(\[[\w, ]+\]|\(t\))('+)")
 
 LIBRARIES = ("np", "numpy", "math", "cmath", "scipy.special", "special")
 # What those libraries call the functions that have another name here.
@@ -45,6 +50,20 @@ def plain_signs(text: str) -> str:
     return _EXPONENT.sub(
         lambda raised: "**" + raised[0].translate(_LOWERED), text.translate(_PLAIN)
     )
+
+
+def with_primes(text: str) -> str:
+    """The text with ``diff(x, t, 2)`` as ``x''``, and ``x[0]'`` as ``x'[0]``."""
+
+    def rewritten(call: re.Match[str]) -> str:
+        last = call["rest"][-1]
+        order = call["rest"].count("t") + (int(last) - 1 if last.isdigit() else 0)
+        return call["name"] + "'" * order + (call["entry"] or "")
+
+    count = 1
+    while count:  # each turn takes away one level of nesting
+        text, count = _DIFF.subn(rewritten, _LATE_PRIMES.sub(r"\1\3\2", text))
+    return text
 
 
 def library_member(spelling: str) -> str | None:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from xlsmodel.errors import ModelError
 from xlsmodel.symbolic.text.marking import Span, marked_error
-from xlsmodel.symbolic.text.spellings import plain_signs
+from xlsmodel.symbolic.text.spellings import plain_signs, with_primes
 
 MAX_LENGTH = 2_000_000
 MAX_NESTING = 40
@@ -18,8 +18,8 @@ MAX_RUN = 2_000  # operators in a row: Python's parser recurses once for each
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
-      | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.(?!T\b)[^\W\d][\w\u0300-\u036f]*)*)
-      | (?P<quoted>`[^`\[\]<;\#\n]+`)
+      | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.(?!T\b)[^\W\d][\w\u0300-\u036f]*)*'*)
+      | (?P<quoted>`[^`\[\]<;\#\n]+`'*)
       | (?P<sign>\*\*|//|\.T\b|[<>=!:]=|[-+*/@%^~=<>&|,()\[\]])
       | (?P<other>\S)""",
     re.VERBOSE,
@@ -35,7 +35,7 @@ _KEYWORDS = {"for": ("for", "in", "if"), "where": _LOGIC, "Piecewise": _LOGIC}
 def statements(text: str) -> Iterator[str]:
     """Each statement on one line. It ends at ``;``, or at a line's end if it is complete there."""
     text = re.sub(r"#.*", "", "\n".join(text.splitlines())).replace("\\\n", " ")
-    text = _outside_backticks(plain_signs, text)
+    text = with_primes(_outside_backticks(plain_signs, text))
     text = _outside_backticks(partial(re.sub, r"([-+*/@^~=<>&|:])\s+", r"\1 "), text)
     single_spaced = partial(_outside_backticks, partial(re.sub, r"\s+", " "))
     start = depth = 0
@@ -54,6 +54,12 @@ def _outside_backticks(change: Callable[[str], str], text: str) -> str:
     parts = _BACKTICKED.split(text)
     parts[::2] = map(change, parts[::2])
     return "".join(parts)
+
+
+def has_derivative(text: str) -> bool:
+    return "'" in text and any(
+        t.lastgroup != "other" and t[0][-1] == "'" for t in _TOKEN.finditer(text)
+    )
 
 
 def quoted(name: str) -> str:
@@ -107,9 +113,11 @@ class Source:
                 advice = "Backticks come in pairs, around a name with none of < [ ] ; # in it."
                 raise self.error("has a name that cannot be used", token.span(), advice)
             if token.lastgroup == "other" or (
-                token.lastgroup == "name" and not word.replace(".", "_").isidentifier()
+                token.lastgroup == "name" and not word.rstrip("'").replace(".", "_").isidentifier()
             ):
                 advice = "Write a power as x**2, and put an unusual name between backticks."
+                if word == "'":
+                    advice = "A derivative is that of one variable, as in x'. A transpose is A.T."
                 raise self.error(f"holds {word!r}, which has no meaning", token.span(), advice)
             if word in "([":
                 runs.append([0, 0])

@@ -133,6 +133,12 @@ class _TextPrinter(StrPrinter):
     def _print_Function(self, call: sympy.Function) -> str:
         return f"{quoted(type(call).__name__)}({self.stringify(call.args, ', ')})"
 
+    def _print_Derivative(self, slope: sympy.Derivative) -> str:
+        return f"diff({self.stringify([slope.expr, *slope.variables], ', ')})"
+
+    def _print_Subs(self, value: sympy.Subs) -> str:
+        return f"{self._print(value.expr)}({self.stringify(value.point, ', ')})"
+
     def _print_Relational(self, relation: sympy.Rel) -> str:
         return f"{self._print(relation.lhs)} {relation.rel_op} {self._print(relation.rhs)}"
 
