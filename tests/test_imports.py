@@ -22,6 +22,7 @@ LAYERS = [
     {"simulation"},
     {"results"},
     {"form", "export", "bounds"},
+    {"continuous"},
     {"model"},
     {"models", "linear", "studies", "comparison"},
     {"__init__"},

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from xlsmodel.errors import ModelError
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.records import AS_GIVEN, Reading, read_records
 from xlsmodel.problem.input.tables import is_table
@@ -146,6 +147,7 @@ class Model:
         """
         from xlsmodel.form import compile_form  # a fit has no need to wait for scipy.sparse
 
+        self._require_rows("compile")
         return compile_form(self.spec, n_or_data, initial, strict)
 
     def derive(
@@ -165,6 +167,7 @@ class Model:
         from xlsmodel.symbolic.formulas.derive import derive
         from xlsmodel.symbolic.from_matrices import row_by_row
 
+        self._require_rows("derive")
         return derive(row_by_row(self.spec), sigma, equation_sigma, n)
 
     def export(
@@ -188,6 +191,7 @@ class Model:
         """
         from xlsmodel.export.source import export
 
+        self._require_rows("export")
         options = Options(sigma, equation_sigma, absolute_sigma=absolute_sigma)
         return export(
             self.spec, options._replace(start=start, fixed=fixed, real=real), complex_data
@@ -210,6 +214,7 @@ class Model:
         absolute_sigma: bool = True,
         weights: Weights | None = None,
         initial: Initial | None = None,
+        hold: Names | None = None,
         criterion: str = "auto",
         solver: str | Solver = "auto",
         start: Values | None = None,
@@ -261,6 +266,9 @@ class Model:
         initial
             The samples before the record: None (unknown), 0, or variable → values, oldest first.
             ``"stationary"`` starts a stable linear recursion in its stationary law.
+        hold
+            The inputs of differential equations that keep each value until the next. The others
+            are straight lines between their samples.
         criterion
             ``"auto"``, ``"xls"``, ``"jmap"``, ``"ml"``, ``"debiased"``, ``"ls"``, ``"tls"`` or
             ``"stls"``. The default is XLS, with its bias removed where it has one.
@@ -292,7 +300,12 @@ class Model:
         ModelError, DataError, IdentifiabilityError, InfeasibleError, ConvergenceError
         """
         options = Options._make(_pick_options(locals()))
-        tables, options, listed, reading = read_records([self.spec], data, options, time, by)
+        records = read_records([self.spec], data, options, time, by)
+        if self.spec.dynamics:
+            from xlsmodel.continuous.result import fit_continuous
+
+            return fit_continuous(self.spec, records, strict)
+        tables, options, listed, reading = records
         return fitted(prepare(self.spec, tables, options), listed, strict, reading, tables)
 
     @quietly
@@ -324,7 +337,10 @@ class Model:
         sigma, equation_sigma, time, **options
             As in ``fit``.
         """
-        from xlsmodel.results.many import fit_many
+        if self.spec.dynamics:
+            from xlsmodel.continuous.many import fit_many
+        else:
+            from xlsmodel.results.many import fit_many
 
         options |= {"sigma": sigma, "equation_sigma": equation_sigma}
         return fit_many(self.spec, tables, options, n_jobs, progress, time, by)
@@ -342,6 +358,7 @@ class Model:
         correlation: Values | None = None,
         covariance: Covariances | None = None,
         initial: Initial | None = None,
+        hold: Names | None = None,
         truth: Values | None = None,
         limits: Limits | None = None,
         rng: Seed | None = None,
@@ -354,7 +371,7 @@ class Model:
             parameter → true value.
         n_or_inputs
             The number of samples, or a table of the inputs' true values.
-        sigma, equation_sigma, time, by, correlation, covariance, initial
+        sigma, equation_sigma, time, by, correlation, covariance, initial, hold
             As in ``fit``. The data, like any ``truth``, are in the order of time.
         truth
             variable → true values, for variables that the equations are not to generate.
@@ -368,7 +385,12 @@ class Model:
         from xlsmodel.simulation.simulate import simulate
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-        options = with_limits(options, limits)
+        options = with_limits(options, limits)._replace(hold=hold)
+        if self.spec.dynamics:
+            from xlsmodel.continuous import simulation
+
+            read = simulation.read_experiment(self.spec, n_or_inputs, options, time, by)
+            return simulation.drawn_for(self.spec, params, read, truth, rng)
         design, options, reading = self._design(n_or_inputs, options, time, by)
         drawn = simulate(self.spec, params, design, options, truth, rng)
         if isinstance(reading.time, str) and reading.clocks:
@@ -389,6 +411,7 @@ class Model:
         correlation: Values | None = None,
         covariance: Covariances | None = None,
         initial: Initial | None = None,
+        hold: Names | None = None,
         truth: Values | None = None,
         fixed: Names | None = None,
         real: Names | None = None,
@@ -407,8 +430,20 @@ class Model:
         from xlsmodel.bounds.bound import cramer_rao
 
         options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-        design, options, _ = self._design(n_or_inputs, options._replace(real=real), time, by)
+        options = options._replace(real=real, hold=hold)
+        if self.spec.dynamics:
+            from xlsmodel.continuous import bound
+
+            return bound.cramer_rao(self.spec, params, n_or_inputs, options, truth, fixed, time, by)
+        design, options, _ = self._design(n_or_inputs, options, time, by)
         return cramer_rao(self.spec, params, design, options, truth, fixed)
+
+    def _require_rows(self, method: str) -> None:
+        if self.spec.dynamics:
+            raise ModelError(
+                f"{method} needs the rows of a model, and those of differential equations depend "
+                "on a grid that each fit chooses. Write a recursion with a step of your own."
+            )
 
     def _design(
         self, n_or_inputs: Any, options: Options, time: Time | None, by: Headers | None

@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from tests.benchmarks import regressions, series, structured
+from tests.benchmarks import differential, regressions, series, structured
 from tests.benchmarks.measure import duration, seconds
 
-ROWS = regressions.ROWS | structured.ROWS | series.ROWS
+ROWS = regressions.ROWS | structured.ROWS | series.ROWS | differential.ROWS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
@@ -17,6 +17,9 @@ parser.add_argument(
 )
 parser.add_argument("--sweep", action="store_true", help="time every feature as its input grows")
 parser.add_argument("--budgets", action="store_true", help="time the jobs that have a fixed budget")
+parser.add_argument(
+    "--successes", action="store_true", help="count how often differential equations are fitted"
+)
 parser.add_argument("--draws", type=int, default=5, help="the random inputs for each row")
 parser.add_argument("--seed", type=int, default=0, help="that of the first draw")
 parser.add_argument("--seconds", type=float, default=0.75, help="to spend on each side of a row")
@@ -59,6 +62,8 @@ if arguments.sweep:
     from tests.benchmarks import sweep
 
     sweep.report(chosen(sweep.ROWS))
+elif arguments.successes:
+    differential.report_successes(arguments.draws, arguments.seed)
 elif arguments.budgets:
     from tests.benchmarks import budgets
 

@@ -11,7 +11,7 @@ from statsmodels.tsa.arima_process import arma_acovf
 import xlsmodel as xm
 from xlsmodel.problem.options import Options
 from xlsmodel.simulation.resample import resample
-from xlsmodel.simulation.simulate import simulate_many
+from xlsmodel.simulation.simulate import simulate
 
 LINE, RUNS = xm.models.line(), 20_000
 ARMA = xm.Model(["y[t] = a*y[t-1] + e[t] + c*e[t-1]", "e[t] = 0"], "a c", latent="e")
@@ -20,7 +20,7 @@ CIRCLE = xm.Model("x**2 + y**2 = r**2", "r")
 
 
 def many(model, params, inputs, **options):
-    return simulate_many(model.spec, params, inputs, Options(**options), None, 0, RUNS)
+    return simulate(model.spec, params, inputs, Options(**options), None, 0, RUNS)
 
 
 def redrawn(fit, runs=RUNS):

@@ -17,7 +17,7 @@ from xlsmodel.estimation.inner.recursion import diffuse_samples
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.estimation.task import Task
 from xlsmodel.model import Model
-from xlsmodel.problem.input.records import read_records
+from xlsmodel.problem.input.records import Records, read_records
 from xlsmodel.problem.input.tables import read_tables
 from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import quietly
@@ -80,6 +80,8 @@ def compare(
     >>> compare({"flat": flat, "line": line}, data, sigma={"y": 0.2}).best
     'line'
     """
+    from xlsmodel.continuous.result import fit_continuous
+
     named = dict(enumerate(models)) if isinstance(models, list | tuple) else models
     if not (
         isinstance(named, Mapping) and named and all(isinstance(m, Model) for m in named.values())
@@ -107,14 +109,20 @@ def compare(
             tables, read, is_list, reading = shared or read_records(
                 [spec, *specs], data, _applicable(given, spec, specs), time, by
             )
-            tasks[name] = prepare(spec, tables, _applicable(read, spec, specs))
-        unshared = unshared_samples([task.problem for task in tasks.values()])
-        for name, task in tasks.items():
-            tasks[name] = without(task, unshared)
+            records = Records(tables, _applicable(read, spec, specs), is_list, reading)
+            if spec.dynamics:  # which use every reading
+                fits[name] = fit_continuous(spec, records, strict)
+            tasks[name] = (
+                fits[name].task if spec.dynamics else prepare(spec, tables, records.options)
+            )
+        unshared = None if fits else unshared_samples([task.problem for task in tasks.values()])
+        for name in [name for name in tasks if name not in fits]:
+            tasks[name] = without(tasks[name], unshared)
             fits[name] = _at_its_peak(fitted(tasks[name], is_list, strict, reading, tables), strict)
     except XLSError as error:
         error.args = (f"model {name!r}: {error}",)
         raise
+    fits = {name: fits[name] for name in named}
     rows = require_comparable(fits)
     measure, misfits, costs = _misfits(fits, tasks, rows)
     unknowns = {name: fit.uncertainty.estimated for name, fit in fits.items()}
@@ -182,6 +190,8 @@ def _applicable(options: Options, spec: Spec, specs: Sequence[Spec]) -> Options:
         changed[argument] = kept(getattr(options, argument))[0] or None
     if not spec.is_lagged and any(other.is_lagged for other in specs):
         changed["initial"] = None
+    if not spec.dynamics and any(other.dynamics for other in specs):
+        changed["initial"] = changed["hold"] = None
     return options._replace(**changed)
 
 

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from xlsmodel.comparison.probes import Output, Probe
 from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.symbolic.differential import initial_state
 from xlsmodel.symbolic.names import base_of
 
 # Two models agree if they differ by less than this share of the residuals.
@@ -44,6 +45,8 @@ def is_nested(smaller: Estimates, larger: Estimates) -> bool:
     correlations = smaller.correlation.keys() - larger.correlation.keys()
     if correlations or small.numbers.keys() - large.numbers.keys():
         return False
+    if _started(larger) - _started(smaller):
+        return False
     variables = large.variables(rng) | small.variables(rng)
     draws = {term: small.draws(term, rng) for term in small.terms}
     small.assign(variables, draws)
@@ -56,6 +59,11 @@ def is_nested(smaller: Estimates, larger: Estimates) -> bool:
         if has_room and any(_reaches(large, targets, at) for at in _starts(small, point, large)):
             return True
     return False
+
+
+def _started(fit: Estimates) -> set[str]:
+    """The states whose initial values are given."""
+    return {initial_state(fit.task.spec.equations[number]) for number in fit.task.spec.initials}
 
 
 def _pairings(small: Probe, large: Probe) -> Iterator[dict[Output, Output]]:

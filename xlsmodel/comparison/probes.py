@@ -12,6 +12,7 @@ from xlsmodel.arrays import Numbers
 from xlsmodel.blocks import error_key
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.estimates import Estimates
+from xlsmodel.results.unpack import at_rows
 
 # An equation goes by its output, or by its number if it has none.
 Output: TypeAlias = str | int
@@ -39,6 +40,7 @@ class Probe:
         self.spans = {n: slice(end - sizes[n], end) for n, end in zip(inner, ends, strict=True)}
         fitted = (np.nan_to_num(fit.truth.values[name][0]) for name in inner)
         self.estimate = np.hstack([fit.run.phi[0, :count], *fitted])
+        self._values = at_rows(fit.task.problem, fit.truth.values)[1]
         self._entries: Vector = {}
         self._errors: dict[int, np.ndarray] = {}
 
@@ -49,13 +51,13 @@ class Probe:
             inside = self.problem.layout.measured(name)
             found[name] = self.problem.values[name][0, inside]
             if name in spec.latent:
-                near = np.nan_to_num(self.fit.truth.values[name][0, inside])
+                near = np.nan_to_num(self._values.get(name, 1.0 + inside[None])[0, inside])
                 found[name] = near + _draws(near, len(near), rng)
         return found
 
     def draws(self, term: Output, rng: np.random.Generator) -> np.ndarray:
         """Values for a noise term, by label or by sample."""
-        layout, values = self.problem.layout, self.fit.truth.values
+        layout, values = self.problem.layout, self._values
         if term in self.problem.spec.noise:
             return _draws(values[term], int(layout.measured(term).sum()), rng)
         number = self.numbers[term]

@@ -117,6 +117,7 @@ def _is_fragmented(problem: Problem) -> bool:
 
 def _starts_often(problem: Problem) -> bool:
     """Whether an error of the order of one row in each record adds up to a standard error."""
+    problem = problem.original
     records, rows = problem.layout.records, sum(problem.sizes[n] for n in problem.spec.written)
     return records > 4 and records**2 > rows
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.basis import require_basis
@@ -36,9 +38,7 @@ from xlsmodel.symbolic.spec import Spec
 
 def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     """Validate the data and options, and choose the criterion and the solver."""
-    if not isinstance(options.criterion, str) or options.criterion not in ("auto", *CRITERIA):
-        choices = suggestion(options.criterion, ["auto", *CRITERIA])
-        raise ModelError(f"there is no criterion {options.criterion!r}. {choices}")
+    require_criterion(options.criterion)
     spec = with_labels(spec, tables, options)
     columns = read_columns(spec, tables, options.columns)
     require_one_series(spec, tables, columns)
@@ -50,6 +50,22 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         problem, suggested = started(
             prepare, spec, columns, options, Built(problem, pairing, start)
         )
+    task = planned(spec, Built(problem, pairing, start), options, suggested)
+    if spec.latent:
+        require_basis(task)
+    return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task
+
+
+def require_criterion(name: object) -> None:
+    if not isinstance(name, str) or name not in ("auto", *CRITERIA):
+        raise ModelError(f"there is no criterion {name!r}. {suggestion(name, ['auto', *CRITERIA])}")
+
+
+def planned(
+    spec: Spec, built: Built, options: Options, suggested: np.ndarray | None = None
+) -> Task:
+    """The task for a problem, with no reviews. ``suggested`` is as for an Objective."""
+    problem, pairing, start = built
     if problem.limits:
         require_likelihood_of_limits(informative(problem), options)
     if problem.noise.counted:
@@ -58,7 +74,7 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
         problem = CRITERIA[options.criterion].view(problem)
     used = informative(problem)
     _require_errors(used, options)
-    if spec.noise and spec.is_static and used.kernel.free:
+    if spec.noise and problem.spec.is_static and used.kernel.free:
         require_noise_in_rows(used)
     if used.noise.losses:
         _require_known_ratios(used)
@@ -89,10 +105,7 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     )
     if spec.noise and can_filter(objective):
         objective = Filtered.extending(objective)
-    task = Task(spec, pairing, options, problem, objective, solver, start)
-    if spec.latent:
-        require_basis(task)
-    return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task
+    return Task(spec, pairing, options, problem, objective, solver, start)
 
 
 def _needs_level(problem: Problem) -> bool:

@@ -282,6 +282,8 @@ def _general_product(left: Stencil, right: Stencil) -> Stencil:
     i, j = pattern.nonzero()
     if not len(i):
         return Stencil([], left.sizes)
+    for product in filter(sparse.issparse, products):
+        product.sort_indices()  # or else each entry is found by a scan of its row
     values = np.stack([product[i, j] for product in products])
     row_names, column_names = list(rows), list(columns)
     row_of = np.repeat(np.arange(len(rows)), [left.sizes[name] for name in rows])

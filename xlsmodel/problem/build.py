@@ -64,6 +64,10 @@ def build_problem(
     needs_errors: bool = True,
 ) -> Built:
     """``tables`` hold the columns that errors name. If no errors are given, equations get some."""
+    if options.hold is not None and not spec.dynamics:
+        raise ModelError(
+            "hold= is for the inputs of differential equations, and this model has none."
+        )
     fixed = parameter_values(spec, options.fixed, "fixed")
     start, guesses = _starts(spec, options.start)
     held = {}

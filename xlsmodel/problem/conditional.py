@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
+
 from xlsmodel.blocks import Key, error_key
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
@@ -32,6 +34,29 @@ def given_groups(problem: Problem, entries: Vector) -> Problem:
         noise=noise.with_gaps(
             {name: mask for name, mask in noise.gaps.items() if name not in names}
         ),
+    )
+
+
+def first_states(problem: Problem) -> Vector:
+    """The unknown states that the records of a mesh start from, which stand before their rows."""
+    names = problem.layout.preceded & problem.gaps.keys() if problem.readings else ()
+    return {name: problem.gaps[name] & ~problem.layout.measured(name) for name in names}
+
+
+def given_first_states(problem: Problem, entries: Vector) -> Problem:
+    """With those known to have these values."""
+    first = first_states(problem)
+    values: Vector = {n: np.where(mask, entries[n], problem.values[n]) for n, mask in first.items()}
+    gaps, free = (
+        {name: mask & ~first.get(name, np.False_) for name, mask in each.items()}
+        for each in (problem.gaps, problem.noise.gaps)
+    )
+    return replace(
+        problem,
+        values=problem.values | values,
+        gaps=gaps,
+        noise=problem.noise.with_gaps(free),
+        diffuse_start={},
     )
 
 

@@ -30,6 +30,7 @@ class Options(NamedTuple):
     prior: Any = None
     below: Any = None
     above: Any = None
+    hold: Any = None
 
     def with_errors(self, convert: Callable[[object, str], object]) -> Options:
         """With ``convert(value, name)`` for each argument that can describe errors row by row."""

@@ -39,6 +39,17 @@ class Origins(NamedTuple):
     reads: Mapping[str, tuple[str, Read]]
 
 
+class Readings(NamedTuple):
+    """``picks`` has, for each variable and error of ``problem``, the key and the entries for it.
+
+    ``places`` are those of its rows in a variable.
+    """
+
+    problem: Problem
+    picks: Mapping[Key, tuple[Key, np.ndarray]]
+    places: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Equations, measurements and noise. Every array has shape (members or 1, length).
@@ -52,6 +63,7 @@ class Problem:
     ``sides`` is the sign of each noisy variable whose true values cannot pass through zero.
     If it ``is_stationary``, the outputs before each record have a prior that depends on φ.
     ``limits`` is −1 or 1 where a reading is known only to lie below or above its value.
+    If the samples are the steps of a mesh, ``readings`` says which are the rows of the tables.
     """
 
     layout: Layout
@@ -70,6 +82,7 @@ class Problem:
     sides: Vector = field(default_factory=dict)
     is_stationary: bool = False
     limits: Vector = field(default_factory=dict)
+    readings: Readings | None = None
 
     @cached
     def spec(self) -> Spec:
@@ -78,7 +91,8 @@ class Problem:
     @property
     def original(self) -> Problem:
         """The problem in the user's own variables, of which this one's may be copies."""
-        return self.origins.problem if self.origins else self
+        source = self.origins or self.readings
+        return source.problem if source else self
 
     @cached
     def kernel(self) -> Kernel:

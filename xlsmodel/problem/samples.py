@@ -21,7 +21,7 @@ from xlsmodel.problem.input.tables import Table, folded
 from xlsmodel.problem.input.totals import require_no_total
 from xlsmodel.problem.layout import Layout, Lengths, build_layout
 from xlsmodel.symbolic.names import family, name_of, names_of
-from xlsmodel.symbolic.spec import Spec, label_variable
+from xlsmodel.symbolic.spec import CLOCK, Spec, label_variable
 
 # For each variable, its array in each record. A second axis, in front, holds independent fits.
 Columns = dict[str, list[np.ndarray]]
@@ -102,6 +102,8 @@ def read_columns(
     for name in spec.variables:
         header = headers.get(name, name)
         if name in spec.measured and (name not in optional or header in tables[0]):
+            if name[0] == "d" and f"d{CLOCK}" in spec.measured and header not in tables[0]:
+                _refuse_leibniz(spec, name)
             found[name] = []
             for table in tables:
                 found[name].append(table.column(header))
@@ -120,6 +122,15 @@ def read_columns(
                 codes[record] = np.resize(each, max((a.shape[-1:] for a in others), default=()))
         found[label_variable(grouping)] = codes
     return found
+
+
+def _refuse_leibniz(spec: Spec, name: str) -> None:
+    for equation in spec.equations:
+        if quotient := re.search(rf"\bd(\w+) ?/ ?d{CLOCK}\b", equation.text):
+            raise DataError(
+                f"The data have no column {name!r}. If {quotient[0]} is a derivative, write it as "
+                f"{quotient[1]}'."
+            )
 
 
 def given_headers(specs: Sequence[Spec], columns: object) -> dict[str, Any]:

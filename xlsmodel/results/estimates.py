@@ -14,10 +14,11 @@ from xlsmodel.errors import ModelError
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.reviews.settle import settle
 from xlsmodel.estimation.solvers.loop import Run, Status
+from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import Vector
-from xlsmodel.problem.conditional import given_groups
+from xlsmodel.problem.conditional import given_first_states, given_groups
 from xlsmodel.problem.counts import with_proper_starts
 from xlsmodel.problem.input.records import AS_GIVEN, Reading
 from xlsmodel.problem.uncertainties import Relative
@@ -68,6 +69,10 @@ class Estimates:
         if not details.standardised:
             return Presumed(problem, phi)
         return Presumed(problem, phi, details.standardised, details.determined)
+
+    def rivals(self) -> np.ndarray:
+        """Other values of the free parameters that may fit as well."""
+        return rivals(self.task.objective.smoothed, self.run.phi)
 
     @property
     def criterion(self) -> str:
@@ -309,14 +314,16 @@ class Estimates:
     @quietly
     def loglike(self) -> float | None:
         """The log-likelihood of the outputs. None where the inputs are uncertain."""
-        rows = self.uncertainty.observations[0]
+        rows = self.uncertainty.observations[0] + self.uncertainty.own_unknowns
         objective = self.task.objective
+        if self.uncertainty.first_states:
+            objective = objective.on(given_first_states(objective.problem, self.truth.values))
         if self.own:  # at their estimates, as for any other parameters
             inner = objective.problem.spec.by_label.keys() - objective.problem.spec.noise
             held = given_groups(
                 objective.problem, {name: self.truth.values[name] for name in inner}
             )
-            objective, rows = objective.on(held), rows + self.uncertainty.own_unknowns
+            objective = objective.on(held)
         return log_likelihood(objective, self.run.phi, rows)
 
     @property

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from xlsmodel.results.half_steps import HalfStep
     from xlsmodel.results.new_data.predicted import Predictions
     from xlsmodel.results.new_data.validation import Validation
+    from xlsmodel.results.pictures.plots import Picture
     from xlsmodel.results.reports.report import Summary
 
 
@@ -119,7 +120,10 @@ class Fit(Estimates):
         """
         from xlsmodel.results.pictures.plots import View, plot
 
-        return plot(self, kind, View(ax, x, y, by, logx))
+        return plot(self, kind, View(ax, x, y, by, logx), self._pictures())
+
+    def _pictures(self) -> Mapping[str, Picture]:
+        return {}
 
     @quietly
     def diagnose(self) -> Diagnosis:
@@ -206,7 +210,7 @@ class Fit(Estimates):
 
     @quietly
     def forecast(
-        self, steps: int, inputs: Data | None = None, *, record: Hashable | None = None
+        self, steps: Any, inputs: Data | None = None, *, record: Hashable | None = None
     ) -> Predictions:
         """variable → its true values for ``steps`` samples after the record, given any inputs.
 
@@ -264,8 +268,12 @@ def fitted(
     As for ``solve``, numpy's warnings must be off.
     """
     ((_, task, run),) = settle(task)
-    fit = Fit(task, run, listed, reading, SourceTables(tables))
-    fault = faults(task, run).get(0)
+    return checked(Fit(task, run, listed, reading, SourceTables(tables)), strict)
+
+
+def checked(fit: Fit, strict: bool) -> Fit:
+    """Raise whatever is wrong with it; unless ``strict``, but for its not having converged."""
+    fault = faults(fit.task, fit.run).get(0)
     if isinstance(fault, ConvergenceError):
         fault.fit = fit
         if not strict:

@@ -92,12 +92,24 @@ def _observed_variance(
     return windowed_squares(terms, window) * ((dof + fitted) / dof)[:, None, None]
 
 
+def _scores_of_errors(inner: InnerSolution, basis: np.ndarray) -> Vector:
+    """The same sum by the table's rows that have the errors, as each λ holds all later ones."""
+    problem, pulls = inner.problem, inner.linearisation.whitened.T(inner.multipliers)
+    moves = inner.curved.solve(rotated(inner.jacobian(), basis)).steps_in(problem.noise.blocks)
+    parts = (-moves[b] * pulls[b] for b in moves if b not in problem.layout.by_label)
+    running = np.sum([each[..., -problem.sizes[0] :] for each in parts], 0).cumsum(-1)
+    assert problem.readings
+    return {0: np.diff(running[..., problem.readings.places - 1], prepend=0)}
+
+
 def row_scores(objective: Objective, local: LocalModel, inner: InnerSolution) -> Vector:
     """For each equation, its rows' parts of the gradient in the basis: (θ or φ, members, rows).
 
     The levels are left out where a loss has its own equations for them, which nothing ties to θ.
     """
     plan, count = objective.plan, objective.plan.count
+    if inner.problem.readings:
+        return _scores_of_errors(inner, local.basis[:, :count, :count])
     # The rows of a label have independent scores only once its own values have followed θ.
     columns = (
         inner.unabsorbed(inner.jacobian()) if inner.problem.spec.by_label else inner.jacobian()
@@ -136,6 +148,7 @@ def least_window(problem: Problem, length: int) -> int:
     spec = problem.spec
     lag = spec.listing.reach if spec.listing else max(spec.depths.values(), default=0)
     lag *= bool(problem.kernel.roles.uncertain)
+    lag *= not (problem.readings and problem.noise.noisy <= spec.outputs)
     return min(1 + int(bool(lag) * (4 * lag + length ** (1 / 3))), length // 4 + 1)
 
 

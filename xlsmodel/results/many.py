@@ -203,10 +203,7 @@ def fit_many(
         for batch in batches(len(stack.members), stack.rows)
     ]
     parts = [part for found in distribute(fit_stack, jobs, n_jobs, progress) for part in found]
-    fits = _gathered(spec, read, parts, strict, members)
-    if not any(part.figures for part in parts):
-        _raise_if_common(list(fits.failures.values()))
-    return fits
+    return gathered(spec, read, parts, strict, members)
 
 
 def _raise_if_common(errors: list[XLSError]) -> None:
@@ -215,8 +212,10 @@ def _raise_if_common(errors: list[XLSError]) -> None:
         raise errors[0]
 
 
-def _gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: Members) -> Fits:
+def gathered(spec: Spec, read: Stacks, parts: list[Part], strict: bool, given: Members) -> Fits:
     failures = read.failures | {m: error for part in parts for m, error in part.failures.items()}
+    if not any(part.figures for part in parts):
+        _raise_if_common([failures[member] for member in sorted(failures)])
     lost = [m for m, error in failures.items() if strict or not isinstance(error, ConvergenceError)]
     found = [(part.members, part.figures) for part in parts if part.figures]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -41,6 +42,8 @@ def robust_covariance(
     rows = dof + uncertainty.unknowns[0] + uncertainty.own_unknowns
     if dof < 1:
         raise DataError("no degrees of freedom are left, so the residuals say nothing.")
+    if problem.readings:  # whose scores are by the rows of the tables, gaps and all
+        problem = replace(problem.original, masked={})
     samples = {row: _samples(problem, row) for row in problem.equations}
     if cluster is None:
         if int(lags) >= (longest := max(problem.layout.samples)):
@@ -75,7 +78,7 @@ def _require_rows(objective: Objective, is_white: bool) -> None:
         problem.spec.variable_set - {*problem.layout.series}
     ):
         reason = "the error of a value that all rows share does not show in their scatter"
-    elif is_white and not all(piece.is_diagonal for piece in problem.noise.root.pieces):
+    elif is_white and not all(piece.is_diagonal for piece in problem.original.noise.root.pieces):
         reason = "a covariance ties the rows together. Give cluster= or lags= to span it"
     else:
         return
@@ -112,7 +115,8 @@ def _gathered(scores: Vector, samples: _Samples, places: np.ndarray) -> np.ndarr
     """The sums of the scores whose samples have the same place."""
     sums = np.zeros((len(scores[0]), 1, places.max() + 1))
     for equation, (rows, newest) in samples.items():
-        np.add.at(sums.T, places[newest], scores[equation][..., rows].T)
+        if equation in scores:
+            np.add.at(sums.T, places[newest], scores[equation][..., rows].T)
     return sums
 
 

@@ -1,7 +1,6 @@
 """A fitted linear recursion as a dynamic system: its poles, and a state-space form.
 
-Both follow from a polynomial matrix in the delay, and neither depends on what that operator is:
-with an integral in its place, they are those of a differential equation.
+Both follow from a polynomial matrix in the delay.
 """
 
 from __future__ import annotations
@@ -99,10 +98,12 @@ def channels(fit: Estimates, inputs: object, outputs: object) -> tuple[list[Key]
 
 def _along_index(spec: Spec) -> list[Equation]:
     """All but the last, which draw the groups' noise: a constant within a series."""
-    return [equation for equation in spec.equations if equation.shifts]
+    return [equation for equation in spec.equations if equation.shifts and equation.output]
 
 
 def _generated(spec: Spec) -> list[str]:
+    if spec.dynamics:
+        return [name for name in spec.visible if name in spec.outputs - spec.noise]
     if spec.is_free_form or not spec.is_lagged:
         raise ModelError(
             "poles and systems are those of a recursion along the index, such as "
@@ -114,7 +115,8 @@ def _generated(spec: Spec) -> list[str]:
 
 
 def _given(spec: Spec) -> list[str]:
-    return [name for name in spec.visible if name not in spec.outputs]
+    read = {slot.variable for equation in _along_index(spec) for slot in equation.slots}
+    return [name for name in spec.visible if name in read - spec.outputs]
 
 
 def _default_inputs(fit: Estimates) -> list[Key]:

@@ -18,6 +18,7 @@ from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.step import holding, resting
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
+from xlsmodel.problem.conditional import first_states
 from xlsmodel.problem.costs import robust_sigma
 from xlsmodel.problem.counts import fitted_starts
 from xlsmodel.results.gradient_variance import gradient_variance, with_observed_levels
@@ -127,16 +128,26 @@ class Uncertainty:
         """How many numbers the likelihood of the first member was maximised over."""
         problem = self._objective.problem
         are_fitted = problem.noise.counted and not self._objective.criterion.is_likelihood
-        starts = int(fitted_starts(problem)[0]) if are_fitted else 0
+        starts = int(fitted_starts(problem)[0]) - self.first_states if are_fitted else 0
         return (
             int(self.unknowns[0]) + len(self.task.problem.noise.levels) + starts + self.own_unknowns
         )
 
     @cached
     def own_unknowns(self) -> int:
-        """The entries of inner parameters that were fitted, and that ``observations`` lacks."""
+        """The first states and inner entries that were fitted, and that ``observations`` lacks."""
         spec, gaps = self._objective.problem.spec, self._objective.problem.gaps
-        return sum(int(gaps[n][0].sum()) for n in spec.by_label.keys() & gaps.keys() - spec.noise)
+        inner = spec.by_label.keys() & gaps.keys() - spec.noise
+        return self.first_states + sum(int(gaps[name][0].sum()) for name in inner)
+
+    @cached
+    def first_states(self) -> int:
+        """Those of differential equations, unless a likelihood has integrated them out."""
+        objective = self._objective
+        masks = (
+            () if objective.criterion.is_likelihood else first_states(objective.problem).values()
+        )
+        return sum(int(mask[0].sum()) for mask in masks)
 
     @cached
     def dof(self) -> np.ndarray:

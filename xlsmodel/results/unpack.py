@@ -31,7 +31,7 @@ def by_variable(
 
     ``in_quadrature`` marks standard deviations, whose real and imaginary parts add so.
     """
-    problem = task.problem
+    problem, vector = at_rows(task.problem, vector)
     if problem.origins:
         problem, vector = problem.origins.problem, _averaged(problem, vector)
     layout, found = problem.layout, {}
@@ -50,7 +50,8 @@ def by_equation(
     task: Task, vector: Vector, listed: bool, in_quadrature: bool = False, brief: bool = False
 ) -> dict[int, Any]:
     """The same for the errors of each equation."""
-    layout, found = task.problem.layout, {}
+    problem, vector = at_rows(task.problem, vector)
+    layout, found = problem.layout, {}
     numbered = {number: vector[key] for key, number in layout.errors.items() if key in vector}
     joined = task.pairing.join(numbered, range(len(task.spec.equations)), in_quadrature)
     for number, errors in joined.items():
@@ -65,6 +66,18 @@ def by_equation(
         has_records = error_key(task.pairing.of(number)[0]) not in layout.by_label
         found[number] = _shaped(records, listed and has_records, brief)
     return found
+
+
+def at_rows(problem: Problem, vector: Vector) -> tuple[Problem, Vector]:
+    """Of what has a value at each step of a mesh, those at the rows of the tables."""
+    if not problem.readings:
+        return problem, vector
+    picks = problem.readings.picks.items()
+    return problem.readings.problem, {
+        key: np.broadcast_to(vector[own], (1, problem.sizes[own]))[:, places]
+        for key, (own, places) in picks
+        if own in vector
+    }
 
 
 def _shaped(records: list[np.ndarray], listed: bool, brief: bool) -> Numbers | list[np.ndarray]:

@@ -31,7 +31,6 @@ from xlsmodel.problem.samples import (
 )
 from xlsmodel.problem.stationary import require_recursion
 from xlsmodel.problem.transition import has_outputs
-from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.draws import movable, require_count
 from xlsmodel.simulation.initial_state import keeping, with_initial_state
 from xlsmodel.symbolic.complex_pairs import Pairing
@@ -50,7 +49,6 @@ class Experiment(NamedTuple):
     pairing: Pairing
     tables: list[Table]
     is_list: bool
-    headers: list[str]
     initial: Collection[str]
     needs_law: bool
     are_generated: bool
@@ -123,11 +121,9 @@ def plan_experiment(
         kept = pairing.split({name: records for name, records in held.items() if name in made})
         problem = keeping(problem, kept)
         _require_rows(problem)
-    headers, started = _headers(spec, options), pairing.split(initial)
+    started = pairing.split(initial)
     supplied = pairing.split(dict.fromkeys(inputs.keys() - held, 0.0))
-    return Experiment(
-        problem, pairing, tables, is_list, headers, started, needs_law, is_generated, supplied
-    )
+    return Experiment(problem, pairing, tables, is_list, started, needs_law, is_generated, supplied)
 
 
 def as_simulated(spec: Spec, tables: Sequence[Table], columns: object = None) -> Spec:
@@ -158,13 +154,6 @@ def _records(n_or_inputs: object) -> tuple[list[Table], bool, list[int]]:
     for n in counts:
         require_count("the number of samples", n)
     return [read_table({}) for _ in counts], is_list, [*map(int, counts)]
-
-
-def _headers(spec: Spec, options: Options) -> list[str]:
-    """The columns that the errors name."""
-    errors = describe(spec, options)
-    given = (*errors.sigma.values(), *errors.correlation.values())
-    return [header for header in given if isinstance(header, str)]
 
 
 def _require_inputs(spec: Spec, given: Columns, made: frozenset[str], is_generated: bool) -> None:

@@ -15,6 +15,7 @@ from xlsmodel.errors import ModelError, listed
 from xlsmodel.linalg.kalman import kalman
 from xlsmodel.linalg.memory import require_memory
 from xlsmodel.linalg.vectors import Vector
+from xlsmodel.problem.conditional import first_states
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import steady_state
 from xlsmodel.problem.transition import Transition, has_outputs, present_inverse
@@ -122,6 +123,7 @@ class _Filter:
             self._values[:-1, k] = problem.values[name][0]
             self._missing[:-1, k] = problem.gaps.get(name, np.zeros((1, 1), bool))[0]
             self._given[:-1, k] = ~problem.layout.measured(name) & (name in problem.layout.preceded)
+            self._given[:-1, k] &= ~first_states(problem).get(name, np.zeros((1, 1), bool))[0]
             self._missing[:-1, k] |= ~problem.layout.measured(name) & ~self._given[:-1, k]
         self._generated = np.zeros((shape[0], len(transition.outputs)), bool)
         shifts: dict[Key, int] = dict.fromkeys(transition.tracked, 0)

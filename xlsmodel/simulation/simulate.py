@@ -11,10 +11,12 @@ import numpy as np
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.input.groups import group_headers, row_labels
+from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.input.vectors import with_vectors
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import given_headers
+from xlsmodel.problem.uncertainties import describe
 from xlsmodel.simulation.draws import (
     as_measured,
     draw_counts,
@@ -48,6 +50,7 @@ class Simulation:
     truth: Any
 
 
+@np.errstate(all="ignore")
 def simulate(
     spec: Spec,
     params: object,
@@ -55,43 +58,37 @@ def simulate(
     options: Options,
     truth: object,
     rng: Seed | None,
+    runs: int | None = None,
 ) -> Simulation:
-    """One draw. See ``Model.simulate``."""
-    return _simulate(spec, params, n_or_inputs, options, truth, rng, 1, 0)
+    """One draw, as of ``Model.simulate``; or so many, in arrays with one row for each."""
+    if runs is not None:
+        require_count("runs", runs)
+    rng, count = generator(rng), runs or 1
+    experiment = plan_experiment(spec, params, n_or_inputs, options, truth, count)
+    problem, pairing, tables, is_list, *_ = experiment
+    errors, shifts = draw_errors(problem, replace(problem.noise, magnitudes={}), rng, count)
+    true = experiment.true_values(errors, rng, count)
+    data, values = recorded(spec, problem, pairing, tables, options, true, shifts, rng, runs)
+    return Simulation(data, values) if is_list else Simulation(data[0], values[0])
 
 
-def simulate_many(
+def recorded(
     spec: Spec,
-    params: object,
-    n_or_inputs: object,
+    problem: Problem,
+    pairing: Pairing,
+    tables: Sequence[Table],
     options: Options,
-    truth: object,
-    rng: Seed | None,
-    runs: int,
-) -> Simulation:
-    """Independent draws, in arrays with one row for each; a scalar is a row of one."""
-    require_count("runs", runs)
-    return _simulate(spec, params, n_or_inputs, options, truth, rng, runs, slice(None))
-
-
-@np.errstate(all="ignore")
-def _simulate(
-    spec: Spec,
-    params: object,
-    n_or_inputs: object,
-    options: Options,
-    truth: object,
-    rng: Seed | None,
-    runs: int,
-    members: int | slice,
-) -> Simulation:
-    rng, experiment = (
-        generator(rng),
-        plan_experiment(spec, params, n_or_inputs, options, truth, runs),
-    )
-    problem, pairing, tables, is_list, headers, *_ = experiment
-    errors, shifts = draw_errors(problem, replace(problem.noise, magnitudes={}), rng, runs)
-    true = experiment.true_values(errors, rng, runs)
+    true: Vector,
+    shifts: Vector,
+    rng: np.random.Generator,
+    runs: int | None,
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """For each record, its table of readings and that of its true values. No ``runs`` is one."""
+    members, runs = (slice(None), runs) if runs else (0, 1)
+    errors = describe(spec, spelt_out(spec, options))
+    headers = [
+        h for h in (*errors.sigma.values(), *errors.correlation.values()) if isinstance(h, str)
+    ]
     measured = as_measured(true, shifts, problem.noise, pairing) | draw_counts(
         problem, true, rng, runs
     )
@@ -109,8 +106,9 @@ def _simulate(
             (header,) = group_headers(name, given_headers([spec], spelt_out(spec, options).columns))
             record.setdefault(header, np.array(row_labels(table, header)))
     values = _tables(problem, pairing, true, spec.visible, runs, members)
-    data, values = ([with_vectors(spec, record) for record in each] for each in (data, values))
-    return Simulation(data, values) if is_list else Simulation(data[0], values[0])
+    return [with_vectors(spec, each) for each in data], [
+        with_vectors(spec, each) for each in values
+    ]
 
 
 def _tables(

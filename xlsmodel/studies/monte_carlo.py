@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Covariances,
         Initial,
         Limits,
+        Names,
         Parameters,
         Seed,
         Sigma,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
         Values,
     )
 
-_RECORD = ("initial", "below", "above")
+_RECORD = ("initial", "hold", "below", "above")
 _ERRORS = ("sigma", "equation_sigma", "correlation", "covariance")
 
 
@@ -44,6 +45,7 @@ def monte_carlo(
     correlation: Values | None = None,
     covariance: Covariances | None = None,
     initial: Initial | None = None,
+    hold: Names | None = None,
     truth: Values | None = None,
     limits: Limits | None = None,
     estimators: Mapping[Any, Estimator] | None = None,
@@ -58,8 +60,8 @@ def monte_carlo(
 
     Parameters
     ----------
-    params, n_or_inputs, sigma, equation_sigma, correlation, covariance, initial, truth, limits, rng
-        As in ``Model.simulate``.
+    params, n_or_inputs, sigma, equation_sigma, correlation, covariance, initial, hold, truth
+        As in ``Model.simulate``, and so are ``limits`` and ``rng``.
     estimators
         name → arguments of ``Model.fit``; by default, the default fit. Each takes ``initial`` and
         the masks of any limits from the simulation, and its errors too unless it gives its own or
@@ -82,24 +84,30 @@ def monte_carlo(
     >>> study.mse["xls"]["b"] < study.mse["ls"]["b"]
     True
     """
-    from xlsmodel.bounds.bound import cramer_rao
     from xlsmodel.simulation.experiment import as_simulated, true_parameters
     from xlsmodel.simulation.limits import masks_for_fit, with_limits
     from xlsmodel.simulation.parallel import distribute, seeded_batches
-    from xlsmodel.simulation.simulate import simulate, simulate_many
 
     if not (isinstance(model, Model) and model.parameters):
         raise ModelError("monte_carlo takes an xm.Model that has parameters.")
     spec = model.spec
     options = Options(sigma, equation_sigma, None, correlation, covariance, initial=initial)
-    options = with_limits(options, limits)
+    options = with_limits(options, limits)._replace(hold=hold)
+    if not spec.dynamics:
+        from xlsmodel.bounds.bound import cramer_rao
+        from xlsmodel.simulation.simulate import simulate
+    else:
+        from xlsmodel.continuous.bound import cramer_rao
+        from xlsmodel.continuous.simulation import simulate
     for_fit = options._replace(**masks_for_fit(spec, options))
     arguments = _arguments({"auto": {}} if estimators is None else estimators, for_fit)
     example = simulate(spec, params, n_or_inputs, options, truth, 0).data
     if isinstance(example, list):
         raise DataError("monte_carlo draws one record a run. Give one length, or one table.")
     spec = as_simulated(spec, [read_table(example)])
-    draw = partial(simulate_many, spec, params, n_or_inputs, options, truth)
+    draw = partial(
+        simulate, model.spec if spec.dynamics else spec, params, n_or_inputs, options, truth
+    )
     shapes = {header: np.shape(column) for header, column in example.items()}
     batches = seeded_batches(runs, max(map(np.size, example.values())), rng)
     jobs = [(spec, draw, shapes, arguments, level, method, *batch) for batch in batches]

@@ -59,7 +59,10 @@ def estimate_draws(
     runs: int,
     rng: np.random.Generator,
 ) -> dict[Hashable, Trials]:
-    from xlsmodel.results.many import fit_many
+    if not spec.dynamics:
+        from xlsmodel.results.many import fit_many
+    else:
+        from xlsmodel.continuous.many import fit_many
 
     data, found = draw(rng, runs).data, {}
 

@@ -83,6 +83,8 @@ def declare(
     read, dynamics = [replace(each, name=labels[n]) for n, each in enumerate(read)], None
     if is_continuous:
         moments = [reader.moment for reader in readers if reader.moment is not None]
+        if any(reader.moment is None for reader in readers[len(readers) - len(moments) :]):
+            raise ModelError("write the time of an initial value as a number, and put it last.")
         given = {*exact, *random, CLOCK, *map(label_variable, scope.groupings.values())}
         read, dynamics = in_continuous_time(read, moments, given, unmeasured, named and (*named,))
 
@@ -111,7 +113,7 @@ def declare(
     generated, doubt = [each.output for each in read], None
     if dynamics:
         known |= {CLOCK} & {*variables}
-        unmeasured = [*unmeasured, *(name for name in variables if unprimed(name)[1])]
+        unmeasured = (*unmeasured, *(name for name in variables if unprimed(name)[1]))
     elif named is None:
         generated, doubt = find_outputs(read, entries, known.union(random))
     else:

@@ -212,7 +212,7 @@ class Spec:
         """The variables that the user knows as such."""
         hidden = self.groups.variables | self.groups.inner
         if self.dynamics:
-            hidden |= self.dynamics.highest | {CLOCK}
+            hidden |= {CLOCK, *self.dynamics.highest, *(n for n in self.known if n[0] == "<")}
         return tuple(name for name in self.variables if name not in hidden)
 
     @cached
@@ -340,6 +340,11 @@ class Spec:
     def needs_order(self) -> bool:
         """Whether the samples must be in the order of time, and evenly spaced."""
         return self.is_lagged or self.counts_samples
+
+    @cached
+    def runs_in_time(self) -> bool:
+        """Whether the samples of a record follow one another, however they are spaced."""
+        return self.needs_order or bool(self.dynamics)
 
     @cached
     def is_complex(self) -> bool:

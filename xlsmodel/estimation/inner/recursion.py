@@ -16,6 +16,7 @@ from xlsmodel.linalg.factors.scaling import balance
 from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector, combine
+from xlsmodel.problem.conditional import first_states
 from xlsmodel.problem.problem import Problem
 
 # The rows of Ty are scaled down by this, so that pivoting keeps to K for the columns of K.
@@ -166,7 +167,7 @@ def diffuse_samples(problem: Problem) -> int:
     outputs = zip(
         layout.errors, (equation.output for equation in problem.spec.equations), strict=True
     )
-    return sum(
+    return sum(int(mask[0].sum()) for mask in first_states(problem).values()) + sum(
         int(layout.measured(output.variable).sum() - layout.measured(key).sum())
         for key, output in outputs
         if output and not output.fixed and output.variable in uncertain

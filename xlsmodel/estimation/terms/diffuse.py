@@ -57,7 +57,7 @@ def _determinants(linearisation: Linearisation) -> np.ndarray:
 def in_use(problem: Problem, spared: frozenset[str], is_likelihood: bool) -> Problem:
     """The rows that inform the parameters, and for a likelihood each record's diffuse start."""
     used = informative(problem, spared)
-    if not is_likelihood:
+    if not is_likelihood or problem.readings:  # a mesh comes with its diffuse start
         return used
     started = with_diffuse_start(used)
     if not started.diffuse_start or spared or problem.spec.by_label:

@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from xlsmodel.blocks import Kind, is_kind
 from xlsmodel.linalg.factors.base import Factor
 from xlsmodel.linalg.pieces import Piece
 from xlsmodel.linalg.stencil import Stencil
@@ -45,17 +46,26 @@ def balance(matrix: Stencil, lead: float = 1.0) -> Vector:
 
     Unknowns with a diagonal entry make it one. The others get entries of size ``lead`` beside
     those. A large one makes pivoting prefer them, which keeps the elimination of a saddle-point
-    matrix from forming the product whose condition is squared.
+    matrix from forming the product whose condition is squared. A gap takes its scale from the
+    equations alone: its curvatures may be all but zero, and are only kept from exceeding one.
     """
     members, magnitude = matrix.members, matrix.map(abs)
     blocks = dict.fromkeys(b for p in matrix.pieces for b in (p.row, p.column))
     scales = {block: np.zeros((members, matrix.sizes[block])) for block in blocks}
-    for block, diagonal in matrix.diagonal_of(blocks).items():
-        scales[block][:] = reciprocal(np.sqrt(np.abs(diagonal)))
+    own = {b: reciprocal(np.sqrt(np.abs(d))) for b, d in matrix.diagonal_of(blocks).items()}
+    limits = {block: own.pop(block) for block in [*own] if is_kind(block, Kind.GAP)}
+    magnitude = magnitude.where(lambda p: p.row not in limits or type(p.column) is int)
+    for block, scale in own.items():
+        scales[block][:] = scale
     for _ in range(_MOST_LINKS):
         waiting = {block for block, scale in scales.items() if not scale.all()}
         for block, reached in magnitude.rows_in(waiting)(scales).items():
-            scales[block] = np.where(scales[block] > 0, scales[block], lead * reciprocal(reached))
+            found = lead * reciprocal(reached)
+            if (limit := limits.get(block)) is not None:  # an entry that is not in use has a one
+                found = np.where((limit == 1) | ((limit > 0) & (limit < found)), limit, found)
+            scales[block] = np.where(scales[block] > 0, scales[block], found)
+    for block, limit in limits.items():
+        scales[block] = np.where(scales[block] > 0, scales[block], limit)
     for block, scale in scales.items():
         if not scale.all():  # cut off from any diagonal entry, so its units can only be guessed
             scales[block] = np.where(scale > 0, scale, largest(scale, *scales.values()))

@@ -17,7 +17,7 @@ from xlsmodel.problem.input.quantities import (
     may_hold_quantities,
     read_quantities,
 )
-from xlsmodel.problem.input.records import Arranger, Reading, RecordRows, in_long_form
+from xlsmodel.problem.input.records import Arranger, Reading, RecordRows, in_long_form, own_clock
 from xlsmodel.problem.input.selections import Selection
 from xlsmodel.problem.input.stacks import MANY, differs
 from xlsmodel.problem.input.tables import Table, is_table, read_table
@@ -58,7 +58,10 @@ def read_members(spec: Spec, data: Any, options: Options, time: object, by: obje
     elif is_table(data) and not isinstance(data, Mapping | np.ndarray):
         raise DataError(f"fit_many takes {MANY}. To split one table, name its labels with by=.")
     elif is_table(data):
+        time = own_clock(read_table(data), time) if spec.dynamics and not _is_given(time) else time
         data = _split_if_needed(spec, read_table(data), time) or data
+    if spec.dynamics and isinstance(data, list) and data and not _is_given(time):
+        time = own_clock(read_table(data[0]), time)
     reading = Reading(time=False if time is False else None)
     is_plain = time is None and by is None and not may_hold_quantities()
     if not isinstance(data, list) or not data or is_plain:
@@ -76,6 +79,10 @@ def read_members(spec: Spec, data: Any, options: Options, time: object, by: obje
         is_unchanged = reading.time is None and not reading.units
         return Members(data if is_unchanged else tables, options, labels, reading, {})
     return _arranged(spec, Members(tables, options, labels, reading, {}), time, by)
+
+
+def _is_given(time: object) -> bool:
+    return time is not None and time is not False
 
 
 def _arranged(spec: Spec, given: Members, time: object, by: object) -> Members:

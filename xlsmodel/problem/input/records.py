@@ -12,7 +12,7 @@ import sympy
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.problem.input.aliases import spelt_out
 from xlsmodel.problem.input.arguments import Follower, initial_by_record
-from xlsmodel.problem.input.clocks import Clock, calendar_clock, read_clock
+from xlsmodel.problem.input.clocks import Clock, calendar_clock, field_of, read_clock
 from xlsmodel.problem.input.foreign import as_array, index_of, is_instance, length_of
 from xlsmodel.problem.input.grids import Grid, find_grid
 from xlsmodel.problem.input.labels import read_labels, rows_by_label
@@ -30,7 +30,7 @@ from xlsmodel.problem.input.units import Units
 from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.samples import differenced, headers_of
-from xlsmodel.symbolic.spec import Spec
+from xlsmodel.symbolic.spec import CLOCK, Spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +94,7 @@ def read_records(
     options = spelt_out(specs[0], options)
     data = with_entries(specs, data, options.columns)
     if isinstance(data, list | tuple) and (
-        time is not None or by is not None or any(s.needs_order for s in specs)
+        time is not None or by is not None or any(s.runs_in_time for s in specs)
     ):
         data = as_columns(data)
     tables, is_list = read_tables(data if by is None else in_long_form(data))
@@ -102,6 +102,8 @@ def read_records(
     if may_hold_quantities():
         options, units = read_quantities(specs, tables, options, fitted.units)
         reading = reading if units is None else Reading(units=units)
+    if (time is None or time is False) and any(spec.dynamics for spec in specs):
+        time = own_clock(tables[0], time)
     if time is False:
         for table in tables:
             table.is_ordered = True
@@ -123,6 +125,21 @@ def read_records(
     clock_name = reading.time if time is None else _named(time)
     reading = Reading(clock_name, _named(by), labels, clocks, grid, reading.units)
     return Records(records, options, is_list or by is not None, reading)
+
+
+def own_clock(table: Table, time: object) -> str:
+    """That of differential equations. An index that may merely count the rows is none."""
+    index = None if CLOCK in table else plain_index(table)
+    if time is None and CLOCK in table:
+        return CLOCK
+    if time is None and index is not None and (index.name or index.dtype.kind not in "iuO"):
+        return "index"
+    likely = [name for name in table.names if field_of(name)] or ["time"]
+    raise DataError(
+        f"differential equations need a clock, and the data have no column {CLOCK!r} and no index "
+        f"of times. Name the column of times, as in time={likely[0]!r}"
+        f"{', or pass time=' + repr('index') if index is not None else ''}."
+    )
 
 
 def as_columns(records: Sequence[object]) -> object:
@@ -171,6 +188,9 @@ class Arranger:
         if self._by is None:
             size = len(clock.ticks) if clock else 0
             return [RecordRows(None, table, np.arange(size), size, clock)]
+        if clock and isinstance(self._by, str) and _is_single(table, self._by):
+            size, label = len(clock.ticks), read_labels([[table.raw(self._by)]])[0]
+            return [RecordRows(label, table, np.arange(size), size, clock)]
         columns = _columns(table, self._by, "by")
         size = len(as_array(next(iter(columns.values()))))
         if clock and len(clock.ticks) != size:
@@ -222,6 +242,11 @@ class Arranger:
             records.append(Selection(piece.source, rows, piece.size, filled))
             records[-1].is_ordered = True
         return records, tuple(clocks), grid if self._needs_grid else None
+
+
+def _is_single(table: Table, name: str) -> bool:
+    """Whether this column is one value for the whole table."""
+    return name in table and length_of(table.raw(name)) is None
 
 
 def _kind(clock: Clock) -> str:

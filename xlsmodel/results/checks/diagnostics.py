@@ -13,7 +13,7 @@ from xlsmodel.blocks import Key
 from xlsmodel.errors import ModelError, listed
 from xlsmodel.problem.input.records import Reading
 from xlsmodel.results.checks.as_normal import as_normal
-from xlsmodel.results.checks.innovations import Innovations
+from xlsmodel.results.checks.at_readings import innovations_of
 from xlsmodel.results.checks.residual_tests import (
     Check,
     beyond_groups,
@@ -176,7 +176,7 @@ def diagnose(fit: Estimates) -> Diagnosis:
 
     white, found, is_white = {}, np.zeros((0, 0)), None
     if fit.task.problem.layout.series:
-        innovations = Innovations(fit)
+        innovations = innovations_of(fit)
         white = innovations.at_estimate
         found = beyond_groups(fit, innovations, correlations(fit, white))
         is_white = whiteness(fit, innovations, found)
@@ -202,7 +202,13 @@ def _suspect(fit: Estimates, finding: Finding) -> Suspect:
     def located(key: Key, position: int) -> tuple[Source, int, int, complex]:
         """The source, the row, the record, and 1 or 1j for the part of a complex entry."""
         problem = fit.task.problem
-        half = key if isinstance(key, str) else problem.layout.errors[key]
+        picks = problem.readings.picks.items() if problem.readings else ()
+        own = next((original for original, (copy, _) in picks if copy == key), key)
+        half = (
+            own
+            if isinstance(own, str)
+            else (problem.original if picks else problem).layout.errors[own]
+        )
         source = next((s for s, parts in fit.task.pairing.parts.items() if half in parts), half)
         marks = by_source(fit, {key: np.arange(problem.sizes[key]) == position})[source]
         record = next(number for number, mark in enumerate(marks) if mark.any())

@@ -78,6 +78,13 @@ class Innovations:
 
     def simulated(self, count: int) -> Iterator[Vector]:
         """Those that white errors would leave, once θ and the held entries were fitted to them."""
+        inner = self._inner
+        for left in self._left_over(count):
+            held = inner.linearisation.whitened(inner.system.solve(left).steps_in(self._held))
+            yield self._whitened(combine(left, held), self._factor)
+
+    def _left_over(self, count: int) -> Iterator[Vector]:
+        """What fitting θ leaves of draws of the errors, in the equations."""
         inner, problem, rng = self._inner, self._problem, np.random.default_rng(0)
         effect, jacobian = inner.linearisation.whitened, inner.jacobian()
         weighted = inner.system.solve(jacobian).multipliers
@@ -86,9 +93,7 @@ class Innovations:
         for _ in range(count):
             errors = effect({block: rng.normal(size=(1, problem.sizes[block])) for block in blocks})
             step = inverse @ dot(weighted, errors)[:, 0]
-            left = combine(errors, {r: np.tensordot(step, j, 1) for r, j in jacobian.items()}, -1)
-            left = combine(left, effect(inner.system.solve(left).steps_in(self._held)))
-            yield self._whitened(left, self._factor)
+            yield combine(errors, {r: np.tensordot(step, j, 1) for r, j in jacobian.items()}, -1)
 
     def _residual(self, linearisation: Linearisation) -> Vector:
         return combine(linearisation.residual, linearisation.data_jacobian(self._adjustments), -1)

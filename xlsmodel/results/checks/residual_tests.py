@@ -44,8 +44,14 @@ def correlations(fit: Estimates, white: Vector) -> np.ndarray:
     most = max(_LAGS, 2 * fit.task.objective.plan.count * layout.spec.is_lagged)
     lags = min(min(enough.values(), default=0) // _RESIDUALS_PER_LAG, most)
     for key, n in enough.items():
-        present, record = np.isfinite(white[key][0]), layout.rows[layout.errors[key]].record
-        values = np.where(present, white[key][0] - np.nanmean(white[key]), 0.0)
+        series = white[key][0]
+        if key in layout.errors:
+            record = layout.rows[layout.errors[key]].record
+        else:  # the readings of a variable on a mesh, which has other steps between them
+            places = np.flatnonzero(np.isfinite(series))
+            series, record = series[places], np.searchsorted(layout.starts(key), places, "right")
+        present = np.isfinite(series)
+        values = np.where(present, series - np.nanmean(series), 0.0)
         variance = values @ values / n
         for lag in range(1, lags + 1):
             paired = present[lag:] & present[:-lag]
@@ -57,11 +63,11 @@ def correlations(fit: Estimates, white: Vector) -> np.ndarray:
 
 
 def beyond_groups(fit: Estimates, innovations: Innovations, found: np.ndarray) -> np.ndarray:
-    """The correlations, less those that come of fitting each label to its own few rows."""
-    if not fit.task.spec.groups.groupings or not found.size:
+    """The correlations, less what comes of fitting each label or record to its own few rows."""
+    if not (fit.task.spec.groups.groupings or fit.task.spec.dynamics) or not found.size:
         return found
-    usual = np.mean([correlations(fit, white) for white in innovations.simulated(_DRAWS)], 0)
-    return np.asarray((found - usual) / np.sqrt(1 + 1 / _DRAWS))
+    usual = [correlations(fit, white) for white in innovations.simulated(_DRAWS)]
+    return np.asarray((found - np.mean(usual, 0)) / np.sqrt(1 + 1 / _DRAWS)) if usual else found
 
 
 def whiteness(fit: Estimates, innovations: Innovations, found: np.ndarray) -> Check | None:

@@ -48,6 +48,11 @@ class Snooping:
         keys = [
             k for k in (*problem.spec.variables, *problem.layout.errors) if k in problem.noise.noisy
         ]
+        if problem.readings:  # only what has a value at the rows can be wrong in one of them
+            rows = set[Key](problem.readings.problem.spec.sensors)
+            numbers = problem.layout.errors.items()
+            rows |= {k for k, n in numbers if len({*problem.spec.equations[n].shifts}) < 2}
+            keys = [key for key in keys if key in rows]
         self._starts, self._count = linearisation.root.starts(keys)
         self._jacobian = linearisation.data_jacobian.columns_in(keys)
         root = linearisation.root.columns_in(problem.noise.blocks)

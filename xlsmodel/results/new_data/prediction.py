@@ -75,7 +75,7 @@ def predict(
         sigmas = new_sigmas(fit, tables, sigma)
         require_known(spec, sigmas, [*columns, *_row_errors(spec)])
         built = _build(fit, spec, columns, tables, options_for(fit, tables, sigmas))
-        found = _filtered(fit, built, horizon)
+        found = filtered(fit, built, horizon)
         is_blank = all(np.isnan(values).all() for values in found.values.values())
         if is_blank and spec.outputs.isdisjoint(columns):
             raise DataError(
@@ -129,7 +129,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
         }
     options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)
     built = _build(fit, spec, columns, [table], options)
-    whole = _wrapped(fit, built, _filtered(fit, built, 1), targets, [], False)
+    whole = _wrapped(fit, built, filtered(fit, built, 1), targets, [], False)
     if needed and inputs is None and any(np.isnan(found.value[-1]) for found in whole.values()):
         example = ", ".join(f"{name!r}: values" for name in sorted(needed))
         raise DataError(f"this forecast needs the future inputs. Give inputs={{{example}}}.")
@@ -151,7 +151,7 @@ def in_sample(fit: Estimates, horizon: int | None) -> Named[Prediction]:
     problem = fit.task.problem.original
     problem = problem.with_noise(problem.noise.frozen(fit.uncertainty.variances))
     built = Built(problem, fit.task.pairing, {})
-    return _wrapped(fit, built, _filtered(fit, built, horizon), [*fit.task.spec.sensors], [], True)
+    return _wrapped(fit, built, filtered(fit, built, horizon), [*fit.task.spec.sensors], [], True)
 
 
 def _continued_labels(fit: Estimates, table: Table, record: int, steps: int) -> Columns:
@@ -204,7 +204,7 @@ def _build(
     return build_problem(spec, whole, tables, options, needs_errors=False)
 
 
-def _filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
+def filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
     """Run the recursion as a filter, and add the variance that the parameters give."""
     from xlsmodel.simulation.filtering import look_ahead  # numba is slow to import
 
@@ -286,7 +286,7 @@ def _solved(
     errors = problem.layout.errors.keys() if is_forward else set()
     noise = problem.noise.only(lambda key: key not in parts and key not in errors)
     truth = Presumed(problem.with_noise(noise), theta)
-    values, effects = truth.values, _effects(truth, moves)
+    values, effects = truth.values, effects_on(truth, moves)
     # A true value is its reading + F u, so with the target's noise in place the gap is a reading.
     entries = truth.inner.entries(problem.spec.variable_set & problem.noise.uncertain)
     noise = with_means(problem, entries, LEAST_MEAN).noise.only(lambda key: key not in unmeasured)
@@ -299,7 +299,7 @@ def _solved(
     return _wrapped(fit, built, found, targets, unknown, is_list)
 
 
-def _effects(truth: Presumed, moves: Moves) -> Vector:
+def effects_on(truth: Presumed, moves: Moves) -> Vector:
     """The variance that the fit's own errors give each true value."""
     changes, here = truth.moves(moves.theta), truth.inner.linearisation
     if moves.entries:

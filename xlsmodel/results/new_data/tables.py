@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from xlsmodel.results.samples import as_records
 if TYPE_CHECKING:
     from xlsmodel.arguments import Headers, Time
 
+SomeFit = TypeVar("SomeFit", bound=Estimates)
+
 
 def predict(
     fit: Estimates,
@@ -42,15 +44,28 @@ def predict(
     by: Headers | None,
 ) -> Predictions:
     """See ``Fit.predict``."""
-    fit, records, given = _read(fit, data, sigma, time, by)
+    fit, records, given = read_new(fit, data, sigma, time, by)
     found = prediction.predict(fit, given, target, horizon, records.options.sigma)
+    return in_order_of_rows(fit, data, records, found)
+
+
+def in_order_of_rows(
+    fit: Estimates, data: object, records: Records, found: Named[Prediction]
+) -> Predictions:
+    """Predictions for the records that were read from these data."""
     headers = headers_for(fit, records.tables[0])
-    spec = with_more_labels(fit.task.spec, records.tables, headers)
+    spec = fit.task.spec
+    if not spec.dynamics or all(h in records.tables[0] for h in spec.groups.columns):
+        spec = with_more_labels(spec, records.tables, headers)
+    else:  # the labels are those of the fit's own records
+        spec = replace(spec, groups=replace(spec.groups, labels={}))
     columns = read_columns(spec, records.tables, headers, spec.variables)
+    for name in spec.sensors - columns.keys() if spec.dynamics else ():
+        columns[name] = [
+            np.full(len(clock.ticks), np.nan) for clock in records.reading.clocks or ()
+        ]
     copies = {name: [*map(np.copy, arrays)] for name, arrays in columns.items()}
-    found = _staged(
-        fit, found, NewData(spec, copies, records.reading, SourceTables(records.tables))
-    )
+    found = staged(fit, found, NewData(spec, copies, records.reading, SourceTables(records.tables)))
     if not isinstance(records.tables[0], Selection):
         return found
     selections = [table for table in records.tables if isinstance(table, Selection)]
@@ -80,16 +95,16 @@ def score(
     fit: Estimates, data: object, sigma: object, time: Time | None, by: Headers | None
 ) -> validation.Validation:
     """See ``Fit.score``."""
-    fit, records, given = _read(fit, data, sigma, time, by)
+    fit, records, given = read_new(fit, data, sigma, time, by)
     return validation.score(fit, given, records.options.sigma)
 
 
 def forecast(fit: Estimates, steps: int, inputs: object, record: Hashable) -> Predictions:
     """See ``Fit.forecast``."""
-    reading, number = fit.reading, _record_number(fit, record)
+    reading, number = fit.reading, record_number(fit, record)
     future = None
     if inputs is not None:
-        _, future, inputs = _read(fit, inputs, None, None, None)
+        _, future, inputs = read_new(fit, inputs, None, None, None)
         if future.reading.labels is not None and reading.labels is not None:
             label = reading.labels[number]
             if label not in future.reading.labels:
@@ -97,7 +112,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: Hashable) -> Pr
             inputs = future.tables[future.reading.labels.index(label)]
     found = prediction.forecast(fit, steps, inputs, number)
     if reading.clocks is None or reading.grid is None:
-        return _staged(fit, found, Future(number, None))
+        return staged(fit, found, Future(number, None))
     clock = reading.clocks[number]
     times = frozen(following(reading.grid, clock, steps))
     if future and future.reading.clocks:
@@ -110,10 +125,10 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: Hashable) -> Pr
                 f"The inputs start at {first.shown(0)}, but the forecast starts one step after "
                 f"{clock.shown(-1)}. Give the inputs of the {steps} samples from there."
             )
-    return _staged(fit, found, Future(number, times), times)
+    return staged(fit, found, Future(number, times), times)
 
 
-def _staged(
+def staged(
     fit: Estimates,
     found: Named[Prediction],
     setting: NewData | Future,
@@ -127,18 +142,18 @@ def _staged(
     )
 
 
-def _read(
-    fit: Estimates, data: object, sigma: object, time: Time | None, by: Headers | None
-) -> tuple[Estimates, Records, Table | list[Table]]:
+def read_new(
+    fit: SomeFit, data: object, sigma: object, time: Time | None, by: Headers | None
+) -> tuple[SomeFit, Records, Table | list[Table]]:
     """The fit as it applies to these records, the records, and their tables as a fit takes them."""
     spec, reading = fit.task.spec, fit.reading
     data = with_entries([spec], data, fit.task.options.columns)
     first = read_tables(data)[0][0]
     # Where each row stands by itself, a new table needs neither clock nor labels.
-    if spec.needs_order or not spec.is_static:
-        if time is None and (reading.time is False or _has(first, reading.time)):
+    if spec.runs_in_time or not spec.is_static:
+        if time is None and (reading.time is False or has_columns(first, reading.time)):
             time = reading.time
-        if by is None and _has(first, reading.by):
+        if by is None and has_columns(first, reading.by):
             by = reading.by
     options = Options(by_entry(spec, sigma), columns=headers_for(fit, first))
     records = read_records([spec], data, options, time, by, reading)
@@ -152,7 +167,7 @@ def _read(
     return _relabelled(fit, records.reading.labels), records, given
 
 
-def _has(table: Table, names: str | Sequence[str] | None) -> bool:
+def has_columns(table: Table, names: str | Sequence[str] | None) -> bool:
     if names == "index" and "index" not in table:
         index = plain_index(table)  # which, if it merely counts the rows, is no clock
         return index is not None and type(index).__name__ != "RangeIndex"
@@ -161,7 +176,7 @@ def _has(table: Table, names: str | Sequence[str] | None) -> bool:
     return all(name in table for name in ([names] if isinstance(names, str) else names))
 
 
-def _relabelled(fit: Estimates, labels: Sequence[Hashable] | None) -> Estimates:
+def _relabelled(fit: SomeFit, labels: Sequence[Hashable] | None) -> SomeFit:
     """The fit with the initial samples of these records, if it had some for each of its own."""
     options, fitted = fit.task.options, fit.reading.labels
     if (
@@ -180,7 +195,7 @@ def _relabelled(fit: Estimates, labels: Sequence[Hashable] | None) -> Estimates:
     return replace(fit, task=replace(fit.task, options=options._replace(initial=initial)))
 
 
-def _record_number(fit: Estimates, record: Hashable) -> int:
+def record_number(fit: Estimates, record: Hashable) -> int:
     labels, count = fit.reading.labels, fit.task.problem.original.layout.records
     if record is None:
         return count - 1

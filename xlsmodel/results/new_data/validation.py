@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from xlsmodel.estimation.groups import with_more_labels
 from xlsmodel.estimation.prepare import prepare
 from xlsmodel.problem.input.tables import Table, read_tables
 from xlsmodel.problem.limits import SIDES
-from xlsmodel.problem.samples import read_columns
+from xlsmodel.problem.options import Options
 from xlsmodel.problem.transition import has_outputs
 from xlsmodel.problem.uncertainties import Poisson
 from xlsmodel.results.estimates import Estimates, solved
@@ -26,7 +27,8 @@ from xlsmodel.results.new_data.noise import (
 )
 from xlsmodel.results.new_data.predicted import Prediction
 from xlsmodel.results.new_data.prediction import predict
-from xlsmodel.results.samples import as_records
+from xlsmodel.results.samples import as_records, measured
+from xlsmodel.symbolic.spec import Spec
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,9 +71,16 @@ class Validation:
 
 def score(fit: Estimates, data: object, sigma: object) -> Validation:
     """See ``Fit.score``. The cost is that of a fit with nothing left to estimate."""
-    from scipy.special import fdtrc
-
     tables, listed = read_tables(data)
+    spec, options, sigmas = held_options(fit, tables, sigma)
+    held = solved(prepare(spec, tables, options), listed)
+    return validation(fit, held, _one_step(held, data, sigmas))
+
+
+def held_options(
+    fit: Estimates, tables: Sequence[Table], sigma: object
+) -> tuple[Spec, Options, NewSigmas]:
+    """The model for these tables, and the options that leave it nothing to estimate."""
     spec = with_more_labels(fit.task.spec, tables, headers_for(fit, tables[0]))
     sigmas = new_sigmas(fit, tables, sigma)
     require_known(spec, sigmas, sigmas)
@@ -81,20 +90,26 @@ def score(fit: Estimates, data: object, sigma: object) -> Validation:
     options = options_for(fit, tables, sigmas)._replace(
         fixed=dict(fit.params), criterion="ml" if is_likelihood else "xls", **limits
     )
-    held = solved(prepare(spec, tables, options), listed)
+    return spec, options, sigmas
+
+
+def validation(fit: Estimates, held: Estimates, predictions: Named[Prediction]) -> Validation:
+    """From the fit that was so ``held``, and its predictions of the new readings."""
+    from scipy.special import fdtrc
+
     pvalue = held.pvalue
     if pvalue is not None and fit.task.objective.problem.noise.has_one_scale:
         pvalue = float(fdtrc(held.dof, fit.dof, held.mswd))
 
     rmse, explained = {}, {}
-    columns = read_columns(spec, tables, options.columns)
-    for name, prediction in _one_step(held, data, sigmas).items():
-        if name in columns and name not in held.task.problem.limits:
-            measured = np.hstack(columns[name])
-            misses = measured - np.hstack(as_records(prediction.value))
+    columns = measured(held)
+    for name, prediction in predictions.items():
+        if name in held.task.spec.measured and name not in held.task.problem.limits:
+            readings = np.hstack(columns[name])
+            misses = readings - np.hstack(as_records(prediction.value))
             if (used := np.isfinite(misses)).any():
                 rmse[name] = np.sqrt(np.mean(np.abs(misses[used]) ** 2))
-                explained[name] = 1 - rmse[name] ** 2 / (measured[used].var() or np.nan)
+                explained[name] = 1 - rmse[name] ** 2 / (readings[used].var() or np.nan)
     numbers = held.cost, held.dof, held.mswd, pvalue, held.loglike
     return Validation(*numbers, Named(rmse), Named(explained))
 

@@ -131,16 +131,16 @@ def _among(
         return _Scene(Axis(np.arange(size), "entry"), Groups(np.zeros(size, int)), None, {})
     given = {n: c for n, c in new.columns.items() if n not in names and len(c) == size}
     given = {n: c for n, c in given.items() if n not in spec.outputs or spec.inputs & {*names}}
-    moving = {} if spec.needs_order else varying(given) or given
+    moving = {} if spec.runs_in_time else varying(given) or given
     groups = new.groups(by)
     if x is None and (name := widest(moving, groups)):
         x = name
     axis = new.along if x is None else new.axis(x)
-    if x is None and new.groupings and not spec.needs_order:
+    if x is None and new.groupings and not spec.runs_in_time:
         axis = new.natural.side_by_side()
     readings = {n: (axis.values, new.columns[n]) for n in names if n in new.columns}
     readings = {n: pair for n, pair in readings.items() if not np.isnan(pair[1]).all()}
-    if spec.needs_order:
+    if spec.runs_in_time:
         groups = groups if by is not None else new.by_record if new.clocks else new.as_one
         is_joined = at_samples("", axis, np.zeros(size), None, groups).is_joined
         return _Scene(axis, groups, np.arange(size) if is_joined else None, readings)

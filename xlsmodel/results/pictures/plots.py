@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -26,8 +26,11 @@ if TYPE_CHECKING:
 Picture: TypeAlias = "Callable[[Sheet, View], list[Axes]]"
 
 
-def plot(fit: Estimates, kind: str, view: View) -> Any:
-    """Draw one kind of picture on the given axes, or on a new figure, and return the axes."""
+def plot(fit: Estimates, kind: str, view: View, own: Mapping[str, Picture]) -> Any:
+    """Draw one kind of picture on the given axes, or on a new figure, and return the axes.
+
+    The fit's ``own`` pictures come before the usual ones.
+    """
     if not isinstance(kind, str) or kind not in _KINDS:
         is_variable = isinstance(kind, str) and kind in fit.task.spec.variable_set
         advice = f"To draw against it, give x={kind!r}." if is_variable else ""
@@ -37,7 +40,7 @@ def plot(fit: Estimates, kind: str, view: View) -> Any:
     for option in _UNUSED.get(kind, ()):
         if getattr(view, option) is not None:
             raise ModelError(f"the plot {kind!r} has no use for {option}=.")
-    return handed_back(_KINDS[kind](Sheet.of(fit), view))
+    return handed_back(own.get(kind, _KINDS[kind])(Sheet.of(fit), view))
 
 
 def _plot_suited(sheet: Sheet, view: View) -> list[Axes]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import schur, solve_triangular
@@ -12,7 +12,6 @@ from scipy.linalg import schur, solve_triangular
 from xlsmodel.errors import ModelError
 from xlsmodel.results.canvas import BAND_LEVEL, FLAGGED, label, panels
 from xlsmodel.results.derived import quantile
-from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.pictures.arrangement import MOST_COLOURS, Axis, Groups
 from xlsmodel.results.pictures.marks import Palette, Trace
 from xlsmodel.results.pictures.scales import keep_in_view, mark_axis
@@ -20,7 +19,7 @@ from xlsmodel.results.pictures.sheet import Sheet
 from xlsmodel.results.pictures.spectra import PHASE, mark_decades, unwrapped
 from xlsmodel.results.pictures.stacks import View
 from xlsmodel.results.reports.words import subject
-from xlsmodel.results.systems import channels, system
+from xlsmodel.results.systems import channels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,12 +44,13 @@ def _response(sheet: Sheet, view: View) -> tuple[Groups, Trace]:
             f"{count} responses are too many for one picture. Name inputs with x=, and outputs "
             f"with y=, for at most {MOST_COLOURS}."
         )
-    whole = system(fit, view.x, view.y)
+    whole = _moved(fit, np.zeros(0)).system(view.x, view.y)
     triangle, basis = schur(whole.A, "complex")
-    frequencies = _frequencies(np.diagonal(triangle), np.iscomplexobj(whole.A + whole.B.sum()))
+    poles, is_complex = np.diagonal(triangle), np.iscomplexobj(whole.A + whole.B.sum())
+    frequencies = _frequencies(poles, is_complex) if whole.dt else _rates(poles)
     # With R = (z − A)⁻¹, the response is C R B + D.
     drive, sensors, forwards, backwards = basis.conj().T @ whole.B, (whole.C @ basis).T, [], []
-    for z in np.exp(1j * frequencies):
+    for z in np.exp(1j * frequencies) if whole.dt else 1j * frequencies:
         shifted = np.diag(np.full(len(triangle), z)) - triangle
         forwards.append(basis @ solve_triangular(shifted, drive))
         backwards.append(solve_triangular(shifted, sensors, "T").T @ basis.conj().T)
@@ -58,7 +58,7 @@ def _response(sheet: Sheet, view: View) -> tuple[Groups, Trace]:
     gain = whole.C @ rb + whole.D
     variances = np.zeros_like(gain)
     for step in _STEP * fit.uncertainty.root.T if np.isfinite(fit.uncertainty.root).all() else ():
-        up, down = (system(_moved(fit, side * step), view.x, view.y) for side in (1, -1))
+        up, down = (_moved(fit, side * step).system(view.x, view.y) for side in (1, -1))
         a, b, c, d = ((getattr(up, m) - getattr(down, m)) / (2 * _STEP) for m in "ABCD")
         share = (cr @ (a @ rb + b) + c @ rb + d) / gain
         variances += share.real**2 + 1j * share.imag**2
@@ -73,7 +73,7 @@ def _response(sheet: Sheet, view: View) -> tuple[Groups, Trace]:
     return Groups(codes, names), Trace(names[0] if count == 1 else "fit", x, y, half, codes)
 
 
-def _moved(fit: Estimates, step: np.ndarray) -> Estimates:
+def _moved(fit: Any, step: np.ndarray) -> Any:
     phi = fit.run.phi + np.pad(step, (0, fit.run.phi.shape[1] - len(step)))
     return replace(fit, run=fit.run._replace(phi=phi))
 
@@ -94,6 +94,15 @@ def _frequencies(poles: np.ndarray, is_complex: bool) -> np.ndarray:
     return found[(found >= (-np.pi if is_complex else lowest)) & (found <= np.pi)]
 
 
+def _rates(poles: np.ndarray) -> np.ndarray:
+    """In continuous time: to two decades beyond the poles, and about each resonance."""
+    corners = np.abs(poles)[np.abs(poles) > _LOWEST[0] * np.abs(poles).max()]
+    low, high = (corners.min() / 100, corners.max() * 100) if len(corners) else (0.01, 100)
+    near = poles.imag + poles.real * np.tan(np.linspace(-1.4, 1.4, _AT_A_PEAK))[:, None]
+    found = np.unique(np.r_[np.geomspace(low, high, _POINTS), near[near > low]])
+    return found[(np.abs(1j * found[:, None] - poles) > _LOWEST[0] * found[:, None]).all(1)]
+
+
 def plot_bode_of_system(sheet: Sheet, view: View) -> list[Axes]:
     groups, trace = _response(sheet, view)
     assert trace.reach is not None
@@ -111,8 +120,9 @@ def plot_bode_of_system(sheet: Sheet, view: View) -> list[Axes]:
         panel.set_axisbelow(True)
         label(panel, y=text)
     palette.legend(axes[0])
+    unit = "unit of time" if sheet.spec.dynamics else "sample"
     is_log = (trace.x > 0).all() if view.logx is None else view.logx
-    mark_axis(axes, Axis(trace.x, "frequency (rad/sample)"), bool(is_log))
+    mark_axis(axes, Axis(trace.x, f"frequency (rad/{unit})"), bool(is_log))
     return axes
 
 

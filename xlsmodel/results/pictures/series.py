@@ -49,7 +49,7 @@ def frame_along(sheet: Sheet, view: View) -> Frame:
 
 
 def plot_series(sheet: Sheet, view: View) -> list[Axes]:
-    names, frame = _variables_to_show(sheet, view), frame_along(sheet, view)
+    names, frame = variables_to_show(sheet, view), frame_along(sheet, view)
     if any(len(sheet.columns[name]) != sheet.size for name in names):
         return _plot_apart(sheet, view, names)
     axes = draw_stack(sheet, frame, along_samples(sheet, names, frame.axis, frame.groups), view.ax)
@@ -60,7 +60,7 @@ def plot_series(sheet: Sheet, view: View) -> list[Axes]:
     return axes
 
 
-def _variables_to_show(sheet: Sheet, view: View) -> Sequence[str]:
+def variables_to_show(sheet: Sheet, view: View) -> Sequence[str]:
     """Outputs, then latent variables, which keep up to half the panels, and then inputs."""
     spec = sheet.spec
     if view.y is not None:

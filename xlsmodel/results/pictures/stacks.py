@@ -9,7 +9,7 @@ import numpy as np
 
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.results.canvas import MEASURED, dots, guide_lines, label, legend, panels, thinned
-from xlsmodel.results.checks.innovations import Innovations
+from xlsmodel.results.checks.at_readings import innovations_of
 from xlsmodel.results.pictures.arrangement import Axis, Groups
 from xlsmodel.results.pictures.marks import BARS, MOST_PANELS, Palette, Trace, parts_of
 from xlsmodel.results.pictures.scales import (
@@ -130,9 +130,9 @@ def draw_residuals(axes: Axes, sheet: Sheet, frame: Frame) -> None:
     """The innovations, in a colour for each group; or else for each equation, or complex part."""
     fit, palette = sheet.fit, Palette(frame.groups)
     guide_lines(axes)
-    found = by_source(fit, Innovations(fit).at_estimate)
+    found = by_source(fit, innovations_of(fit).at_estimate)
     series = []
-    for number in sheet.along_rows or sheet.spec.written:
+    for number in found if sheet.spec.dynamics else sheet.along_rows or sheet.spec.written:
         values = np.hstack(found[number])
         if np.isfinite(values).any():
             at = places_of(sheet, number)

@@ -157,8 +157,8 @@ def _miss(fit: Estimates, number: int) -> np.ndarray:
     return problem.kernel.bindings[number].in_data(*arguments).value + blanks
 
 
-def places_of(sheet: Sheet, number: int) -> np.ndarray:
-    """The sample that each row of an equation belongs to."""
+def places_of(sheet: Sheet, number: int | str) -> np.ndarray:
+    """The sample that each row of an equation, or entry of a variable, belongs to."""
     starts = sheet.lengths.cumsum() - sheet.lengths
     return np.hstack([*map(np.add, rows_of(sheet.fit, number), starts)]).astype(int)
 

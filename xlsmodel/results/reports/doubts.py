@@ -141,7 +141,7 @@ def _omissions(fit: Estimates) -> Iterator[str]:
         for key, number in problem.layout.errors.items()
         if number in first_parts and (masked := problem.masked.get(number)) is not None
     )
-    if dropped:
+    if dropped and not problem.readings:  # where most rows are steps between the readings
         yield f"Missing values leave {counted(dropped, 'row')} of the equations out of the fit."
     if fit.uncertainty.observations[0] < problem.surplus[0]:
         yield "Some exact equations repeat what others say. They add no degrees of freedom."

@@ -116,6 +116,8 @@ def _conventions(fit: Estimates) -> Iterator[tuple[str, str]]:
     elif names := [*compress(problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
         way = "by profile" if profile_helps(fit.task) else "widened"
         reason = "few counts inform the fit" if problem.noise.counted else "the signal is faint"
+        if problem.readings and not problem.noise.counted:
+            reason = "the standard error changes across the interval"
         reason = "a noise level may be zero" if fit.task.objective.plan.levels else reason
         yield "Intervals", f"{way} for {listed(names, 6)}, as {reason}"
 
@@ -140,7 +142,7 @@ def _convention(fit: Estimates) -> str:
     kind = "allowing for noisy inputs" if has_noisy_inputs(fit) else "classical"
     if covariance is Covariance.INFORMATION:
         kind = "observed information"
-    if covariance is Covariance.FISHER:
+    if covariance is Covariance.FISHER and noise.counted:
         kind = "expected information, by Poisson's law"
     elif covariance is Covariance.OBSERVED:
         kind = "robust, from the observed scatter"

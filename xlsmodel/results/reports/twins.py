@@ -10,7 +10,6 @@ import sympy
 from xlsmodel.errors import XLSError, listed
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.starts.race import is_sound, margin
-from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.symbolic.spec import Spec
 
@@ -24,7 +23,7 @@ def equal_minima(fit: Estimates) -> Iterator[str]:
     """Signs, aliases and the order of like terms are conventions, and pass in silence."""
     task, count = fit.task, fit.task.objective.plan.count
     spec, free = task.objective.problem.spec, task.objective.problem.kernel.free
-    if task.objective.problem.kernel.linear_in_parameters:
+    if task.objective.problem.kernel.linear_in_parameters and not task.spec.dynamics:
         return
     phi = fit.run.phi[0]
     theta, errors = phi[:count], np.nan_to_num(fit.uncertainty.errors[0, :count], posinf=0.0)
@@ -34,7 +33,7 @@ def equal_minima(fit: Estimates) -> Iterator[str]:
         is_alike = np.abs(other[:, None] - theta) <= tolerance
         return (other * theta >= 0).all() and not _is_relabelled(spec, free, is_alike)
 
-    for start in [*filter(is_new, rivals(task.objective.smoothed, fit.run.phi))][:_MOST_TRIED]:
+    for start in [*filter(is_new, fit.rivals())][:_MOST_TRIED]:
         try:
             run = solve(task, np.r_[start, phi[count:]][None])[1]
         except XLSError:

@@ -11,6 +11,7 @@ from xlsmodel.errors import listed
 from xlsmodel.estimation.closed_loop import ClosedLoop
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.samples import Source, source_key, source_name, titles
+from xlsmodel.symbolic.names import unprimed
 from xlsmodel.symbolic.spec import EVERY_ROW
 
 _RESIDUAL, _SPREAD = "residual std. dev.", "std. dev."
@@ -41,12 +42,13 @@ def _criterion(fit: Estimates) -> str:
         if noise.levels:
             is_likelihood = fit.loglike is not None
             return "maximum likelihood of the noise levels" if is_likelihood else "noise levels"
-        return "smoothing" if spec.is_lagged else "reconciliation"
+        return "smoothing" if spec.is_lagged or spec.dynamics else "reconciliation"
     if fit.criterion in ("xls", "ls") and not (has_noisy_inputs(fit) or spec.doubt):
         slots = (slot for equation in objective.problem.spec.equations for slot in equation.slots)
         uncertain = kernel.roles.uncertain - _own_parameters(fit)
         read = [slot.variable for slot in slots if slot.variable in uncertain]
-        if len(read) > len({*read}) or uncertain - {*series} or _is_correlated(fit):
+        is_tied = len(read) > len({*read}) and not spec.dynamics
+        if is_tied or uncertain - {*series} or _is_correlated(fit):
             title = "generalised least squares"
         elif noise.noisy & spec.variable_set:
             title = "weighted least squares"
@@ -55,7 +57,10 @@ def _criterion(fit: Estimates) -> str:
 
 def has_noisy_inputs(fit: Estimates) -> bool:
     """Whether an uncertain variable is multiplied by a parameter, or enters nonlinearly."""
-    kernel = fit.task.objective.problem.kernel
+    problem = fit.task.objective.problem
+    kernel = problem.kernel
+    if problem.readings and problem.noise.noisy <= problem.spec.outputs:  # the start fixes them all
+        return False
     return bool((kernel.coupled | kernel.curved_in) - _own_parameters(fit))
 
 
@@ -97,7 +102,7 @@ def error_owner(fit: Estimates, source: Source) -> str:
     spec = fit.task.spec
     if source in spec.noise_numbers.values():
         return subject(fit, source)
-    if len(spec.written) == 1 and source == 0:
+    if len(spec.written) - len(spec.initials) == 1 and source == 0:
         return "the equation"
     return source_name(source, spec.equation_numbers)
 
@@ -112,7 +117,9 @@ def levels(fit: Estimates) -> list[LevelEstimate]:
     errors = uncertainty.variance_errors[0] / values / 2
     is_common = not task.options.absolute_sigma and noise.has_one_scale
     everything = (*task.spec.variables, *range(len(task.spec.equations)))
-    variances = noise.levels[: len(values) - len(fit.correlation)]
+    variances = (task.problem.original if task.spec.dynamics else task.problem).noise.levels[
+        : len(values) - len(fit.correlation)
+    ]
     for keys, value, error in zip(variances, values, errors, strict=False):
         sources = [s for s in everything if source_key(task.pairing.of(s)[0]) in keys]
         kind = "cv" if noise.magnitudes.keys() & {*keys} else "sigma"
@@ -148,7 +155,8 @@ def _role(fit: Estimates, number: int) -> str:
     if output in task.spec.latent and len(equation.slots) == 1:
         return _SPREAD
     if output in task.spec.latent or task.pairing.of(output)[0] in task.problem.noise.noisy:
-        return "process noise" if len({*equation.shifts}) > 1 else "intrinsic scatter"
+        is_dynamic = len({*equation.shifts}) > 1 or unprimed(output)[1]
+        return "process noise" if is_dynamic else "intrinsic scatter"
     return _RESIDUAL
 
 
@@ -162,4 +170,6 @@ def subject(fit: Estimates, source: object) -> str:
         return equation.output.variable
     if equation.name or spec.doubt or not equation.output:
         return equation.name or spec.title(source)
-    return subject(fit, equation.output.variable)
+    return subject(
+        fit, unprimed(equation.output.variable)[0] if spec.dynamics else equation.output.variable
+    )

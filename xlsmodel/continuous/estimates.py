@@ -1,0 +1,59 @@
+"""The numbers of a fit in continuous time, where they are not those of the engine's rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xlsmodel.blocks import error_key
+from xlsmodel.caching import cached
+from xlsmodel.continuous import radau
+from xlsmodel.continuous.embedding import Embedding
+from xlsmodel.linalg.vectors import Vector
+from xlsmodel.results.estimates import Estimates, quietly
+from xlsmodel.results.named import Named
+from xlsmodel.results.unpack import by_equation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContinuousEstimates(Estimates):
+    """``embedding`` has the rows of the tables, and the answer as a course."""
+
+    embedding: Embedding = None  # type: ignore[assignment]
+
+    def _per_unit_time(self, vector: Vector, factors: np.ndarray) -> Vector:
+        """The errors of differential equations, less these factors for each step."""
+        embedding = self.embedding
+        keys = {
+            embedding.places.keys[error_key(number)]
+            for number in embedding.schedule.system.differential
+        }
+        divisors = embedding.places.stored(np.where(factors > 0, factors, np.nan))[:, 1:]
+        return {key: v / divisors if key in keys and v.ndim else v for key, v in vector.items()}
+
+    @cached
+    @quietly
+    def equation_errors(self) -> Named[Any]:
+        errors = self._per_unit_time(self.truth.values, self.embedding.course.mesh.lengths)
+        return self._of_equations(by_equation(self.task, errors, self.listed))
+
+    @cached
+    @quietly
+    def _deviations(self) -> tuple[Vector, Vector]:
+        factors = np.sqrt(self.embedding.course.mesh.lengths / radau.WEIGHTS[-1])
+        sizes, errors = (self._per_unit_time(each, factors) for each in super()._deviations)
+        schedule, rows = self.embedding.schedule, self.embedding.places.rows
+        for vector in (sizes, errors):
+            for name in vector.keys() & {*schedule.system.inputs} & schedule.problem.noise.noisy:
+                vector[name][0, rows[~schedule.is_read(str(name))]] = np.nan  # between two samples
+            for key in vector.keys() & self.task.problem.layout.errors.keys():
+                vector[key] = _tidied(vector[key])
+        return sizes, errors
+
+
+def _tidied(sizes: np.ndarray) -> np.ndarray:
+    """One value, where they differ only by rounding."""
+    is_alike = np.nanmax(sizes) - np.nanmin(sizes) <= 1e-12 * np.nanmax(sizes)
+    return np.where(np.isnan(sizes), np.nan, np.nanmax(sizes)) if is_alike else sizes

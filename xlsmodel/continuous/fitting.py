@@ -1,0 +1,208 @@
+"""A fit in continuous time: search, let the engine finish, and refine until nothing moves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xlsmodel.blocks import Key
+from xlsmodel.continuous import radau
+from xlsmodel.continuous.collocation import Course
+from xlsmodel.continuous.embedding import Embedding
+from xlsmodel.continuous.initial import started
+from xlsmodel.continuous.noise import pieces_for_noise
+from xlsmodel.continuous.options import (
+    for_dynamics,
+    has_process_noise,
+    require_meaningful_errors,
+    with_default_errors,
+)
+from xlsmodel.continuous.refinement import TOLERANCE, needed_pieces, split
+from xlsmodel.continuous.regression import Regression, as_regression
+from xlsmodel.continuous.schedule import Schedule, read_schedule
+from xlsmodel.continuous.search import Search
+from xlsmodel.continuous.system import value_of
+from xlsmodel.continuous.target import Target
+from xlsmodel.errors import ConvergenceError, DataError
+from xlsmodel.estimation.groups import with_labels
+from xlsmodel.estimation.prepare import planned, require_criterion
+from xlsmodel.estimation.reviews.correlation import asked_review
+from xlsmodel.estimation.reviews.settle import settle
+from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.starts.race import is_sound
+from xlsmodel.estimation.task import Task
+from xlsmodel.linalg import small
+from xlsmodel.linalg.vectors import combine
+from xlsmodel.problem.build import Built
+from xlsmodel.problem.constraints import Constraints, read_constraints
+from xlsmodel.problem.input.tables import Table
+from xlsmodel.problem.options import Options
+from xlsmodel.problem.samples import read_columns
+from xlsmodel.results.estimates import Estimates
+from xlsmodel.symbolic.complex_pairs import Pairing
+from xlsmodel.symbolic.spec import Spec
+
+_MOST_ROUNDS = 12
+
+
+class Solution(NamedTuple):
+    """The engine's task and run, and the same answer as the course of an embedding."""
+
+    task: Task
+    run: Run
+    embedding: Embedding
+
+
+def scheduled(
+    spec: Spec, tables: Sequence[Table], options: Options, times: Sequence[np.ndarray]
+) -> tuple[Schedule, Options]:
+    """The checked data of a fit, and its options with the default errors."""
+    require_criterion(options.criterion)
+    options = with_default_errors(spec, for_dynamics(spec, options))
+    # Without noise in the dynamics, no parameter of a group has a bias to allow for.
+    is_plain = options.criterion == "auto" and options.equation_sigma is None
+    spec = with_labels(
+        started(spec, options.initial),
+        tables,
+        options._replace(criterion="xls") if is_plain else options,
+    )
+    schedule = read_schedule(
+        spec, read_columns(spec, tables, options.columns), tables, options, times
+    )
+    require_meaningful_errors(schedule.problem, options)
+    return schedule, options
+
+
+def solved(schedule: Schedule, options: Options) -> Solution:
+    """As for ``solve``, numpy's warnings must be off."""
+    problem, spec = schedule.problem, schedule.problem.spec
+    constraints = Constraints()
+    if options.constraints is not None:
+        free = [name for name in spec.parameters if name not in problem.fixed]
+        constraints = read_constraints(spec, options.constraints, None, free, problem.fixed)
+    search = Search(schedule, constraints)
+    if not search.target.counts.any():
+        raise DataError("no state or output of the model has any reading.")
+    if not (found := search.best()):
+        raise ConvergenceError(
+            "the fit did not converge: from every start tried, the solution blew up or left the "
+            "domain of its equations. Give start= for the parameters, and for any hidden state."
+        )
+    course, target = found
+    solution = _finished(schedule, options, course, target)
+    is_moving = has_process_noise(problem)
+    for _ in range(_MOST_ROUNDS):
+        if not is_sound(solution.run)[0]:
+            break
+        course = solution.embedding.course
+        counts = needed_pieces(course, _with_levels(target, solution))
+        if for_noise := counts is None and is_moving:
+            counts = pieces_for_noise(course).clip(max=2)
+        if counts is None or counts.max() == 1:
+            break
+        solution, before = (
+            _finished(schedule, options, split(course, counts), target, solution),
+            solution,
+        )
+        # A mode may be too fast to resolve, and of no account.
+        is_moving = is_moving and not (for_noise and _shift(before, solution) < TOLERANCE)
+    return solution
+
+
+def _with_levels(target: Target, solution: Solution) -> Target:
+    """Where noise drives the states, the readings may be exact, and their changes set the scale."""
+    course, schedule = solution.embedding.course, solution.embedding.schedule
+    misses = target.misses(course)
+    if has_process_noise(schedule.problem):
+        ends = course.path[course.mesh.read, -1]
+        misses = np.hypot(misses, np.pad(np.diff(ends, 2, 0), [(1, 1), (0, 0)])[: len(ends)] / 2)
+    return target.fitted_to(misses)
+
+
+def _finished(
+    schedule: Schedule,
+    options: Options,
+    course: Course,
+    target: Target,
+    near: Solution | None = None,
+) -> Solution:
+    embedding, spec = Embedding.of(schedule, course), schedule.problem.spec
+    task = planned(spec, Built(embedding.problem(), Pairing(spec, {}), schedule.start), options)
+    plan, free = task.objective.plan, task.objective.problem.kernel.free
+    if review := asked_review(task):
+        task = replace(task, reviews=(review,))
+    phi = course.values[[schedule.constants.places[name] for name in free]]
+    if plan.levels:
+        levels = near.run.phi[0, plan.count :] if near else _levels(schedule, course, target, task)
+        phi = np.r_[phi, levels[: plan.levels]]
+    if not task.reviews:
+        task = replace(task, objective=as_regression(task.objective, embedding, phi[None]))
+    ((_, task, run),) = settle(task, phi[None])
+    problem = task.problem
+    if not is_sound(run)[0]:
+        return Solution(task, run, embedding)
+    if isinstance(objective := task.objective, Regression) and objective.trajectories:
+        embedding = replace(embedding, course=objective.trajectories.course_at(run.phi[0]))
+        task = replace(task, objective=replace(objective, embedding=embedding))
+        entries = embedding.entries()
+    else:
+        shifts = Estimates(task, run).truth.shifts
+        entries = combine(problem.values, {n: shifts[n] for n in problem.values if n in shifts})
+        embedding = embedding.following(dict(zip(free, run.phi[0], strict=False)), entries)
+    return Solution(*_resting_at(task, run, entries), embedding)
+
+
+def _resting_at(task: Task, run: Run, entries: dict[Key, np.ndarray]) -> tuple[Task, Run]:
+    """Whatever follows from the fit then looks for its true values from these."""
+    problem = task.problem
+    values = {n: np.where(mask, entries[n], problem.values[n]) for n, mask in problem.gaps.items()}
+    guesses = {name: entries[name] for name in problem.guesses}
+    whole, used = (
+        replace(each, values=each.values | values, guesses=guesses)
+        for each in (problem, task.objective.problem)
+    )
+    task = replace(task, problem=whole, objective=task.objective.on(used))
+    return task, run._replace(local=run.local._replace(warm=()))
+
+
+def _levels(schedule: Schedule, course: Course, target: Target, task: Task) -> np.ndarray:
+    """Each unknown variance, from what the search left over."""
+    table, system = schedule.problem, schedule.system
+    noise, lengths = table.noise, course.mesh.lengths[:, None]
+    squares = noise.unit_root.columns_in(noise.blocks).row_squares()
+    # While the equations err, readings and equations each show a part of their errors.
+    share = 0.4 if has_process_noise(table) else 1.0
+    sigmas = target.sigmas if share == 1 else target.fitted_to(target.misses(course)).sigmas
+    draws = schedule.constants.variables(course.values, table.values)
+    outputs = {number: system.unknowns.index(name) for name, number in system.numbers.items()}
+
+    def variance(key: Key) -> float:
+        number, units = table.layout.errors.get(key), squares.get(key, np.ones((1, 1)))[0]
+        if key in system.inputs:
+            return float(np.var(np.diff(table.values[key][0], 2)) / 12 / np.mean(units))
+        if number in system.differential:
+            white = course.jet[..., outputs[number], -1] ** 2 * radau.WEIGHTS / lengths
+            return float(np.nansum(white[lengths[:, 0] > 0]) / len(sigmas) / share / np.mean(units))
+        name = table.spec.equations[number].output.variable if number is not None else key  # type: ignore[union-attr]
+        if name in draws:
+            return float(np.mean(draws[name] ** 2) / np.mean(units))
+        if name in table.spec.noise:
+            reads = (n for n in system.unknowns if system.residuals[n].has(value_of(str(name))))
+            name = next(reads)
+        own = sigmas[:, system.unknowns.index(name)]
+        ratios = (own**2 / units)[np.isfinite(own) & (units > 0)]
+        return float(np.median(ratios) / share) if len(ratios) else np.nan
+
+    found = [np.nanmean([variance(key) for key in keys]) for keys in noise.levels]
+    return np.where(np.greater(found, 0), found, 1.0)
+
+
+def _shift(before: Solution, after: Solution) -> float:
+    """How far φ has moved, in standard errors."""
+    local, plan = after.run.local, after.task.objective.plan
+    moved = small.apply(small.inverse(local.basis), after.run.phi - before.run.phi)[0]
+    scale = local.cost[0] / max(after.task.objective.problem.surplus[0], 1) if plan.has_scale else 1
+    return float(np.sqrt(abs(moved @ local.whole_curvature[0] @ moved) / scale))
