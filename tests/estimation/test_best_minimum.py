@@ -280,3 +280,20 @@ def test_an_inequality_chooses_between_two_equal_answers(constraint, true):
     c = np.random.default_rng(0).normal(15 / 1.4 * (np.exp(-0.1 * x) - np.exp(-1.5 * x)), 0.1)
     model = xm.Model("c = 300*ka/(V*(ka - ke))*(exp(-ke*x) - exp(-ka*x))", parameters="ka ke V")
     assert np.allclose(model.fit({"x": x, "c": c}, constraints=constraint).theta, true, rtol=0.05)
+
+
+@pytest.mark.parametrize(("noise", "is_even"), [(0.1, True), (8.0, True), (0.5, False)])
+def test_a_fast_wave_in_a_long_record(noise, is_even):
+    rng = np.random.default_rng(0)
+    x = np.arange(20_000.0) if is_even else rng.uniform(0, 20_000, 20_000)
+    data = {"x": x, "y": rng.normal(2 * sin(1.3 * x + 0.4), noise)}
+    assert_near_truth(xm.Model("y = a*sin(w*x + p)", "a w p").fit(data), {"a": 2, "w": 1.3})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_narrow_peak_in_a_long_record(seed):
+    rng, x = np.random.default_rng(seed), np.linspace(0, 100, 20_000)
+    place = rng.uniform(5, 95)
+    data = {"x": x, "y": rng.normal(1 + 3 * exp(-(((x - place) / 0.03) ** 2)), 0.3)}
+    fit = xm.Model("y = c + a*exp(-((x - m)/s)**2)", "c a m s").fit(data)
+    assert_near_truth(fit, {"c": 1, "a": 3, "m": place})

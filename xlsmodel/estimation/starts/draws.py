@@ -39,6 +39,8 @@ _PLACES: dict[type, Place] = {
 _MOST_CYCLES = 1000
 # Each attempt reaches so many times as many. Gaps within this share of whole steps are a grid.
 _FASTER, _OFF_GRID = 5, 0.02
+# A wave that is known may be the second harmonic of the one in the equation, as in a square.
+_FUNDAMENTALS = (1.0, 1.0, 0.5)
 # The share of positive factors, in the first attempt and in later ones.
 _POSITIVE, _POSITIVE_LATER = 0.65, 0.95
 # The chance that each of some further rows has a say in the size of a factor.
@@ -257,9 +259,13 @@ class Draws:
             limit = max(most, _unaliased(times[0, 0]))
             most = min(most * _FASTER**self._attempt, limit)
             self.has_faster_waves |= 1.01 * most < limit
-            self.cycles = max(self.cycles, even := min(most, _MOST_CYCLES))
+            even, known = min(most, _MOST_CYCLES), self._excerpt.cycles
+            self.cycles = max(self.cycles, 1.0 if len(known) else even)
             is_even = self._uniform() < 0.75
             cycles = np.where(is_even, even * self._uniform(), self._log_uniform(0.1, most))
+            if len(known):
+                near = self._some(np.outer(known, _FUNDAMENTALS).reshape(1, 1, -1))
+                cycles = np.where(is_even, near + (self._uniform() - 0.5) / 2, cycles)
             backwards = (place == "exponent") & (self._uniform() < 0.5)
             return np.where(backwards, -2 * np.pi, 2 * np.pi) * cycles / span
         size = np.abs(self._some(carrier))

@@ -50,9 +50,17 @@ def draw_count(excerpt: Excerpt, given: np.ndarray, searched: int, attempt: int)
 
 
 def explore(
-    problem: Problem, excerpt: Excerpt, given: np.ndarray, searched: int, attempt: int
+    problem: Problem,
+    excerpt: Excerpt,
+    given: np.ndarray,
+    searched: int,
+    attempt: int,
+    best: np.ndarray | None = None,
 ) -> Explored:
-    """``searched`` counts the parameters that are neither given nor solved for."""
+    """``searched`` counts the parameters that are neither given nor solved for.
+
+    ``best`` is a θ to build on, (members, 1, parameters).
+    """
     count = draw_count(excerpt, given, searched, attempt)
     # The best few draws of a single parameter may all lie in one broad basin.
     kept = min(_KEPT * max(searched, 2), _MOST_KEPT) if searched else 1
@@ -70,6 +78,8 @@ def explore(
         signs = (0,) if attempt % 2 else (1, -1)
         built = (_built_up(excerpt, pool, curved, sign) for sign in signs)
         field = reduce(Field.beside, built, field).best(_KEPT)
+    if best is not None:
+        field = field.beside(scored(excerpt, best))
     field = refined(problem, excerpt, field)
     independent, kept = field.cost, field.cost.shape[1]
     if len(terms) > 1:
@@ -148,12 +158,8 @@ def _exchanges(terms: list[np.ndarray]) -> np.ndarray:
 def has_pattern(problem: Problem, excerpt: Excerpt, field: Field, floor: np.ndarray) -> np.ndarray:
     """Whether the residuals of the best candidate follow their neighbours along an input."""
     residuals = excerpt.project(field.theta[:, :1])[1]
-    for (rows, span), equation in zip(excerpt.spans, problem.spec.equations, strict=True):
-        slots = zip(equation.slots, rows.data, strict=True)
-        inputs = [
-            v for slot, v in slots if slot.variable in problem.spec.inputs and v.shape[-1] > 1
-        ]
-        if inputs and problem.spec.is_static:
-            order = inputs[0].argsort(-1, kind="stable")
+    for (_, span), along in zip(excerpt.spans, excerpt.abscissae(problem), strict=True):
+        if along is not None:
+            order = along.argsort(-1, kind="stable")
             residuals[..., span] = np.take_along_axis(residuals[..., span], order, -1)
     return ~is_white(residuals, floor)[:, 0]

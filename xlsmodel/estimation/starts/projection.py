@@ -7,7 +7,7 @@ correlations and takes the normal equations as they come.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -86,7 +86,7 @@ class Excerpt(Evaluator):
     """Some rows of each equation. ``linear`` lists the parameters that are solved for.
 
     ``parameters`` turns θ into a list of all the model's. If ``is_robust``, absolute values take
-    the place of squares.
+    the place of squares. ``cycles`` are those that waves are known to make across the rows.
     """
 
     equations: list[SomeRows]
@@ -95,6 +95,7 @@ class Excerpt(Evaluator):
     region: Region
     linear: list[int]
     is_robust: bool
+    cycles: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @cached
     def spans(self) -> list[tuple[SomeRows, slice]]:
@@ -113,6 +114,18 @@ class Excerpt(Evaluator):
             self.region.take(members),
         )
         return replace(self, equations=equations, members=len(members), region=region)
+
+    def abscissae(self, problem: Problem) -> Iterator[np.ndarray | None]:
+        """For each equation, the input along which its rows are neighbours, if not as they come."""
+        spec = problem.spec
+        for rows, equation in zip(self.equations, spec.equations, strict=True):
+            slots = zip(equation.slots, rows.data, strict=True)
+            inputs = (v for slot, v in slots if slot.variable in spec.inputs and v.shape[-1] > 1)
+            yield next(inputs, None) if spec.is_static else None
+
+    def slopes(self, theta: np.ndarray) -> np.ndarray:
+        """Those of the weighted g: (parameters, members, candidates, rows)."""
+        return self._evaluate(theta, list(range(theta.shape[-1])))[1:]
 
     def project(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nearest allowed θ, with the best linear parameters; and its residuals."""
@@ -215,17 +228,28 @@ class Projected(Objective):
         return units
 
 
-def excerpt_of(problem: Problem, region: Region, entries: Vector, given: np.ndarray) -> Excerpt:
-    """A few hundred rows of each equation."""
+def excerpt_size(parameters: int) -> int:
+    return _ROWS + _ROWS_EACH * parameters
+
+
+def excerpt_of(
+    problem: Problem,
+    region: Region,
+    entries: Vector,
+    given: np.ndarray,
+    chosen: Sequence[slice | np.ndarray] = (),
+) -> Excerpt:
+    """The ``chosen`` rows of each equation, or else a few hundred from all along."""
     variances = problem.noise.unit_root.columns_in(set(problem.noise.blocks)).row_squares()
-    most = _ROWS + _ROWS_EACH * len(given)
-    equations = [_rows(problem, number, entries, variances, most) for number in problem.equations]
+    most = excerpt_size(len(given))
+    picks = chosen or [_spread(problem, number, entries, most) for number in problem.equations]
+    equations = [_rows(problem, n, entries, variances, picks[n]) for n in problem.equations]
     linear = problem.kernel.linear_parameters(region.sphere, np.flatnonzero(~np.isnan(given)))
     is_robust = problem.structure.is_robust
     return Excerpt(equations, problem.parameters, problem.members, region, linear, is_robust)
 
 
-def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, most: int) -> SomeRows:
+def _spread(problem: Problem, number: int, entries: Vector, most: int) -> slice | np.ndarray:
     equation, binding = problem.spec.equations[number], problem.kernel.bindings[number]
     size, reads = problem.layout.rows[number][:2]
     chosen: slice | np.ndarray = slice(None)
@@ -236,6 +260,14 @@ def _rows(problem: Problem, number: int, entries: Vector, variances: Vector, mos
             if each != equation.output:
                 values = np.ravel(select(entries[each.variable][0], read))
                 chosen = np.union1d(chosen, [values.argmin(), values.argmax()])
+    return chosen
+
+
+def _rows(
+    problem: Problem, number: int, entries: Vector, variances: Vector, chosen: slice | np.ndarray
+) -> SomeRows:
+    equation, binding = problem.spec.equations[number], problem.kernel.bindings[number]
+    size, reads = problem.layout.rows[number][:2]
 
     def cut(values: Numbers, read: slice | np.ndarray = slice(None)) -> np.ndarray:
         return select(select(np.array(values, ndmin=2, copy=None), read), chosen)[:, None]

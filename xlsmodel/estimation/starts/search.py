@@ -1,8 +1,8 @@
 """Newton's method from automatic starts, with more of them wherever the answer is in doubt.
 
 The driver goes once through the strategies that the Plan names. Each says which members it wants,
-and runs for those; a member that one of them has answered is wanted only for its branches, or
-for roots outside the unit circle.
+and runs for those; a member that one of them has answered is wanted only for what its residuals
+hold, for its branches, or for roots outside the unit circle.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from xlsmodel.estimation.starts.candidates import (
 from xlsmodel.estimation.starts.collapse import has_collapsed
 from xlsmodel.estimation.starts.glance import glance
 from xlsmodel.estimation.starts.latent import loadings
+from xlsmodel.estimation.starts.leftovers import from_leftovers, has_spare_term
 from xlsmodel.estimation.starts.race import (
     HEAT,
     ROUNDINGS,
@@ -225,6 +226,28 @@ def _further(attempt: Attempt) -> Found:
     return Found(run, is_sound(run))
 
 
+def _leftovers(attempt: Attempt) -> Found | None:
+    """All the rows may hold a feature that the few on which the search ran did not show."""
+    if attempt.has_followed_start:
+        return None
+    assert attempt.best is not None
+    objective, best = attempt.objective, attempt.best
+    members = np.arange(len(best.phi))
+    theta = np.vstack(
+        [
+            from_leftovers(objective.take(member), batch.take(best, member), attempt.partial)
+            for member in members[:, None]
+        ]
+    )
+    if not len(members := members[np.isfinite(theta).all(-1)]):
+        return None
+    part, before = objective.take(members), batch.take(best, members)
+    rival = before if objective.plan.has_value else None  # roots have no values to compare
+    run = race(part, attempt.solver, with_levels(part, theta[None, members]), rival)
+    run = batch.updated(best, members, is_sound(run), run)
+    return Found(run, is_sound(run))
+
+
 def _branches(attempt: Attempt) -> Found:
     """Samples between two branches of a curve make further minima, a standard error or so away."""
     assert attempt.best is not None
@@ -267,6 +290,7 @@ STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.GLANCE: _glance,
     Start.FIRST: _first,
     Start.FURTHER: _further,
+    Start.LEFTOVERS: _leftovers,
     Start.BRANCHES: _branches,
     Start.INVERTIBLE: _invertible,
     Start.FORWARDS: _forwards,
@@ -297,6 +321,7 @@ def _running_away(objective: Objective, best: Run, is_open: np.ndarray) -> np.nd
 
 
 _WANTED = {
+    Start.LEFTOVERS: lambda objective, best, _: has_spare_term(objective, best),
     Start.BRANCHES: _forked,
     Start.INVERTIBLE: _not_invertible,
     Start.FORWARDS: _running_away,
