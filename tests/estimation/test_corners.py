@@ -144,3 +144,29 @@ def test_a_reading_at_the_foot_of_a_root(power, first):
     assert np.isfinite(fit.presumed_stderr["x"]).all()
     assert not fit.diagnose().suspects
     assert fit.stderr["a"] == pytest.approx(np.linalg.pinv(best.jac.T @ best.jac)[0, 0] ** 0.5, 0.1)
+
+
+ONSET = xm.Model("y = a*sqrt(max(x - c, 0))", "a c")
+
+
+def onset_data(seed, sigma):
+    inputs = {"x": np.random.default_rng(seed).uniform(0, 5, 200)}
+    return ONSET.simulate([2, 1.5], inputs, sigma, rng=seed + 100).data
+
+
+def test_readings_nearest_to_the_foot_of_a_root_count_by_their_distance_from_it():
+    sigma = {"x": 0.3, "y": 0.05}
+    data = onset_data(0, sigma)
+    x, y, heights = data["x"], data["y"], np.linspace(0, 5, 10_001)[:, None]
+    fit = ONSET.fit(data, sigma, criterion="xls")
+    a, c = fit.theta
+    to_root = (((c + (heights / a) ** 2 - x) / 0.3) ** 2 + ((heights - y) / 0.05) ** 2).min(0)
+    to_floor = (np.maximum(x - c, 0) / 0.3) ** 2 + (y / 0.05) ** 2
+    assert ((x > c) & (y < 0)).any()
+    assert fit.cost == pytest.approx(np.minimum(to_root, to_floor).sum(), abs=0.01)
+
+
+def test_a_root_with_an_onset_in_a_noisy_input():
+    sigma = {"x": 0.2, "y": 0.2}
+    fit = ONSET.fit(onset_data(1, sigma), sigma)
+    assert (np.abs(fit.theta - [2, 1.5]) < 3 * np.sqrt(np.diag(fit.cov))).all()

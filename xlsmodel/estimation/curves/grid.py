@@ -28,6 +28,9 @@ _ALIKE = 0.25
 _FEW_CLASSES, _ROWS_EACH, _MOST_CLASSES = 4, 100, 40
 # The working law is the readings' nearest points, smoothed over so many sigmas, above a floor.
 _SMOOTHING, _FLOOR = 1.0, 1e-3
+# Where the slope in sigmas is beyond the first, points follow the curve sideways. So do those that
+# lie within some multiples of the second.
+_STEEP, _DRAGGED = 3.0, 2.5
 
 
 def is_curve(objective: Objective) -> bool:
@@ -84,13 +87,15 @@ class Readings:
         return np.tensordot(np.r_[1.0, phi[len(self.problem.kernel.free) :]], self.variances, 1)
 
     def curve(self, x: np.ndarray, phi: np.ndarray) -> np.ndarray:
-        """f, and then its derivative in each free parameter."""
+        """f, its derivative in x, and then that in each free parameter."""
         problem, count = self.problem, len(self.problem.kernel.free)
         equation, binding = problem.spec.equations[0], problem.kernel.bindings[0]
         data = [0 * x if slot == equation.output else x for slot in equation.slots]
-        found = np.empty((1 + count, len(x)))
-        arguments = binding.arguments(data, problem.parameters(phi[None, :count]), None)
-        binding.with_columns(range(count)).fill(found, *arguments)
+        found, theta = np.empty((2 + count, len(x))), problem.parameters(phi[None, :count])
+        binding.with_columns(range(count)).fill(found[1:], *binding.arguments(data, theta, None))
+        found[0] = found[1]
+        slopes = binding.in_data(data, theta, None).data_jacobian
+        found[1] = slopes.get(1 - equation.slots.index(equation.output), 0.0)
         return found / -self.slope
 
 
@@ -100,6 +105,7 @@ class Grid:
 
     It was laid at ``anchor``, a value of φ, where the points were ``points`` (2, size), and where
     ``basis`` whitened θ. ``centres`` (classes, 2) are the logarithms of each class's variances.
+    ``flow`` (size, len(θ)) is how the x of each point moves with θ.
     """
 
     anchor: np.ndarray
@@ -107,6 +113,7 @@ class Grid:
     centres: np.ndarray
     classes: np.ndarray
     points: np.ndarray
+    flow: np.ndarray
     log_weights: np.ndarray
     neighbours: np.ndarray
 
@@ -138,7 +145,24 @@ def grid_for(readings: Readings, phi: np.ndarray, basis: np.ndarray) -> Grid | N
     neighbours = [first + near[:, :width] for first, (_, near) in zip(firsts, found, strict=False)]
     weights = np.concatenate([_working_law(*line) for line in lines])
     classes, points = np.repeat(range(len(sizes)), sizes), np.hstack([line for *_, line in lines])
-    return Grid(phi.copy(), basis, centres, classes, points, np.log(weights), np.vstack(neighbours))
+    flow = np.vstack([_flow(readings.curve(line[0], phi), centre) for _, centre, line in lines])
+    return Grid(
+        phi.copy(), basis, centres, classes, points, flow, np.log(weights), np.vstack(neighbours)
+    )
+
+
+def _flow(curve: np.ndarray, log_variances: np.ndarray) -> np.ndarray:
+    """The sideways motion of the steepest part of the curve near each point.
+
+    At a fixed x, points would slide off a step or a cusp as it moves, and leave it bare.
+    """
+    from scipy.ndimage import gaussian_filter1d
+
+    unit = np.exp((log_variances[0] - log_variances[1]) / 2) / _STEEP
+    slopes = unit * curve[1]
+    terms = np.vstack([slopes**4, -unit * slopes**3 * curve[2:]])
+    weight, *pulls = gaussian_filter1d(terms, _DRAGGED / _SPACING, mode="nearest", truncate=8)
+    return np.transpose(pulls / (1 + weight))
 
 
 def _centres(logs: np.ndarray) -> np.ndarray | None:

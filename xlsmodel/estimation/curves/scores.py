@@ -35,7 +35,7 @@ _OFFSETS, _WEIGHTS = _quadrature()
 
 
 class _Curve(NamedTuple):
-    """At some φ, for each point of the grid: x and y, their variances, and the slopes of y."""
+    """At some φ, for each point of the grid: x and y, their variances, and their slopes in θ."""
 
     points: np.ndarray
     variances: np.ndarray
@@ -67,11 +67,13 @@ class Scores:
     def __call__(self, phi: np.ndarray) -> tuple[np.ndarray, float]:
         """The scores (rows, len(φ)), and the squared distance of the readings from the curve."""
         grid, count = self._grid, self._count
-        values = self._readings.curve(grid.points[0], phi)
+        x = grid.points[0] + grid.flow @ (phi - grid.anchor[: len(phi)])[:count]
+        values = self._readings.curve(x, phi)
+        slopes = np.array([grid.flow, values[2:].T + values[1, :, None] * grid.flow])
         curve = _Curve(
-            np.array([grid.points[0], values[0]]),
+            np.array([x, values[0]]),
             np.tensordot(np.r_[1.0, phi[count:]], self._variances, 1),
-            values[1:].T @ self.basis[:count, :count],
+            slopes @ self.basis[:count, :count],
         )
         if (curve.variances < _LEAST_SHARE * np.exp(grid.centres[grid.classes].T)).any():
             return np.full((self.rows, len(phi)), np.nan), np.nan
@@ -114,13 +116,14 @@ class Scores:
         posterior = np.exp(np.subtract(logs, logs.max(-1, keepdims=True), out=logs), out=logs)
         posterior /= posterior.sum(-1, keepdims=True)
 
-        slopes = np.moveaxis(curve.slopes[around], -1, 0) / sigmas[1]
-        table = np.stack([*true, *squares, *slopes, *(slopes * true[1])], -1)
+        in_x, in_y = np.moveaxis(curve.slopes[:, around], -1, 1) / sigmas[:, None]
+        table = np.stack([*true, *squares, *in_x, *in_y, *(in_x * true[0] + in_y * true[1])], -1)
         means = np.moveaxis(posterior @ table, -1, 0)
-        plain, times_y = np.split(means[4:], 2)
+        in_x, in_y, times_true = np.split(means[4:], 3)
         costs = points * (points - 2 * means[:2]) + means[2:4]
         in_levels = (self._variances[1:, :, near, None] / sigmas**2 * (costs - 1)).sum(1) / 2
-        scores = [*(points[1] * plain - times_y), *(in_levels * self._level_units[:, None, None])]
+        in_theta = points[0] * in_x + points[1] * in_y - times_true
+        scores = [*in_theta, *(in_levels * self._level_units[:, None, None])]
         return posterior, np.stack(scores, -1), costs.mean(0)
 
 

@@ -6,17 +6,21 @@ from functools import partial
 
 import numpy as np
 
+from xlsmodel.blocks import Key
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.inner.iteration import TOLERANCE, IteratedSolution
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.nearest import CLOSE_RIVAL, RIVALS, SAME_BRANCH
 from xlsmodel.estimation.inner.solution import InnerSolution, WarmStart
+from xlsmodel.linalg.vectors import combine
 from xlsmodel.problem.problem import Problem
 
 # A rival need only show which branch is nearer.
 _RIVAL_TOLERANCE, _RIVAL_PASSES = 1e-4, 12
 # A guide need only come near the equations.
 _GUIDE_PASSES = 30
+# Enough to place a crossing within a rounded corner.
+_HALVINGS = 25
 
 
 def eliminate(
@@ -66,7 +70,7 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
             sharp = np.r_[sharp, sharp[:1]]  # a single sample would pass for a scalar
             near, far = problem.picked(sharp), reach[:, sharp]
             for side in (-share, share):
-                start = WarmStart({block: side * far}, {})
+                start = WarmStart({block: _short_of_crossing(near, phi, block, side * far)}, {})
                 rival = IteratedSolution(near, phi, start, _RIVAL_TOLERANCE, _RIVAL_PASSES)
                 distance = np.abs(rival.warm[0].errors[block] - best.errors[block][:, sharp])
                 is_apart = distance > SAME_BRANCH * (1 + far)
@@ -81,6 +85,26 @@ def _on_nearest_branches(inner: IteratedSolution, tolerance: float) -> IteratedS
         inner = IteratedSolution(problem, phi, best, tolerance)
     inner.is_forked = is_forked
     return inner
+
+
+def _short_of_crossing(problem: Problem, phi: np.ndarray, block: Key, u: np.ndarray) -> np.ndarray:
+    """u, or the place on the way to it where this error alone meets the equation.
+
+    Newton's steps would leap back over so steep a part as the foot of a root.
+    """
+    if len(problem.equations) > 1 or not problem.kernel.bindings[0].template.has_noisy_edge:
+        return u
+    root = problem.noise.at(phi[:, len(problem.kernel.free) :])
+
+    def sign(share: np.ndarray | float) -> np.ndarray:
+        entries = combine(problem.values, root.rows_in(problem.values)({block: share * u}))
+        return np.sign(Linearisation(problem, phi, entries).residual[0])
+
+    first, share = sign(0.0), np.ones_like(u)
+    if (is_crossed := sign(share) == -first).any():
+        for step in 0.5 ** np.arange(1, _HALVINGS):
+            share = np.where(is_crossed & (sign(share - step) == -first), share - step, share)
+    return share * u
 
 
 def _with_samples(

@@ -27,6 +27,8 @@ _STIFF = 20
 # Once a whole step, squared, is below this share of the cost of a row, or of a label, the exact
 # Hessian takes over.
 _NEAR = 0.01
+# Beyond this curvature, on a corner, a step counts for more: a tiny one may leave a large force.
+_TIGHT = 1e4
 # What stands for zero in the curvature of a loss, which is inverted.
 _FLAT = 1e-6
 # A cut shortens a step by this factor. After so many it is dropped, so as to stay in the domain.
@@ -63,6 +65,7 @@ class IteratedSolution(InnerSolution):
         self._root = problem.noise.at(phi[:, len(problem.kernel.free) :])
         self._barrier = DomainBarrier(problem, self._root)
         self._limits: Vector = {}
+        self._stiffness: Vector = {}
         is_linear = problem.kernel.linear_in_data
         self._linear = linear or (Linearisation(problem, phi) if is_linear else None)
         self._u, self.multipliers = warm or (self._nearest_to(problem.first_guesses), {})
@@ -94,6 +97,8 @@ class IteratedSolution(InnerSolution):
                 for block, cost in costs.items()
                 if block in step
             }
+            for block in squares.keys() & self._stiffness.keys():
+                squares[block] = squares[block] * np.fmax(self._stiffness[block] / _TIGHT, 1) ** 2
             size = self._add_up(misfit | squares)
             ahead = combine(self._u, step)
             self.sample_costs = self._add_up(self._losses(ahead))
@@ -172,6 +177,7 @@ class IteratedSolution(InnerSolution):
                 weights[block] = np.where(
                     self._parts.spread(block, self._is_near), base + extras[block], safe
                 )
+            self._stiffness = extras if self.problem.kernel.cornered else {}
             is_coupled = coupling.pieces and self._is_near.any()
             near = {p.row: self._parts.spread(p.row, 1.0 * self._is_near) for p in coupling.pieces}
             coupling = coupling.scaled(near, {}) if is_coupled else None

@@ -19,7 +19,7 @@ _CHAIN: dict[str, Callable[[Node, Node, Node], Node]] = {
     "expm1": lambda u, f, du: u.call("exp") * du,
     "log": lambda u, f, du: du / u,
     "log1p": lambda u, f, du: du / (1 + u),
-    "sqrt": lambda u, f, du: du / (2 * f),
+    "sqrt": lambda u, f, du: du / (2 * _off_floor(f, u)),
     "sin": lambda u, f, du: u.call("cos") * du,
     "cos": lambda u, f, du: -u.call("sin") * du,
     "tan": lambda u, f, du: (1 + f * f) * du,
@@ -70,6 +70,15 @@ def gradient(node: Node, reads: int) -> Iterator[tuple[Node, Node]]:
             yield argument, slope
 
 
+def _off_floor(divisor: Node, base: Node) -> Node:
+    """One in place of a zero, where a maximum holds the base of a power at zero.
+
+    The power is flat there, in whole stretches of rows, and limits would be slow to show that.
+    """
+    has_floor = any(node.operation.endswith("maximum") for node in ancestry([base]))
+    return divisor + base.call("is_zero") if has_floor and not base.is_complex else divisor
+
+
 def _chained(f: Node, *inner: Node) -> Node:
     if isinstance(operation := f.operation, Opaque):
         return f.graph.total(operation.partial(f.operands, k) * d for k, d in enumerate(inner) if d)
@@ -86,7 +95,8 @@ def _chained(f: Node, *inner: Node) -> Node:
         case "divide":
             return (du - f * dv) / v
         case "power":
-            return f * (v * (du / u) + u.call("log") * dv)
+            base = _off_floor(u, u)
+            return f * (v * (du / base) + base.call("log") * dv)
         case "arctan2":
             return (v * du - u * dv) / (u * u + v * v)
         case "maximum" | "rounded_maximum":

@@ -84,6 +84,12 @@ class Translation:
         is_square = base.operation == "multiply" and base.operands[0] is base.operands[1]
         if is_square and exponent.value == Fraction(1, 2) and not base.is_complex:
             return self._call("Abs", base.operands[0])
+        is_root = exponent.value is None or 0 < exponent.value < 1
+        if is_root and base.operation == "rounded_maximum" and not all(base.operands):
+            # A root would sharpen the rounded corner again, to a curvature without bound. This
+            # factor eases it there, and is one beyond.
+            size = 2 * base - self._graph.total(base.operands)
+            return base**exponent * (base / (size + size.call("is_zero")))
         return base**exponent
 
     def _call(self, name: str, *operands: Node) -> Node:
