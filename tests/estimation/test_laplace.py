@@ -131,3 +131,25 @@ def test_a_hidden_velocity_needs_no_start():
     )
     fit = model.fit({"x": np.random.default_rng(0).normal(path[0], 0.05)}, {"x": xm.ESTIMATE})
     assert fit.theta == pytest.approx([1.3, 0.8], rel=0.04)
+
+
+def hidden(sensor, drift, scatter, seed=0):
+    rng = np.random.default_rng(seed)
+    s = recursion(lambda s: drift + 0.7 * s, 400, scatter, rng, drift / 0.3)
+    return {"y": rng.normal(sensor(s), 0.05)}, {"y": 0.05}, {0: scatter}
+
+
+def test_a_state_that_crosses_the_turn_of_its_sensor_is_refused():
+    model = xm.Model("s[t] = c + a*s[t-1]; y[t] = s[t]**2", "c a", latent="s")
+    with pytest.raises(xm.ModelError, match="s lies near a turning point"):
+        model.fit(*hidden(np.square, 0.0, 1.0))
+    fit = model.fit(*hidden(np.square, 1.5, 1.0))
+    assert abs(fit.params["a"] - 0.7) < 3 * fit.stderr["a"]
+
+
+@pytest.mark.parametrize("scatter", [0.3, 0.45])
+def test_a_state_behind_a_sine_stays_on_one_branch(scatter):
+    model = xm.Model("s[t] = a*s[t-1]; y[t] = sin(s[t])", "a", latent="s")
+    fit = model.fit(*hidden(np.sin, 0.0, scatter))
+    assert abs(fit.params["a"] - 0.7) < 3 * fit.stderr["a"]
+    assert np.abs(fit.presumed["s"]).max() < np.pi

@@ -13,6 +13,7 @@ from xlsmodel.errors import (
     listed,
 )
 from xlsmodel.estimation import batch
+from xlsmodel.estimation.ambiguity import ambiguous_states
 from xlsmodel.estimation.blame import (
     new_origin,
     out_of_range,
@@ -55,7 +56,9 @@ def faults(task: Task, run: Run) -> dict[int, XLSError]:
             found[member.item()] = confused_with_levels(task, *alone)
     if objective.problem.limits:
         return found | faults_of_limits(objective, run)
-    return found | faults_of_counts(objective, run) if objective.problem.noise.counted else found
+    if objective.problem.noise.counted:
+        return found | faults_of_counts(objective, run)
+    return ambiguous_states(task, run) | found if objective.plan.reads_solution else found
 
 
 def _fault(task: Task, run: Run, member: int) -> XLSError | None:

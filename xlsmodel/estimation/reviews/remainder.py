@@ -8,6 +8,7 @@ import numpy as np
 
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation import batch
+from xlsmodel.estimation.ambiguity import ambiguous_states
 from xlsmodel.estimation.relative import weighted_at
 from xlsmodel.estimation.reviews.curvature import left_by_expansion
 from xlsmodel.estimation.reviews.losses import resting_on_law
@@ -38,7 +39,9 @@ class Remainder(Review[None]):
         # That the law may matter is reason to look, but no proof of a bias to report.
         if task.options.criterion in ("auto", "debiased") and _can_simulate(task):
             size = size + resting_on_law(task, run) + _from_skew(task.objective.problem)
-        return Finding(is_sound(run) & (size > _WORTHWHILE), None)
+        if (is_biased := is_sound(run) & (size > _WORTHWHILE)).any():
+            is_biased[[*ambiguous_states(task, run)]] = False  # simulation cannot mend those
+        return Finding(is_biased, None)
 
     @property
     def remedies(self) -> tuple[Remedy[None], ...]:
