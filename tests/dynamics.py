@@ -63,7 +63,9 @@ class System(NamedTuple):
         z = np.r_[[*(start or self.parameters).values()], first]
         if start is not None:
             return least_squares(misses, z, max_nfev=most)
-        return least_squares(misses, z, "3-point", x_scale="jac", xtol=1e-12, ftol=1e-12)
+        # Differences are too rough for a chaotic path, and LSODA takes no complex step.
+        rule = "3-point" if settings.get("method", self.method) == "LSODA" else "cs"
+        return least_squares(misses, z, rule, x_scale="jac", xtol=1e-12, ftol=1e-12)
 
 
 def errors_of(shot):

@@ -232,6 +232,6 @@ def _is_regression(fit: Fit) -> bool:
 
 def _deviance(fit: Fit) -> float:
     """−2 log-likelihood, less its log 2π for each diffuse first sample, which is not shared."""
-    diffuse = diffuse_samples(fit.task.objective.problem)
+    diffuse = 0 if fit.uncertainty.first_states else diffuse_samples(fit.task.objective.problem)
     assert fit.loglike is not None
     return float(-2 * fit.loglike - diffuse * np.log(2 * np.pi))

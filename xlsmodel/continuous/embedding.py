@@ -82,7 +82,6 @@ class Embedding:
             table.fixed,
             guesses,
             diffuse_start=self._diffuse_start(),
-            limits={name: places.spread(sides) for name, sides in table.limits.items()},
             readings=Readings(table, picks, places.rows),
         )
 

@@ -11,6 +11,7 @@ from xlsmodel.blocks import error_key
 from xlsmodel.caching import cached
 from xlsmodel.continuous import radau
 from xlsmodel.continuous.embedding import Embedding
+from xlsmodel.continuous.regression import Regression
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import Named
@@ -22,6 +23,13 @@ class ContinuousEstimates(Estimates):
     """``embedding`` has the rows of the tables, and the answer as a course."""
 
     embedding: Embedding = None  # type: ignore[assignment]
+
+    @cached
+    @quietly
+    def loglike(self) -> float | None:
+        # A path that is run again from its first states would lose its digits to any unstable mode.
+        found = Regression.extending(self.task.objective, embedding=self.embedding).trajectories
+        return found.log_likelihood(self.run.phi[0]) if found else super().loglike
 
     def _per_unit_time(self, vector: Vector, factors: np.ndarray) -> Vector:
         """The errors of differential equations, less these factors for each step."""

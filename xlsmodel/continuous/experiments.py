@@ -64,7 +64,7 @@ def observed(fit: ContinuousEstimates, schedule: Schedule, horizon: int | None) 
     ``horizon``, from the first ones alone.
     """
     is_noisy = has_process_noise(schedule.problem)
-    found = Search(schedule, known=_values(fit, schedule)).best()
+    found = next(iter(Search(schedule, known=_values(fit, schedule))), None)
     if not found:
         raise DataError("the fitted equations have no finite value along the new readings.")
     if not is_noisy:

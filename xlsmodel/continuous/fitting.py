@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.blocks import Key
 from xlsmodel.continuous import radau
 from xlsmodel.continuous.collocation import Course
 from xlsmodel.continuous.embedding import Embedding
 from xlsmodel.continuous.initial import started
+from xlsmodel.continuous.jumps import require_known_jumps
+from xlsmodel.continuous.march import COARSE, marched
 from xlsmodel.continuous.noise import pieces_for_noise
 from xlsmodel.continuous.options import (
     for_dynamics,
@@ -21,7 +25,7 @@ from xlsmodel.continuous.options import (
     with_default_errors,
 )
 from xlsmodel.continuous.refinement import TOLERANCE, needed_pieces, split
-from xlsmodel.continuous.regression import Regression, as_regression
+from xlsmodel.continuous.regression import Regression, as_regression, trajectories_of
 from xlsmodel.continuous.schedule import Schedule, read_schedule
 from xlsmodel.continuous.search import Search
 from xlsmodel.continuous.system import value_of
@@ -36,7 +40,7 @@ from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.linalg.vectors import combine
-from xlsmodel.problem.build import Built
+from xlsmodel.problem.build import Built, parameter_names
 from xlsmodel.problem.constraints import Constraints, read_constraints
 from xlsmodel.problem.input.tables import Table
 from xlsmodel.problem.options import Options
@@ -45,7 +49,7 @@ from xlsmodel.results.estimates import Estimates
 from xlsmodel.symbolic.complex_pairs import Pairing
 from xlsmodel.symbolic.spec import Spec
 
-_MOST_ROUNDS = 12
+_MOST_COURSES, _MOST_ROUNDS = 3, 12
 
 
 class Solution(NamedTuple):
@@ -73,6 +77,7 @@ def scheduled(
         spec, read_columns(spec, tables, options.columns), tables, options, times
     )
     require_meaningful_errors(schedule.problem, options)
+    require_known_jumps(schedule.constants.field, schedule.problem.fixed)
     return schedule, options
 
 
@@ -83,17 +88,41 @@ def solved(schedule: Schedule, options: Options) -> Solution:
     if options.constraints is not None:
         free = [name for name in spec.parameters if name not in problem.fixed]
         constraints = read_constraints(spec, options.constraints, None, free, problem.fixed)
+    if options.normalize is not None:  # the search holds the scale by one, and the engine frees it
+        name = next(iter(parameter_names(spec, options.normalize, "normalize")), "")
+        size = schedule.start.get(name) or 1.0
+        constraints = replace(constraints, bounds={**constraints.bounds, name: (size, size)})
     search = Search(schedule, constraints)
     if not search.target.counts.any():
         raise DataError("no state or output of the model has any reading.")
-    if not (found := search.best()):
+    failed = list[Solution]()
+    for course, target in islice(search, _MOST_COURSES):
+        solution = _refined(schedule, options, course, target)
+        # The least cost may lie where a rate is infinite, and a true minimum elsewhere.
+        if is_sound(solution.run)[0]:
+            return solution
+        failed.append(solution)
+    if not failed:
         raise ConvergenceError(
-            "the fit did not converge: from every start tried, the solution blew up or left the "
-            "domain of its equations. Give start= for the parameters, and for any hidden state."
+            "the fit did not converge: from every start tried, the solution blew up, left the "
+            "domain of its equations, or took a rate too fast for the readings to show. Give "
+            "start= for the parameters and any hidden state, or try fewer states."
         )
-    course, target = found
+    if not has_process_noise(problem):
+        _require_bounded(failed[0].embedding.course)
+    return failed[0]
+
+
+def _require_bounded(course: Course) -> None:
+    try:
+        marched(course, COARSE)
+    except DataError as error:
+        raise ConvergenceError(f"the fit did not converge: at its best start, {error}") from None
+
+
+def _refined(schedule: Schedule, options: Options, course: Course, target: Target) -> Solution:
     solution = _finished(schedule, options, course, target)
-    is_moving = has_process_noise(problem)
+    is_moving = has_process_noise(schedule.problem)
     for _ in range(_MOST_ROUNDS):
         if not is_sound(solution.run)[0]:
             break
@@ -103,10 +132,8 @@ def solved(schedule: Schedule, options: Options) -> Solution:
             counts = pieces_for_noise(course).clip(max=2)
         if counts is None or counts.max() == 1:
             break
-        solution, before = (
-            _finished(schedule, options, split(course, counts), target, solution),
-            solution,
-        )
+        before = solution
+        solution = _finished(schedule, options, split(course, counts), target, before)
         # A mode may be too fast to resolve, and of no account.
         is_moving = is_moving and not (for_noise and _shift(before, solution) < TOLERANCE)
     return solution
@@ -129,6 +156,8 @@ def _finished(
     target: Target,
     near: Solution | None = None,
 ) -> Solution:
+    # Newton's method only approaches a path that is zero.
+    course = replace(course, path=course.path * (np.abs(course.path) > 1 / LARGEST_ERROR))
     embedding, spec = Embedding.of(schedule, course), schedule.problem.spec
     task = planned(spec, Built(embedding.problem(), Pairing(spec, {}), schedule.start), options)
     plan, free = task.objective.plan, task.objective.problem.kernel.free
@@ -138,15 +167,18 @@ def _finished(
     if plan.levels:
         levels = near.run.phi[0, plan.count :] if near else _levels(schedule, course, target, task)
         phi = np.r_[phi, levels[: plan.levels]]
-    if not task.reviews:
-        task = replace(task, objective=as_regression(task.objective, embedding, phi[None]))
-    ((_, task, run),) = settle(task, phi[None])
+    quick = task.objective if task.reviews else as_regression(task.objective, embedding, phi[None])
+    ((_, settled, run),) = settle(replace(task, objective=quick), phi[None])
+    if quick is not task.objective and not is_sound(run)[0]:
+        # The engine's own objective has the exact curvature, and rounds any corner.
+        ((_, settled, run),) = settle(task, run.phi if np.isfinite(run.phi).all() else phi[None])
+    task = settled
     problem = task.problem
     if not is_sound(run)[0]:
         return Solution(task, run, embedding)
-    if isinstance(objective := task.objective, Regression) and objective.trajectories:
-        embedding = replace(embedding, course=objective.trajectories.course_at(run.phi[0]))
-        task = replace(task, objective=replace(objective, embedding=embedding))
+    if trajectories := trajectories_of(task.objective):
+        embedding = replace(embedding, course=trajectories.course_at(run.phi[0]))
+        task = replace(task, objective=Regression.extending(task.objective, embedding=embedding))
         entries = embedding.entries()
     else:
         shifts = Estimates(task, run).truth.shifts

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.continuous.collocation import Course
+from xlsmodel.continuous.mesh import Mesh
 from xlsmodel.continuous.refinement import defects, halved, pieces, require_room, split
 from xlsmodel.errors import DataError, listed
 
@@ -17,6 +18,8 @@ _WIDEST, _MOST_PASSES = 256, 12
 _TOLERANCE = 1e-9
 # A step that is shorter than this share of its time has met a singularity.
 _SHORTEST = 1e-13
+# In steps: what any part costs, and the work over which a pace is taken. It may be so far off.
+_FIXED_WORK, _STRETCH, _DOUBT = 100, 200_000, 3
 
 
 def marched(course: Course, allowed: float = FINE) -> Course:
@@ -28,13 +31,31 @@ def marched(course: Course, allowed: float = FINE) -> Course:
     return Course.joined([part for record in records for part in _parts(record, allowed)])
 
 
+class _Pace:
+    """Refuses a record that would pass the limit, once a long stretch of work has shown that."""
+
+    def __init__(self, whole: Mesh) -> None:
+        self._whole, self._work, self._mark = whole, 0, (whole.times[0], 0)
+
+    def check(self, next_: Mesh, steps: int) -> None:
+        """So many ``steps`` are done."""
+        self._work += _FIXED_WORK + len(next_)
+        if self._work > _STRETCH:
+            (time, before), now = self._mark, next_.times[0] - next_.lengths[0]
+            left = (self._whole.times[-1] - now) / (now - time) if now != time else 0.0
+            require_room(self._whole, steps + (steps - before) * left / _DOUBT, now)
+            self._work, self._mark = 0, (now, steps)
+
+
 def _parts(record: Course, allowed: float) -> list[Course]:
     edges = [0, *range(1, len(record.mesh), _WIDEST), len(record.mesh)]
     pending = [record.part(slice(*edges[k : k + 2])) for k in range(len(edges) - 1)][::-1]
-    done, steps, states = list[Course](), len(record.mesh), record.field.states
+    done, settled, states = list[Course](), 0, record.field.states
     last = largest = np.zeros(record.field.size)
+    pace = _Pace(record.mesh)
     while pending:
         part = pending.pop()
+        pace.check(part.mesh, settled)
         if done:
             part = replace(part, before=last[:states])
         guess = np.where(np.isnan(part.path), last if done else 1.0, part.path)
@@ -51,6 +72,7 @@ def _parts(record: Course, allowed: float) -> list[Course]:
             )
             if counts.max() == 1:
                 done.append(found)
+                settled += size
                 last, largest = found.path[-1, -1], reached[-1]
                 continue
         mesh = part.mesh
@@ -59,11 +81,9 @@ def _parts(record: Course, allowed: float) -> list[Course]:
             & (abs(mesh.lengths) <= _SHORTEST * np.maximum(abs(mesh.times), mesh.spans))
         ).any():
             raise _singular(part, last)
-        require_room(record.mesh, steps := steps + counts.sum() - size)
         finer = split(found or replace(part, path=np.nan * part.path), counts)
-        pending += [finer.part(slice(k, k + _WIDEST)) for k in range(0, len(finer.mesh), _WIDEST)][
-            ::-1
-        ]
+        starts = reversed(range(0, len(finer.mesh), _WIDEST))
+        pending += [finer.part(slice(k, k + _WIDEST)) for k in starts]
     return done
 
 

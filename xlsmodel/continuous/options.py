@@ -18,6 +18,11 @@ def for_dynamics(spec: Spec, options: Options) -> Options:
     if options.weights is not None or options.criterion == "tls":
         what = "weights=" if options.weights is not None else 'criterion="tls"'
         raise ModelError(f"{what} needs the rows of a model, and differential equations have none.")
+    if options.below or options.above:
+        raise ModelError(
+            "below= and above= cannot be used in continuous time, where the rows have no chances "
+            "of their own. Write the solution in closed form, or make those readings missing."
+        )
     if options.equation_sigma is None or isinstance(options.equation_sigma, Mapping):
         return options
     assert spec.dynamics

@@ -29,12 +29,14 @@ def split(course: Course, counts: np.ndarray) -> Course:
     return course.cut(Cuts.even(counts))
 
 
-def require_room(mesh: Mesh, steps: int) -> None:
+def require_room(mesh: Mesh, steps: float, time: float | None = None) -> None:
+    """``time`` is where they are short."""
     if steps > MOST_STEPS:
+        where = "" if time is None else f", as it changes so fast near {time:g}"
         raise DataError(
             f"the solution from {mesh.times.min():g} to {mesh.times.max():g} needs a grid of more "
-            f"than the limit of {MOST_STEPS:,} steps. Check the parameters and the units of the "
-            "time, or take a shorter span."
+            f"than the limit of {MOST_STEPS:,} steps{where}. Check the parameters and the units "
+            "of the time, or take a shorter span."
         )
 
 

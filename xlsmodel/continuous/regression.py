@@ -26,6 +26,7 @@ _MOST_PASSES = 30
 _TOLERANCE, _LONGEST = 1e-8, 0.5
 # First states whose errors are so many times what they would be alone are left to the KKT system.
 _ENTANGLED = 1e6
+_ABSORBED = 1e-7
 
 
 class _Linear(NamedTuple):
@@ -50,14 +51,9 @@ class Trajectories(Evaluator):
         self._problem, self._course, system = problem, course, embedding.schedule.system
         is_read = np.transpose([*map(embedding.schedule.is_read, system.unknowns)])
         rows, self._unknowns = is_read.nonzero()
-        self._steps, self._is_read, self._places = (
-            course.mesh.read[rows],
-            is_read,
-            embedding.places.rows,
-        )
-        self._starts = np.flatnonzero(
-            np.diff(records := course.mesh.records[self._steps], prepend=-1)
-        )
+        self._steps, self._is_read = course.mesh.read[rows], is_read
+        self._places, records = embedding.places.rows, course.mesh.records[self._steps]
+        self._starts = np.flatnonzero(np.diff(records, prepend=-1))
         self._owners = np.unique(records, return_inverse=True)[1]
         self._free = [constants.places[name] for name in problem.kernel.free]
         self._values = np.where(
@@ -65,7 +61,8 @@ class Trajectories(Evaluator):
         )
         self._spread = 1.0 * (course.mesh.entries[..., None] == self._free)
         self._open = [k for k, name in enumerate(system.states) if name not in system.initials]
-        self._names, self._last = system.unknowns, tuple[bytes, _Linear]((b"", None))  # type: ignore[arg-type]
+        self._names = system.unknowns
+        self._last: tuple[bytes, _Linear | None] = b"", None
         high, low = course.path.max((0, 1)), course.path.min((0, 1))
         self._ranges = np.maximum(high - low, 1e-4 * np.maximum(high, -low)) + 1e-300
 
@@ -111,13 +108,21 @@ class Trajectories(Evaluator):
         readings, theta = self._gathered(self._problem.values, 1), phi[: len(self._free)]
         return self._linear(theta, readings[0], self.sigmas(phi[None])[0]).course
 
+    def log_likelihood(self, phi: np.ndarray) -> float:
+        """That of the embedding's course; if every level is estimated, at their best scale."""
+        noise, sigmas = self._problem.noise, self.sigmas(phi[None])[0]
+        path = self._course.path[self._steps, -1, self._unknowns]
+        misses = (path - self._gathered(self._problem.values, 1)[0]) / sigmas
+        cost, rows = misses @ misses, len(misses)
+        if noise.level_of.keys() >= {*noise.blocks}:
+            cost = rows * (1 + np.log(cost / rows))
+        return float(-(cost + np.log(2 * np.pi * sigmas**2).sum()) / 2)
+
     def _linear(self, theta: np.ndarray, readings: np.ndarray, sigmas: np.ndarray) -> _Linear:
         """By Newton's method in the path, and Gauss and Newton's in the first states."""
-        key, (known, last) = (
-            b"".join(each.tobytes() for each in (theta, readings, sigmas)),
-            self._last,
-        )
-        if key == known:
+        key = b"".join(each.tobytes() for each in (theta, readings, sigmas))
+        known, last = self._last
+        if last and key == known:
             return last
         values, path = self._values.copy(), self._course.path
         values[self._free] = theta
@@ -148,7 +153,9 @@ class Trajectories(Evaluator):
         if self._open:
             turns, first = self._orthonormal(first)
             parts = np.add.reduceat(first[:, :, None] * rest[:, None], self._starts)
-            rest = rest - (first[:, None] @ parts[self._owners])[:, 0]
+            whole, rest = rest, rest - (first[:, None] @ parts[self._owners])[:, 0]
+            # A parameter that the first states make up for is left with rounding error alone.
+            rest[:, :-1] *= (np.square(rest).sum(0) > _ABSORBED**2 * np.square(whole).sum(0))[:-1]
             shifts = np.zeros((len(course.mesh.firsts), *parts.shape[1:]))
             shifts[course.mesh.records[self._steps[self._starts]]] = turns @ parts
             moves = moves - responses[..., self._open] @ shifts[course.mesh.records, None]
@@ -181,7 +188,6 @@ class Regression(Objective):
             self.criterion.terms
             or self.constraints.signals
             or problem.spec.by_label
-            or problem.limits
             or noise.losses
             or noise.links
         )
@@ -212,6 +218,10 @@ class Regression(Objective):
             if self.trajectories
             else super()._with_terms(local, phi, absorbed, absorbed_slopes)
         )
+
+
+def trajectories_of(objective: Objective) -> Trajectories | None:
+    return objective.trajectories if isinstance(objective, Regression) else None
 
 
 def as_regression(objective: Objective, embedding: Embedding, phi: np.ndarray) -> Objective:

@@ -13,6 +13,7 @@ from xlsmodel.continuous.estimates import ContinuousEstimates
 from xlsmodel.continuous.fitting import scheduled, solved
 from xlsmodel.continuous.schedule import in_numbers
 from xlsmodel.continuous.search import Search
+from xlsmodel.errors import IdentifiabilityError
 from xlsmodel.problem.input.records import Records
 from xlsmodel.results.clusters import SourceTables
 from xlsmodel.results.estimates import quietly
@@ -112,6 +113,12 @@ def fit_continuous(spec: Spec, records: Records, strict: bool = True) -> Fit:
     tables, options, listed, reading = records
     assert reading.clocks
     task, run, embedding = solved(*scheduled(spec, tables, options, in_numbers(reading.clocks)))
-    return checked(
-        ContinuousFit(task, run, listed, reading, SourceTables(tables), embedding), strict
-    )
+    fit = ContinuousFit(task, run, listed, reading, SourceTables(tables), embedding)
+    try:
+        return checked(fit, strict)
+    except IdentifiabilityError as error:
+        system = embedding.schedule.system
+        for name in sorted(spec.latent & {*system.states} - {*system.initials})[:1]:
+            cure = f"A hidden state may make up for it: if so, give a value such as {name}(0)."
+            error.args = (f"{error} {cure}",)
+        raise

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy
 
 from xlsmodel.caching import cached
 from xlsmodel.continuous import radau
 from xlsmodel.continuous.constants import Constants, constants_of
 from xlsmodel.continuous.initial import initial_columns
+from xlsmodel.continuous.jumps import switching_times
 from xlsmodel.continuous.mesh import Mesh
 from xlsmodel.continuous.system import System, first_order, value_of
 from xlsmodel.errors import DataError, ModelError
@@ -24,7 +23,6 @@ from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.samples import Columns, require_names
 from xlsmodel.symbolic.calculus import numeric
-from xlsmodel.symbolic.calls import Condition
 from xlsmodel.symbolic.spec import CLOCK, Spec
 
 _SECOND = np.timedelta64(1, "s")
@@ -149,7 +147,7 @@ class Schedule:
         system, values = self.system, self.problem.values
         names = [name for name in system.inputs if name != CLOCK]
         times = [np.zeros(0)]
-        if formulas := _switching_times(system):
+        if formulas := switching_times(system):
             columns = (self._first_values(name, firsts) for name in names if name in values)
             times = numeric([*map(value_of, names)], formulas)(*columns)  # type: ignore[assignment]
             times = [np.broadcast_to(each, firsts.shape) for each in times]
@@ -158,21 +156,6 @@ class Schedule:
     def _first_values(self, name: str, firsts: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(self.is_read(name))
         return np.r_[self.problem.values[name][0, rows], np.nan][np.searchsorted(rows, firsts)]
-
-
-@lru_cache(maxsize=64)
-def _switching_times(system: System) -> list[sympy.Expr]:
-    """The roots of the conditions that are linear in the time, and otherwise read only columns."""
-    clock, columns = value_of(CLOCK), {*map(value_of, system.inputs)}
-    found = []
-    for residual in system.residuals.values():
-        for excess in (
-            call.args[0] for call in residual.atoms(Condition, sympy.Heaviside, sympy.sign)
-        ):
-            slope = excess.diff(clock) if excess.free_symbols <= columns else sympy.S.Zero
-            if slope.is_number and slope:
-                found.append(-excess.subs(clock, 0) / slope)
-    return found
 
 
 def in_numbers(clocks: Sequence[Clock], origins: Sequence[Clock] = ()) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -59,26 +60,33 @@ class Search:
         self._starts = Starts(schedule, self.target, constraints, known)
         self._stages = _STAGES[: _NOISY_STAGES if self._is_noisy else None]
 
-    def best(self) -> Found | None:
-        """None if no start led to a solution of the equations."""
-        trials, is_hidden = list[_Trial](), bool(self._starts.is_hidden.any())
+    def __iter__(self) -> Iterator[Found]:
+        """The best course; and then, should that not serve, the best of the others."""
+        trials, spent = list[_Trial](), list[_Trial]()
+        is_hidden = bool(self._starts.is_hidden.any())
+
+        def taken() -> Iterator[Found]:
+            trials.remove(leader := _leaders(trials)[0])
+            if found := self._polished(leader.course, leader.freedom):
+                yield found
+                spent.append(leader)
+                trials[:] = filter(is_new, trials)
+
+        def is_new(trial: _Trial) -> bool:
+            return all(len(_leaders([trial, old])) == 1 for old in spent)
+
         for turn, (start, freedom) in enumerate(islice(self._starts, _MOST_STARTS)):
             first = _FIRST_STAGES[turn % len(_FIRST_STAGES)] * (not self._is_noisy)
-            if not (course := self._tried(start, freedom, first)):
-                continue
-            trials.append(_Trial(self._cost(course), course, freedom))
-            leaders = _leaders(trials)
-            # A hidden state can mimic much, so it takes one more start to vouch for it.
-            needed = is_hidden + (1 if self._leaves_noise(*leaders[0][:2]) else _AGREEING)
-            if len(leaders) >= needed:
-                if found := self._polished(*leaders[0][1:]):
-                    return found
-                trials.remove(leaders[0])
-        for _ in range(min(len(trials), _AGREEING)):
-            if found := self._polished(*(leader := _leaders(trials)[0])[1:]):
-                return found
-            trials.remove(leader)
-        return None
+            course = self._tried(start, freedom, first)
+            if course and is_new(trial := _Trial(self._cost(course), course, freedom)):
+                trials.append(trial)
+                leaders = _leaders(trials)
+                # A hidden state can mimic much, so it takes one more start to vouch for it.
+                needed = is_hidden + (1 if self._leaves_noise(*leaders[0][:2]) else _AGREEING)
+                if len(leaders) >= needed:
+                    yield from taken()
+        for _ in range(_AGREEING):
+            yield from taken() if trials else ()
 
     def exchanges(self, course: Course) -> list[Course]:
         """Courses that fit as well, from two constants in each other's place.
@@ -88,9 +96,11 @@ class Search:
         freedom, least, found = self._starts.freedom(np.abs(course.values)), self._cost(course), []
         free = np.flatnonzero(freedom.ties >= 0) if self._starts.is_hidden.any() else ()
         for pair in map(list, islice(combinations(free, 2), _MOST_EXCHANGES)):
-            values = course.values.copy()
-            values[pair] = values[pair[::-1]]
-            other = self._tried(replace(course, values=values), freedom, max(_FIRST_STAGES))
+            values, ties = course.values.copy(), freedom.ties.copy()
+            values[pair], ties[pair] = values[pair[::-1]], -1
+            # The others adapt first, or the two would slide back.
+            rest = replace(freedom, ties=np.unique(ties, return_inverse=True)[1] - 1)
+            other = self._tried(replace(course, values=values), rest, max(_FIRST_STAGES))
             if other and self._cost(other) < (1 + _ROUGH) * least + _ROUNDING:
                 found.append(other)
         return found
@@ -125,16 +135,22 @@ class Search:
         cost = Stage.at(course, self.target, self._stages[-1]).cost(course)
         return float(np.nan_to_num(cost, nan=np.inf))
 
+    def _misfit(self, course: Course) -> float:
+        """The readings' part of the cost."""
+        target = self.target
+        return float(
+            np.square(target.unit * target.misses(course) / target.sigmas)[target.is_read].sum()
+        )
+
     def _leaves_noise(self, cost: float, course: Course) -> bool:
         """Whether the equations hold, and the misses are too small or too rough to be bettered."""
         target = self.target
         series = (target.misses(course) / target.sigmas).T[target.is_read.T]
         whole, squares = np.square(target.ranges / target.sigmas).sum(), series @ series
-        if self._is_noisy or cost > 1.1 * target.unit**2 * squares + 1e-12 * len(series):
+        if self._is_noisy or cost > 1.1 * self._misfit(course) + 1e-12 * len(series):
             return False
-        if (target.levels < 0)[target.counts > 0].all() and squares > len(series) + 3 * len(
-            series
-        ) ** 0.5:
+        has_sigmas = (target.levels < 0)[target.counts > 0].all()
+        if has_sigmas and squares > len(series) + 3 * len(series) ** 0.5:
             return False
         is_rough = series[1:] @ series[:-1] < min(2 / np.sqrt(len(series)), 0.3) * squares
         return bool(squares < 1e-8 * whole or (is_rough and squares < 0.03 * whole))
@@ -142,11 +158,13 @@ class Search:
     def _polished(self, course: Course, freedom: Freedom) -> Found | None:
         """With each level estimated, on a mesh that is fine enough for those.
 
-        None if a finer mesh cannot follow it: a long step may rest on a branch that is unstable.
+        None if a finer mesh cannot follow it: a long step may rest on a branch that is unstable,
+        or cross a pole.
         """
         target, field, is_read = self.target, course.field, self.target.is_read
         fitted = freedom.count + len(course.mesh.firsts) * (field.states - len(field.given))
-        most = _LOST * self._cost(course) + target.unit**2 * target.counts.sum()
+        floor, cost = target.unit**2 * target.counts.sum(), self._cost(course)
+        most = _LOST * cost + floor
         for _ in range(_MOST_ROUNDS * (not self._is_noisy)):
             before, target = target, target.fitted_to(target.misses(course), fitted)
             counts = needed_pieces(course, target)
@@ -156,7 +174,9 @@ class Search:
             course = course if counts is None else split(course, counts)
             stage = Stage.at(course, target, TIGHT)
             course = descended(course, stage, freedom, _CLOSE, _MANY_STEPS) or course
-            if counts is not None and self._cost(course) > most:
+            old, cost = cost, self._cost(course)
+            is_stuck = cost > max(old / 2, _LOST * self._misfit(course) + floor)
+            if counts is not None and (cost > most or is_stuck):
                 return None
         return Found(course, target)
 

@@ -59,8 +59,8 @@ def planned_schedule(spec: Spec, params: object, records: Records, truth: object
         raise ModelError("truth= is not for differential equations. Give first states in initial=.")
     spec = as_simulated(started(spec, options.initial), tables, options.columns)
     require_shapes(spec, params, "params")
-    options = for_dynamics(spec, options)._replace(fixed=true_parameters(spec, params))
-    options = options._replace(below=None, above=None)
+    options = for_dynamics(spec, options._replace(below=None, above=None))
+    options = options._replace(fixed=true_parameters(spec, params))
     found = read_columns(spec, tables, options.columns, spec.outputs)
     columns = {name: arrays for name, arrays in found.items() if name not in spec.outputs}
     schedule = read_schedule(spec, columns, tables, options, in_numbers(reading.clocks))

@@ -23,7 +23,6 @@ from xlsmodel.errors import DataError
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.counts import with_means
 from xlsmodel.problem.deviance import LEAST_MEAN
-from xlsmodel.results.limits import BeyondLimits
 from xlsmodel.results.presumed import Presumed
 from xlsmodel.symbolic.spec import CLOCK
 
@@ -86,7 +85,7 @@ def smoothed(fit: ContinuousEstimates, records: np.ndarray, times: np.ndarray) -
     problem = with_means(problem, problem.guesses, LEAST_MEAN)
     if links := fit.task.problem.noise.links:
         problem = problem.with_noise(problem.noise.with_links(links))
-    truth = (BeyondLimits if problem.limits else Presumed)(problem, fit.run.phi)
+    truth = Presumed(problem, fit.run.phi)
     return Smoothed(embedding, truth, course.mesh.steps_at(records, times))
 
 

@@ -3,11 +3,11 @@
 from functools import cached_property
 from itertools import count
 
-from tests.benchmarks.coverage import conditions, groupings, models
+from tests.benchmarks.coverage import clocks, conditions, groupings, models
 from tests.benchmarks.coverage.grammar import generator, meets
 from tests.benchmarks.coverage.system import System
 
-AXES = (*models.AXES, *conditions.AXES, *groupings.AXES)
+AXES = (*models.AXES, *conditions.AXES, *groupings.AXES, *clocks.AXES)
 _NOISY = "noise | noisy inputs | latent state"
 _INCOMPLETE = f"{_NOISY} | output gaps"
 # Features that are harder together than apart make a family of their own.
@@ -22,6 +22,7 @@ CROSSINGS = {
     "robust with noisy inputs": ["robust", "noisy inputs"],
     "robust with noisy outputs": ["robust", "recursion | system", "noise | latent state"],
     "robust with gaps": ["robust", "recursion | system", "output gaps"],
+    "white noise in a state": ["differential equations", "scatter"],
 }
 FAMILIES = (*(feature.name for axis in AXES for feature in axis.features), *CROSSINGS)
 # A filter that none of so many seeds in a row passes is taken to admit no case.

@@ -5,6 +5,8 @@ import numpy as np
 _WARM_UP = 60
 # Simultaneous equations are contractions, which so many sweeps solve to rounding.
 _SWEEPS = 60
+# The steps in which a differential equation goes from one sample to the next.
+_STEPS = 4
 _FUNCTIONS = {name: getattr(np, name) for name in ("exp", "log", "sin", "tanh")}
 
 
@@ -31,6 +33,10 @@ def true_values(system, rng, runs, n):
     for name in system.inputs:
         white = rng.uniform(0.5, 3.5, shape)
         values[name] = 0.7 * white + 0.3 * np.roll(white, 1, 0) if system.is_lagged else white
+    if system.is_continuous:
+        _integrate(system, rng, values)
+        values["t"] = np.arange(shape[0])[:, None] + np.zeros(shape)
+        return {name: samples[-n:].T for name, samples in values.items()}
     errors = _standard_errors(system, rng, range(len(system.equations)), shape)
     if system.tail_degrees:
         for error in errors.values():
@@ -47,6 +53,37 @@ def true_values(system, rng, runs, n):
     for names["t"] in range(2, shape[0]) if system.is_lagged else [slice(None)] * sweeps:
         exec(program, names)
     return {name: samples[-n:].T for name, samples in values.items()}
+
+
+def _integrate(system, rng, values):
+    """By Runge and Kutta's steps, each between two halves of its white noise."""
+    moving = [each for each in system.equations if "'" in each.left]
+    read = [each for each in system.equations if each not in moving]
+    names = [*(each.output for each in moving), *system.inputs]
+    scope = _FUNCTIONS | system.truth
+
+    def function(equations):
+        rights = ", ".join(each.right.replace("[t]", "") for each in equations)
+        return eval(f"lambda {', '.join(names)}: [{rights}]", scope)
+
+    slopes, h = function(moving), 1 / _STEPS
+    inputs = np.reshape([values[name] for name in system.inputs], (-1, *values["y"].shape))
+    strengths = np.array([[each.sigma] for each in moving]) * np.sqrt(h / 2)
+    states = np.zeros((len(moving), *values["y"].shape))
+    for t in range(1, states.shape[1]):
+        x, shares = states[:, t - 1], np.linspace(0, 1, 2 * _STEPS + 1)[:, None, None]
+        u = (1 - shares) * inputs[:, t - 1] + shares * inputs[:, t]
+        for k, kicks in enumerate(strengths * rng.normal(size=(_STEPS, 2, *x.shape))):
+            x = x + kicks[0]
+            a = np.array(slopes(*x, *u[2 * k]))
+            b = np.array(slopes(*(x + h / 2 * a), *u[2 * k + 1]))
+            c = np.array(slopes(*(x + h / 2 * b), *u[2 * k + 1]))
+            d = np.array(slopes(*(x + h * c), *u[2 * k + 2]))
+            x = x + h / 6 * (a + 2 * b + 2 * c + d) + kicks[1]
+        states[:, t] = x
+    values |= zip(names, states, strict=False)
+    for each, true in zip(read, function(read)(*states, *inputs), strict=True):
+        values[each.output] = rng.normal(true, each.sigma)
 
 
 def _groups_and_noise(system, rng, shape):

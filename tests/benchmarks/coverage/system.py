@@ -39,6 +39,7 @@ class System:
     """Variables are written with the index t, which a static model drops."""
 
     is_lagged: bool = False
+    is_continuous: bool = False
     equations: list[Equation] = field(default_factory=list)
     truth: dict[str, float] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
@@ -97,7 +98,7 @@ class System:
     def text(self):
         lines = (e.respelt if self.is_respelt else f"{e.left} = {e.right}" for e in self.written)
         text = "; ".join(lines)
-        return text if self.is_lagged else text.replace("[t]", "")
+        return text if self.is_lagged and not self.is_continuous else text.replace("[t]", "")
 
     def model(self):
         """It declares no more than a reader of a rearranged equation would need to be told."""

@@ -123,13 +123,21 @@ class Translation:
         """Branches that meet make a corner, which is rounded as that of a maximum is."""
         holds, first, second = self(condition), self(taken), self(other)
         value = holds.call("gate", first) + holds.call("is_zero").call("gate", second)
-        if holds.operation in ("is_positive", "is_not_negative") and holds.reads & self._moving:
-            edge, pairs = holds.operands[0], product(_branches(taken), _branches(other))
-            gaps = (self(a) - self(b) for a, b in islice(pairs, _MOST_MEETINGS))
-            if slope := bend(edge, first - second, gaps):
-                rounding = self._maximum(edge, self._graph.zero) - holds.call("gate", edge)
-                return value + rounding.call("gate", slope)
+        if holds.reads & self._moving and (slope := self.slope_at_corner(condition, taken, other)):
+            edge = holds.operands[0]
+            rounding = self._maximum(edge, self._graph.zero) - holds.call("gate", edge)
+            return value + rounding.call("gate", slope)
         return value
+
+    def slope_at_corner(
+        self, condition: sympy.Expr, taken: sympy.Expr, other: sympy.Expr
+    ) -> Node | None:
+        """That of the difference of two branches; None unless they meet."""
+        if (holds := self(condition)).operation not in ("is_positive", "is_not_negative"):
+            return None
+        pairs = product(_branches(taken), _branches(other))
+        gaps = (self(a) - self(b) for a, b in islice(pairs, _MOST_MEETINGS))
+        return bend(holds.operands[0], self(taken) - self(other), gaps)
 
     def _maximum(self, u: Node, v: Node) -> Node:
         return u.call("rounded_maximum" if (u.reads | v.reads) & self._moving else "maximum", v)

@@ -303,7 +303,7 @@ class Reader:
             raise self.source.error(f"gives {name} more than one index", node, advice)
         step, offset = self._affine(indices[0]) if indices else (1, 0)
         if indices and self.scope.is_continuous and (step or name not in self.scope.noise):
-            advice = f"Write {name} for its present value, and {name}(0) for its initial one."
+            advice = f"Write {name} for its value now, or {name}(0). There can be no delay."
             raise self.source.error("has an index beside derivatives", node, advice)
         if step not in (0, 1):
             advice = f"Write {name}[{self.scope.index} - 2], say, or {name}[3] for one sample."
