@@ -31,6 +31,8 @@ _MOST_STARTS, _AGREEING = 30, 3
 _TRIAL_GROWTH, _TRIAL_ROUNDS = 12, 3
 # Costs are alike within this share, or this amount. Refining that raises one so much has lost it.
 _ALIKE, _ROUNDING, _LOST = 2e-3, 1e-10, 100
+# With noise in the dynamics the cost lacks the likelihood's determinant, and ranks only roughly.
+_ALIKE_IF_NOISY = 1.0
 _MOST_ROUNDS, _MOST_EXCHANGES = 30, 10
 
 
@@ -66,21 +68,21 @@ class Search:
         is_hidden = bool(self._starts.is_hidden.any())
 
         def taken() -> Iterator[Found]:
-            trials.remove(leader := _leaders(trials)[0])
+            trials.remove(leader := self._leaders(trials)[0])
             if found := self._polished(leader.course, leader.freedom):
                 yield found
                 spent.append(leader)
                 trials[:] = filter(is_new, trials)
 
         def is_new(trial: _Trial) -> bool:
-            return all(len(_leaders([trial, old])) == 1 for old in spent)
+            return all(len(self._leaders([trial, old])) == 1 for old in spent)
 
         for turn, (start, freedom) in enumerate(islice(self._starts, _MOST_STARTS)):
             first = _FIRST_STAGES[turn % len(_FIRST_STAGES)] * (not self._is_noisy)
             course = self._tried(start, freedom, first)
             if course and is_new(trial := _Trial(self._cost(course), course, freedom)):
                 trials.append(trial)
-                leaders = _leaders(trials)
+                leaders = self._leaders(trials)
                 # A hidden state can mimic much, so it takes one more start to vouch for it.
                 needed = is_hidden + (1 if self._leaves_noise(*leaders[0][:2]) else _AGREEING)
                 if len(leaders) >= needed:
@@ -180,8 +182,7 @@ class Search:
                 return None
         return Found(course, target)
 
-
-def _leaders(trials: list[_Trial]) -> list[_Trial]:
-    """Those that are about as good as the best, in the order of their starts."""
-    least = min(trial.cost for trial in trials)
-    return [trial for trial in trials if trial.cost <= (1 + _ALIKE) * least + _ROUNDING]
+    def _leaders(self, trials: list[_Trial]) -> list[_Trial]:
+        """Those that are about as good as the best, in the order of their starts."""
+        least, share = min(t.cost for t in trials), _ALIKE_IF_NOISY if self._is_noisy else _ALIKE
+        return [trial for trial in trials if trial.cost <= (1 + share) * least + _ROUNDING]
