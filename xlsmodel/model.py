@@ -370,7 +370,8 @@ class Model:
         params
             parameter → true value.
         n_or_inputs
-            The number of samples, or a table of the inputs' true values.
+            The number of samples, or a table of the inputs' true values. For differential
+            equations it is a table, with the times.
         sigma, equation_sigma, time, by, correlation, covariance, initial, hold
             As in ``fit``. The data, like any ``truth``, are in the order of time.
         truth
@@ -390,13 +391,12 @@ class Model:
             from xlsmodel.continuous import simulation
 
             read = simulation.read_experiment(self.spec, n_or_inputs, options, time, by)
-            return simulation.drawn_for(self.spec, params, read, truth, rng)
-        design, options, reading = self._design(n_or_inputs, options, time, by)
-        drawn = simulate(self.spec, params, design, options, truth, rng)
-        if isinstance(reading.time, str) and reading.clocks:
-            records = drawn.data if isinstance(design, list) else [drawn.data]
-            for data, clock in zip(records, reading.clocks, strict=True):
-                data.setdefault(reading.time, clock.ticks)
+            drawn, reading = simulation.drawn_for(self.spec, params, read, truth, rng), read.reading
+        else:
+            design, options, reading = self._design(n_or_inputs, options, time, by)
+            drawn = simulate(self.spec, params, design, options, truth, rng)
+        for k, record in enumerate(drawn.data if isinstance(drawn.data, list) else [drawn.data]):
+            reading.add_columns(k, record)
         return drawn
 
     def cramer_rao(

@@ -148,6 +148,21 @@ def vector_recursion(n):
     return fitting(model, data, correlation=xm.ESTIMATE)
 
 
+def driven(n, strength=None):
+    """A damped pendulum, under a force that changes at each reading."""
+    model = xm.Model("x'' = u - c*x' - k*sin(x); x(0) = 0; x'(0) = 0", "c k")
+    table = {"t": 0.4 * np.arange(n), "u": np.random.default_rng(0).normal(size=n)}
+    data = model.simulate([0.5, 2], table, {"x": 0.05}, strength, rng=0).data
+    return fitting(model, data, {"x": 0.05}, strength)
+
+
+def experiments(labels):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(labels), 10)
+    t, rates = rng.uniform(0, 3, len(g)), rng.uniform(0.7, 1.4, labels)
+    table = {"g": g, "t": t, "x": rng.normal(2 * np.exp(-rates[g] * t), 0.05)}
+    return fitting(xm.Model("x' = -k[g]*x; x(0) = a", "a k"), table, by="g")
+
+
 def many_lines(count):
     data = records.line((count, 20))
     return lambda: LINE.fit_many(data, COLUMNS, progress=False).stderr
@@ -220,6 +235,9 @@ ROWS = {
     "counts with more scatter": (scattered_counts, MEDIUM),
     "line with a lower limit": (limited, LONG),
     "a function of the user's": (own_function, LONG),
+    "differential equation": (driven, MEDIUM),
+    "differential equation with white noise": (partial(driven, strength=0.2), (100, *SHORT[1:])),
+    "differential equation, n experiments": (experiments, (10, 100, 1000)),
     "fit_many, n lines": (many_lines, LABELS),
     "network of n balances": (network, (500, 5000)),
     "hyperplane, n parameters": (partial(wide, lagged=False), (2, 10, 50)),

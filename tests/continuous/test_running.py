@@ -38,6 +38,15 @@ def test_a_simulation_is_the_solution(name):
         assert data[name] == approx(true, abs=1e-5 * np.abs(true).max())
 
 
+@pytest.mark.parametrize("text", ["x' = k*u - x; x(0) = 0", "x[t] = k*u[t] + 0.5*x[t-1]"])
+@pytest.mark.parametrize("by", ["run", ["run", "site"]])
+def test_simulated_records_are_fitted_with_the_same_clock_and_labels(text, by):
+    model, layout = xm.Model(text, "k"), {"time": "hour", "by": by}
+    table = {"hour": np.arange(12) % 6, "run": np.repeat(["a", "b"], 6), "site": np.ones(12, int)}
+    data = model.simulate({"k": 2}, table | {"u": T[:12]}, {"x": 1e-4}, **layout, rng=0).data
+    assert model.fit(data, {"x": 1e-4}, **layout).params["k"] == approx(2, abs=1e-3)
+
+
 def test_predictions_between_and_beyond_the_readings():
     fit, closed = DECAY.fit(TABLE), CLOSED.fit(TABLE, {"x": xm.ESTIMATE})
     times = np.array([0.01, 2.345, 7, 11])

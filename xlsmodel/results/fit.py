@@ -165,7 +165,10 @@ class Fit(Estimates):
     @cached
     @quietly
     def poles(self) -> np.ndarray:
-        """Those of a linear recursion, largest first. If it is stable, all are below 1 in size."""
+        """Those of a linear model, largest first.
+
+        A stable recursion has them below 1 in size, and stable differential equations left of 0.
+        """
         from xlsmodel.results.systems import poles
 
         return frozen(poles(self))
@@ -203,6 +206,7 @@ class Fit(Estimates):
         model predicts ``horizon`` steps ahead, or runs free if that is None. ``sigma`` gives the
         errors of the new data, where they differ from those of the fit. ``time`` and ``by`` are by
         default the fit's, if the table has those columns; results keep the order of its rows.
+        Differential equations need only the times, which may be any.
         """
         from xlsmodel.results.new_data.tables import predict
 
@@ -215,7 +219,7 @@ class Fit(Estimates):
         """variable → its true values for ``steps`` samples after the record, given any inputs.
 
         ``record`` is the label or number of the record to continue, by default the last. After
-        ``time=``, each result has its ``times``.
+        ``time=``, each result has its ``times``. In continuous time, ``steps`` may list them.
         """
         from xlsmodel.results.new_data.tables import forecast
 

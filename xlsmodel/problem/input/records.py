@@ -59,6 +59,18 @@ class Reading:
     def record_name(self, record: int) -> str:
         return f"record {self.labels[record] if self.labels else record!r}"
 
+    def add_columns(self, record: int, table: dict[str, np.ndarray]) -> None:
+        """Those that ``time`` and ``by`` named, so that the record can be read in the same way."""
+        if isinstance(self.time, str) and self.clocks:
+            table.setdefault(self.time, self.clocks[record].ticks)
+        if self.by and self.labels:
+            headers, label = [self.by] if isinstance(self.by, str) else self.by, self.labels[record]
+            size = max(length_of(column) or 1 for column in table.values())
+            for header, part in zip(
+                headers, label if isinstance(label, tuple) else [label], strict=False
+            ):
+                table.setdefault(header, np.full(size, part))
+
 
 AS_GIVEN = Reading()
 
