@@ -55,7 +55,7 @@ def faults(task: Task, run: Run) -> dict[int, XLSError]:
             alone = objective.take(member), batch.take(run, member)
             found[member.item()] = confused_with_levels(task, *alone)
     if objective.problem.limits:
-        return found | faults_of_limits(objective, run)
+        return found | faults_of_limits(task, run)
     if objective.problem.noise.counted:
         return found | faults_of_counts(objective, run)
     return ambiguous_states(task, run) | found if objective.plan.reads_solution else found

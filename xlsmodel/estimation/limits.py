@@ -5,17 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from xlsmodel.blocks import error_key
-from xlsmodel.errors import DataError, ModelError, XLSError, listed
+from xlsmodel.errors import DataError, IdentifiabilityError, ModelError, XLSError, listed
+from xlsmodel.estimation.identifiability import declared_names
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.recursion import with_outputs
-from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.loop import Run
+from xlsmodel.estimation.solvers.step import holding, resting
+from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.limits import limited_rows
+from xlsmodel.linalg import small
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
 
 # In sigmas. The square of this enters the cost, and is taken out again.
 _FARTHEST = 1e4
+# Limits say nothing of a direction below the first curvature. The second is a part in one.
+_UNSEEN, _SHARE = 1e-8, 1e-3
 
 
 def require_likelihood_of_limits(problem: Problem, options: Options) -> None:
@@ -76,9 +81,32 @@ def _against_model(problem: Problem) -> str | None:
     return None
 
 
-def faults_of_limits(objective: Objective, run: Run) -> dict[int, XLSError]:
-    """For each member with a limit so remote that rounding spoils the fit, the error."""
-    problem, found = objective.problem, dict[int, XLSError]()
+def _unbounded(task: Task, run: Run) -> dict[int, XLSError]:
+    """Where only limits on one side read a parameter, it runs off until they say nothing.
+
+    The basis gives each direction unit curvature, were the limits readings.
+    """
+    local, count, found = run.local, task.objective.plan.count, dict[int, XLSError]()
+    if not count or task.objective.constraints.need_cvxpy:
+        return found
+    tangent = holding(local, resting(task.objective.region, run.phi))
+    curvature = small.confined(local.whole_curvature, tangent)[:, :count, :count]
+    strengths, directions = np.linalg.eigh(small.tamed(curvature + curvature.mT) / 2)
+    is_flat = (np.abs(strengths) < _UNSEEN) & np.isfinite(local.value)[:, None]
+    for member in np.flatnonzero(is_flat.any(-1) & ~local.is_blind(count)).tolist():
+        steps = local.basis[member, :count, :count] @ directions[member][:, is_flat[member]]
+        moves = np.abs(steps).max(-1) * local.norms[member, :count]
+        names = listed(declared_names(task, moves > _SHARE * moves.max()), 6)
+        found[member] = IdentifiabilityError(
+            f"on these data, {names} can run off without end: only limits on one side bear on "
+            "that, and they fix no value. Drop those rows, or give a prior or a fixed value."
+        )
+    return found
+
+
+def faults_of_limits(task: Task, run: Run) -> dict[int, XLSError]:
+    """For each member whose limits are remote from the fit or leave it open, the error."""
+    problem, found = task.objective.problem, _unbounded(task, run)
     for rows in limited_rows(Linearisation(problem, run.phi)):
         for member, place in np.argwhere(rows.reach > _FARTHEST)[::-1].tolist():
             row = problem.take(np.array([member])).layout.row_name(error_key(rows.equation), place)

@@ -110,7 +110,7 @@ def _correlation(fit: Estimates) -> Iterator[str]:
     if len(strong):
         i, j = max(strong, key=lambda at: abs(correlations[*at]))
         others = f", as are {counted(len(strong) - 1, 'other pair')}" * (len(strong) > 1)
-        digits = int(np.clip(1 - np.log10(1 - abs(correlations[i, j]) + 1e-12), 4, 9))
+        digits = int(np.clip(1 - np.log10(max(1 - abs(correlations[i, j]), 1e-12)), 4, 9))
         yield (
             f"{names[i]} and {names[j]} are strongly correlated ({correlations[i, j]:.{digits}f})"
             f"{others}. Combine them with derived() or cov, not by their standard errors."
