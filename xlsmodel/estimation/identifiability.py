@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from xlsmodel.blocks import Block, Key, Kind
+from xlsmodel.blocks import Block, Key, Kind, error_key
 from xlsmodel.errors import (
     ConvergenceError,
     DataError,
@@ -180,6 +180,8 @@ def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:
     if short.problem.spec.latent and not phi.all():  # a zero would hide a latent variable
         is_linear = short.plan.guess is Guess.LATENT
         phi = further_starts(short)[0] if is_linear else np.where(phi == 0, _GENERIC, phi)
+    if not (objective.evidence or objective.constraints):
+        _require_spare_labels(whole.problem, phi)
     if _confused(Linearisation(short.problem, phi)) and (
         names := _confused(Linearisation(whole.problem, phi))
     ):
@@ -187,6 +189,29 @@ def require_distinct_levels(objective: Objective, given: np.ndarray) -> None:
             f"the noise levels of {listed(names)} cannot be told apart: they change the scatter in "
             "the same way. Give all but one of them, or share one level under a tuple of names."
         )
+
+
+def _require_spare_labels(problem: Problem, phi: np.ndarray) -> None:
+    """Refuse the level of a random effect if θ can take up whatever its labels draw."""
+    spec, count = problem.spec, len(problem.kernel.free)
+    few = (name for name in spec.by_label.keys() & spec.noise if problem.sizes[name] <= count)
+    for name in sorted(few):
+        number = spec.noise_numbers[name]
+        if (error_key(number),) not in problem.noise.levels:
+            continue
+        here = Linearisation(problem, phi)
+        jacobian = here.derivatives(here.entries, 1).jacobian
+        jacobian[number][count] = np.random.default_rng(0).normal(size=problem.sizes[number])
+        products = here.system.factor.gram(jacobian)[0]
+        sizes = np.sqrt(np.diagonal(products))
+        strengths, directions = np.linalg.eigh(small.tamed(products / np.outer(sizes, sizes)))
+        is_guilty = (np.abs(directions[:, strengths < _DEPENDENT]) > _LEVEL_SHARE).any(1)
+        if is_guilty[count] and is_guilty[:count].any():
+            rivals = listed([*compress(problem.kernel.free, is_guilty)], 6)
+            raise IdentifiabilityError(
+                f"on these data, the level of {name} cannot be estimated, since {rivals} can take "
+                f"up any values of {name}. Give its sigma, or drop it."
+            )
 
 
 def _confused(linearisation: Linearisation) -> list[str]:

@@ -31,6 +31,8 @@ from xlsmodel.symbolic.kernel import Kernel
 _MILD, _BOLD = 0.5, 0.9
 # A start need only be rough.
 _ROUGH, _RESCALINGS = Newton(4, 1e-2), 4
+# Labels that differ by less than this share of their due differ by rounding. Their level is zero.
+_ROUNDING = 1e-14
 # The other terms of an equation are taken to be this many sigmas of its noise.
 _SIGNAL_TO_NOISE = 2
 
@@ -87,6 +89,10 @@ def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
     spec = problem.spec
     is_plain = not spec.states and (spec.by_label or spec.is_static)
     variances = _equal_shares(problem, theta) if is_plain else _sizes(problem).variances
+    draws = {error_key(spec.noise_numbers[name]) for name in spec.by_label.keys() & spec.noise}
+    are_of_labels = np.array([draws.issuperset(keys) for keys in problem.noise.levels]) & (
+        problem.kernel.is_pseudo_linear and not problem.noise.links
+    )
     for _ in range(_RESCALINGS):
         inner = eliminate(problem, np.concatenate([theta, variances], axis=1))
         linearisation = inner.linearisation
@@ -94,7 +100,8 @@ def latent_variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
         observed = np.stack([dot(force, force) + np.zeros(len(theta)) for force in forces], axis=1)
         expected = traces(linearisation.system.factor, linearisation.level_covariances, len(theta))
         ratio = observed / expected
-        variances = variances * np.where(ratio > 0, ratio, 1.0)
+        is_idle = are_of_labels & (ratio < _ROUNDING * ratio.max(-1, keepdims=True))
+        variances = variances * np.where(ratio > 0, ratio, 1.0) * ~is_idle
     return variances
 
 
