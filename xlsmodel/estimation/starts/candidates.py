@@ -18,6 +18,7 @@ from xlsmodel.estimation.solvers.loop import estimate
 from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.estimation.starts import lags, regression
 from xlsmodel.estimation.starts.latent import latent_starts, latent_variances
+from xlsmodel.estimation.starts.logarithms import from_logarithms
 from xlsmodel.estimation.starts.survey import survey
 from xlsmodel.linalg import small
 from xlsmodel.linalg.stencil import Stencil
@@ -58,6 +59,8 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     if objective.evidence and problem.kernel.scalable and not objective.region.sphere:
         return with_levels(objective, _at_evidence(objective, given))
     if objective.plan.guess is Guess.SURVEY:
+        if np.isnan(given).all() and (regressed := from_logarithms(problem)) is not None:
+            return with_levels(objective, regressed[None])
         return surveyed(objective, given)
     if objective.region.sphere:
         return with_levels(objective, regression.on_sphere(problem, objective.region, levels))

@@ -34,6 +34,7 @@ from xlsmodel.estimation.starts.collapse import has_collapsed
 from xlsmodel.estimation.starts.glance import glance
 from xlsmodel.estimation.starts.latent import loadings
 from xlsmodel.estimation.starts.leftovers import from_leftovers, has_spare_term
+from xlsmodel.estimation.starts.logarithms import from_logarithms
 from xlsmodel.estimation.starts.race import (
     HEAT,
     ROUNDINGS,
@@ -228,7 +229,7 @@ def _further(attempt: Attempt) -> Found:
 
 def _leftovers(attempt: Attempt) -> Found | None:
     """All the rows may hold a feature that the few on which the search ran did not show."""
-    if attempt.has_followed_start:
+    if attempt.has_followed_start or from_logarithms(attempt.objective.problem) is not None:
         return None
     assert attempt.best is not None
     objective, best = attempt.objective, attempt.best
