@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from xlsmodel.blocks import Block, Kind
 from xlsmodel.caching import cached
+from xlsmodel.estimation.generate import generate
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.linalg.vectors import Vector, combine
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import settled
+from xlsmodel.problem.transition import has_outputs
 
 # Newton's method may begin by throwing a gap far out, from where it only halves the distance.
 _MOST_STEPS = 40
@@ -33,6 +37,24 @@ def _completed(problem: Problem, phi: np.ndarray, shifts: Vector) -> Vector:
     return shifts
 
 
+def _with_outputs_solved(problem: Problem, phi: np.ndarray) -> Problem:
+    """Each missing output that its equation transforms, moved to where that equation holds.
+
+    A search adds to the value that a gap starts from, and so cannot end many decades below it.
+    """
+    spec = problem.spec
+    missing = problem.gaps.keys() & spec.outputs & problem.kernel.curved_in
+    if not (missing and problem.is_separable and has_outputs(spec)):
+        return problem
+    found = generate(problem, phi[:, : len(problem.kernel.free)], problem.values, {})
+    moved: Vector = {
+        name: np.where(problem.gaps[name] & np.isfinite(found[name]), found[name], values)
+        for name, values in problem.values.items()
+        if name in missing
+    }
+    return replace(problem, values=problem.values | moved)
+
+
 class Presumed:
     """Arrays (1, size) by variable or by ``error_key``, stored as the problem's layout has them.
 
@@ -47,6 +69,7 @@ class Presumed:
         standardised: Vector | None = None,
         determined: Vector | None = None,
     ) -> None:
+        problem = problem if standardised else _with_outputs_solved(problem, phi)
         self.problem = problem = rest = settled(problem, phi)
         self.inner = self._open = eliminate(problem, phi)
         self._given = None

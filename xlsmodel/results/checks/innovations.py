@@ -87,6 +87,7 @@ class Innovations:
         """What fitting θ leaves of draws of the errors, in the equations."""
         inner, problem, rng = self._inner, self._problem, np.random.default_rng(0)
         effect, jacobian = inner.linearisation.whitened, inner.jacobian()
+        jacobian = {row: columns.astype(float) for row, columns in jacobian.items()}
         weighted = inner.system.solve(jacobian).multipliers
         inverse = np.linalg.pinv(gram(jacobian, weighted)[0], hermitian=True)
         blocks = sorted(problem.noise.error_blocks, key=str)
