@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import chain
+
 import numpy as np
 
+from xlsmodel.blocks import error_key
 from xlsmodel.errors import DataError, ModelError, XLSError, listed
 from xlsmodel.estimation.criteria import (
     COUNTS,
@@ -27,7 +31,9 @@ from xlsmodel.problem.deviance import LEAST_MEAN
 from xlsmodel.problem.gaps import informative
 from xlsmodel.problem.options import Options
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.uncertainties import describe
+from xlsmodel.problem.uncertainties import Poisson, describe
+from xlsmodel.symbolic.exponentials import exponentiated
+from xlsmodel.symbolic.spec import Spec
 
 # A curvature so many times that of the readings' own roots comes from a mean held at zero.
 _PINNED = 1e4
@@ -40,6 +46,21 @@ MORE_SCATTER = (
     'equation_sigma=xm.ESTIMATE, or take the errors from covariance("robust").'
 )
 _INSTEAD = "Take the inputs as exact; or if no count is small, give their roots as their sigmas."
+
+
+def solved_for_means(spec: Spec, options: Options) -> Spec:
+    """A mean of counts may be zero to all its digits, where no search could follow its logarithm.
+
+    An equation with an error stays as it is, since that error adds to the logarithm.
+    """
+    sigmas = options.sigma.values() if isinstance(options.sigma, Mapping) else ()
+    if spec.is_lagged or not any(isinstance(each, Poisson) for each in sigmas):
+        return spec
+    errors = describe(spec, options)
+    erring = {*errors.sigma, *chain(*errors.covariance)}
+    outputs = ((n, each.output) for n, each in enumerate(spec.equations))
+    counted = (n for n, output in outputs if output and output.variable in errors.counted)
+    return exponentiated(spec, frozenset(n for n in counted if error_key(n) not in erring))
 
 
 def has_noisy_inputs(problem: Problem) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.basis import require_basis
-from xlsmodel.estimation.counts import require_likelihood_of_counts
+from xlsmodel.estimation.counts import require_likelihood_of_counts, solved_for_means
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.filtered import Filtered, can_filter
 from xlsmodel.estimation.group_starts import started
@@ -39,7 +39,7 @@ from xlsmodel.symbolic.spec import Spec
 def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     """Validate the data and options, and choose the criterion and the solver."""
     require_criterion(options.criterion)
-    spec = with_labels(spec, tables, options)
+    spec = with_labels(solved_for_means(spec, options), tables, options)
     columns = read_columns(spec, tables, options.columns)
     require_one_series(spec, tables, columns)
     problem, pairing, start = build_problem(spec, columns, tables, options)

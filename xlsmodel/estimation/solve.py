@@ -242,7 +242,7 @@ def _polished(task: Task, run: Run) -> tuple[Task, Run]:
     """
     problem, local = task.objective.problem, run.local
     rough = local.rounding_floor > _CANCELLING * max(problem.rows / _FEW_ROWS, 1) ** 2 * local.cost
-    if not small.some(rough):
+    if not small.some(rough) or problem.noise.counted:  # no count has digits that this would save
         return task, run
     rough &= is_sound(run) & ~run.details.pressed.any(-1)
     if not (rough.any() and problem.kernel.is_elementary and task.objective.plan.is_plain):

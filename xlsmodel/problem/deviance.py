@@ -68,7 +68,8 @@ class Deviance(Cost):
         is_empty = np.equal(self.counts, 0)
         logs = self.counts * np.log1p(shifts / np.where(is_empty, 1, self.counts))
         beyond = below * (2 * shifts / means + below * self._stiffness(means))
-        return np.asarray(2 * (shifts - logs) - self.floor * is_empty + beyond)
+        # Rounding could take that of a perfect fit below zero, and tolerances are shares of it.
+        return np.maximum(2 * (shifts - logs) - self.floor * is_empty + beyond, 0.0)
 
     def gradient(self, errors: np.ndarray) -> np.ndarray:
         shifts, means, below = self._parts(errors)

@@ -128,10 +128,8 @@ class Uncertainty:
         """How many numbers the likelihood of the first member was maximised over."""
         problem = self._objective.problem
         are_fitted = problem.noise.counted and not self._objective.criterion.is_likelihood
-        starts = int(fitted_starts(problem)[0]) - self.first_states if are_fitted else 0
-        return (
-            int(self.unknowns[0]) + len(self.task.problem.noise.levels) + starts + self.own_unknowns
-        )
+        others = int(fitted_starts(problem)[0]) if are_fitted else self.own_unknowns
+        return int(self.unknowns[0]) + len(self.task.problem.noise.levels) + others
 
     @cached
     def own_unknowns(self) -> int:

@@ -26,7 +26,8 @@ class DomainBarrier:
         self._distances: Vector = {}
         for name, side in problem.sides.items():
             pieces = root.rows_in([name]).columns_in(problem.noise.blocks).pieces
-            if len(pieces) == 1 and pieces[0].is_diagonal:
+            # The mean of a count may be ever so small, and its logarithm still has to meet its row.
+            if len(pieces) == 1 and pieces[0].is_diagonal and name not in problem.noise.counted:
                 block, sigma = pieces[0].column, pieces[0].values
                 distances = np.where(sigma > 0, side * problem.values[name] / sigma, np.inf)
                 if (distances < _FAR).any():

@@ -218,16 +218,12 @@ class IteratedSolution(InnerSolution):
         for cuts in range(_MOST_CUTS + 1):
             u = combine(self._u, self._parts.scaled(step, length))
             linearisation, left = self._move_to(u)
-            if before is None:
-                break
-            after = merit(u, left)
-            is_lower = after <= before + 1e-12 * np.abs(before)  # but for rounding
-            worse = (
-                tested
-                & (length > 0)
-                & ~is_lower
-                & (~np.isfinite(after) | (cuts < self._merit.patience))
-            )
+            worse = ~np.isfinite(self._add_up(left)) & np.isfinite(size)  # it has left the domain
+            if before is not None:
+                after = merit(u, left)
+                is_lower = after <= before + 1e-12 * np.abs(before)  # but for rounding
+                worse |= tested & ~is_lower & (~np.isfinite(after) | (cuts < self._merit.patience))
+            worse &= length > 0
             if not worse.any():
                 break
             length = np.where(worse, _CUT * length * (cuts < _MOST_CUTS - 1), length)

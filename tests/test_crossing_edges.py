@@ -1,0 +1,119 @@
+"""Counts, limits and groups at the edges of their data: perfect fits, empty tails, far origins."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import xlsmodel as xm
+
+COUNTS = {"n": xm.Poisson()}
+MIXED = xm.Model("y = a + b*x + u[g]", parameters="a b", noise="u")
+PARALLEL = xm.Model("y = a[g] + b*x", parameters="a b")
+
+
+def glm(counts, *columns):
+    return sm.GLM(counts, np.column_stack(columns), sm.families.Poisson()).fit(tol=1e-12)
+
+
+def test_each_rate_may_have_a_single_count():
+    rates = xm.Model("n = T*r[g]", parameters="r")
+    fit = rates.fit({"g": ["a", "b"], "T": [10.0, 20.0], "n": [6, 4]}, COUNTS)
+    assert_allclose(fit.theta, [0.6, 0.2])
+    assert_allclose(fit.stderr["r"], np.sqrt([6, 4]) / [10, 20])
+
+
+def test_a_lone_count_has_the_interval_of_its_likelihood():
+    ends = xm.Model("n = T*r", parameters="r").fit({"T": [10.0], "n": [6]}, COUNTS).conf_int()["r"]
+    fall = stats.poisson.logpmf(6, 6) - stats.poisson.logpmf(6, 10 * np.array(ends))
+    assert_allclose(2 * fall, stats.chi2.ppf(0.95, 1), rtol=1e-3)
+
+
+def test_vast_counts_have_the_test_of_chi_square():
+    x = np.linspace(0, 5, 50)
+    n = np.random.default_rng(0).poisson(1e13 * np.exp(-x))
+    fit = xm.Model("n = exp(a + b*x)", parameters="a b").fit({"x": x, "n": n}, COUNTS)
+    means = np.exp(fit.params["a"] + fit.params["b"] * x)
+    assert fit.pvalue == pytest.approx(stats.chi2.sf(((n - means) ** 2 / means).sum(), 48), 1e-3)
+
+
+def test_many_labels_of_counts_are_counted_once():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(45), 4)
+    x = rng.normal(size=180)
+    n = rng.poisson(np.exp(2 + 0.4 * x))
+    fit = xm.Model("n = exp(a[g] + b*x)", parameters="a b").fit({"g": g, "x": x, "n": n}, COUNTS)
+    assert fit.aic == pytest.approx(glm(n, np.eye(45)[g], x).aic)
+
+
+def test_the_logarithm_of_counts_may_have_an_empty_tail():
+    x = np.linspace(-100, 100, 201)
+    n = np.random.default_rng(0).poisson(100 * np.exp(-(x**2) / 8))
+    fit = xm.Model("log(n) = a + b*x**2", parameters="a b").fit({"x": x, "n": n}, COUNTS)
+    near = np.abs(x) < 15
+    peer = glm(n[near], np.ones(near.sum()), x[near] ** 2)
+    assert_allclose([fit.theta, np.sqrt(np.diag(fit.cov))], [peer.params, peer.bse], rtol=1e-5)
+
+
+def test_scattered_counts_may_have_an_empty_tail():
+    rng, x = np.random.default_rng(0), np.linspace(0, 40, 100)
+    n = rng.poisson(100 * np.exp(rng.normal(-x, 0.5)))
+    model = xm.Model("log(n) = a + b*x", parameters="a b")
+    fit = model.fit({"x": x, "n": n}, COUNTS, 0.5)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(150)
+
+    def misfit(theta):
+        means = np.exp(theta[0] + theta[1] * x + 0.5 * nodes[:, None])
+        return -np.log(weights @ stats.poisson.pmf(n, means)).sum()
+
+    best = optimize.minimize(misfit, [4.6, -1], method="Nelder-Mead")
+    assert_allclose(fit.theta, best.x, rtol=2e-3)
+
+
+def test_counts_may_have_dozens_of_inputs_in_their_exponent():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(2000, 30))
+    n = rng.poisson(np.exp(1 + x @ rng.normal(0, 0.2, 30)))
+    model = xm.Model("n = exp(a + b @ x)", parameters="a b", shapes={"b": 30, "x": 30})
+    fit = model.fit({"x": x, "n": n}, COUNTS)
+    assert_allclose(fit.theta, glm(n, np.ones(2000), x).params, atol=1e-6)
+
+
+def test_a_logarithm_is_predicted_many_decades_below_its_data():
+    x = np.linspace(0, 5, 20)
+    logs = np.random.default_rng(0).normal(7 - x, 0.1)
+    fit = xm.Model("log10(y) = a + b*x", parameters="a b").fit({"x": x, "y": 10**logs})
+    line = sm.OLS(logs, sm.add_constant(x)).fit().get_prediction([[1, 15], [1, 40]])
+    found = fit.predict({"x": [15.0, 40.0]})["y"]
+    assert_allclose(found.value, 10**line.predicted_mean)
+    assert_allclose(found.stderr, np.log(10) * found.value * line.se_mean, rtol=1e-6)
+
+
+def test_groups_far_from_zero_have_the_diagnosis_of_those_near_it():
+    x, g = np.arange(36.0), np.repeat(np.arange(6), 6)
+    y = np.random.default_rng(0).normal(2 * x)
+    near, far = (PARALLEL.fit({"x": x, "g": g, "y": y + c}).diagnose() for c in (0, 1e7))
+    assert far.whiteness.pvalue == pytest.approx(near.whiteness.pvalue, rel=1e-4)
+
+
+def test_a_label_that_is_all_under_a_limit_is_named():
+    x = np.arange(12.0)
+    y = np.where(x < 4, 7, np.random.default_rng(0).normal(2 * x))
+    table = {"x": x, "g": np.repeat([*"pqr"], 4), "y": y}
+    with pytest.raises(xm.IdentifiabilityError, match=r"a\[p\] can run off"):
+        PARALLEL.fit(table, below={"y": x < 4})
+
+
+def test_labels_with_equal_means_have_a_level_of_zero():
+    x, e = np.random.default_rng(0).normal(size=(2, 20, 5))
+    x, y = ((each - each.mean(1, keepdims=True)).ravel() for each in (x, 2 * x + e))
+    fit = MIXED.fit({"x": x, "y": y, "g": np.repeat(np.arange(20), 5)})
+    peer = sm.OLS(y, sm.add_constant(x)).fit()
+    assert fit.sigma["u"] == 0
+    assert_allclose(np.sqrt(np.diag(fit.cov)), peer.bse, rtol=1e-5)
+
+
+def test_a_single_label_has_no_level_beside_an_intercept():
+    x = np.arange(12.0)
+    with pytest.raises(xm.IdentifiabilityError, match="level of u cannot be estimated, since a "):
+        MIXED.fit({"x": x, "y": np.random.default_rng(0).normal(x), "g": ["p"] * 12})
