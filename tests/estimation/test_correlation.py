@@ -191,3 +191,29 @@ def test_the_sensors_of_a_factor_stay_independent_by_default(seed):
     (theirs,) = FactorAnalysis(1, tol=1e-10, svd_method="lapack").fit(y).components_
     assert np.allclose(fit.params["load"], theirs / theirs[0], rtol=1e-3)
     assert not fit.correlation
+
+
+def test_a_correlation_on_a_ridge_is_not_taken_up_by_chance():
+    chain = xm.Model("y = a + b*x; x = p", "a b p")
+    table = chain.simulate([1, 2, 1], 1000, equation_sigma=0.7, rng=5).data
+    is_lost = np.random.default_rng(5).random(1000) < 0.05
+    fit = chain.fit(table | {"y": np.where(is_lost, np.nan, table["y"])})
+    assert not fit.correlation
+    assert np.allclose(fit.theta[1::-1], np.polyfit(table["x"][~is_lost], table["y"][~is_lost], 1))
+
+
+def test_a_dynamic_factor_is_independent_of_its_sensors_by_default():
+    from statsmodels.tsa.api import DynamicFactor
+
+    shapes = {"y": 3, "load": 3}
+    model = xm.Model("y[t] = load*f[t]; f[t] = a*f[t-1]", "load a", latent="f", shapes=shapes)
+    table = model.simulate({"load": [1, 0.8, -0.6], "a": 0.8}, 100, equation_sigma=0.7, rng=0).data
+    fit = model.fit(table, fixed={"load[0]": 1}, initial="stationary")
+    assert fit.aic == pytest.approx(DynamicFactor(table["y"], 1, 1).fit(disp=0).aic, abs=1e-2)
+
+
+def test_independent_regressions_gain_no_correlation():
+    x = np.arange(40.0)
+    model = xm.Model("y = b*x", "b", shapes={"y": 2, "b": 2})
+    y = np.random.default_rng(0).normal(x[:, None], size=(40, 2))
+    assert not model.fit({"x": x, "y": y}).correlation

@@ -40,8 +40,8 @@ _CHANCE, _MOST_EQUATIONS = 0.01, 10
 # Each must also keep the information of so many rows, or this share of it, once the other unknowns
 # have had theirs. For an instrument, that is the usual F of its first stage.
 _FEWEST_ROWS, _AMPLE = 10, 0.5
-# A smaller share than this is rounding error.
-_NONE = 1e-5
+# A smaller share than the first is rounding error. On a ridge, it is under the second of the least.
+_NONE, _RIDGE = 1e-5, 0.5
 # A variance of zero can have no covariance, so it starts this share of its error above that.
 _LIFT = 0.5
 
@@ -77,11 +77,13 @@ def default_review(task: Task) -> Correlation | None:
     if problem.noise.losses and not multiplies_present_output(problem):  # it could only warn
         return None
     numbers = [k for k in problem.spec.written if _stands_alone(problem, error_key(k))]
-    # What the sensors of one latent variable have in common is that variable.
+    # What a latent variable and its sensors have in common is that variable.
     links = tuple(
         (error_key(one), error_key(other))
         for one, other in combinations(numbers, 2)
         if not _sensed(problem.spec, one) & _sensed(problem.spec, other)
+        and not _sensed(problem.spec, one) & _undriven(problem.spec, other)
+        and not _sensed(problem.spec, other) & _undriven(problem.spec, one)
     )
     return Correlation(links) if links else None
 
@@ -92,6 +94,13 @@ def _sensed(spec: Spec, number: int) -> set[str]:
     if not equation.output or equation.output.variable in spec.latent:
         return set()
     return {slot.variable for slot in equation.slots} & spec.latent
+
+
+def _undriven(spec: Spec, number: int) -> set[str]:
+    """The latent variable that an equation generates, unless it has an input as an instrument."""
+    equation = spec.equations[number]
+    is_hidden = {slot.variable for slot in equation.slots} <= spec.latent
+    return {equation.output.variable} if equation.output and is_hidden else set()
 
 
 def _stands_alone(problem: Problem, key: Key) -> bool:
@@ -150,16 +159,21 @@ class Correlation(Review[np.ndarray]):
         own = small.diagonal(information).copy()
         tangent = holding(local, resting(objective.region, phi))
         information, gradient = small.confined(information, tangent), local.gradient
+        observed = small.confined(local.whole_curvature, tangent)
         is_told, statistic = np.ones(phi.shape, bool), np.zeros(len(phi))
         least = _NONE if self.is_asked else min(_FEWEST_ROWS / objective.problem.length, _AMPLE)
         for k in range(phi.shape[1]):
-            pivot = information[:, k, k]
+            pivot = information[:, k, k].copy()
             is_told[:, k] = pivot > (least if k >= first else _NONE) * own[:, k]
-            weights = np.where(is_told[:, k, None], information[:, :, k] / pivot[:, None], 0.0)
+            if k >= first and not self.is_asked:
+                # Along a ridge the slope and the observed curvature vanish, but the pivot scatters.
+                is_flat = np.abs(observed[:, k, k]) < _RIDGE * least * own[:, k]
+                is_told[:, k] &= ~(is_flat & (gradient[:, k] ** 2 < pivot))
+            weights = _eliminated(information, k, is_told[:, k])
+            _eliminated(observed, k, is_told[:, k])
             if k >= first:
                 statistic += np.where(is_told[:, k], gradient[:, k] ** 2 / pivot, 0.0)
                 gradient = gradient - weights * gradient[:, k, None]
-            information = information - weights[:, :, None] * information[:, None, k]
         return _Score(is_told[:, first:], statistic)
 
     def _estimated(self, task: Task, run: Run, is_told: np.ndarray) -> Refit | None:
@@ -174,6 +188,13 @@ class Correlation(Review[np.ndarray]):
             objective = replace(objective, region=objective.region.holding(held, phi))
         phi[:, first:] = _covariances(objective.problem, phi, is_told)
         return Refit(replace(linked, objective=objective), phi)
+
+
+def _eliminated(matrices: np.ndarray, k: int, is_chosen: np.ndarray) -> np.ndarray:
+    """Take unknown k out of the chosen members' matrices, in place, and return its weights."""
+    weights = np.where(is_chosen[:, None], matrices[:, :, k] / matrices[:, k, k, None], 0.0)
+    matrices -= weights[:, :, None] * matrices[:, None, k]
+    return weights
 
 
 def _at_plain_minimum(task: Task, run: Run) -> tuple[Task, Run]:
