@@ -184,3 +184,13 @@ def test_refusals():
     stopped = LINE.fit(line(), solver=xm.Newton(max_iter=0), start={"a b": 9}, strict=False)
     with pytest.raises(xm.ConvergenceError, match="did not converge"):
         stopped.conf_int(method="profile")
+
+
+def test_each_level_lends_its_own_degrees_of_freedom():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=40), rng.normal(1, 3, 5)
+    table = {"x": x, "y": np.r_[y, np.full(35, np.nan)]}
+    fit = xm.Model("x = a; y = b", parameters="a b").fit(table, equation_sigma=xm.ESTIMATE)
+    alone, welch = stats.ttest_1samp(y, 0), stats.ttest_ind(x, y, equal_var=False)
+    assert np.allclose(fit.conf_int()["b"], alone.confidence_interval(), rtol=1e-4)
+    assert np.allclose(fit.derived("a - b").conf_int(), welch.confidence_interval(), rtol=1e-4)

@@ -14,6 +14,7 @@ from xlsmodel.linalg import small
 from xlsmodel.results.confidence.level_sets import profile_ends
 from xlsmodel.results.confidence.limits import profile_helps, require_convergence, require_method
 from xlsmodel.results.confidence.profiles import why_no_profile
+from xlsmodel.results.confidence.rough_levels import has_group_levels, has_rough_levels, own_heights
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates, quietly
 from xlsmodel.results.named import frozen
@@ -129,6 +130,10 @@ class Derived(Estimate):
         quantity = read_quantity(Unknowns(fit.task), self._quantity)
         wanted = np.ones(np.shape(self.value), bool)
         if method == "auto":
+            if has_rough_levels(fit.uncertainty)[0] and not np.iscomplexobj(self.value):
+                wald = self._by_own_degrees(quantity, level)
+            if has_group_levels(fit.uncertainty):
+                return wald
             marks = swayed(fit.uncertainty).marks[0] & profile_helps(fit.task)
             wanted = _reads(quantity, _free(fit), marks)
         if not wanted.any():
@@ -142,6 +147,13 @@ class Derived(Estimate):
         ends = profile_ends(fit.uncertainty, quantity, wanted, quantile(fit, level))
         low, high = np.where(np.isnan(ends), wald, ends) if method == "auto" else ends
         return frozen(low), frozen(high)
+
+    def _by_own_degrees(self, quantity: Quantity, level: float) -> tuple[Any, Any]:
+        fit, theta = self._fit, _free(self._fit)
+        slopes = quantity.effects(theta, fit.run.local.basis[0, : len(theta), : len(theta)])
+        height = np.array([quantile(fit, level)])
+        heights = own_heights(fit.uncertainty, height, slopes.reshape(1, len(theta), -1).mT)
+        return self._interval(level, self.spread * heights.reshape(slopes.shape[1:]) / height[0])
 
     def __repr__(self) -> str:
         return repr(Estimate(self.value, self.spread, self.dof))

@@ -18,7 +18,7 @@ from xlsmodel.estimation.task import Task
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.input.stacks import Stack
 from xlsmodel.problem.options import Options
-from xlsmodel.results.confidence.few_labels import has_group_levels
+from xlsmodel.results.confidence.rough_levels import has_rough_levels
 from xlsmodel.results.confidence.stacked import Kept
 from xlsmodel.results.confidence.weak_levels import weak_levels
 from xlsmodel.results.estimates import Estimates
@@ -106,7 +106,9 @@ def _figures(task: Task, run: Run) -> Figures:
         levels=len(problem.noise.levels),
         criterion=task.objective.criterion.name,
         kept=Kept(
-            run.phi, uncertainty.errors, weak_levels(uncertainty) | has_group_levels(uncertainty)
+            run.phi,
+            uncertainty.errors,
+            weak_levels(uncertainty) | has_rough_levels(uncertainty)[:, None],
         ),
     )
 

@@ -9,13 +9,13 @@ import numpy as np
 from xlsmodel.errors import ConvergenceError, ModelError, suggestion
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
-from xlsmodel.results.confidence.few_labels import has_group_levels, own_heights
 from xlsmodel.results.confidence.profiles import (
     BriefProfiles,
     Profiles,
     levels_follow,
     why_no_profile,
 )
+from xlsmodel.results.confidence.rough_levels import has_group_levels, has_rough_levels, own_heights
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.uncertainty import Uncertainty
@@ -49,11 +49,14 @@ def limits(
         )
     if method == "wald":
         return wald(fits.task, fits.run.phi, fits.errors, heights)
-    if count and has_group_levels(fits):
-        widened = fits.errors[:, :count] * own_heights(fits, heights) / heights[:, None]
-        return wald(fits.task, fits.run.phi, widened, heights)
+    errors = fits.errors[:, :count]
+    if (is_rough := has_rough_levels(fits)).any():
+        ratios = own_heights(fits, heights) / heights[:, None]
+        errors = errors * np.where(is_rough[:, None], ratios, 1.0)
+    if has_group_levels(fits):
+        return wald(fits.task, fits.run.phi, errors, heights)
     marks, wider = swayed(fits)
-    plain = wald(fits.task, fits.run.phi, np.where(marks, wider, fits.errors[:, :count]), heights)
+    plain = wald(fits.task, fits.run.phi, np.where(marks, wider, errors), heights)
     if not marks.any() or not profile_helps(fits.task):
         return plain
     kind = Profiles if fits.task.objective.plan.levels else BriefProfiles

@@ -11,8 +11,8 @@ from xlsmodel.errors import listed
 from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.plan import Covariance
 from xlsmodel.problem.uncertainties import describe
-from xlsmodel.results.confidence.few_labels import has_group_levels
 from xlsmodel.results.confidence.limits import profile_helps
+from xlsmodel.results.confidence.rough_levels import has_group_levels, has_rough_levels
 from xlsmodel.results.confidence.weak_levels import swayed
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.reports.doubts import doubts, misfits
@@ -111,15 +111,16 @@ def _cost_name(fit: Estimates) -> str:
 def _conventions(fit: Estimates) -> Iterator[tuple[str, str]]:
     problem = fit.task.objective.problem
     yield "Std. errors", _convention(fit)
-    if problem.kernel.free and has_group_levels(fit.uncertainty):
-        yield "Intervals", "by Student's t, with Satterthwaite's degrees of freedom"
-    elif names := [*compress(problem.kernel.free, swayed(fit.uncertainty).marks[0])]:
+    marks = () if has_group_levels(fit.uncertainty) else swayed(fit.uncertainty).marks[0]
+    if names := [*compress(problem.kernel.free, marks)]:
         way = "by profile" if profile_helps(fit.task) else "widened"
         reason = "few counts inform the fit" if problem.noise.counted else "the signal is faint"
         if problem.readings and not problem.noise.counted:
             reason = "the standard error changes across the interval"
         reason = "a noise level may be zero" if fit.task.objective.plan.levels else reason
         yield "Intervals", f"{way} for {listed(names, 6)}, as {reason}"
+    elif has_rough_levels(fit.uncertainty)[0]:
+        yield "Intervals", "by Student's t, with Satterthwaite's degrees of freedom"
 
 
 def _details(fit: Estimates) -> Iterator[tuple[str, str]]:
