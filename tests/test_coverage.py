@@ -76,6 +76,8 @@ SOUND_FAMILIES = [
     "random gains",
     "moving average",
     "errors that grow with the signal",
+    "differential equations",
+    "white noise in a state",
 ]
 
 
@@ -99,6 +101,8 @@ def simplest(*families, among=FAMILIES):
 def trials(case):
     # A fit's time grows quickly with its equations.
     runs = 72 // len(case.system.written) ** 2
+    if case.mentions("differential"):  # each sample takes several steps
+        return run_trial(case, 200, 4), run_trial(case, 2000, 2)
     if any(map(case.mentions, ("curve with", "loop with", "robust with"))):  # these are refitted
         return run_trial(case, 200, 4), run_trial(case, 5000, 2)
     if case.system.noise or case.system.incidental:  # these have latent values to find

@@ -148,6 +148,22 @@ def test_a_noisy_input_leaves_no_bias():
     assert (fit.theta - [2, 3]) / [*fit.stderr.values()] == approx(0, abs=2.5)
 
 
+@pytest.mark.parametrize(
+    ("drive", "sigma", "options"),
+    [
+        ("x**2", {"x": 0.5, "y": 0.05}, {}),
+        ("x", {"y": 0.3}, {"equation_sigma": 0.5, "loss": xm.Huber(1.0)}),
+    ],
+)
+def test_a_bias_of_xls_is_removed(drive, sigma, options):
+    model, true = xm.Model(f"y' = a + b*{drive} - c*y; y(0) = 1", "a b c"), [1, 0.8, 0.7]
+    table = {"t": 0.5 * np.arange(300), "x": np.random.default_rng(0).normal(size=300)}
+    data = model.simulate(true, table, sigma, options.get("equation_sigma"), rng=1).data
+    plain, fit = (model.fit(data, sigma, criterion=c, **options) for c in ("xls", "auto"))
+    errors = np.array([*fit.stderr.values()])
+    assert (abs(fit.theta - true) / errors).max() < 2 < (abs(plain.theta - true) / errors).max()
+
+
 def test_variables_that_are_read_at_different_times():
     rng, is_even = np.random.default_rng(0), np.arange(40) % 2 == 0
     a = rng.normal(np.exp(-0.8 * T), 0.02)

@@ -31,10 +31,13 @@ from xlsmodel.continuous.search import Search
 from xlsmodel.continuous.system import value_of
 from xlsmodel.continuous.target import Target
 from xlsmodel.errors import ConvergenceError, DataError
+from xlsmodel.estimation.auto import choose_reviews
 from xlsmodel.estimation.groups import with_labels
 from xlsmodel.estimation.prepare import planned, require_criterion
 from xlsmodel.estimation.reviews.correlation import asked_review
-from xlsmodel.estimation.reviews.settle import settle
+from xlsmodel.estimation.reviews.curvature import Curvature
+from xlsmodel.estimation.reviews.losses import Losses
+from xlsmodel.estimation.reviews.settle import Settled, reviewed, settle
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.task import Task
@@ -100,7 +103,7 @@ def solved(schedule: Schedule, options: Options) -> Solution:
         solution = _refined(schedule, options, course, target)
         # The least cost may lie where a rate is infinite, and a true minimum elsewhere.
         if is_sound(solution.run)[0]:
-            return solution
+            return _without_bias(solution)
         failed.append(solution)
     if not failed:
         raise ConvergenceError(
@@ -172,8 +175,21 @@ def _finished(
     if quick is not task.objective and not is_sound(run)[0]:
         # The engine's own objective has the exact curvature, and rounds any corner.
         ((_, settled, run),) = settle(task, run.phi if np.isfinite(run.phi).all() else phi[None])
-    task = settled
-    problem = task.problem
+    return _solution(settled, run, embedding)
+
+
+def _without_bias(solution: Solution) -> Solution:
+    """Of the engine's reviews, those whose remedies keep to the rows of a mesh."""
+    task, run, embedding = solution
+    reviews = [each for each in choose_reviews(task) if isinstance(each, Curvature | Losses)]
+    if not reviews or trajectories_of(task.objective):
+        return solution
+    ((_, task, mended),) = reviewed(Settled(np.arange(1), replace(task, reviews=(*reviews,)), run))
+    return solution._replace(task=task) if mended is run else _solution(task, mended, embedding)
+
+
+def _solution(task: Task, run: Run, embedding: Embedding) -> Solution:
+    problem, free = task.problem, task.objective.problem.kernel.free
     if not is_sound(run)[0]:
         return Solution(task, run, embedding)
     if trajectories := trajectories_of(task.objective):

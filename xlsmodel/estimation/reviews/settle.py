@@ -36,10 +36,10 @@ class Settled(NamedTuple):
 def settle(task: Task, start: np.ndarray | None = None) -> list[Settled]:
     """As ``solve``, but members that need different estimators come back apart."""
     task, run = solve(task, start)
-    return _reviewed(Settled(np.arange(len(run.phi)), task, run))
+    return reviewed(Settled(np.arange(len(run.phi)), task, run))
 
 
-def _reviewed(whole: Settled) -> list[Settled]:
+def reviewed(whole: Settled) -> list[Settled]:
     if not whole.task.reviews:
         return [whole]
     review, *others = whole.task.reviews
@@ -55,7 +55,7 @@ def _reviewed(whole: Settled) -> list[Settled]:
     for part in left:
         unmended = (*part.task.unmended, review)
         done.append(part._replace(task=replace(part.task, unmended=unmended)))
-    return [each for part in done for each in _reviewed(part)]
+    return [each for part in done for each in reviewed(part)]
 
 
 def _remedied(
