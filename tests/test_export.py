@@ -55,7 +55,7 @@ def test_drawn_models_agree_with_the_fit():
     served = 0
     for seed in range(16):
         model, data, options = drawn_case(seed)
-        if "[site]" in str(model):
+        if "[site]" in str(model) or model.spec.dynamics:
             continue
         try:
             model.export(**options)

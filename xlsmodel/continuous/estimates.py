@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from xlsmodel.results.unpack import by_equation
 class ContinuousEstimates(Estimates):
     """``embedding`` has the rows of the tables, and the answer as a course."""
 
-    embedding: Embedding = None  # type: ignore[assignment]
+    embedding: Embedding = field(kw_only=True)
 
     @cached
     @quietly

@@ -234,7 +234,8 @@ def _levels(schedule: Schedule, course: Course, target: Target, task: Task) -> n
         if number in system.differential:
             white = course.jet[..., outputs[number], -1] ** 2 * radau.WEIGHTS / lengths
             return float(np.nansum(white[lengths[:, 0] > 0]) / len(sigmas) / share / np.mean(units))
-        name = table.spec.equations[number].output.variable if number is not None else key  # type: ignore[union-attr]
+        output = None if number is None else table.spec.equations[number].output
+        name = output.variable if output else key
         if name in draws:
             return float(np.mean(draws[name] ** 2) / np.mean(units))
         if name in table.spec.noise:

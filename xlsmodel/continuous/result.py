@@ -113,7 +113,7 @@ def fit_continuous(spec: Spec, records: Records, strict: bool = True) -> Fit:
     tables, options, listed, reading = records
     assert reading.clocks
     task, run, embedding = solved(*scheduled(spec, tables, options, in_numbers(reading.clocks)))
-    fit = ContinuousFit(task, run, listed, reading, SourceTables(tables), embedding)
+    fit = ContinuousFit(task, run, listed, reading, SourceTables(tables), embedding=embedding)
     try:
         return checked(fit, strict)
     except IdentifiabilityError as error:

@@ -149,8 +149,8 @@ class Schedule:
         times = [np.zeros(0)]
         if formulas := switching_times(system):
             columns = (self._first_values(name, firsts) for name in names if name in values)
-            times = numeric([*map(value_of, names)], formulas)(*columns)  # type: ignore[assignment]
-            times = [np.broadcast_to(each, firsts.shape) for each in times]
+            found = numeric([*map(value_of, names)], formulas)(*columns)
+            times = [np.broadcast_to(each, firsts.shape) for each in found]
         return np.tile(np.arange(len(firsts)), len(formulas)), np.concatenate(times)
 
     def _first_values(self, name: str, firsts: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -78,10 +79,7 @@ class Scores:
         if (curve.variances < _LEAST_SHARE * np.exp(grid.centres[grid.classes].T)).any():
             return np.full((self.rows, len(phi)), np.nan), np.nan
         correction, scores, distances = self._correction(curve), [], []
-        step = _STRETCH // self._points.shape[2]
-        for first in range(0, len(self._near), step):
-            points, near = self._points[:, first : first + step], self._near[first : first + step]
-            posterior, score, distance = self._posterior(curve, points, near)
+        for near, posterior, score, distance in self._in_stretches(curve, self._points, self._near):
             scores.append(score - posterior @ correction[grid.neighbours[near]])
             distances.append(distance)
         return np.vstack(scores)[self._is_real], np.vstack(distances)[self._is_real].sum()
@@ -90,15 +88,24 @@ class Scores:
         """The a (points, len(φ)) for which E[P a] is the mean score at every true point."""
         neighbours, (size, width) = self._grid.neighbours, self._grid.neighbours.shape
         nodes = curve.points[..., None] + np.sqrt(curve.variances[..., None]) * _OFFSETS[:, None]
-        posterior, score, _ = self._posterior(curve, nodes, np.arange(size))
-        means, bias = _WEIGHTS @ posterior, (_WEIGHTS @ score).T[:, None]
+        stretches = self._in_stretches(curve, nodes, np.arange(size))
+        parts = [(_WEIGHTS @ posterior, _WEIGHTS @ score) for _, posterior, score, _ in stretches]
+        means, bias = map(np.vstack, zip(*parts, strict=True))
         rows = np.repeat(np.arange(size), width)
         pieces = [Piece(0, 0, rows, neighbours.ravel(), size * width, means.reshape(1, -1))]
         ridged = Stencil([*pieces, Piece(0, 0, 0, 0, size, _RIDGE)], {0: size})
         ones: Vector = {0: np.ones((1, size))}
         factor = factorise(ridged, scales=(ones, ones))
-        first = factor.solve({0: bias})[0]
+        first = factor.solve({0: bias.T[:, None]})[0]
         return (first + _RIDGE * factor.solve({0: first})[0])[:, 0].T
+
+    def _in_stretches(
+        self, curve: _Curve, points: np.ndarray, near: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """A part of ``near`` and its posterior, which then stays in the cache."""
+        step = _STRETCH // points.shape[2]
+        for part in (slice(first, first + step) for first in range(0, len(near), step)):
+            yield near[part], *self._posterior(curve, points[:, part], near[part])
 
     def _posterior(
         self, curve: _Curve, points: np.ndarray, near: np.ndarray

@@ -111,7 +111,9 @@ class Differences:
             step, doubt, _, found = self._tried(place, at, first[at] * _RATIO**level, 0)
             is_better = (doubt < line.doubt[at]) & (doubt < _RESOLVED)
             _keep(line, at, is_better, step, 0, doubt, found)
-            is_open = (is_better & (doubt > _SETTLED)) | (line.doubt[at] > _RESOLVED)
+            # Rounding within the function is erratic, so only a clear rise shows a step too long.
+            is_open = (doubt < _RATIO * line.doubt[at]) & (line.doubt[at] > _SETTLED)
+            is_open |= line.doubt[at] > _RESOLVED
             at = at[is_open & np.isfinite(found[0])]
 
     def _tried(
