@@ -79,11 +79,13 @@ SOUND_FAMILIES = [
     "differential equations",
     "white noise in a state",
 ]
+# These are refitted, or profiled, or take several steps for each sample.
+SLOW = ["curve with", "loop with", "robust with", "Box-Cox", "lagged counts", "differential"]
 
 
 @cache
 def candidates():
-    return [Case(seed) for seed in range(1500)]
+    return [Case(seed) for seed in range(2600)]
 
 
 @cache
@@ -101,10 +103,8 @@ def simplest(*families, among=FAMILIES):
 def trials(case):
     # A fit's time grows quickly with its equations.
     runs = 72 // len(case.system.written) ** 2
-    if case.mentions("differential"):  # each sample takes several steps
-        return run_trial(case, 200, 4), run_trial(case, 2000, 2)
-    if any(map(case.mentions, ("curve with", "loop with", "robust with"))):  # these are refitted
-        return run_trial(case, 200, 4), run_trial(case, 5000, 2)
+    if any(map(case.mentions, SLOW)):
+        return run_trial(case, 200, 4), run_trial(case, 3000, 2)
     if case.system.noise or case.system.incidental:  # these have latent values to find
         return run_trial(case, 200, 8), run_trial(case, 5000, 2)
     return run_trial(case, 200, runs), run_trial(case, 20_000, 2 + runs // 50)

@@ -408,7 +408,7 @@ def test_acm_with_weights_that_tie_equations_to_measurements():
 
 def test_robust_errors_of_a_recursion_match_the_scatter():
     y = np.array([record(300, seed) for seed in range(300)])
-    fits = AR.fit_many({"y": y}, **NOISY_AR, loss=xm.Huber(), progress=False)
+    fits = AR.fit_many({"y": y}, **NOISY_AR, loss=xm.Huber(), criterion="xls", progress=False)
     assert fits.stderr["a1"].mean() == pytest.approx(fits.params["a1"].std(), rel=0.15)
 
 

@@ -115,7 +115,9 @@ def test_common_curves_need_no_start(name, axis, unit, x_noise, seed):
     truth, x = parameters(span, origin, unit), origin + span * np.linspace(0.01, 1, 80)
     y = curve(x, **truth)
     sigma = {"x": x_noise * span, "y": 0.01 * np.ptp(y)}
-    fit = model_of(text, " ".join(truth)).fit(noisy(seed, sigma, x=x, y=y), sigma)
+    # The default then goes on from this minimum, and takes seconds on so long a wave.
+    options = {"criterion": "xls"} if name == "sinusoid" else {}
+    fit = model_of(text, " ".join(truth)).fit(noisy(seed, sigma, x=x, y=y), sigma, **options)
     assert fit.mswd < 1.8
     for key, value in truth.items():
         assert abs(fit.params[key] - value) < 5 * fit.stderr[key]

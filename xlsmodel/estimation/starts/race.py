@@ -19,6 +19,8 @@ from xlsmodel.linalg import small
 _BATCH_ROWS = 200_000
 # Of several starts, only the leader goes on after this many steps: if θ enters linearly, or not.
 HEAT, _LEG = 20, 60
+# Equations with no value have their root within so many steps, or crawl towards none.
+_MOST_FOR_ROOT = 100
 # A leg leads nowhere if it gains less than this share of the cost, and inflates errors beyond this.
 _LEAST_GAIN, _CANCELLING = 0.01, 1e4
 # A parameter that crosses so many powers of ten in a leg is making up for a far origin.
@@ -48,6 +50,8 @@ def race(
     If the start ``is_own``, the user chose it, and it gets all its steps.
     """
     count, members, size = starts.shape
+    if not (is_own or objective.plan.has_value):
+        solver = replace(solver, max_iter=min(solver.max_iter, _MOST_FOR_ROOT))
     is_patient = is_own or objective.problem.kernel.linear_in_parameters
     if count == 1 and best is None:
         return (descend if is_patient else _in_legs)(objective, solver, starts[0])
