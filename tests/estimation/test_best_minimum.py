@@ -297,3 +297,12 @@ def test_a_narrow_peak_in_a_long_record(seed):
     data = {"x": x, "y": rng.normal(1 + 3 * exp(-(((x - place) / 0.03) ** 2)), 0.3)}
     fit = xm.Model("y = c + a*exp(-((x - m)/s)**2)", "c a m s").fit(data)
     assert_near_truth(fit, {"c": 1, "a": 3, "m": place})
+
+
+@pytest.mark.parametrize(("replicates", "times"), [(10, 12), (4, 200)])
+def test_replicates_bring_no_alias_of_a_wave(replicates, times):
+    x = np.tile(0.1 * np.arange(times), replicates)
+    wave = xm.Model("y = a*sin(w*x + p)", parameters="a w p")
+    for seed in range(3):
+        fit = wave.fit({"x": x, "y": np.random.default_rng(seed).normal(np.sin(7 * x + 1), 0.5)})
+        assert fit.params["w"] == pytest.approx(7, abs=0.6)

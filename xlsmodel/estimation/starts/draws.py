@@ -255,8 +255,10 @@ class Draws:
                     self.periods[self._columns[symbol]] = period.flat[0]
                 return period * (self._uniform() - 0.5)
             # At first up to the Nyquist frequency of the mean spacing.
-            most = max(self._rows.size - 1, 1) / 2
-            limit = max(most, _unaliased(times[0, 0]))
+            most, nyquist = max(self._rows.size - 1, 1) / 2, _nyquist(times[0, 0])
+            if nyquist and len(np.unique(times[0, 0])) < times.shape[-1]:  # replicates add none
+                most = min(most, nyquist)
+            limit = max(most, min(nyquist, _MOST_CYCLES))
             most = min(most * _FASTER**self._attempt, limit)
             self.has_faster_waves |= 1.01 * most < limit
             even, known = min(most, _MOST_CYCLES), self._excerpt.cycles
@@ -293,14 +295,14 @@ class Draws:
         return values[:, np.arange(self._count)[:, None] % values.shape[1], rows]
 
 
-def _unaliased(times: np.ndarray) -> float:
-    """The cycles that can be told apart and drawn: on a grid, those below its Nyquist frequency."""
+def _nyquist(times: np.ndarray) -> float:
+    """The cycles across the times that can be told apart. Off a grid, there is no limit."""
     gaps = np.diff(np.unique(times))
     if not len(gaps):
         return 0.0
     steps = gaps / gaps.min()
     is_grid = np.abs(steps - np.round(steps)).max() < _OFF_GRID
-    return min(steps.sum() / 2, _MOST_CYCLES) if is_grid else _MOST_CYCLES
+    return steps.sum() / 2 if is_grid else np.inf
 
 
 def _uniforms(count: int, attempt: int) -> Iterator[np.ndarray]:
