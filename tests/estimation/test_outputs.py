@@ -93,3 +93,44 @@ def test_a_relative_error_beside_scatter():
     fit = xm.models.line().fit({"x": x, "y": y}, {"y": xm.Relative(0.2)}, xm.ESTIMATE)
     assert_finds(fit, {"a": 3, "b": 2})
     assert fit.equation_sigma[0] == pytest.approx(1.5, abs=3 * fit.equation_sigma_stderr[0])
+
+
+BOX_COX = xm.Model("(y**k - 1)/k = a[g] + b*x", parameters="k a b")
+
+
+@pytest.mark.parametrize(("labels", "rows"), [(12, 4), (45, 3)])
+def test_a_transformation_beside_groups_is_that_of_box_and_cox(labels, rows):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(labels), rows)
+    x = rng.normal(size=len(g))
+    y = (1 + rng.normal(5 + 10 * g / labels + x, 0.3) / 2) ** 2
+    columns = np.c_[np.eye(labels)[g], x]
+
+    def misfit(k):
+        (squares,) = np.linalg.lstsq(columns, (y**k - 1) / k)[1]
+        return np.log(squares) - 2 * k * np.log(y).mean()
+
+    best, step = optimize.minimize_scalar(misfit, (0.3, 0.6)).x, 1e-3
+    bend = (misfit(best + step) - 2 * misfit(best) + misfit(best - step)) / step**2
+    fit = BOX_COX.fit({"g": g, "x": x, "y": y}, start={"k": 0.6})
+    assert fit.params["k"] == pytest.approx(best, abs=1e-5)
+    assert fit.stderr["k"] == pytest.approx(np.sqrt(2 / (bend * fit.dof)), rel=0.15)
+
+
+def test_a_transformation_beside_a_noisy_input_is_free_of_units():
+    model = xm.Model("(y**k - 1)/k = a + b*x", parameters="k a b")
+    inputs = {"x": np.random.default_rng(0).normal(size=100)}
+    table = model.simulate([0.5, 10, 2], inputs, {"x": 0.1}, 0.5, rng=1).data
+    one, other = (
+        model.fit(table | {"y": unit * table["y"]}, {"x": 0.1}, xm.ESTIMATE) for unit in (1, 1e-3)
+    )
+    assert one.params["k"] == pytest.approx(other.params["k"], rel=1e-5)
+    assert abs(one.params["k"] - 0.5) < 2 * one.stderr["k"]
+
+
+def test_a_transformation_goes_with_thirty_inputs():
+    """Their 64 symbols fill a machine's word, as bits."""
+    rng = np.random.default_rng(0)
+    x, true = np.c_[np.ones(200), rng.normal(size=(200, 30))], np.r_[10, np.full(30, 0.3)]
+    model = xm.Model("(y**k - 1)/k = b @ x", parameters="k b", shapes={"b": 31, "x": 31})
+    fit = model.fit({"x": x, "y": (1 + rng.normal(x @ true, 0.1) / 2) ** 2})
+    assert abs(fit.params["k"] - 0.5) < 3 * fit.stderr["k"]

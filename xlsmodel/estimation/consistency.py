@@ -60,6 +60,9 @@ def consistent_criterion(problem: Problem, constraints: Constraints) -> Criterio
         return plain
     if against_likelihood(problem, constraints) or _is_fragmented(problem) or _is_crowded(problem):
         return CRITERIA["debiased"]
+    # To integrate out a label's intercept is to favour the θ that stretches its output most.
+    if spec.groups.inner and _determinant_varies(problem):
+        return CRITERIA["debiased"]
     return likelihood(problem)
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 import sympy
 
 from xlsmodel.errors import XLSError
+from xlsmodel.estimation.inner.recursion import with_outputs
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
@@ -58,7 +59,7 @@ def started(
     is_guessed = (inner.keys() & problem.gaps.keys()) <= problem.guesses.keys()
     # A pooled recursion would take the differences between its records for a long memory.
     is_plain = kernel.is_pseudo_linear and (spec.is_lagged or not spec.latent)
-    if is_plain or (is_guessed and start.keys() >= {*kernel.free}):
+    if is_plain or (is_guessed and start.keys() >= {*kernel.free}) or _is_transformed(problem):
         return problem, None
     fixed, given = (pairing.join(each, spec.parameters) for each in (problem.fixed, start))
     options = options._replace(constraints=_pooled_bounds(spec, problem, options.constraints))
@@ -83,6 +84,19 @@ def started(
     }
     problem = replace(problem, values=problem.values | entries, guesses=problem.guesses | entries)
     return problem, np.array(thetas, float).reshape(problem.members, most, -1)
+
+
+def _is_transformed(problem: Problem) -> bool:
+    """Whether θ acts on an output, and the survey can solve for the entries of the groups.
+
+    One label says too little of such a transformation, and the pooled rows mislead.
+    """
+    spec, kernel = problem.spec, problem.kernel
+    if not spec.is_static or spec.latent or spec.doubt:
+        return False
+    entries = {*chain(*spec.groups.entries.values())}.intersection(kernel.free)
+    is_linear = entries <= {kernel.free[k] for k in kernel.linear_parameters()}
+    return is_linear and bool(with_outputs(problem).kernel.coupled & spec.outputs)
 
 
 def _pooled_bounds(spec: Spec, problem: Problem, given: object) -> dict[str, tuple[float, float]]:

@@ -19,7 +19,8 @@ from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.inner.sums import Evaluator, Measure, Sums, Warm, added_up, gauss_newton
 from xlsmodel.estimation.plan import Covariance, Plan, make_plan
 from xlsmodel.estimation.region import Region
-from xlsmodel.estimation.terms.base import Evidence, total
+from xlsmodel.estimation.terms.base import Evidence, Weighted, total
+from xlsmodel.estimation.terms.bias import Bias
 from xlsmodel.estimation.terms.differences import EXACT_STEP, differences, evaluated, with_curvature
 from xlsmodel.estimation.terms.levels import kept_shares
 from xlsmodel.estimation.whitening import whiten
@@ -108,6 +109,18 @@ class Objective:
     @cached
     def rows(self) -> int:
         return self.problem.rows
+
+    @cached
+    def bias_share(self) -> float:
+        """The share of the rows that θ leaves, where a static model's bias must count only those.
+
+        Its levels do, and a θ that scales the errors would gain from any difference. Its estimate
+        would then depend on the units of the output.
+        """
+        plan, problem = self.plan, self.problem
+        if not (plan.is_reml and problem.spec.is_static and Bias() in plan.terms):
+            return 1.0
+        return 1 - plan.count / max(int(problem.surplus.max()), plan.count + 1)
 
     def __getstate__(self) -> dict[str, object]:
         """Without what is cached, since generated functions do not pickle."""
@@ -261,6 +274,8 @@ class Objective:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
         plan, basis = self.plan, local.basis
         terms = plan.with_levels(absorbed)
+        if (share := self.bias_share) < 1:
+            terms = tuple(Weighted(t, share) if isinstance(t, Bias) else t for t in terms)
         if plan.reads_solution and (sample := self._typical_rows):
             # The cost's own curvature is exact, and some of the rows show what the terms add to it.
             pairs = zip(self.problem.chunks, local.warm, strict=True)

@@ -68,7 +68,8 @@ def _variance_of_terms(
     for term in objective.plan.all_terms:
         variance += term.score_variance(inner, local.norms)
     # Fitting θ takes its share of the information on the levels.
-    variance[:, count:, count:] *= (dof / (dof + count))[:, None, None]
+    variance[:, count:, count:] *= (dof / (dof + count))[:, None, None] / objective.bias_share
+    variance *= objective.bias_share
     return small.congruent(variance, local.basis)
 
 

@@ -66,9 +66,7 @@ class SomeRows:
         """The standard deviation that the errors give g, and each slope times its variance."""
         slopes = self.binding.in_data(self.data, theta, self.index).data_jacobian
         shifts = {slot: slopes[slot] * variance for slot, variance in self.variances.items()}
-        total = np.sum(
-            [shift * slopes[slot] + 0 * self.weights for slot, shift in shifts.items()], 0
-        )
+        total = sum((shift * slopes[slot] for slot, shift in shifts.items()), 0 * self.weights)
         total = np.where(total > 0, total, np.mean(total, -1, keepdims=True))
         return np.sqrt(np.where(np.isfinite(total), total, np.nan)), shifts
 

@@ -93,9 +93,7 @@ def with_limits(
     places = [place for place, (_, is_suspect) in enumerate(marked) if is_suspect.any()]
     if not places:
         return values[: len(outputs)]
-    reads = [
-        *graph.read_by(np.bitwise_or.reduce([nodes[place].reads for place in places], dtype=object))
-    ]
+    reads = [*graph.read_by(reduce(operator.or_, (nodes[place].reads for place in places)))]
     shape = np.broadcast_shapes(*(np.shape(given[n]) for n in reads), *map(np.shape, values))
     is_suspect = np.zeros(shape, bool)
     for place in places:
