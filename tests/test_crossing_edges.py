@@ -117,3 +117,22 @@ def test_a_single_label_has_no_level_beside_an_intercept():
     x = np.arange(12.0)
     with pytest.raises(xm.IdentifiabilityError, match="level of u cannot be estimated, since a "):
         MIXED.fit({"x": x, "y": np.random.default_rng(0).normal(x), "g": ["p"] * 12})
+
+
+@pytest.mark.parametrize("text", ["log(n) = a[g] + b*year", "n = exp(a[g] + b*year)"])
+def test_many_labels_of_counts_may_have_a_trend_in_calendar_years(text):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(45), 4)
+    year = np.tile(np.arange(2015.0, 2019), 45)
+    n = rng.poisson(np.exp(rng.normal(2.5, 1, 45)[g] + 0.1 * (year - 2017)))
+    fit = xm.Model(text, parameters="a b").fit({"g": g, "year": year, "n": n}, COUNTS)
+    peer = glm(n, year - 2017, np.eye(45)[g])
+    assert_allclose([fit.params["b"], fit.stderr["b"]], [peer.params[0], peer.bse[0]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("sizes", [(20, 30, 60), (20, 20, 200), (1000, 1000, 1000)])
+def test_each_label_finds_its_own_frequency(sizes):
+    g, true = np.repeat(range(3), sizes), np.array([0.5, 1.1, 2.5])
+    x = np.hstack([*map(np.arange, sizes)])
+    y = np.random.default_rng(0).normal(np.sin(true[g] * x), 0.3)
+    fit = xm.Model("y = a*sin(w[g]*x)", parameters="a w").fit({"g": g, "x": x, "y": y})
+    assert_allclose(fit.params["w"], true, atol=0.05)

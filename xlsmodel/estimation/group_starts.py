@@ -27,7 +27,7 @@ from xlsmodel.problem.constraints import read_constraints
 from xlsmodel.problem.counts import RAISE
 from xlsmodel.problem.input.tables import Table, read_table
 from xlsmodel.problem.options import Options
-from xlsmodel.problem.problem import Problem
+from xlsmodel.problem.problem import Problem, uneven
 from xlsmodel.problem.samples import Columns
 from xlsmodel.symbolic.labelling import pooled
 from xlsmodel.symbolic.spec import Spec, label_variable
@@ -250,7 +250,9 @@ class GroupStarts:
         order = np.argsort(keys, kind="stable")
         _, firsts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
         length = int(min(sizes.max(), _MOST_TYPICAL * np.median(sizes), _MOST_ROWS))
-        rows = complete[order[firsts[:, None] + np.arange(length) * sizes[:, None] // length]]
+        shares = uneven(length**2, length)  # even steps would give a wave its aliases
+        shares = np.where(sizes[:, None] > length, shares, np.arange(length) * length)
+        rows = complete[order[firsts[:, None] + shares * sizes[:, None] // length**2]]
         return rows, {by: c[order[firsts]] for by, c in zip(groupings, codes, strict=True)}
 
 

@@ -56,7 +56,8 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     solver, given, problem = task.solver, task.given, objective.problem
     if start is None and problem.guide and not problem.is_separable:
         # Where rows share true values, a far start makes them slow to find without the guide.
-        start = _guided_start(objective.on(for_starts(problem)), given)
+        task, start = _guided_start(task, objective.on(for_starts(problem)))
+        objective = task.objective.with_losses(methodcaller("eased"))
     if objective.plan.levels > 1 and start is None:
         require_distinct_levels(objective.smoothed, given)
     if start is not None:
@@ -66,6 +67,8 @@ def solve(task: Task, start: np.ndarray | None = None) -> tuple[Task, Run]:
     else:
         run = _from_best_start(objective, solver, given)
     if objective is not task.objective:
+        if problem.spec.groups.inner and run.local.warm:
+            task, run = _with_groups_kept(task, run)
         run = _hardened(task.objective, solver, run)
     if task.problem.noise.links and isinstance(solver, Newton):
         run = _without_barrier(task.objective, solver, run)
@@ -90,11 +93,14 @@ def _hardened(objective: Objective, solver: Solver, eased: Run) -> Run:
     return run
 
 
-def _guided_start(guide: Objective, given: np.ndarray) -> np.ndarray:
+def _guided_start(task: Task, guide: Objective) -> tuple[Task, np.ndarray]:
     """A likelihood would take the guide's rough sigmas at their word, and may lose its levels."""
     if guide.criterion.is_likelihood:
-        return first_starts(guide, given)[0]
-    return search(guide, Newton(), given).phi
+        return task, first_starts(guide, task.given)[0]
+    run = search(guide, Newton(), task.given)
+    if task.spec.groups.inner and run.local.warm:  # far from an origin, they move much with θ
+        task, run = _with_groups_kept(task, run)
+    return task, run.phi
 
 
 def _without_barrier(objective: Objective, solver: Newton, run: Run) -> Run:

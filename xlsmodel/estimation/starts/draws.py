@@ -255,14 +255,14 @@ class Draws:
                     self.periods[self._columns[symbol]] = period.flat[0]
                 return period * (self._uniform() - 0.5)
             # At first up to the Nyquist frequency of the mean spacing.
-            most, nyquist = max(self._rows.size - 1, 1) / 2, _nyquist(times[0, 0])
-            if nyquist and len(np.unique(times[0, 0])) < times.shape[-1]:  # replicates add none
-                most = min(most, nyquist)
-            limit = max(most, min(nyquist, _MOST_CYCLES))
-            most = min(most * _FASTER**self._attempt, limit)
-            self.has_faster_waves |= 1.01 * most < limit
-            even, known = min(most, _MOST_CYCLES), self._excerpt.cycles
-            self.cycles = max(self.cycles, 1.0 if len(known) else even)
+            nyquist, has_replicates = _nyquist(times[:, :1])
+            by_rows = max(self._rows.size - 1, 1) / 2
+            most = np.where(has_replicates & (nyquist > 0), np.minimum(by_rows, nyquist), by_rows)
+            limit = np.maximum(most, np.minimum(nyquist, _MOST_CYCLES))
+            most = np.minimum(most * _FASTER**self._attempt, limit)
+            self.has_faster_waves |= bool((1.01 * most < limit).any())
+            even, known = np.minimum(most, _MOST_CYCLES), self._excerpt.cycles
+            self.cycles = max(self.cycles, 1.0 if len(known) else even.max())
             is_even = self._uniform() < 0.75
             cycles = np.where(is_even, even * self._uniform(), self._log_uniform(0.1, most))
             if len(known):
@@ -286,7 +286,7 @@ class Draws:
         """Numbers from 0 to 1, one in each of ``count`` equal intervals, in a random order."""
         return next(self._uniforms)
 
-    def _log_uniform(self, low: float, high: float) -> np.ndarray:
+    def _log_uniform(self, low: float, high: Numbers) -> np.ndarray:
         return low * (high / low) ** self._uniform()
 
     def _some(self, values: np.ndarray) -> np.ndarray:
@@ -295,14 +295,16 @@ class Draws:
         return values[:, np.arange(self._count)[:, None] % values.shape[1], rows]
 
 
-def _nyquist(times: np.ndarray) -> float:
-    """The cycles across the times that can be told apart. Off a grid, there is no limit."""
-    gaps = np.diff(np.unique(times))
-    if not len(gaps):
-        return 0.0
-    steps = gaps / gaps.min()
-    is_grid = np.abs(steps - np.round(steps)).max() < _OFF_GRID
-    return steps.sum() / 2 if is_grid else np.inf
+def _nyquist(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each member, the cycles that its times can tell apart, and whether any time repeats.
+
+    Off a grid there is no limit.
+    """
+    gaps = np.diff(np.sort(times))
+    steps = gaps / np.where(gaps > 0, gaps, np.inf).min(-1, keepdims=True, initial=np.inf)
+    is_grid = (np.abs(steps - np.round(steps)) < _OFF_GRID).all(-1, keepdims=True)
+    cycles = np.where(is_grid, steps.sum(-1, keepdims=True) / 2, np.inf)
+    return cycles, (gaps == 0).any(-1, keepdims=True)
 
 
 def _uniforms(count: int, attempt: int) -> Iterator[np.ndarray]:
