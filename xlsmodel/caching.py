@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     cached = cached_property
@@ -21,3 +22,8 @@ else:
                 return self
             value = instance.__dict__[self.attrname] = self.func(instance)
             return value
+
+
+def without_cached(record: Any) -> dict[str, object]:
+    """The state of a dataclass for a pickle, which cannot hold generated functions."""
+    return {field.name: getattr(record, field.name) for field in fields(record)}

@@ -72,7 +72,13 @@ class Course:
         constants = self.values if is_shared else self.values[mesh.entries.T, None]
         varying = (np.moveaxis(each, -1, 0) for each in (self.path, self.rises, mesh.inputs))
         arguments = *next(varying), *next(varying), *constants, *next(varying)
-        jet = field.step(self.path.shape[:2], *arguments, mesh.lengths[:, None])
+        jet = field.step(
+            self.path.shape[:2], *arguments, mesh.lengths[:, None], 1.0 * mesh.is_at_start[:, None]
+        )
+        # Within a step nothing reads an output, which stays where its equation has no value.
+        for late in field.system.late:
+            inner = jet[:, :-1, late]
+            inner[~np.isfinite(inner.sum(-1))] = np.eye(jet.shape[-1])[late]
         if self.forcing is not None:
             jet[..., -1] -= self.forcing * self.gains
         return jet
@@ -133,6 +139,26 @@ class Course:
         ends = dtbtrs(band.reshape(len(ends), -1).T, ends, "L", diag="U")[0]
         moves[1:] += carried[1:] @ ends.reshape(len(moves), 1, states, -1)[:-1]
         return moves
+
+    def is_undefined(self, steps: np.ndarray) -> np.ndarray:
+        """(steps, unknowns): where the path only stands in for a value that does not exist."""
+        is_late = np.isin(np.arange(self.field.size), self.field.system.late)
+        return np.outer(self.mesh.is_at_start[steps], is_late)
+
+    def within_domain(self) -> Course:
+        """With the path drawn straight across any stages at which the equations have no value."""
+        is_inside = np.isfinite(self.jet.sum((2, 3)))
+        if is_inside.all():
+            return self
+        # A step of no length has a value anywhere, so the next that has a length speaks for it.
+        is_long = np.r_[self.mesh.lengths[:-1] != 0, True]
+        nexts = np.flatnonzero(is_long)[is_long.cumsum() - is_long]
+        is_inside = (is_inside & (is_long | is_inside[nexts, 0])[:, None]).ravel()
+        if not is_inside.any():
+            return self
+        places, columns = np.arange(len(is_inside)), self.path.reshape(len(is_inside), -1).T
+        path = [np.interp(places, places[is_inside], each[is_inside]) for each in columns]
+        return replace(self, path=np.transpose(path).reshape(self.path.shape))
 
     def row_sizes(self, scales: np.ndarray) -> np.ndarray:
         """How far each row of the blocks is off if the unknowns are off by their scales."""

@@ -12,7 +12,7 @@ from xlsmodel.continuous.mesh_errors import noise_on_mesh
 from xlsmodel.continuous.places import Places
 from xlsmodel.continuous.schedule import Schedule
 from xlsmodel.continuous.scheme import FIRST, LAST_STAGE, at_stage, stages_of
-from xlsmodel.continuous.system import STEP
+from xlsmodel.continuous.system import AT_START, STEP
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem, Readings
 from xlsmodel.symbolic.spec import CLOCK
@@ -87,7 +87,8 @@ class Embedding:
 
     def _inputs(self) -> Vector:
         schedule, system, mesh = self.schedule, self.schedule.system, self.course.mesh
-        values = {STEP: mesh.lengths, FIRST: mesh.is_first, **dict(self.places.labels())}
+        values = {STEP: mesh.lengths, FIRST: mesh.is_first, AT_START: mesh.is_at_start}
+        values |= self.places.labels()
         for k, name in enumerate(system.inputs):
             for stage in stages_of(system, name):
                 values[at_stage(system, name, stage)] = mesh.inputs[:, stage, k]
@@ -105,9 +106,7 @@ class Embedding:
         seen = np.zeros((len(sensors), len(mesh)), bool)
         seen[:, mesh.read] = [*map(schedule.is_read, sensors)]
         moments = (mesh.is_first | (mesh.lengths > 0)).cumsum()
-        is_opening = (moments == moments[mesh.firsts][mesh.records]) & seen[
-            np.isin(sensors, [*free])
-        ]
+        is_opening = mesh.is_at_start & seen[np.isin(sensors, [*free])]
         hidden = len(free) - np.logical_or.reduceat(is_opening, mesh.firsts, 1).sum(0)
         if not hidden.any():
             return {}

@@ -31,6 +31,24 @@ class ContinuousEstimates(Estimates):
         found = Regression.extending(self.task.objective, embedding=self.embedding).trajectories
         return found.log_likelihood(self.run.phi[0]) if found else super().loglike
 
+    def _where_defined(self, found: Named[Any]) -> Named[Any]:
+        course, system = self.embedding.course, self.embedding.schedule.system
+        blanks = np.where(course.mesh.is_at_start[course.mesh.read], np.nan, 0.0)
+        parts = np.split(blanks, self.embedding.schedule.firsts[1:])
+        late = {
+            name: [*map(np.add, found[name], parts)] if self.listed else found[name] + blanks
+            for name in found.keys() & {system.unknowns[k] for k in system.late}
+        }
+        return Named({**found, **late})
+
+    @cached
+    def presumed(self) -> Named[Any]:
+        return self._where_defined(super().presumed)
+
+    @cached
+    def presumed_stderr(self) -> Named[Any]:
+        return self._where_defined(super().presumed_stderr)
+
     def _per_unit_time(self, vector: Vector, factors: np.ndarray) -> Vector:
         """The errors of differential equations, less these factors for each step."""
         embedding = self.embedding

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from xlsmodel.arrays import Numbers
-from xlsmodel.continuous.system import STEP, System, first_order, rise_of, value_of
+from xlsmodel.continuous.system import AT_START, STEP, System, first_order, rise_of, value_of
 from xlsmodel.symbolic.calculus import Formulas, substituted
 from xlsmodel.symbolic.calls import Own
 from xlsmodel.symbolic.graph.derivatives import derivative
@@ -48,8 +48,9 @@ class Jet:
 class Field:
     """``constants`` are the parameters by their bare names, and then the groups' noise terms.
 
-    ``step`` takes the unknowns, the states' rises, the constants, the inputs and the length of the
-    step. ``first`` gives the initial values of the states that have one, from constants and inputs.
+    ``step`` takes the unknowns, the states' rises, the constants, the inputs, the step's length
+    and whether it is at the start. ``first`` gives the initial values of the states that have one,
+    from constants and inputs. ``is_moving`` marks the unknowns that the states depend on.
     """
 
     def __init__(self, system: System) -> None:
@@ -63,9 +64,11 @@ class Field:
         inputs = [*map(value_of, system.inputs)]
         unknowns = [*map(value_of, system.unknowns), *map(rise_of, system.states)]
         residuals = [*system.residuals.values()]
-        self.step = Jet(residuals, [*unknowns, *self.symbols], [*inputs, value_of(STEP)])
+        given = [*inputs, value_of(STEP), value_of(AT_START)]
+        self.step = Jet(residuals, [*unknowns, *self.symbols], given)
         self.first = Jet([*system.initials.values()], self.symbols, inputs)
         self.given = np.array([*map(system.states.index, system.initials)], int)
+        self.is_moving = np.isin(system.unknowns, [*system.moving])
         self.size, self.states = len(system.unknowns), len(system.states)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -81,7 +81,18 @@ def scheduled(
     )
     require_meaningful_errors(schedule.problem, options)
     require_known_jumps(schedule.constants.field, schedule.problem.fixed)
+    _require_values(schedule)
     return schedule, options
+
+
+def _require_values(schedule: Schedule) -> None:
+    mesh, system = schedule.mesh, schedule.system
+    for name in (system.unknowns[late] for late in system.late):
+        if (schedule.is_read(name) & mesh.is_at_start[mesh.read]).any():
+            raise DataError(
+                f"{name} is read at the first time, where the initial values leave its equation no "
+                "finite value. Make that reading NaN."
+            )
 
 
 def solved(schedule: Schedule, options: Options) -> Solution:

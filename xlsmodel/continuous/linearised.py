@@ -8,7 +8,7 @@ import numpy as np
 
 from xlsmodel.continuous.collocation import Course
 from xlsmodel.continuous.field import Field, Jet
-from xlsmodel.continuous.system import STEP, rise_of, value_of
+from xlsmodel.continuous.system import AT_START, STEP, rise_of, value_of
 
 
 @lru_cache(maxsize=64)
@@ -20,7 +20,8 @@ def _jet(field: Field) -> Jet:
         *algebraic,
         *map(value_of, (*system.states, *system.inputs)),
     ]
-    return Jet([*system.residuals.values()], varied, [*field.symbols, value_of(STEP)])
+    given = [*field.symbols, value_of(STEP), value_of(AT_START)]
+    return Jet([*system.residuals.values()], varied, given)
 
 
 def state_space(course: Course, steps: np.ndarray) -> np.ndarray:
@@ -33,7 +34,7 @@ def state_space(course: Course, steps: np.ndarray) -> np.ndarray:
     states, others = np.split(course.path[steps, -1].T, [field.states])
     slopes = course.rises[steps, -1].T / np.where(mesh.lengths > 0, mesh.lengths, np.inf)[steps]
     given = *mesh.inputs[steps, -1].T, *course.values[mesh.entries[steps]].T, 1.0
-    jet = _jet(field)(steps.shape, *slopes, *others, *states, *given)
+    jet = _jet(field)(steps.shape, *slopes, *others, *states, *given, 1.0 * mesh.is_at_start[steps])
     errors = np.broadcast_to(np.eye(size), (len(steps), size, size))
     try:
         return np.linalg.solve(jet[..., :size], np.concatenate([-jet[..., size:-1], errors], -1))

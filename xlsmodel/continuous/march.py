@@ -16,6 +16,7 @@ FINE, COARSE = 1e-7, 1e-5
 _WIDEST, _MOST_PASSES = 256, 12
 # Newton's method has converged once a step is below this share of each unknown.
 _TOLERANCE = 1e-9
+_TINY = 1e-100
 # A step that is shorter than this share of its time has met a singularity.
 _SHORTEST = 1e-13
 # In steps: what any part costs, and the work over which a pace is taken. It may be so far off.
@@ -48,7 +49,7 @@ class _Pace:
 
 
 def _parts(record: Course, allowed: float) -> list[Course]:
-    edges = [0, *range(1, len(record.mesh), _WIDEST), len(record.mesh)]
+    edges = [0, *range(record.mesh.is_at_start.sum(), len(record.mesh), _WIDEST), len(record.mesh)]
     pending = [record.part(slice(*edges[k : k + 2])) for k in range(len(edges) - 1)][::-1]
     done, settled, states = list[Course](), 0, record.field.states
     last = largest = np.zeros(record.field.size)
@@ -58,7 +59,9 @@ def _parts(record: Course, allowed: float) -> list[Course]:
         pace.check(part.mesh, settled)
         if done:
             part = replace(part, before=last[:states])
-        guess = np.where(np.isnan(part.path), last if done else 1.0, part.path)
+        # A state that starts from zero may stand under a logarithm.
+        near = np.where(np.abs(last) < _TINY, _TINY, last) if done else 1.0
+        guess = np.where(np.isnan(part.path), near, part.path)
         found, size = _solved(replace(part, path=guess), largest), len(part.mesh)
         if found is None and size > 1:
             part = replace(part, path=np.nan * part.path)
@@ -74,6 +77,8 @@ def _parts(record: Course, allowed: float) -> list[Course]:
                 done.append(found)
                 settled += size
                 last, largest = found.path[-1, -1], reached[-1]
+                if found.mesh.is_at_start[-1]:  # the initial values, without rounding
+                    last = np.r_[found.knots[0, 0], last[states:]]
                 continue
         mesh = part.mesh
         if (

@@ -72,6 +72,12 @@ class Mesh:
         return np.flatnonzero(self.is_first)
 
     @cached
+    def is_at_start(self) -> np.ndarray:
+        """The first step of each record, and any of no length that follow it."""
+        moments = (self.is_first | (self.lengths != 0)).cumsum()
+        return np.isin(moments, moments[self.is_first])
+
+    @cached
     def records(self) -> np.ndarray:
         return self.is_first.cumsum() - 1
 

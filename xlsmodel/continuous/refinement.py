@@ -59,6 +59,7 @@ def defects(course: Course, fine: Course, largest: np.ndarray) -> np.ndarray:
     least = _LEAST_SHARE * np.broadcast_to(largest, course.path[:, 0].shape).repeat(counts, 0)
     sizes = np.maximum(np.abs(fine.path).max(1), least)
     shares = np.abs(fine.blocks[..., -1]) / fine.row_sizes(np.where(sizes > 0, sizes, 1.0))
+    shares = np.where(np.tile(course.field.is_moving, radau.STAGES), shares, 0.0)
     worst = np.maximum.reduceat(shares.max(1), counts.cumsum() - counts)
     return np.nan_to_num(worst, nan=1.0).clip(max=1.0) * (counts > 1)
 

@@ -13,6 +13,7 @@ import numpy as np
 from xlsmodel.caching import cached
 from xlsmodel.continuous import radau
 from xlsmodel.continuous.collocation import Course, Solved, least_squares
+from xlsmodel.continuous.sensors import as_resolved
 from xlsmodel.continuous.target import Target
 
 # Tightness is the weight of an equation between two readings, beside that of a reading.
@@ -73,7 +74,11 @@ class Stage:
             is_loose, tightness * pieces[:, None], _FIRM * min(tightness, TIGHT / _FIRM)
         )
         tight = np.tile(np.maximum(tight, tightness), radau.STAGES)
-        return cls(np.sqrt(tight) / course.row_sizes(scales), *target.along(mesh), scales)
+        return cls(
+            np.sqrt(tight) / course.row_sizes(as_resolved(course, scales, target.counts > 0)),
+            *target.along(mesh),
+            scales,
+        )
 
     def cost(self, course: Course) -> float:
         misses = course.path[:, -1] - self.readings
@@ -199,4 +204,4 @@ def _moved(
     factors = np.exp((length * step / values).clip(-_LONGEST_IN_LOG, _LONGEST_IN_LOG))
     new = np.where(keep_sign, values * factors, values + length * step).clip(*bounds)
     new = np.where(ties < 0, course.values, np.r_[new, 0.0][ties])
-    return replace(course, path=course.path - length * moves, values=new)
+    return replace(course, path=course.path - length * moves, values=new).within_domain()

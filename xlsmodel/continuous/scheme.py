@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy
 
 from xlsmodel.continuous import radau
-from xlsmodel.continuous.system import STEP, System, first_order, rise_of, value_of
+from xlsmodel.continuous.system import AT_START, STEP, System, first_order, rise_of, value_of
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
@@ -64,7 +64,7 @@ def scheme_of(spec: Spec) -> Scheme:
         spec,
         equations=tuple(equations),
         variables=tuple(sorted(variables)),
-        known=with_stages(spec.known) | ({STEP, FIRST} & variables),
+        known=with_stages(spec.known) | ({STEP, FIRST, AT_START} & variables),
         latent=(spec.latent & variables) | inner,
         dynamics=None,
     )
@@ -83,7 +83,7 @@ def _equation(system: System, name: str, stage: int) -> Equation:
         yield read(state, -1) + read(FIRST) * system.initials.get(state, 0)
         yield from (read(at_stage(system, state, each)) for each in range(radau.STAGES))
 
-    values = {value_of(STEP): read(STEP)}
+    values = {value_of(each): read(each) for each in (STEP, AT_START)}
     for variable in system.moving if name in system.moving else ():
         if variable in (*system.unknowns, *system.inputs):
             values[value_of(variable)] = read(at_stage(system, variable, stage))

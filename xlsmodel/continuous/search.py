@@ -120,6 +120,7 @@ class Search:
 
     def _stage(self, course: Course, tightness: float, freedom: Freedom) -> Course | None:
         limits = (_CLOSE, _MANY_STEPS) if tightness == TIGHT else (_ROUGH, _FEW_STEPS)
+        course = course.within_domain()
         return descended(course, Stage.at(course, self.target, tightness), freedom, *limits)
 
     def _refined(self, course: Course, tightness: float, freedom: Freedom, most: int) -> Course:

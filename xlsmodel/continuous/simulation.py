@@ -160,7 +160,8 @@ def _driven(schedule: Schedule, course: Course, rng: np.random.Generator) -> Cou
 def _true_values(schedule: Schedule, course: Course) -> Vector:
     """At the rows of the tables."""
     system, rows = schedule.system, course.mesh.read
-    found: Vector = {name: course.path[None, rows, -1, k] for k, name in enumerate(system.unknowns)}
+    ends = np.where(course.is_undefined(rows), np.nan, course.path[rows, -1])
+    found: Vector = dict(zip(system.unknowns, ends.T[:, None], strict=True))
     for name in system.spec.noise.intersection(system.inputs):
         found[name] = course.mesh.inputs[None, rows, -1, system.inputs.index(name)]
     return found | schedule.constants.variables(course.values, schedule.problem.values)

@@ -36,6 +36,8 @@ class Balance:
             self._size(residual)
         for name, value in system.initials.items():
             self._alike([value_of(name), value])
+            if value_of(name) in self._signed:
+                self._sign(value)
         self.ties = np.reshape(self._ties, (-1, len(self._zero)))
         self.keep_sign = np.array([symbol in self._signed for symbol in field.symbols], bool)
 
@@ -53,13 +55,17 @@ class Balance:
         if part.is_Pow or isinstance(part, sympy.log):
             base, exponent = part.args[0], part.exp if part.is_Pow else sympy.S.Half
             if not (exponent.is_Integer and exponent > 0):
-                factors = (f for t in sympy.Add.make_args(base) for f in sympy.Mul.make_args(t))
-                self._signed |= {f.args[0] if isinstance(f, Own) else f for f in factors}
+                self._sign(base)
             if not exponent.is_Number:
                 self._ties.append(_WEAK * self._size(exponent))
             return self._size(base) * part.is_Pow * (float(exponent) if exponent.is_Number else 1)
         self._ties += [_WEAK * self._size(each) for each in part.args]
         return self._zero
+
+    def _sign(self, part: sympy.Expr) -> None:
+        """Its factors must not pass through zero."""
+        factors = (f for term in sympy.Add.make_args(part) for f in sympy.Mul.make_args(term))
+        self._signed |= {f.args[0] if isinstance(f, Own) else f for f in factors}
 
     def _alike(self, terms: list[sympy.Expr]) -> np.ndarray:
         sizes = np.array([self._size(term) for term in terms if term != 0] or [self._zero])

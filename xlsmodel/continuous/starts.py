@@ -13,9 +13,11 @@ from xlsmodel.continuous.collocation import Course
 from xlsmodel.continuous.mesh import Cuts
 from xlsmodel.continuous.relaxation import Freedom
 from xlsmodel.continuous.schedule import Schedule
+from xlsmodel.continuous.sensors import behind_sensors
 from xlsmodel.continuous.sizes import balance_of, time_scale
 from xlsmodel.continuous.system import STEP, value_of
 from xlsmodel.continuous.target import Target
+from xlsmodel.continuous.waves import drives, peaks
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.constraints import Constraints
 from xlsmodel.symbolic.names import primed, unprimed
@@ -54,21 +56,30 @@ class Starts:
 
     def __iter__(self) -> Iterator[tuple[Course, Freedom]]:
         """The user's comes first, completed by the likeliest sizes. Draws follow without end."""
-        rng, owners = np.random.default_rng(0), self._constants.owners
-        number, is_open = len(self._field.constants), np.isnan(self._fixed)
+        rng, seen = np.random.default_rng(0), self._lines
+        if self.is_hidden.any():
+            first = self._drawn(seen, 0, np.random.default_rng(0))[0]
+            seen = replace(seen, path=seen.path + behind_sensors(first, self.is_hidden))
         for turn in count():
-            spread = min(turn * _WIDER, _WIDEST)
-            sizes, hidden = np.split(self._sizes(np.exp(spread * rng.normal())), [number])
-            factors = np.exp(spread * rng.normal(size=number))
-            hidden = hidden * np.exp(spread / 2 * rng.normal(size=len(hidden)))
-            drawn = sizes * (factors if turn else np.geomspace(_UNEQUAL, 1 / _UNEQUAL, number))
-            is_negative = rng.random(number) < _NEGATIVE * (turn > _POSITIVE_STARTS)
-            drawn = np.where(is_negative & ~self._balance.keep_sign, -drawn, drawn)
-            values = self._given * np.where(is_open & (turn > 1), factors[owners], 1.0)
-            values = np.where(np.isnan(values), drawn[owners] * ~self._constants.is_draw, values)
-            path = self._lines.path + self.is_hidden * hidden
-            course = replace(self._lines, path=path, values=values.clip(*self._bounds))
-            yield course, self.freedom(sizes[owners])
+            yield self._drawn(self._lines if turn % 2 else seen, turn, rng)
+
+    def _drawn(self, lines: Course, turn: int, rng: np.random.Generator) -> tuple[Course, Freedom]:
+        owners, number = self._constants.owners, len(self._field.constants)
+        spread, is_open = min(turn * _WIDER, _WIDEST), np.isnan(self._fixed)
+        sizes, hidden = np.split(self._sizes(lines, np.exp(spread * rng.normal())), [number])
+        factors = np.exp(spread * rng.normal(size=number))
+        hidden = hidden * np.exp(spread / 2 * rng.normal(size=len(hidden)))
+        drawn = sizes * (factors if turn else np.geomspace(_UNEQUAL, 1 / _UNEQUAL, number))
+        is_negative = rng.random(number) < _NEGATIVE * (turn > _POSITIVE_STARTS)
+        drawn = np.where(is_negative & ~self._balance.keep_sign, -drawn, drawn)
+        for k, (place, (factor, power)) in enumerate(drives(self._field).items()):
+            if len(self._peaks):
+                drawn[place] = (self._peaks[(turn + k) % len(self._peaks)] / factor) ** (1 / power)
+        values = self._given * np.where(is_open & (turn > 1), factors[owners], 1.0)
+        values = np.where(np.isnan(values), drawn[owners] * ~self._constants.is_draw, values)
+        path = lines.path + ~lines.path.any((0, 1)) * hidden
+        course = replace(lines, path=path, values=values.clip(*self._bounds))
+        return course, self.freedom(sizes[owners])
 
     def freedom(self, sizes: np.ndarray) -> Freedom:
         """A constant whose label changes within a record has one value for them all."""
@@ -113,18 +124,27 @@ class Starts:
         return Course(self._field, mesh, path, self._given)
 
     @cached
-    def _pace(self) -> float:
-        """The time in which the readings change."""
+    def _series(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The times and readings of each variable in the longest record."""
         schedule, target = self._schedule, self._target
         is_longest = schedule.records == np.bincount(schedule.records).argmax()
         series = zip(target.is_read.T & is_longest, target.readings.T, strict=True)
-        scales = [time_scale(schedule.times[at], y[at]) for at, y in series if at.sum() > 2]
+        return [(schedule.times[at], y[at]) for at, y in series if at.sum() > 2]
+
+    @cached
+    def _peaks(self) -> np.ndarray:
+        return peaks(self._series, len(drives(self._field)))
+
+    @cached
+    def _pace(self) -> float:
+        """The time in which the readings change."""
+        schedule, scales = self._schedule, [time_scale(*each) for each in self._series]
         otherwise = schedule.mesh.lengths.sum() / len(schedule.mesh.firsts) / 5 or 1.0
         return float(np.exp(np.log([each for each in scales if each > 0] or otherwise).mean()))
 
-    def _sizes(self, slowness: float) -> np.ndarray:
+    def _sizes(self, lines: Course, slowness: float) -> np.ndarray:
         """Of the Field's constants and then its unknowns, if the states change so much slower."""
-        system, lines = self._field.system, self._lines
+        system = self._field.system
         squares = np.square(np.concatenate([lines.path, lines.mesh.inputs], -1)).mean((0, 1))
         known = dict(
             zip(map(value_of, (*system.unknowns, *system.inputs)), squares**0.5, strict=True)

@@ -55,12 +55,11 @@ class Moments(NamedTuple):
     ) -> Moments:
         course, places = embedding.course, embedding.places.steps[steps]
         names, count = course.field.system.unknowns, course.field.states
-        found = (
-            np.column_stack([each[n][0, places] for n in names]) for each in (values, variances)
-        )
+        found = np.array([[each[n][0, places] for n in names] for each in (values, variances)]).mT
+        found[:, course.is_undefined(steps)] = np.nan
         gains = state_space(course, steps)[..., count:]
         gains[:, :count] = 0.0
-        return cls(next(found), next(found), gains)
+        return cls(found[0], found[1], gains)
 
 
 def along_records(fit: ContinuousEstimates, records: np.ndarray, times: np.ndarray) -> Moments:

@@ -15,8 +15,8 @@ from xlsmodel.symbolic.differential import initial_state
 from xlsmodel.symbolic.names import primed, unprimed
 from xlsmodel.symbolic.spec import Slot, Spec
 
-# The known variable that is the length of each step.
-STEP = "<step>"
+# The known variables that are the length of each step, and one at a record's first time alone.
+STEP, AT_START = "<step>", "<at start>"
 
 
 def value_of(name: str) -> sympy.Symbol:
@@ -68,6 +68,11 @@ class System:
         return frozenset(found)
 
     @cached
+    def late(self) -> list[int]:
+        """The places of the outputs that have no value at first, as log(x) where x(0) = 0."""
+        return [k for k, each in enumerate(self.residuals.values()) if each.has(value_of(AT_START))]
+
+    @cached
     def differential(self) -> dict[int, str]:
         """The state that each differential equation is for, by its number."""
         return {number: name for name, number in self.numbers.items() if name in self.states}
@@ -96,7 +101,20 @@ def first_order(spec: Spec) -> System:
     for name, (number, residual) in written.items():
         residuals[name], numbers[name] = residual, number
     initials = {initial_state(e): e.right for e in map(spec.equations.__getitem__, spec.initials)}
+    for name in _singular_at_start(System(spec, states, residuals, numbers, initials)):
+        branches = residuals[name], value_of(name)
+        residuals[name] = Where(IsZero(value_of(AT_START)), *branches, evaluate=False)
     return System(spec, states, residuals, numbers, initials)
+
+
+def _singular_at_start(system: System) -> list[str]:
+    known = {value_of(name): value for name, value in system.initials.items()}
+    outputs = [name for name in system.unknowns if name not in system.moving]
+    for name in outputs * len(outputs):
+        if system.residuals[name].subs({**known, value_of(name): 0}) == 0:
+            known[value_of(name)] = sympy.S.Zero
+    at_start = {name: system.residuals[name].subs(known) for name in outputs}
+    return [name for name, residual in at_start.items() if residual.has(sympy.zoo, sympy.nan)]
 
 
 def _stepped(residual: sympy.Expr, rises: Mapping[sympy.Symbol, sympy.Symbol]) -> sympy.Expr:

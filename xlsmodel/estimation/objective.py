@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xlsmodel.caching import cached
+from xlsmodel.caching import cached, without_cached
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import Criterion
 from xlsmodel.estimation.inner.coupled import cost_and_gradient
@@ -122,9 +122,7 @@ class Objective:
             return 1.0
         return 1 - plan.count / max(int(problem.surplus.max()), plan.count + 1)
 
-    def __getstate__(self) -> dict[str, object]:
-        """Without what is cached, since generated functions do not pickle."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    __getstate__ = without_cached
 
     @classmethod
     def extending(cls, objective: Objective, **more: Any) -> Self:

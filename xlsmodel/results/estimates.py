@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlsmodel.blocks import Key, error_key
-from xlsmodel.caching import cached
+from xlsmodel.caching import cached, without_cached
 from xlsmodel.errors import ModelError
 from xlsmodel.estimation.failure import faults
 from xlsmodel.estimation.reviews.settle import settle
@@ -50,8 +50,7 @@ class Estimates:
     reading: Reading = AS_GIVEN
     tables: SourceTables = NO_TABLES
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+    __getstate__ = without_cached
 
     @cached
     def uncertainty(self) -> Uncertainty:
