@@ -1,7 +1,7 @@
 """The outputs of a recursion, predicted from its earlier ones.
 
 The state holds the recent true values of every uncertain variable. A nonlinear recursion is
-linearised about that state at each sample, which is the extended Kalman filter.
+linearised about that state at each sample, and again about its update: the iterated Kalman filter.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from xlsmodel.problem.conditional import first_states
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.stationary import steady_state
 from xlsmodel.problem.transition import Transition, has_outputs, present_inverse
+from xlsmodel.simulation.relinearising import Tangent, Update, iterated
 
 # The numbers in the largest array of one stretch of samples.
 _STRETCH = 500_000
@@ -44,7 +45,7 @@ def look_ahead(problem: Problem, theta: np.ndarray, horizon: int | None) -> Ahea
     length, members, size = problem.length, len(theta), recursion.size
     lead = min(horizon or 1, length) - 1
     require_memory(16.0 * members * size**2, f"the covariance of a state of {size:,} numbers")
-    mean, covariance = np.zeros((members, size)), np.zeros((members, 2, size, size))
+    mean, covariance = recursion.first_mean(), np.zeros((members, 2, size, size))
     found = np.empty((3, members, length, recursion.count))
     stretch = max(_STRETCH // (members * (size + recursion.count) * (size if lead else 4)), 1)
     for first in range(-lead, length - lead, stretch):
@@ -111,7 +112,8 @@ class _Filter:
         self.transition = transition = _Transition(problem, theta, inputs)
         self._problem, self._members = problem, len(theta)
         self._is_linear = transition.problem.kernel.linear_in_data
-        self._lags = max(transition.depth, 1)
+        # An update that is linearised again must hold all that its equations read.
+        self._lags = max(transition.depth, 1) if self._is_linear else transition.depth + 1
         self.size = self._lags * len(transition.tracked)
         self.count = len(transition.tracked) + len(transition.outputs)
 
@@ -125,6 +127,8 @@ class _Filter:
             self._given[:-1, k] = ~problem.layout.measured(name) & (name in problem.layout.preceded)
             self._given[:-1, k] &= ~first_states(problem).get(name, np.zeros((1, 1), bool))[0]
             self._missing[:-1, k] |= ~problem.layout.measured(name) & ~self._given[:-1, k]
+        if not self._is_linear:  # nothing is known there, but zero may be outside the domain
+            self._values[-1] = self._values[0]
         self._generated = np.zeros((shape[0], len(transition.outputs)), bool)
         shifts: dict[Key, int] = dict.fromkeys(transition.tracked, 0)
         reads = problem.layout.output_reads
@@ -151,6 +155,9 @@ class _Filter:
         if self._law:
             self._missing[:, : len(reads)] |= self._given[:, : len(reads)]
 
+    def first_mean(self) -> np.ndarray:
+        return np.tile(self._values[-1], (self._members, self._lags))
+
     def follow(
         self,
         mean: np.ndarray,
@@ -164,19 +171,56 @@ class _Filter:
         count, at = len(self.transition.outputs), self._at(places)
         readings = np.where(self._missing[at], np.nan, self._values[at])[None, :, :count]
         readings, predicted = readings.repeat(self._members, 0), []
-        for part in [slice(None)] if self._is_linear else (slice(k, k + 1) for k in range(len(at))):
-            system = self._linearised(mean[:, None], places[part])
-            kept = [np.ascontiguousarray(each[:, part]) for each in (readings, means, covariances)]
-            predicted.append(kalman(mean, covariance, *system, kept[0], only_diffuse, *kept[1:]))
-            means[:, part], covariances[:, part] = kept[1:]
+        if self._is_linear:
+            system = self._linearised(places, *self._expected(mean[:, None], places))
+            return kalman(mean, covariance, *system, readings, only_diffuse, means, covariances)
+        for k in range(len(at)):
+            read = np.ascontiguousarray(readings[:, k : k + 1])
+            update = self._step(mean, covariance, places[k : k + 1], read, only_diffuse)
+            means[:, k], covariances[:, k] = (each[: len(means)] for each in update[:2])
+            mean[:], covariance[:] = update[:2]
+            predicted.append(update.predicted)
         return np.concatenate(predicted, 2)
+
+    def _step(
+        self,
+        mean: np.ndarray,
+        covariance: np.ndarray,
+        place: np.ndarray,
+        readings: np.ndarray,
+        only_diffuse: bool,
+    ) -> Update:
+        """One place of a nonlinear recursion, whose prediction owes nothing to its readings."""
+        expected, void = self._expected(mean[:, None], place)
+        is_live = self._generated[self._at(place)] & ~void
+
+        def update_by(tangent: Tangent) -> Update:
+            misfit = np.where(is_live, tangent.at(expected.recent), 0.0)
+            system = self._linearised(
+                place, Tangent(expected.recent, misfit, tangent.jacobian), void
+            )
+            state, no_room = (
+                (mean.copy(), covariance.copy()),
+                (mean[:0, None], covariance[:0, None]),
+            )
+            return Update(*state, kalman(*state, *system, readings, only_diffuse, *no_room))
+
+        def tangent_at(recent: np.ndarray) -> Tangent:
+            residual, jacobian = self.transition(self._problem.values, place, recent)
+            return Tangent(recent, np.where(is_live, residual, expected.at(recent)), jacobian)
+
+        first = update_by(expected)
+        if np.isnan(readings).all():
+            return first
+        return iterated(expected, first, tangent_at, update_by)._replace(predicted=first.predicted)
 
     def branch(self, means: np.ndarray, covariances: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Advance many states, in place, each to its own place and with no reading."""
         count = self._members * len(places)
         mean, covariance = (each.reshape(count, *each.shape[2:]) for each in (means, covariances))
         matrices, offsets, noise = (
-            each.reshape(count, 1, *each.shape[2:]) for each in self._linearised(means, places)
+            each.reshape(count, 1, *each.shape[2:])
+            for each in self._linearised(places, *self._expected(means, places))
         )
         unread = np.full((count, 1, len(self.transition.outputs)), np.nan)
         predicted = kalman(
@@ -187,30 +231,39 @@ class _Filter:
     def _at(self, places: np.ndarray) -> np.ndarray:
         return np.where((places >= 0) & (places < self._problem.length), places, -1)
 
-    def _linearised(
-        self, means: np.ndarray, places: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The matrices, offsets and noise of the new entries, about these states."""
+    def _expected(self, means: np.ndarray, places: np.ndarray) -> tuple[Tangent, np.ndarray]:
+        """The equations at the values to which they lead these states, and which rows are void."""
         transition, at, batch = self.transition, self._at(places), (self._members, len(places))
         count, tracked = len(transition.outputs), len(transition.tracked)
-        recent = np.zeros((*batch, self._lags + 1, tracked))
+        recent = np.zeros((*batch, self._lags + self._is_linear, tracked))
         recent[:, :, 0] = self._values[at]
         if not self._is_linear:
-            recent[:, :, 1:] = means.reshape(*batch, self._lags, tracked)
+            recent[:, :, 1:] = means.reshape(recent.shape)[:, :, :-1]
         # A prediction must not start from the measurement that it is to be compared with.
-        start = 0.0 if transition.is_explicit else recent[:, :, 1, :count]
+        start = 0.0 if transition.is_explicit else means[:, :, :count]
         recent[:, :, 0, :count] = np.where(self._generated[at], start, recent[:, :, 0, :count])
         jacobian, void = transition.solve_where_finite(
             self._problem.values, places, recent, self._values[at, :count]
         )
-        jacobian = _once(jacobian)
+        return Tangent(recent, np.zeros(void.shape), jacobian), void
+
+    def _linearised(
+        self, places: np.ndarray, tangent: Tangent, void: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The matrices, offsets and noise of the new entries, by this tangent."""
+        at, batch = self._at(places), (self._members, len(places))
+        count, tracked = len(self.transition.outputs), len(self.transition.tracked)
+        recent, jacobian = tangent.recent, _once(tangent.jacobian)
         gain = present_inverse(jacobian)
         matrix = np.zeros((*gain.shape[:2], self.count, self.size))
-        matrix[:, :, :count] = -gain @ jacobian[:, :, :, 1:].reshape(*gain.shape[:3], -1)
+        earlier = jacobian[:, :, :, 1:].reshape(*gain.shape[:3], -1)
+        matrix[:, :, :count, : earlier.shape[-1]] = -gain @ earlier
         matrix[:, :, tracked:] = matrix[:, :, :count]
-        offsets = np.concatenate([recent[:, :, 0], recent[:, :, 0, :count]], -1)
+        newest = recent[:, :, 0].copy()
         if not self._is_linear:
-            offsets -= np.vecdot(matrix, means[:, :, None])
+            step = np.vecdot(earlier, recent[:, :, 1:].reshape(*batch, 1, -1)) - tangent.residual
+            newest[..., :count] += np.vecdot(gain, step[:, :, None])
+        offsets = np.concatenate([newest, newest[..., :count]], -1)
 
         # How the equation errors and the adjustments reach the new entries.
         reach = np.zeros((*gain.shape[:2], self.count, count + tracked))
