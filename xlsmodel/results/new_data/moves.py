@@ -20,7 +20,7 @@ from xlsmodel.symbolic.spec import label_variable
 class Moves(NamedTuple):
     """Each is a column of ``theta`` and a row of the ``entries``, about a standard error long.
 
-    The first are independent. Each of the last moves all the labels of one variable, and
+    The first are independent. Each of the last moves some labels of one variable, and
     ``correlations`` (moves, moves, samples) has theirs at the labels of each new sample.
     """
 
@@ -35,10 +35,13 @@ class Moves(NamedTuple):
         return np.square(apart).sum(0, keepdims=True) + joint
 
 
-def with_fitted_groups(fit: Estimates, problem: Problem) -> tuple[Problem, Moves]:
+def with_fitted_groups(
+    fit: Estimates, problem: Problem, is_pooled: bool = False
+) -> tuple[Problem, Moves]:
     """The problem of new data, with its groups' values as the fit has them.
 
-    The noise of a new label is zero, give or take its level.
+    The noise of a new label is zero, give or take its level. If one prediction ``is_pooled`` from
+    rows with several labels, each of those has a move of its own.
     """
     root, names = fit.uncertainty.root, sorted(problem.spec.by_label)
     if not names:
@@ -49,11 +52,14 @@ def with_fitted_groups(fit: Estimates, problem: Problem) -> tuple[Problem, Moves
         return np.pad(values, [(0, 0), (0, sizes[name] - values.shape[1])])
 
     labels = [_labels(problem, name) for name in names]
-    joint = _covariances(fit, problem, names, labels)
+    if is_pooled:
+        pairs = [(n, one) for n, at in zip(names, labels, strict=True) for one in np.unique(at)]
+        names, labels = [name for name, _ in pairs], [np.array([one]) for _, one in pairs]
+    joint = _covariances(fit, names, labels)
     deviations = np.sqrt(np.einsum("jjn->jn", joint))
     responses, entries = truth.responses(truth.moves(root)), Vector()
     for k, name in enumerate(names):
-        entries[name] = np.zeros((root.shape[1] + len(names), sizes[name]))
+        entries.setdefault(name, np.zeros((root.shape[1] + len(names), sizes[name])))
         if name in responses:
             entries[name][: root.shape[1]] = extended(name, responses[name][:, 0])
         entries[name][root.shape[1] + k, labels[k]] = deviations[k]
@@ -69,11 +75,9 @@ def _labels(problem: Problem, name: str) -> np.ndarray:
     return np.broadcast_to(codes, problem.length)
 
 
-def _covariances(
-    fit: Estimates, problem: Problem, names: list[str], labels: list[np.ndarray]
-) -> np.ndarray:
+def _covariances(fit: Estimates, names: list[str], labels: list[np.ndarray]) -> np.ndarray:
     """(variables, variables, samples), were θ known."""
-    inner, size = fit.truth.inner, problem.length
+    inner, size = fit.truth.inner, len(labels[0])
     root, fitted = inner.linearisation.root, inner.problem
     is_new = np.array([at >= fitted.sizes[name] for name, at in zip(names, labels, strict=True)])
     reads = [
@@ -91,5 +95,5 @@ def _covariances(
     for j, k in np.ndindex(len(names), len(names)):
         if fitted.spec.by_label[names[j]] == fitted.spec.by_label[names[k]]:
             tie = (priors[j] @ priors[k].T).row_sums().values()
-            joint[j, k] += is_new[j] * sum(each.mean() for each in tie)
+            joint[j, k] += is_new[j] * (labels[j] == labels[k]) * sum(each.mean() for each in tie)
     return fit.uncertainty.scale[0] * joint

@@ -29,6 +29,7 @@ from xlsmodel.results.derived import degrees, each
 from xlsmodel.results.estimates import Estimates
 from xlsmodel.results.named import Named
 from xlsmodel.results.new_data.moves import Moves, with_fitted_groups
+from xlsmodel.results.new_data.nearest import nearest_fitted
 from xlsmodel.results.new_data.noise import (
     NewSigmas,
     headers_for,
@@ -46,8 +47,6 @@ from xlsmodel.symbolic.spec import Spec, label_variable
 
 # The step, in standard errors, over which a filter's response to the parameters is taken.
 _STEP = 1e-3
-# Newton's method cannot start where a curve has less than this share of its greatest slope.
-_FLAT = 1e-12
 
 
 class _Moments(NamedTuple):
@@ -275,12 +274,14 @@ def _solved(
         n: [a * np.nan for a in arrays] if n in targets else arrays for n, arrays in columns.items()
     }
     built = _build(fit, spec, blanked, tables, options)
-    (problem, moves), pairing = with_fitted_groups(fit, built.problem), built.pairing
+    pairing = built.pairing
     theta = fit.run.phi[:, : fit.task.objective.plan.count]
     parts = pairing.split(dict.fromkeys(targets, 0.0))
     unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
-    if not problem.kernel.linear_in_data and problem.is_separable:
-        problem = replace(problem, values=_started(fit, problem))
+    is_pooled = not parts.keys() <= {*built.problem.layout.series}
+    problem, moves = with_fitted_groups(fit, built.problem, is_pooled)
+    if not (problem.kernel.linear_in_data or problem.spec.is_free_form):
+        problem = replace(problem, values=problem.values | nearest_fitted(fit, problem))
 
     problem = _without_void_rows(problem, theta)
     errors = problem.layout.errors.keys() if is_forward else set()
@@ -318,36 +319,6 @@ def _without_void_rows(problem: Problem, theta: np.ndarray) -> Problem:
         return replace(problem, masked=problem.masked | void)
     is_void = ~np.isfinite(sum(residuals.values()))
     return problem.without_rows_of(dict.fromkeys(problem.layout.series, is_void))
-
-
-def _started(fit: Estimates, problem: Problem) -> Vector:
-    """The values, with each gap taken from the fitted sample that is nearest in other respects.
-
-    That starts a nonlinear equation on the branch that the data were on.
-    """
-    from scipy.spatial import KDTree
-
-    old = fit.truth.values
-    names = [name for name in problem.layout.series if name in old]
-    absent = [name for name in names if name in problem.gaps and problem.gaps[name].all()]
-    present = [name for name in names if name not in absent]
-    samples = np.vstack(np.broadcast_arrays(*(old[name] for name in (*present, *absent)))).T
-    is_usable = np.isfinite(samples).all(1)
-    if (fitted := fit.task.problem).is_separable and absent:
-        linearisation = Linearisation(replace(fitted, tracked=frozenset(absent)), fit.run.phi, old)
-        steepness = np.nan_to_num(
-            sum(linearisation.data_jacobian.columns_in(absent).map(abs).row_sums().values())
-        )
-        is_usable &= np.ravel(steepness >= _FLAT * np.max(steepness))
-    samples = samples[is_usable]
-    if not present or not len(samples):
-        return problem.values
-    scale = np.where((scale := samples.std(0)[: len(present)]) > 0, scale, 1.0)
-    new = np.vstack([problem.values[name] for name in present]).T
-    _, nearest = KDTree(samples[:, : len(present)] / scale).query(new / scale)
-    return problem.values | {
-        n: samples[None, nearest, k] for k, n in enumerate(absent, len(present))
-    }
 
 
 def _wrapped(
