@@ -15,14 +15,16 @@ import numpy as np
 import sympy
 
 from xlsmodel.errors import XLSError
+from xlsmodel.estimation.identifiability import declared_names
 from xlsmodel.estimation.inner.recursion import with_outputs
 from xlsmodel.estimation.solve import solve
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.solvers.newton import Newton
+from xlsmodel.estimation.starts.collapse import unseen
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.estimation.task import Task
-from xlsmodel.problem.build import Built
+from xlsmodel.problem.build import Built, parameter_values
 from xlsmodel.problem.constraints import read_constraints
 from xlsmodel.problem.counts import RAISE
 from xlsmodel.problem.input.tables import Table, read_table
@@ -133,6 +135,13 @@ class _Fits(NamedTuple):
     cost: np.ndarray
 
 
+class _Anchor(NamedTuple):
+    """A fixed entry: the number of its label, and its value."""
+
+    label: int
+    value: float
+
+
 class GroupStarts:
     """For one member. ``fixed`` and ``start`` have what the user gave for the shared parameters."""
 
@@ -154,6 +163,15 @@ class GroupStarts:
         self._idle = [name for name in names if name not in seen and name not in fixed]
         self._own = [name for name in spec.groups.entries if name in seen]
         self._start = {name: start[name] for name in names if name in start}
+        held = parameter_values(spec, options.fixed, "fixed")
+        self._given = {
+            name: _Anchor(label, held[entry])
+            for name in self._own
+            for label, entry in enumerate(spec.groups.entries[name])
+            if entry in held
+        }
+        # What the pooled rows leave open, as b in a*b, is held at the value of a fixed entry.
+        self._anchors: dict[str, _Anchor] = {}
         self._options = Options(
             initial=options.initial,
             fixed={
@@ -173,14 +191,26 @@ class GroupStarts:
             for table in tables:
                 table.is_ordered = True
             task, run = self._solved(self._plain, tables, self._start)
+            is_open = unseen(task.objective, run) if self._given else np.zeros(0, bool)
+            if names := [name for name in declared_names(task, is_open) if name in self._given]:
+                self._anchors = {name: self._given[name] for name in names}
+                self._own = [name for name in self._own if name not in names]
+                task, run = self._solved(self._plain, tables, self._start)
             found = [_values(task, phi[None]) for phi in (run.phi[0], *_twins(task, run))]
-            if self._own and self._plain.is_static and not self._plain.latent:
+            has_cells = self._plain.is_static and not self._plain.latent
+            if self._own and has_cells:
                 found = [self._by_cell(found)]
+            held = {name: np.array([anchor.value]) for name, anchor in self._anchors.items()}
+            found = [each | held for each in found]
+            for name in [*self._anchors] if has_cells else ():
+                del self._anchors[name]
+                found = [each | {name: self._by_label(name, each)} for each in found]
         guesses = (1.0, 0.0) if self._idle else (1.0,)  # for a factor, and for an exponent
         return [each | dict.fromkeys(self._idle, np.array([g])) for each in found for g in guesses]
 
     def _solved(self, spec: Spec, tables: Sequence[Table], start: Numbers) -> tuple[Task, Run]:
-        fixed = {n: value for n, value in self._options.fixed.items() if n in spec.parameters}
+        held = self._options.fixed | {n: anchor.value for n, anchor in self._anchors.items()}
+        fixed = {n: value for n, value in held.items() if n in spec.parameters}
         start = {n: value for n, value in start.items() if n in spec.parameters and n not in fixed}
         walls = [
             (sympy.Symbol(name) - wall) * side >= 0
@@ -197,7 +227,7 @@ class GroupStarts:
         return _Fits(_values(task, run.phi), np.where(is_found, run.local.cost, np.inf))
 
     def _by_cell(self, together: list[Values]) -> Values:
-        rows, codes = self._cells()
+        rows, codes = self._cells(self._own)
         sampled = np.unique(np.linspace(0, len(rows) - 1, _SAMPLED).astype(int))
         offers = [{name: values[0] for name, values in each.items()} for each in together]
         offers += _most_typical(
@@ -224,6 +254,23 @@ class GroupStarts:
             found[name][codes[self._spec.groups.of[name]][is_found]] = near.values[name][is_found]
         return found
 
+    def _by_label(self, name: str, offer: Values) -> np.ndarray:
+        """The entries of one parameter, with all the others as offered."""
+        (rows, codes), groups = self._cells([name]), self._spec.groups
+        others = {
+            n: v[self._whole(label_variable(groups.of[n]))[rows].astype(int)]
+            if len(v) > 1
+            else v[0]
+            for n, v in offer.items()
+            if n != name
+        }
+        spec, start = pooled(self._spec, frozenset(others)), {name: offer[name][0]}
+        fits = self._fitted(spec, self._stack(rows, others), start)
+        found, is_found = offer[name].repeat(len(groups.entries[name])), np.isfinite(fits.cost)
+        found = found.astype(fits.values[name].dtype)
+        found[codes[groups.of[name]][is_found]] = fits.values[name][is_found]
+        return found
+
     def _searched(self, rows: np.ndarray, offer: Numbers) -> _Fits:
         return self._fitted(*self._with_shared(rows, offer), {})
 
@@ -241,15 +288,20 @@ class GroupStarts:
         sizes = [max(each.size for each in record) for record in records]
         return np.concatenate([*map(np.broadcast_to, self._columns[name], sizes)])
 
-    def _cells(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _cells(self, names: list[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The complete rows of each, thinned or repeated to one length; and its labels' numbers."""
-        groupings = sorted({self._spec.groups.of[name] for name in self._own})
+        groupings = sorted({self._spec.groups.of[name] for name in names})
         complete = np.flatnonzero(np.all([np.isfinite(self._whole(n)) for n in self._columns], 0))
+        for name, anchor in self._anchors.items():  # it is true only in the rows of its label
+            if (by := self._spec.groups.of[name]) not in groupings:
+                is_own = self._whole(label_variable(by))[complete] == anchor.label
+                complete = complete[is_own] if is_own.any() else complete
         codes = [self._whole(label_variable(by))[complete].astype(int) for by in groupings]
         keys = np.ravel_multi_index(codes, [each.max(initial=0) + 1 for each in codes])
         order = np.argsort(keys, kind="stable")
         _, firsts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
         length = int(min(sizes.max(), _MOST_TYPICAL * np.median(sizes), _MOST_ROWS))
+        length = max(length, 2)  # one parameter needs a spare row
         shares = uneven(length**2, length)  # even steps would give a wave its aliases
         shares = np.where(sizes[:, None] > length, shares, np.arange(length) * length)
         rows = complete[order[firsts[:, None] + shares * sizes[:, None] // length**2]]
