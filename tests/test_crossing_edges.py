@@ -136,3 +136,24 @@ def test_each_label_finds_its_own_frequency(sizes):
     y = np.random.default_rng(0).normal(np.sin(true[g] * x), 0.3)
     fit = xm.Model("y = a*sin(w[g]*x)", parameters="a w").fit({"g": g, "x": x, "y": y})
     assert_allclose(fit.params["w"], true, atol=0.05)
+
+
+@pytest.mark.parametrize("text", ["log(n/T) = a + b*x", "(a + b*x)/log(10) = log10(n/T)"])
+def test_the_logarithm_of_a_rate_may_have_counts_of_zero(text):
+    x, exposure = np.linspace(0, 8, 40), np.tile([1.0, 3.0], 20)
+    n = np.random.default_rng(0).poisson(exposure * np.exp(3 - x))
+    fit = xm.Model(text, parameters="a b").fit({"x": x, "T": exposure, "n": n}, COUNTS)
+    peer = sm.GLM(n, sm.add_constant(x), sm.families.Poisson(), exposure=exposure).fit()
+    assert_allclose([fit.theta, [*fit.stderr.values()]], [peer.params, peer.bse], rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(20, 30), (25, 18)])
+def test_a_product_of_crossed_groups_starts_from_its_fixed_entries(shape):
+    age, year = np.indices(shape).reshape(2, -1)
+    a, b = np.linspace(4, 9, shape[0]), np.linspace(1, 0.3, shape[0])
+    k = -0.03 * np.arange(shape[1])
+    n = np.random.default_rng(0).poisson(np.exp(a[age] + b[age] * k[year]))
+    model = xm.Model("n = exp(a[age] + b[age]*k[year])", parameters="a b k")
+    fit = model.fit({"age": age, "year": year, "n": n}, COUNTS, fixed={"b[0]": 1, "k[0]": 0})
+    assert (abs(fit.params["k"] - k) <= 4 * fit.stderr["k"]).all()
+    assert fit.stderr["k"].max() < 0.2

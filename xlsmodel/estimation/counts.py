@@ -58,9 +58,8 @@ def solved_for_means(spec: Spec, options: Options) -> Spec:
         return spec
     errors = describe(spec, options)
     erring = {*errors.sigma, *chain(*errors.covariance)}
-    outputs = ((n, each.output) for n, each in enumerate(spec.equations))
-    counted = (n for n, output in outputs if output and output.variable in errors.counted)
-    return exponentiated(spec, frozenset(n for n in counted if error_key(n) not in erring))
+    exact = (n for n in range(len(spec.equations)) if error_key(n) not in erring)
+    return exponentiated(spec, frozenset(exact), frozenset(map(str, errors.counted)))
 
 
 def has_noisy_inputs(problem: Problem) -> bool:

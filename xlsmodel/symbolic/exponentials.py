@@ -11,14 +11,32 @@ from xlsmodel.symbolic.spec import Equation, Spec
 
 
 @lru_cache(maxsize=32)
-def exponentiated(spec: Spec, numbers: frozenset[int]) -> Spec:
-    """With y = exp(f) in place of log(y) = f, among the equations of these numbers."""
+def exponentiated(spec: Spec, numbers: frozenset[int], variables: frozenset[str]) -> Spec:
+    """With y = T*exp(f) for log(y/T) = f and the like, in these equations, for these variables."""
 
     def solved(number: int, equation: Equation) -> Equation:
-        output = equation.output
-        if number not in numbers or not output or equation.left != sympy.log(output.symbol):
+        slots = [equation.output] if equation.output and not spec.doubt else equation.slots
+        symbols = [slot.symbol for slot in slots if slot.variable in variables]
+        logged = (each.has(*symbols) for each in equation.residual.atoms(sympy.log))
+        if number not in numbers or len(symbols) != 1 or not any(logged):
             return equation
-        return replace(equation, left=output.symbol, right=sympy.exp(equation.right))
+        right = _undone(equation.residual, sympy.S.Zero, symbols[0])
+        return equation if right is None else replace(equation, left=symbols[0], right=right)
 
     equations = tuple(solved(*each) for each in enumerate(spec.equations))
     return spec if equations == spec.equations else replace(spec, equations=equations)
+
+
+def _undone(side: sympy.Expr, value: sympy.Expr, symbol: sympy.Symbol) -> sympy.Expr | None:
+    """The symbol at which the side has this value, if only sums, factors and logs are about it."""
+    if side == symbol:
+        return value
+    holders = [each for each in side.args if each.has(symbol)]
+    if len(holders) > 1:
+        return None
+    others = [each for each in side.args if each is not holders[0]]
+    if isinstance(side, sympy.Add):
+        return _undone(holders[0], value - sympy.Add(*others), symbol)
+    if isinstance(side, sympy.Mul):
+        return _undone(holders[0], value / sympy.Mul(*others), symbol)
+    return _undone(holders[0], sympy.exp(value), symbol) if isinstance(side, sympy.log) else None
