@@ -299,6 +299,7 @@ class _Filter:
                 rows[..., columns[: weights.shape[3]]] = weights
                 matrix[:, steps, :count], offsets[:, steps, :count] = rows, constants
                 noise[:, steps, 0, :count, :count] = covariance
+                noise[:, steps, 1, :count] = noise[:, steps, 1, :, :count] = 0.0  # none is diffuse
 
 
 def _once(values: np.ndarray) -> np.ndarray:
