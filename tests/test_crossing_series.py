@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
@@ -23,3 +24,25 @@ def test_a_state_behind_an_exponential_is_predicted_as_by_its_logarithm(sensor, 
     found, linear = predicted(sensor, np.exp(logs)), predicted("y[t] = h[t] + e[t]", logs)
     assert_allclose(np.log(found.value), linear.value, atol=2e-3)
     assert_allclose(found.prediction_stderr / found.value, linear.prediction_stderr, rtol=0.02)
+
+
+def test_a_stationary_moving_average_is_predicted_from_its_first_sample():
+    y = lfilter([1, 0.6, 0.3], [1], np.random.default_rng(0).normal(size=40))
+    fit = xm.models.arma(0, 2).fit({"y": y}, initial="stationary")
+    peer = sm.tsa.ARIMA(y, order=(0, 0, 2)).filter([*fit.theta, fit.sigma["e"] ** 2])
+    assert_allclose(fit.predict({"y": y})["y"].value, peer.fittedvalues, atol=1e-9)
+
+
+@pytest.mark.parametrize("pole", [0.7, 1.0])
+@pytest.mark.parametrize(
+    ("curve", "true", "values"),
+    [
+        ("A*sin(w*t + p)", 0.9, lambda t: 3 * np.sin(0.9 * t + 1)),
+        ("A*exp(-((t - w)/p)**2)", 120, lambda t: 15 * np.exp(-(((t - 120) / 8) ** 2))),
+    ],
+)
+def test_a_curve_is_found_beside_a_state_that_could_take_it_up(curve, true, values, pole):
+    y = values(np.arange(200)) + lfilter([1], [1, -pole], np.random.default_rng(0).normal(size=200))
+    model = xm.Model(f"y[t] = {curve} + s[t]; s[t] = {pole}*s[t-1]", parameters="A w p", latent="s")
+    fit = model.fit({"y": y}, equation_sigma={1: xm.ESTIMATE})
+    assert abs(fit.params["w"] - true) < 3 * fit.stderr["w"] < 0.05 * true

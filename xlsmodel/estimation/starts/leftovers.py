@@ -14,11 +14,11 @@ import numpy as np
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.solvers.loop import Run
 from xlsmodel.estimation.starts.draws import Draws
+from xlsmodel.estimation.starts.entries import entries_of
 from xlsmodel.estimation.starts.exploration import explore
 from xlsmodel.estimation.starts.field import Field, refined, scored, tidied
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of, excerpt_size
 from xlsmodel.estimation.starts.race import ROUNDINGS, is_sound
-from xlsmodel.estimation.starts.survey import entries_of
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem, uneven
 from xlsmodel.symbolic.kernel import Kernel

@@ -9,10 +9,11 @@ import sympy
 
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.starts.draws import Draws
+from xlsmodel.estimation.starts.entries import entries_of
 from xlsmodel.estimation.starts.exploration import explore
 from xlsmodel.estimation.starts.field import Field, refined, scored
 from xlsmodel.estimation.starts.projection import excerpt_of
-from xlsmodel.estimation.starts.survey import TIED, entries_of
+from xlsmodel.estimation.starts.survey import TIED
 from xlsmodel.symbolic.calculus import substituted
 from xlsmodel.symbolic.expressions import Relation
 

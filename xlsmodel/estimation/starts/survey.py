@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from xlsmodel.estimation import batch
-from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.starts.entries import entries_of, with_stiff_states
 from xlsmodel.estimation.starts.exploration import draw_count, explore, has_pattern
 from xlsmodel.estimation.starts.field import (
     CHUNK,
@@ -22,7 +22,6 @@ from xlsmodel.estimation.starts.field import (
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
-from xlsmodel.problem.white import white_variables
 
 # The most attempts, each with draws of its own.
 _ATTEMPTS = 4
@@ -48,7 +47,13 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
         return np.tile(given, (1, problem.members, 1))
     if (anchor := _anchor(objective)) is not None:
         return _anchored(objective, given, anchor)
-    excerpt = excerpt_of(problem, objective.region, entries_of(problem), given)
+    views = entries_of(problem), *with_stiff_states(problem)
+    return np.concatenate([_surveyed(objective, given, entries) for entries in views])
+
+
+def _surveyed(objective: Objective, given: np.ndarray, entries: Vector) -> np.ndarray:
+    problem = objective.problem
+    excerpt = excerpt_of(problem, objective.region, entries, given)
     searched = np.isnan(np.delete(given, excerpt.linear)).sum()
     count = draw_count(excerpt, given, searched, 0)
     together = max(20 * CHUNK // (count * excerpt.rows), 1)
@@ -93,22 +98,6 @@ def _anchored(objective: Objective, given: np.ndarray, anchor: int) -> np.ndarra
     size = np.linalg.norm(found[..., sphere], axis=-1, keepdims=True)
     found[..., problem.kernel.linear_parameters()] /= size
     return found
-
-
-def entries_of(problem: Problem) -> Vector:
-    """The measurements, with latent variables as the user guessed them, or as a mild θ does.
-
-    White noise stays at zero, since it would take up whatever that θ is off by.
-    """
-    entries = problem.values | problem.first_guesses
-    unknown = problem.spec.latent - {*problem.guesses, *white_variables(problem.spec)}
-    if unknown:
-        mild = np.tile(
-            0.5 / np.arange(1, len(problem.kernel.free) + 1) ** 0.5, (problem.members, 1)
-        )
-        found = eliminate(problem, mild).entries(unknown)
-        entries |= {n: np.where(np.isfinite(found[n]), found[n], entries[n]) for n in unknown}
-    return entries
 
 
 def _search(
