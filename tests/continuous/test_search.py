@@ -69,3 +69,14 @@ def test_the_frequency_of_a_drive(w):
     fit = model.fit({"t": t, "x": np.random.default_rng(0).normal(x, 0.03)})
     assert (fit.theta - [1, w, 0.3, 1, 0.5]) / [*fit.stderr.values()] == approx(0, abs=3.5)
     assert fit.sigma["x"] == approx(0.03, rel=0.15)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_two_rates_by_the_law_of_arrhenius(sign):
+    rates = f"k := {sign}*A*exp(-E/(8.314*T)); m := B*exp(-F/(8.314*T))"
+    true = {"A": sign * 1e9, "E": 7e4, "B": 3e5, "F": 5e4}
+    closed = xm.Model(f"{rates}; a = exp(-k*t); b = k*(exp(-k*t) - exp(-m*t))/(m - k)", [*true])
+    times = {"t": np.tile(np.linspace(1, 60, 12), 4), "T": np.repeat([330, 345, 360, 375], 12)}
+    table = closed.simulate(true, times, sigma := {"a": 0.01, "b": 0.01}, rng=0).data
+    model = xm.Model(f"{rates}; a' = -k*a; b' = k*a - m*b; a(0) = 1; b(0) = 0", [*true])
+    assert_same(model.fit(table, sigma, by="T"), closed.fit(table, sigma, start=true))

@@ -37,12 +37,14 @@ class Freedom:
     """How the values of the constants may move.
 
     ``ties`` numbers those that are free, alike where they move together, and has -1 for the rest.
-    ``sizes`` are typical. Those that ``keep_sign`` move by factors.
+    ``sizes`` are typical. Those that ``keep_sign`` move by factors. So does one that
+    ``is_prefactor``, along the valley of A·exp(-E/T), once a first step has given it its sign.
     """
 
     ties: np.ndarray
     sizes: np.ndarray
     keep_sign: np.ndarray
+    is_prefactor: np.ndarray
     is_draw: np.ndarray
     bounds: np.ndarray
 
@@ -160,9 +162,12 @@ def descended(
     ties, damping, length = freedom.ties, _FIRST_DAMPING, 1.0
     leaders = np.unique(ties, return_index=True)[1][-here.count :][: here.count]
     pull = _SHRINKAGE * np.abs(here.diagonal) * freedom.is_draw[leaders]
-    keep_sign, (low, high) = freedom.keep_sign[leaders], freedom.bounds[:, leaders]
-    for _ in range(most):
+    low, high = freedom.bounds[:, leaders]
+    for turn in range(most):
         values = here.course.values[leaders]
+        keep_sign = (freedom.keep_sign | (freedom.is_prefactor & (turn > 0)))[leaders] & (
+            values != 0
+        )
         sizes = np.where(keep_sign, abs(values), np.maximum(abs(values), freedom.sizes[leaders]))
         gradient, cost = here.gradient + pull * values, here.solved.cost + pull @ values**2
         is_pressed = ((values <= low) & (gradient > 0)) | ((values >= high) & (gradient < 0))

@@ -12,6 +12,7 @@ import sympy
 from xlsmodel.continuous import radau
 from xlsmodel.continuous.system import AT_START, STEP, System, first_order, rise_of, value_of
 from xlsmodel.symbolic.calculus import substituted
+from xlsmodel.symbolic.names import staged
 from xlsmodel.symbolic.spec import Equation, Slot, Spec
 
 # The known variable that is one in the first step of a record, and otherwise zero.
@@ -28,7 +29,7 @@ class Scheme(NamedTuple):
 
 def at_stage(system: System, name: str, stage: int) -> str:
     """An unknown at the end of a step keeps its name. An input may jump there, and does not."""
-    return name if stage == LAST_STAGE and name in system.unknowns else f"<{name} {stage + 1}>"
+    return name if stage == LAST_STAGE and name in system.unknowns else staged(name, stage)
 
 
 def stages_of(system: System, name: str) -> range:

@@ -31,7 +31,7 @@ class Balance:
         self._forms = dict(zip(self.symbols, np.eye(len(self.symbols) + 1), strict=False))
         self._forms |= {rise_of(name): self._forms[value_of(name)] for name in system.states}
         self._zero, self._ties = np.zeros(len(self.symbols) + 1), list[np.ndarray]()
-        self._signed = set[sympy.Expr]()
+        self._signed, self._prefactors = set[sympy.Expr](), set[sympy.Expr]()
         for residual in system.residuals.values():
             self._size(residual)
         for name, value in system.initials.items():
@@ -40,6 +40,7 @@ class Balance:
                 self._sign(value)
         self.ties = np.reshape(self._ties, (-1, len(self._zero)))
         self.keep_sign = np.array([symbol in self._signed for symbol in field.symbols], bool)
+        self.is_prefactor = np.array([symbol in self._prefactors for symbol in field.symbols], bool)
 
     def _size(self, part: sympy.Expr) -> np.ndarray:
         if part in self._forms:
@@ -49,6 +50,8 @@ class Balance:
         if isinstance(part, Own):
             return self._size(part.args[0])
         if part.is_Mul:
+            if any(isinstance(each, sympy.exp) for each in part.args):
+                self._prefactors |= {f.args[0] if isinstance(f, Own) else f for f in part.args}
             return np.sum([*map(self._size, part.args)], 0)
         if part.is_Add or isinstance(part, sympy.Abs | sympy.Max | sympy.Min | Where):
             return self._alike(part.args[isinstance(part, Where) :])

@@ -90,7 +90,8 @@ class Starts:
         ties[~np.isnan(self._fixed) | (is_mixed & is_draw)] = -1
         ties = np.unique(np.r_[-1, ties], return_inverse=True)[1][1:] - 1
         keep_sign = self._balance.keep_sign[owners] & ~is_draw & (self._given != 0)
-        return Freedom(ties, sizes, keep_sign, is_draw, self._bounds)
+        is_prefactor = self._balance.is_prefactor[owners] & ~is_draw
+        return Freedom(ties, sizes, keep_sign, is_prefactor, is_draw, self._bounds)
 
     @cached
     def is_hidden(self) -> np.ndarray:

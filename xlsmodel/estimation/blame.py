@@ -17,6 +17,7 @@ from xlsmodel.estimation.starts.projection import excerpt_of
 from xlsmodel.estimation.task import Task
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem
+from xlsmodel.symbolic.names import unstaged
 from xlsmodel.symbolic.printing import slot_text
 
 # A parameter beyond the first, or below its inverse, is running out of double precision. Where a
@@ -41,11 +42,11 @@ def new_origin(problem: Problem) -> str | None:
     offsets = {n: np.abs(v).min() / np.ptp(v) for n, v in inputs.items() if np.ptp(v) > 0}
     if not offsets or offsets[name := max(offsets, key=offsets.__getitem__)] <= 1:
         return None
-    origin = inputs[name].flat[np.abs(inputs[name]).argmin()]
+    origin, shown = inputs[name].flat[np.abs(inputs[name]).argmin()], unstaged(name)
     for equation, binding in zip(problem.spec.equations, problem.kernel.bindings, strict=True):
         if any(equation.slots[s].variable == name for s in binding.template.one_sided):
-            return f"Scale {name}: write ({name}/{abs(origin):.12g}) in its place"
-    return f"Shift {name}: write ({name} {'-+'[int(origin < 0)]} {abs(origin):.12g}) in its place"
+            return f"Scale {shown}: write ({shown}/{abs(origin):.12g}) in its place"
+    return f"Shift {shown}: write ({shown} {'-+'[int(origin < 0)]} {abs(origin):.12g}) in its place"
 
 
 def out_of_range(task: Task, problem: Problem, phi: np.ndarray) -> XLSError | None:

@@ -50,6 +50,16 @@ def unprimed(name: str) -> tuple[str, int]:
     return bare + bracket + rest, len(base) - len(bare)
 
 
+def staged(name: str, stage: int) -> str:
+    """The name of a variable at a stage within a step of continuous time."""
+    return f"<{name} {stage + 1}>"
+
+
+def unstaged(name: str) -> str:
+    """The inverse of ``staged``, which leaves any other name."""
+    return re.sub(r"^<(.+) \d>$", r"\1", name)
+
+
 class Family(NamedTuple):
     """The entries of an array, row by row."""
 
