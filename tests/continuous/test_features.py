@@ -211,3 +211,13 @@ def test_a_function_of_the_user():
 def test_a_noise_term_on_a_sensor():
     fit = xm.Model("s' = -k*s; s(0) = a; x = s*exp(e)", "a k", latent="s", noise="e").fit(decays())
     assert_same(fit, xm.Model("x = a*exp(-k*t)*exp(e)", "a k", noise="e").fit(decays()), 0.04)
+
+
+def test_readings_with_an_unknown_correlation():
+    shared, own = np.random.default_rng(0).normal(0, 0.02, (2, len(T)))
+    table = {"t": T, "A": np.exp(-T) + shared, "B": 1 - np.exp(-T) + shared + own}
+    model = xm.Model("A' = -k*A; B' = k*A; A(0) = 1; B(0) = 0", "k")
+    fit = model.fit(table, correlation=xm.ESTIMATE)
+    closed = xm.Model("A = exp(-k*t); B = 1 - exp(-k*t)", "k").fit(table, correlation=xm.ESTIMATE)
+    assert_same(fit, closed, 0.03)
+    assert fit.correlation["A", "B"] == approx(closed.correlation[0, 1], abs=0.01)

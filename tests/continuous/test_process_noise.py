@@ -11,6 +11,8 @@ from tests.reference.cases import published
 
 SPRING = xm.Model("x'' = -c*x' - k*x; x(0) = 1; x'(0) = 0", "c k")
 DECAY = xm.Model("x' = -k*x; x(0) = 2", "k")
+SENSED = xm.Model("s' = -s/tau; x = s; s(0) = 2", "tau", latent="s")
+COASTING = xm.Model("v' = -v/tau; x' = v; x(0) = 0; v(0) = 0", "tau", latent="v")
 
 
 def spring(c, k, strength, level):
@@ -21,6 +23,14 @@ def decay(k, strength, level):
     return np.array([[-k]]), np.array([[strength**2]]), level, (2,)
 
 
+def behind_a_sensor(tau, strength, level):
+    return decay(1 / tau, strength, level)
+
+
+def coasting(tau, strength, level):
+    return np.array([[0, 1], [0, -1 / tau]]), np.diag([0, strength**2]), level, (0, 0)
+
+
 def record(law, seed=0, count=80):
     rng = np.random.default_rng(seed)
     t = rng.uniform(0.05, 0.8, count).cumsum()
@@ -29,12 +39,17 @@ def record(law, seed=0, count=80):
 
 @pytest.mark.parametrize(
     ("model", "law", "true"),
-    [(SPRING, spring, (0.5, 2, 0.6, 0.1)), (DECAY, decay, (0.7, 0.5, 0.2))],
+    [
+        (SPRING, spring, (0.5, 2, 0.6, 0.1)),
+        (DECAY, decay, (0.7, 0.5, 0.2)),
+        (SENSED, behind_a_sensor, (1.4, 0.5, 0.2)),
+        (COASTING, coasting, (1.5, 1, 0.05)),
+    ],
 )
 def test_the_estimate_is_the_top_of_the_exact_likelihood(model, law, true):
     table = record(law(*true))
     table["x"][[0, 7, 8]] = np.nan
-    fit = model.fit(table, {"x": xm.ESTIMATE}, xm.ESTIMATE)
+    fit = model.fit(table, {"x": xm.ESTIMATE}, {0: xm.ESTIMATE})
     found = np.r_[fit.theta, fit.equation_sigma[0], fit.sigma["x"]]
     errors = np.r_[[*fit.stderr.values()], fit.equation_sigma_stderr[0], fit.sigma_stderr["x"]]
     top = minimize(
@@ -43,6 +58,30 @@ def test_the_estimate_is_the_top_of_the_exact_likelihood(model, law, true):
     assert top.x == approx(0, abs=0.01)
     assert fit.loglike == approx(-top.fun, abs=0.01)
     assert top.hess_inv.diagonal() ** 0.5 == approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("text", "true"),
+    [
+        ("w' = -w/tau; x = m + w", {"m": 5, "tau": 0.7}),
+        ("w' = -w/tau; x' = m - x + w; x(0) = 0", {"m": 5, "tau": 0.7}),
+        ("w' = 0; x' = m - x + w; x(0) = 0; w(0) = 0", {"m": 5}),
+    ],
+)
+def test_a_hidden_disturbance_is_not_taken_for_a_constant(text, true):
+    model, first = xm.Model(text, [*true], latent="w"), None if "w(0)" in text else {"w": 0}
+    times = {"t": np.linspace(0, 30, 200)}
+    table = model.simulate(true, times, {"x": 0.05}, {0: 0.8}, initial=first, rng=0).data
+    fit = model.fit(table, {"x": xm.ESTIMATE}, {0: xm.ESTIMATE})
+    assert dict(fit.params) == approx(true, abs=0.5)
+    assert fit.equation_sigma[0] == approx(0.8, rel=0.25)
+
+
+def test_a_resonance_by_its_frequency_and_quality():
+    model = xm.Model("s'' = -w**2*s - w/Q*s'; x = s", "w Q", latent="s")
+    times, first = {"t": np.linspace(0, 30, 200)}, {"s": 0, "s'": 0}
+    table = model.simulate({"w": 3, "Q": 5}, times, {"x": 0.1}, 1, initial=first, rng=2).data
+    assert model.fit(table, {"x": 0.1}, xm.ESTIMATE).theta == approx([3, 5], rel=0.15)
 
 
 def test_exact_readings_have_the_likelihood_of_their_transitions():

@@ -92,3 +92,9 @@ def test_an_unstable_mode_leaves_the_likelihood_its_digits(seed):
 def test_a_comparison_ranks_it_level_with_its_closed_form():
     ranked = xm.compare({"dynamics": xm.Model("x' = -k*x", "k"), "closed": CLOSED}, TABLE)
     assert np.ptp([*ranked.aic.values()]) < 0.02
+
+
+def test_a_state_may_stay_at_zero():
+    model, t = xm.Model("s'' = 0; x = s + a*sin(t)", "a", latent="s"), np.linspace(0, 30, 200)
+    truth = model.simulate({"a": 2}, {"t": t}, initial={"s": 0, "s'": 0}).truth
+    assert (truth["s"], truth["x"]) == (approx(0 * t), approx(2 * np.sin(t)))

@@ -11,9 +11,9 @@ import numpy as np
 
 from xlsmodel.arrays import LARGEST_ERROR
 from xlsmodel.blocks import Key
-from xlsmodel.continuous import radau
 from xlsmodel.continuous.collocation import Course
 from xlsmodel.continuous.embedding import Embedding
+from xlsmodel.continuous.handover import first_levels, likeliest
 from xlsmodel.continuous.initial import started
 from xlsmodel.continuous.jumps import require_known_jumps
 from xlsmodel.continuous.march import COARSE, marched
@@ -27,8 +27,7 @@ from xlsmodel.continuous.options import (
 from xlsmodel.continuous.refinement import TOLERANCE, needed_pieces, split
 from xlsmodel.continuous.regression import Regression, as_regression, trajectories_of
 from xlsmodel.continuous.schedule import Schedule, read_schedule
-from xlsmodel.continuous.search import Search
-from xlsmodel.continuous.system import value_of
+from xlsmodel.continuous.search import Found, Search
 from xlsmodel.continuous.target import Target
 from xlsmodel.errors import ConvergenceError, DataError
 from xlsmodel.estimation.auto import choose_reviews
@@ -110,8 +109,8 @@ def solved(schedule: Schedule, options: Options) -> Solution:
     if not search.target.counts.any():
         raise DataError("no state or output of the model has any reading.")
     failed = list[Solution]()
-    for course, target in islice(search, _MOST_COURSES):
-        solution = _refined(schedule, options, course, target)
+    for found in islice(search, _MOST_COURSES):
+        solution = _refined(schedule, options, found)
         # The least cost may lie where a rate is infinite, and a true minimum elsewhere.
         if is_sound(solution.run)[0]:
             return _without_bias(solution)
@@ -134,20 +133,20 @@ def _require_bounded(course: Course) -> None:
         raise ConvergenceError(f"the fit did not converge: at its best start, {error}") from None
 
 
-def _refined(schedule: Schedule, options: Options, course: Course, target: Target) -> Solution:
-    solution = _finished(schedule, options, course, target)
+def _refined(schedule: Schedule, options: Options, found: Found) -> Solution:
+    solution = _finished(schedule, options, found)
     is_moving = has_process_noise(schedule.problem)
     for _ in range(_MOST_ROUNDS):
         if not is_sound(solution.run)[0]:
             break
         course = solution.embedding.course
-        counts = needed_pieces(course, _with_levels(target, solution))
+        counts = needed_pieces(course, _with_levels(found.target, solution))
         if for_noise := counts is None and is_moving:
             counts = pieces_for_noise(course).clip(max=2)
         if counts is None or counts.max() == 1:
             break
-        before = solution
-        solution = _finished(schedule, options, split(course, counts), target, before)
+        before, found = solution, found._replace(course=split(course, counts))
+        solution = _finished(schedule, options, found, before)
         # A mode may be too fast to resolve, and of no account.
         is_moving = is_moving and not (for_noise and _shift(before, solution) < TOLERANCE)
     return solution
@@ -166,10 +165,10 @@ def _with_levels(target: Target, solution: Solution) -> Target:
 def _finished(
     schedule: Schedule,
     options: Options,
-    course: Course,
-    target: Target,
+    found: Found,
     near: Solution | None = None,
 ) -> Solution:
+    course, freedom = found.course, found.freedom
     # Newton's method only approaches a path that is zero.
     course = replace(course, path=course.path * (np.abs(course.path) > 1 / LARGEST_ERROR))
     embedding, spec = Embedding.of(schedule, course), schedule.problem.spec
@@ -177,10 +176,15 @@ def _finished(
     plan, free = task.objective.plan, task.objective.problem.kernel.free
     if review := asked_review(task):
         task = replace(task, reviews=(review,))
-    phi = course.values[[schedule.constants.places[name] for name in free]]
+    places = [schedule.constants.places[name] for name in free]
+    phi = course.values[places]
     if plan.levels:
-        levels = near.run.phi[0, plan.count :] if near else _levels(schedule, course, target, task)
+        levels = near.run.phi[0, plan.count :] if near else first_levels(schedule, found)
         phi = np.r_[phi, levels[: plan.levels]]
+    if not near and has_process_noise(schedule.problem) and task.objective.criterion.is_likelihood:
+        phi = likeliest(
+            task.objective.smoothed, phi, freedom.sizes[places], freedom.keep_sign[places]
+        )
     quick = task.objective if task.reviews else as_regression(task.objective, embedding, phi[None])
     ((_, settled, run),) = settle(replace(task, objective=quick), phi[None])
     if quick is not task.objective and not is_sound(run)[0]:
@@ -225,39 +229,6 @@ def _resting_at(task: Task, run: Run, entries: dict[Key, np.ndarray]) -> tuple[T
     )
     task = replace(task, problem=whole, objective=task.objective.on(used))
     return task, run._replace(local=run.local._replace(warm=()))
-
-
-def _levels(schedule: Schedule, course: Course, target: Target, task: Task) -> np.ndarray:
-    """Each unknown variance, from what the search left over."""
-    table, system = schedule.problem, schedule.system
-    noise, lengths = table.noise, course.mesh.lengths[:, None]
-    squares = noise.unit_root.columns_in(noise.blocks).row_squares()
-    # While the equations err, readings and equations each show a part of their errors.
-    share = 0.4 if has_process_noise(table) else 1.0
-    sigmas = target.sigmas if share == 1 else target.fitted_to(target.misses(course)).sigmas
-    draws = schedule.constants.variables(course.values, table.values)
-    outputs = {number: system.unknowns.index(name) for name, number in system.numbers.items()}
-
-    def variance(key: Key) -> float:
-        number, units = table.layout.errors.get(key), squares.get(key, np.ones((1, 1)))[0]
-        if key in system.inputs:
-            return float(np.var(np.diff(table.values[key][0], 2)) / 12 / np.mean(units))
-        if number in system.differential:
-            white = course.jet[..., outputs[number], -1] ** 2 * radau.WEIGHTS / lengths
-            return float(np.nansum(white[lengths[:, 0] > 0]) / len(sigmas) / share / np.mean(units))
-        output = None if number is None else table.spec.equations[number].output
-        name = output.variable if output else key
-        if name in draws:
-            return float(np.mean(draws[name] ** 2) / np.mean(units))
-        if name in table.spec.noise:
-            reads = (n for n in system.unknowns if system.residuals[n].has(value_of(str(name))))
-            name = next(reads)
-        own = sigmas[:, system.unknowns.index(name)]
-        ratios = (own**2 / units)[np.isfinite(own) & (units > 0)]
-        return float(np.median(ratios) / share) if len(ratios) else np.nan
-
-    found = [np.nanmean([variance(key) for key in keys]) for keys in noise.levels]
-    return np.where(np.greater(found, 0), found, 1.0)
 
 
 def _shift(before: Solution, after: Solution) -> float:

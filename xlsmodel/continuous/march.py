@@ -17,6 +17,8 @@ _WIDEST, _MOST_PASSES = 256, 12
 # Newton's method has converged once a step is below this share of each unknown.
 _TOLERANCE = 1e-9
 _TINY = 1e-100
+# An unknown that stays at zero takes up less than this share of the others, by rounding twice.
+_LEAK = 1e-26
 # A step that is shorter than this share of its time has met a singularity.
 _SHORTEST = 1e-13
 # In steps: what any part costs, and the work over which a pace is taken. It may be so far off.
@@ -70,9 +72,8 @@ def _parts(record: Course, allowed: float) -> list[Course]:
         counts = np.array([4])
         if found:
             reached = np.maximum.accumulate(np.maximum(np.abs(found.path).max(1), largest))
-            counts = pieces(
-                defects(found, halved(found), np.maximum(reached, 1e-6 * reached[-1])), allowed
-            )
+            sizes = np.maximum(reached, 1e-6 * _above_rounding(reached[-1]))
+            counts = pieces(defects(found, halved(found), sizes), allowed)
             if counts.max() == 1:
                 done.append(found)
                 settled += size
@@ -98,13 +99,17 @@ def _solved(course: Course, largest: np.ndarray) -> Course | None:
     for _ in range(_MOST_PASSES * (1 + 4 * course.mesh.is_first[0])):
         step = course.responses()[..., -1]
         course = replace(course, path=course.path + step)
-        sizes = np.maximum(np.abs(course.path).max((0, 1)), 1e-3 * largest) + 1e-300
+        sizes = _above_rounding(np.maximum(np.abs(course.path).max((0, 1)), 1e-3 * largest))
         lengths.append((np.abs(step) / sizes).max())
         if lengths[-1] < _TOLERANCE:
             return course
         if not (lengths[-1] < lengths[-4] or course.mesh.is_first[0]):
             break
     return None
+
+
+def _above_rounding(sizes: np.ndarray) -> np.ndarray:
+    return np.where(sizes > _LEAK * sizes.max(), sizes, sizes.max()) + _TINY
 
 
 def _singular(part: Course, last: np.ndarray) -> DataError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import combinations
 
 from xlsmodel.blocks import Key, error_key
 from xlsmodel.continuous.system import System, first_order
@@ -14,7 +15,10 @@ from xlsmodel.symbolic.spec import Spec
 
 
 def for_dynamics(spec: Spec, options: Options) -> Options:
-    """A single ``equation_sigma`` is for each differential equation."""
+    """A single ``equation_sigma`` is for each differential equation.
+
+    Where those are exact, a single unknown correlation is for each pair of readings.
+    """
     if options.weights is not None or options.criterion == "tls":
         what = "weights=" if options.weights is not None else 'criterion="tls"'
         raise ModelError(f"{what} needs the rows of a model, and differential equations have none.")
@@ -23,6 +27,9 @@ def for_dynamics(spec: Spec, options: Options) -> Options:
             "below= and above= cannot be used in continuous time, where the rows have no chances "
             "of their own. Write the solution in closed form, or make those readings missing."
         )
+    if options.correlation is ESTIMATE and options.equation_sigma is None:
+        pairs = combinations(sorted(spec.sensors), 2)
+        return options._replace(correlation=dict.fromkeys(pairs, ESTIMATE))
     if options.equation_sigma is None or isinstance(options.equation_sigma, Mapping):
         return options
     assert spec.dynamics

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xlsmodel.arrays import Numbers
 from xlsmodel.caching import cached
 from xlsmodel.continuous import radau
 from xlsmodel.continuous.collocation import Course, Solved, least_squares
@@ -67,8 +68,9 @@ class Stage:
     scales: np.ndarray
 
     @classmethod
-    def at(cls, course: Course, target: Target, tightness: float) -> Stage:
-        mesh, field, scales = course.mesh, course.field, target.scales(course)
+    def at(cls, course: Course, target: Target, tightness: float, floors: Numbers = 0.0) -> Stage:
+        """No unknown has a scale below its ``floors``."""
+        mesh, field, scales = course.mesh, course.field, np.maximum(target.scales(course), floors)
         has_length = mesh.lengths > 0
         pieces = np.divide(mesh.spans, mesh.lengths, np.zeros(len(mesh)), where=has_length)
         is_loose = has_length[:, None] & (np.arange(field.size) < field.states)

@@ -37,10 +37,15 @@ _MOST_ROUNDS, _MOST_EXCHANGES = 30, 10
 
 
 class Found(NamedTuple):
-    """A course, and the readings with the levels that it gives them."""
+    """A course, the readings with the levels that it gives them, and how its constants moved.
+
+    ``hidden_sizes`` are the likely ones of the hidden unknowns, where noise drives any state.
+    """
 
     course: Course
     target: Target
+    freedom: Freedom
+    hidden_sizes: np.ndarray
 
 
 class _Trial(NamedTuple):
@@ -60,6 +65,8 @@ class Search:
     ) -> None:
         self.target, self._is_noisy = Target.of(schedule), has_process_noise(schedule.problem)
         self._starts = Starts(schedule, self.target, constraints, known)
+        # A hidden disturbance may shrink to nothing, and its own size is then no measure of it.
+        self._floors = self._starts.hidden_sizes * self._is_noisy
         self._stages = _STAGES[: _NOISY_STAGES if self._is_noisy else None]
 
     def __iter__(self) -> Iterator[Found]:
@@ -135,7 +142,7 @@ class Search:
 
     def _cost(self, course: Course) -> float:
         """With what the equations still miss by, which is most of it if the search has stalled."""
-        cost = Stage.at(course, self.target, self._stages[-1]).cost(course)
+        cost = Stage.at(course, self.target, self._stages[-1], self._floors).cost(course)
         return float(np.nan_to_num(cost, nan=np.inf))
 
     def _misfit(self, course: Course) -> float:
@@ -181,7 +188,7 @@ class Search:
             is_stuck = cost > max(old / 2, _LOST * self._misfit(course) + floor)
             if counts is not None and (cost > most or is_stuck):
                 return None
-        return Found(course, target)
+        return Found(course, target, freedom, self._floors)
 
     def _leaders(self, trials: list[_Trial]) -> list[_Trial]:
         """Those that are about as good as the best, in the order of their starts."""

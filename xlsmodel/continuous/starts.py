@@ -98,6 +98,11 @@ class Starts:
         """The unknowns of which the tables and the user say nothing."""
         return np.asarray(~self._lines.path.any((0, 1)))
 
+    @property
+    def hidden_sizes(self) -> np.ndarray:
+        """The likely size of each hidden unknown, and zero for the others."""
+        return self.is_hidden * self._sizes(self._lines, 1.0)[len(self._field.constants) :]
+
     @cached
     def _lines(self) -> Course:
         """Through the user's guesses or the readings; for a derivative, their slopes."""
