@@ -89,6 +89,7 @@ def test_exact_readings_have_the_likelihood_of_their_transitions():
     fit = DECAY.fit(table, equation_sigma=xm.ESTIMATE)
     exact = kalman.filtered(*decay(*fit.theta, fit.equation_sigma[0], 0), *table.values())[0]
     assert fit.loglike == approx(exact, abs=0.01)
+    assert not fit.diagnose().suspects
 
 
 def test_predictions_and_forecasts_are_those_of_the_filter():
@@ -150,3 +151,13 @@ def test_a_double_well_driven_by_noise():
     fit = xm.Model("x' = a*x - b*x**3", "a b").fit(table, {"x": 0.1}, xm.ESTIMATE)
     assert (fit.theta - 1) / [*fit.stderr.values()] == approx(0, abs=2.5)
     assert fit.equation_sigma[0] == approx(0.7, abs=2.5 * fit.equation_sigma_stderr[0])
+
+
+def test_the_level_is_known_at_a_row_where_a_held_input_jumps():
+    model = xm.Model("s' = u - k*s; x = s + u; s(0) = 0", "k", latent="s")
+    inputs = {"t": np.arange(30), "u": np.arange(30) % 3}
+    table = model.simulate({"k": 1}, inputs, {"x": 0.1}, {0: 0.3}, hold="u", rng=0).data
+    fit = model.fit(table, {"x": 0.1}, {0: 0.3}, hold="u")
+    assert fit.equation_sigma[0] == approx(0.3)
+    assert np.isfinite(fit.equation_errors[0][1:]).all()
+    assert fit.predict(inputs)["x"].stderr[-1] == approx(0.3 / 2**0.5, rel=0.2)

@@ -57,7 +57,14 @@ class ContinuousEstimates(Estimates):
             for number in embedding.schedule.system.differential
         }
         divisors = embedding.places.stored(np.where(factors > 0, factors, np.nan))[:, 1:]
-        return {key: v / divisors if key in keys and v.ndim else v for key, v in vector.items()}
+        # A row after a jump is a step of no length, and has the errors of the step before it.
+        mesh, places = embedding.course.mesh, embedding.places.steps - 1
+        picks = np.arange(divisors.shape[1])
+        picks[places] = np.maximum.accumulate(places * ((mesh.lengths != 0) | mesh.is_first))
+        return {
+            key: (v / divisors)[:, picks] if key in keys and v.ndim else v
+            for key, v in vector.items()
+        }
 
     @cached
     @quietly

@@ -153,7 +153,7 @@ class Snooping:
         is_scaled = fit.task.objective.plan.has_scale and not fit.task.objective.plan.is_robust
         scale = yardstick(fit)
         cost = scale * fit.dof
-        for dof in range(fit.dof - 1, is_scaled - 1, -1):
+        for dof in range(fit.dof - 1, is_scaled - 1, -1) if tried else ():
             tests = np.nan_to_num(_tests(gradient, weights, self._least))
             at = int(np.abs(tests).argmax())
             cost = np.maximum(cost - tests[at] ** 2, 0.0)
