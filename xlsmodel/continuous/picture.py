@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # The points of all the records together, and the fewest in one of them.
 _MOST_POINTS, _FEWEST_POINTS = 1000, 50
+# The error of an input's sample ties all the points beside it together, which widens the band.
+_PER_NOISY_SAMPLE = 4
 # Times that span so many get a logarithmic axis.
 _DECADES = 3
 
@@ -49,6 +51,8 @@ def _trajectories(sheet: Sheet, names: Sequence[str], frame: Frame) -> dict[str,
     schedule, mesh = fit.embedding.schedule, fit.embedding.course.mesh
     unknowns, axis, drawn = schedule.system.unknowns, frame.axis, drawn_among(len(mesh.firsts))
     most = max(_MOST_POINTS // len(drawn), _FEWEST_POINTS)
+    if not schedule.problem.noise.noisy.isdisjoint(schedule.system.inputs):
+        most = min(most, _PER_NOISY_SAMPLE * len(schedule.times) // len(mesh.firsts))
     grids = [_times(mesh.times[mesh.record(k)], most, frame.is_log) for k in drawn]
     records, times = drawn.repeat([*map(len, grids)]), np.concatenate(grids)
     found, firsts = along_records(fit, records, times), np.searchsorted(schedule.records, records)
