@@ -66,7 +66,7 @@ class Search:
         self.target, self._is_noisy = Target.of(schedule), has_process_noise(schedule.problem)
         self._starts = Starts(schedule, self.target, constraints, known)
         # A hidden disturbance may shrink to nothing, and its own size is then no measure of it.
-        self._floors = self._starts.hidden_sizes * self._is_noisy
+        self._floors = self._starts.hidden_sizes if self._is_noisy else np.zeros(1)
         self._stages = _STAGES[: _NOISY_STAGES if self._is_noisy else None]
 
     def __iter__(self) -> Iterator[Found]:
