@@ -88,5 +88,5 @@ class ContinuousEstimates(Estimates):
 
 def _tidied(sizes: np.ndarray) -> np.ndarray:
     """One value, where they differ only by rounding."""
-    is_alike = np.nanmax(sizes) - np.nanmin(sizes) <= 1e-12 * np.nanmax(sizes)
-    return np.where(np.isnan(sizes), np.nan, np.nanmax(sizes)) if is_alike else sizes
+    low, high = np.fmin.reduce(sizes, None), np.fmax.reduce(sizes, None)
+    return np.where(np.isnan(sizes), np.nan, high) if high - low <= 1e-12 * high else sizes
