@@ -157,3 +157,19 @@ def test_a_product_of_crossed_groups_starts_from_its_fixed_entries(shape):
     fit = model.fit({"age": age, "year": year, "n": n}, COUNTS, fixed={"b[0]": 1, "k[0]": 0})
     assert (abs(fit.params["k"] - k) <= 4 * fit.stderr["k"]).all()
     assert fit.stderr["k"].max() < 0.2
+
+
+def test_a_wave_is_found_in_an_exponent():
+    x = np.arange(300.0)
+    n = np.random.default_rng(0).poisson(np.exp(3 + 0.7 * np.sin(2.1 * x + 1)))
+    model = xm.Model("n = exp(m + A*sin(w*x) + B*cos(w*x))", parameters="m A B w")
+    assert model.fit({"x": x, "n": n}, COUNTS).params["w"] == pytest.approx(2.1, abs=1e-3)
+
+
+@pytest.mark.parametrize(("level", "noise"), [("m + u[g]", "u"), ("m[g]", ())])
+def test_a_wave_is_found_beside_levels_that_dwarf_it(level, noise):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(45), 4)
+    x = rng.uniform(0, 100, 180)
+    y = rng.normal(rng.normal(0, 30, 45)[g] + np.sin(0.7 * x), 0.3)
+    model = xm.Model(f"y = {level} + A*sin(w*x + p)", parameters="m A w p", noise=noise)
+    assert model.fit({"g": g, "x": x, "y": y}).params["w"] == pytest.approx(0.7, abs=0.005)

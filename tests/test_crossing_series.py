@@ -46,3 +46,22 @@ def test_a_curve_is_found_beside_a_state_that_could_take_it_up(curve, true, valu
     model = xm.Model(f"y[t] = {curve} + s[t]; s[t] = {pole}*s[t-1]", parameters="A w p", latent="s")
     fit = model.fit({"y": y}, equation_sigma={1: xm.ESTIMATE})
     assert abs(fit.params["w"] - true) < 3 * fit.stderr["w"] < 0.05 * true
+
+
+def test_a_season_is_found_in_counts_whose_rate_drifts():
+    rng, t = np.random.default_rng(0), np.arange(100)
+    n = rng.poisson(np.exp(3 + np.sin(0.52 * t) + lfilter([1], [1, -0.7], rng.normal(0, 0.2, 100))))
+    text = "n[t] = exp(m + A*sin(w*t) + h[t]); h[t] = 0.7*h[t-1]"
+    model = xm.Model(text, parameters="m A w", latent="h")
+    fit = model.fit({"n": n}, {"n": xm.Poisson()}, {1: 0.2})
+    assert abs(fit.params["w"] - 0.52) < 3 * fit.stderr["w"] < 0.01
+
+
+def test_a_forecast_gives_each_new_year_a_draw_of_its_own():
+    rng, year = np.random.default_rng(0), np.tile(np.arange(12), 5)
+    y = lfilter([1], [1, -0.5], rng.normal(size=12) + rng.normal(size=(5, 12))).ravel()
+    table = {"y": y, "year": year, "id": np.repeat(range(5), 12)}
+    model = xm.Model("y[t] = 0.5*y[t-1] + v[year]", noise="v")
+    ahead = model.fit(table, {"v": 2.0}, 1.0, by="id").forecast(2, {"year": [12, 13]})["y"]
+    assert_allclose(ahead.value, y[-1] * np.array([0.5, 0.25]))
+    assert_allclose(ahead.prediction_stderr**2, [5, 5 * 1.25])

@@ -40,8 +40,10 @@ def with_more_labels(spec: Spec, tables: Sequence[Table], columns: object) -> Sp
     if not groups.declared:
         return spec
     closed, labels = {groups.of[name] for name in groups.entries}, []
-    for by, found in read_group_labels(spec, tables, columns):
-        known = {**groups.labels[by], **dict(() if by in closed else found)}
+    for by in groups.groupings:
+        headers = group_headers(by, given_headers([spec], columns))
+        is_open = by not in closed and all(each in tables[0] for each in headers)
+        known = {**groups.labels[by], **dict(labels_in(tables, headers) if is_open else ())}
         labels.append((by, tuple(known.items())))
     return labelled(groups.declared, tuple(labels), groups.inner)
 

@@ -32,6 +32,7 @@ class Start(Enum):
     GLANCE = auto()
     FIRST = auto()
     FURTHER = auto()
+    GROUPS = auto()
     LEFTOVERS = auto()
     BRANCHES = auto()
     INVERTIBLE = auto()
@@ -216,6 +217,7 @@ def _starts(
         Start.GLANCE: is_plain and not structure.losses and _is_curve(kernel),
         Start.FIRST: True,
         Start.FURTHER: can_scatter and kernel.linear_in_parameters and bool(kernel.coupled),
+        Start.GROUPS: bool(kernel.spec.groups.of) and not kernel.linear_in_parameters,
         Start.LEFTOVERS: not (kernel.linear_in_parameters or kernel.spec.latent),
         Start.BRANCHES: is_plain and bool(kernel.free) and not kernel.linear_in_data,
         Start.INVERTIBLE: has_value and is_filter and bool(kernel.spec.latent),

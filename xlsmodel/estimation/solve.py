@@ -14,6 +14,7 @@ from xlsmodel.estimation.identifiability import require_distinct_levels
 from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.estimation.inner.solution import InnerSolution
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.plan import Guess
 from xlsmodel.estimation.relative import expected_magnitudes
 from xlsmodel.estimation.solvers.domain import descend
 from xlsmodel.estimation.solvers.loop import Run, Solver, Status, estimate, preceded
@@ -96,7 +97,11 @@ def _hardened(objective: Objective, solver: Solver, eased: Run) -> Run:
 def _guided_start(task: Task, guide: Objective) -> tuple[Task, np.ndarray]:
     """A likelihood would take the guide's rough sigmas at their word, and may lose its levels."""
     if guide.criterion.is_likelihood:
-        return task, first_starts(guide, task.given)[0]
+        starts = first_starts(guide, task.given)
+        if guide.plan.guess is not Guess.SURVEY or len(starts) == 1:
+            return task, starts[0]
+        values = np.nan_to_num([guide(phi).value for phi in starts], nan=np.inf)
+        return task, starts[values.argmin(0), np.arange(starts.shape[1])]
     run = search(guide, Newton(), task.given)
     if task.spec.groups.inner and run.local.warm:  # far from an origin, they move much with θ
         task, run = _with_groups_kept(task, run)

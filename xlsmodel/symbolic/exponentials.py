@@ -1,4 +1,4 @@
-"""Equations for the logarithm of a variable, solved for that variable."""
+"""Equations for the logarithm of a variable, solved for that variable; and the reverse."""
 
 from __future__ import annotations
 
@@ -17,13 +17,32 @@ def exponentiated(spec: Spec, numbers: frozenset[int], variables: frozenset[str]
     def solved(number: int, equation: Equation) -> Equation:
         slots = [equation.output] if equation.output and not spec.doubt else equation.slots
         symbols = [slot.symbol for slot in slots if slot.variable in variables]
-        logged = (each.has(*symbols) for each in equation.residual.atoms(sympy.log))
-        if number not in numbers or len(symbols) != 1 or not any(logged):
+        has_log = (each.has(*symbols) for each in equation.residual.atoms(sympy.log))
+        if number not in numbers or len(symbols) != 1 or not any(has_log):
             return equation
         right = _undone(equation.residual, sympy.S.Zero, symbols[0])
         return equation if right is None else replace(equation, left=symbols[0], right=right)
 
     equations = tuple(solved(*each) for each in enumerate(spec.equations))
+    return spec if equations == spec.equations else replace(spec, equations=equations)
+
+
+@lru_cache(maxsize=32)
+def logged(spec: Spec) -> Spec:
+    """With log(y) = log(T) + f for each y = T*exp(f) that is measured."""
+
+    def taken(equation: Equation) -> Equation:
+        output, factors = equation.output, sympy.Mul.make_args(equation.right)
+        if not (output and output.variable in spec.measured and equation.left == output.symbol):
+            return equation
+        exponents = [each.args[0] for each in factors if isinstance(each, sympy.exp)]
+        rest = sympy.Mul(*(each for each in factors if not isinstance(each, sympy.exp)))
+        right = sympy.Add(sympy.log(sympy.Abs(rest) if rest.is_number else rest), *exponents)
+        return (
+            replace(equation, left=sympy.log(equation.left), right=right) if exponents else equation
+        )
+
+    equations = tuple(map(taken, spec.equations))
     return spec if equations == spec.equations else replace(spec, equations=equations)
 
 

@@ -91,12 +91,16 @@ def first_starts(objective: Objective, given: np.ndarray | None = None) -> np.nd
     return found
 
 
-def surveyed(objective: Objective, given: np.ndarray) -> np.ndarray:
-    """The best of a survey from the user's θ, and of one from what each piece of evidence says."""
+def surveyed(objective: Objective, given: np.ndarray, view: Problem | None = None) -> np.ndarray:
+    """The best of a survey from the user's θ, and of one from what each piece of evidence says.
+
+    They look at the ``view``, if there is one, in place of the problem.
+    """
     region = objective.region.resized(objective.plan.count, 0)
     plain = replace(objective, criterion=CRITERIA["xls"], has_levels=False, region=region)
+    plain = plain.on(view) if view else plain
     if scales_outputs(objective):
-        plain = plain.on(_with_errors_in_outputs(objective.problem))
+        plain = plain.on(_with_errors_in_outputs(plain.problem))
     hints = (np.where(np.isnan(given), each.suggestion, given) for each in objective.evidence)
     return with_levels(
         objective, np.concatenate([survey(plain, theta) for theta in (given, *hints)])

@@ -7,16 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.inner.eliminate import eliminate
+from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.solvers.loop import estimate
+from xlsmodel.estimation.solvers.newton import Newton
 from xlsmodel.linalg.stencil import Stencil
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.problem import Problem
 from xlsmodel.problem.white import white_variables
-from xlsmodel.symbolic.kernel import Kernel
 
 # A sensor's sigma over that of a state. A random walk then follows only what lasts so many samples.
-_STIFFNESSES = 3.0, 30.0, 1e4
+_STIFFNESSES = 2.0, 30.0, 1e4
+_ROUGH = Newton(3, 1e-2)
 
 
 def entries_of(problem: Problem) -> Vector:
@@ -25,18 +29,18 @@ def entries_of(problem: Problem) -> Vector:
 
 
 def with_stiff_states(problem: Problem) -> Iterator[Vector]:
-    """Further entries, for a sensor that reads a curve beside a state, as a wave in red noise.
+    """Other entries, for a sensor that reads a curve beside a state, as a wave in red noise.
 
     A state that follows its sensor takes up all that a mild θ is off by, and so confirms that θ.
     """
     spec, kernel = problem.spec, problem.kernel
-    if not (spec.states - problem.guesses.keys() and spec.is_lagged and kernel.linear_in_data):
+    if not (spec.states - problem.guesses.keys() and spec.is_lagged):
         return
-    own, linear = _of_sensors(kernel), {*kernel.linear_parameters()}
+    (own, hidden), linear = _of_curves(problem), {*kernel.linear_parameters()}
     if own <= linear:
         return
-    theta = _mild(problem)
-    theta[:, sorted(own & linear)] = 0.0
+    is_held = ~np.isin(np.arange(len(kernel.free)), [*linear - hidden])
+    theta = _mild(problem) * is_held
     for stiffness in _STIFFNESSES:
         sigmas = Vector()
         for key, number in problem.layout.errors.items():
@@ -44,18 +48,22 @@ def with_stiff_states(problem: Problem) -> Iterator[Vector]:
             is_sensor = output and output.variable in spec.sensors
             sigmas[key] = np.full((1, 1), stiffness if is_sensor else 1.0)
         noise = Noise(Stencil.diagonal(sigmas, problem.sizes)).with_gaps(problem.noise.gaps)
-        yield _entries_at(replace(problem.with_noise(noise), is_stationary=False), theta)
+        stiff = replace(problem.with_noise(noise), is_stationary=False)
+        objective = Objective(stiff, CRITERIA["xls"])
+        held = replace(objective, region=objective.region.holding(is_held, theta))
+        yield _entries_at(stiff, estimate(held, _ROUGH, theta).phi)  # or a start takes the mean
 
 
-def _of_sensors(kernel: Kernel) -> set[int]:
-    """The parameters in the equations of sensors that multiply no latent variable."""
-    spec, found, hidden = kernel.spec, set[int](), set[int]()
-    for equation, (template, _, columns) in zip(spec.equations, kernel.bindings, strict=True):
-        slots = equation.slots
+def _of_curves(problem: Problem) -> tuple[set[int], set[int]]:
+    """The parameters of sensors that read an input or the index, and those that act on a latent."""
+    spec, found, hidden = problem.spec, set[int](), set[int]()
+    for number, (template, _, columns) in enumerate(problem.kernel.bindings):
+        slots, output = spec.equations[number].slots, spec.equations[number].output
         hidden |= {columns[k] for s, k in template.mixed if slots[s].variable in spec.latent}
-        if equation.output and equation.output.variable in spec.sensors:
+        is_curve = number in problem.times or any(slot.variable in spec.inputs for slot in slots)
+        if is_curve and output and output.variable in spec.sensors:
             found |= {*columns}
-    return found - hidden
+    return found, hidden
 
 
 def _mild(problem: Problem) -> np.ndarray:

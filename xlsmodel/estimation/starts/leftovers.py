@@ -6,7 +6,6 @@ An excerpt of a few hundred rows shows none of these, so the search is repeated 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +16,11 @@ from xlsmodel.estimation.starts.draws import Draws
 from xlsmodel.estimation.starts.entries import entries_of
 from xlsmodel.estimation.starts.exploration import explore
 from xlsmodel.estimation.starts.field import Field, refined, scored, tidied
+from xlsmodel.estimation.starts.logarithms import amplitudes
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of, excerpt_size
 from xlsmodel.estimation.starts.race import ROUNDINGS, is_sound
 from xlsmodel.linalg import small
 from xlsmodel.problem.problem import Problem, uneven
-from xlsmodel.symbolic.kernel import Kernel
 
 # The χ² by which a pattern must pass the strongest that noise usually has.
 _UNUSUAL = 10.0
@@ -43,33 +42,27 @@ class _Pattern(NamedTuple):
 
 
 def has_spare_term(objective: Objective, run: Run) -> np.ndarray:
-    """Whether some term explains less than the residuals hold, and so might do better elsewhere."""
-    problem, local = objective.problem, run.local
+    """Whether a term is weak, in a problem with many more rows than an excerpt has."""
+    problem = objective.problem
     if problem.rows <= 2 * len(problem.equations) * excerpt_size(objective.plan.count):
         return small.zeros(len(run.phi), bool)
+    return has_weak_term(objective, run)
+
+
+def has_weak_term(objective: Objective, run: Run) -> np.ndarray:
+    """Whether some term explains less than the residuals hold, and so might do better elsewhere."""
+    local = run.local
     is_inexact = ~(local.cost <= ROUNDINGS * local.rounding_floor)
     return is_inexact & (_CAUGHT * _stakes(objective, run) < 1)
 
 
 def _stakes(objective: Objective, run: Run) -> np.ndarray:
     """The share by which the cost would rise without the weakest term, if it has an amplitude."""
-    if not (places := _amplitudes(objective.problem.kernel)):
+    if not (places := amplitudes(objective.problem.kernel)):
         return np.zeros(len(run.phi))
     rises = np.square(run.phi[:, places] / small.norm(run.local.basis[:, places])).min(-1)
     is_known = is_sound(run) & ~run.local.is_blind(objective.plan.count)
     return np.where(is_known, np.nan_to_num(rises / run.local.cost), 0.0)
-
-
-@lru_cache(maxsize=256)
-def _amplitudes(kernel: Kernel) -> list[int]:
-    """The parameters that enter linearly, and multiply one that does not."""
-    paired = {
-        columns[k]
-        for template, _, columns in kernel.bindings
-        for pair in template.parameter_hessian
-        for k in pair
-    }
-    return [k for k in kernel.linear_parameters() if k in paired]
 
 
 def from_leftovers(objective: Objective, run: Run, given: np.ndarray) -> np.ndarray:

@@ -1,6 +1,9 @@
-"""A start for a product of many factors, such as exp(a + b @ x): the regression of logarithms."""
+"""Starts for a product of factors, such as exp(a + b @ x), from the logarithm of its readings."""
 
 from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,6 +11,8 @@ from xlsmodel.estimation.inner.linearisation import Linearisation
 from xlsmodel.linalg import small
 from xlsmodel.problem.counts import for_starts
 from xlsmodel.problem.problem import Problem
+from xlsmodel.symbolic.exponentials import logged
+from xlsmodel.symbolic.kernel import Kernel
 
 # Random draws serve up to so many parameters. With more, their effects add up to an overflow.
 _FEW = 4
@@ -44,3 +49,31 @@ def from_logarithms(problem: Problem) -> np.ndarray | None:
     reached = np.log(Linearisation(problem, theta, entries).residual[0] / flat.residual[0])
     misses = np.abs(reached - np.einsum("bk,kbn->bn", steps, slopes))[is_used]
     return theta if (misses < _LINEAR).all() else None
+
+
+def in_logarithms(problem: Problem) -> Problem | None:
+    """The problem for the logarithms of its outputs, if that lets a survey solve for an amplitude.
+
+    Draws seldom suit the frequency and the amplitudes of a wave in an exponent all at once.
+    """
+    spec, kernel = problem.spec, problem.kernel
+    if (other := logged(spec)) is spec or any(equation.part for equation in spec.equations):
+        return None
+    found = replace(for_starts(problem), layout=replace(problem.layout, spec=other))
+    if {*amplitudes(found.kernel)} <= {*kernel.linear_parameters()}:
+        return None
+    pairs = zip(spec.equations, other.equations, strict=True)
+    names = (old.output.variable for old, new in pairs if old != new and old.output)
+    return found if all((found.values[name] > 0).all() for name in names) else None
+
+
+@lru_cache(maxsize=256)
+def amplitudes(kernel: Kernel) -> list[int]:
+    """The parameters that enter linearly, and multiply one that does not."""
+    paired = {
+        columns[k]
+        for template, _, columns in kernel.bindings
+        for pair in template.parameter_hessian
+        for k in pair
+    }
+    return [k for k in kernel.linear_parameters() if k in paired]

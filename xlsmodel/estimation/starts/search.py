@@ -16,6 +16,7 @@ import numpy as np
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.filtered import is_filtered
+from xlsmodel.estimation.inner.eliminate import eliminate
 from xlsmodel.estimation.objective import Objective
 from xlsmodel.estimation.plan import Guess, Start
 from xlsmodel.estimation.solvers.loop import Run, Status
@@ -33,8 +34,8 @@ from xlsmodel.estimation.starts.candidates import (
 from xlsmodel.estimation.starts.collapse import has_collapsed
 from xlsmodel.estimation.starts.glance import glance
 from xlsmodel.estimation.starts.latent import loadings
-from xlsmodel.estimation.starts.leftovers import from_leftovers, has_spare_term
-from xlsmodel.estimation.starts.logarithms import from_logarithms
+from xlsmodel.estimation.starts.leftovers import from_leftovers, has_spare_term, has_weak_term
+from xlsmodel.estimation.starts.logarithms import amplitudes, from_logarithms
 from xlsmodel.estimation.starts.race import (
     HEAT,
     ROUNDINGS,
@@ -47,6 +48,7 @@ from xlsmodel.estimation.starts.race import (
 from xlsmodel.estimation.starts.sampling import from_sample, is_typical, may_mislead, sample_of
 from xlsmodel.estimation.starts.survey import improved
 from xlsmodel.linalg import small
+from xlsmodel.problem.conditional import given_groups
 from xlsmodel.problem.costs import GAUSSIAN, Huber
 
 # Tolerances for a run that only serves as a start: on a sample, and of a guide.
@@ -227,6 +229,18 @@ def _further(attempt: Attempt) -> Found:
     return Found(run, is_sound(run))
 
 
+def _beside_groups(attempt: Attempt) -> Found | None:
+    """The pooled rows took the differences between labels for noise, which may hide a feature."""
+    objective, problem = attempt.objective, attempt.objective.problem
+    if attempt.has_followed_start or not amplitudes(problem.kernel):
+        return None
+    assert attempt.best is not None
+    found = eliminate(problem, attempt.best.phi).entries(problem.spec.by_label.keys())
+    known = given_groups(problem, {name: np.nan_to_num(each) for name, each in found.items()})
+    run = attempt.race(surveyed(objective, attempt.partial, known))
+    return Found(run, is_sound(run))
+
+
 def _leftovers(attempt: Attempt) -> Found | None:
     """All the rows may hold a feature that the few on which the search ran did not show."""
     if attempt.has_followed_start or from_logarithms(attempt.objective.problem) is not None:
@@ -291,6 +305,7 @@ STRATEGIES: dict[Start, Callable[[Attempt], Found | None]] = {
     Start.GLANCE: _glance,
     Start.FIRST: _first,
     Start.FURTHER: _further,
+    Start.GROUPS: _beside_groups,
     Start.LEFTOVERS: _leftovers,
     Start.BRANCHES: _branches,
     Start.INVERTIBLE: _invertible,
@@ -322,6 +337,7 @@ def _running_away(objective: Objective, best: Run, is_open: np.ndarray) -> np.nd
 
 
 _WANTED = {
+    Start.GROUPS: lambda objective, best, _: has_weak_term(objective, best),
     Start.LEFTOVERS: lambda objective, best, _: has_spare_term(objective, best),
     Start.BRANCHES: _forked,
     Start.INVERTIBLE: _not_invertible,

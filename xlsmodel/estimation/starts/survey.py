@@ -8,6 +8,7 @@ import numpy as np
 
 from xlsmodel.estimation import batch
 from xlsmodel.estimation.objective import Objective
+from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.starts.entries import entries_of, with_stiff_states
 from xlsmodel.estimation.starts.exploration import draw_count, explore, has_pattern
 from xlsmodel.estimation.starts.field import (
@@ -19,6 +20,7 @@ from xlsmodel.estimation.starts.field import (
     scored,
     tidied,
 )
+from xlsmodel.estimation.starts.logarithms import in_logarithms
 from xlsmodel.estimation.starts.projection import Excerpt, excerpt_of
 from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.problem import Problem
@@ -47,13 +49,20 @@ def survey(objective: Objective, given: np.ndarray) -> np.ndarray:
         return np.tile(given, (1, problem.members, 1))
     if (anchor := _anchor(objective)) is not None:
         return _anchored(objective, given, anchor)
-    views = entries_of(problem), *with_stiff_states(problem)
-    return np.concatenate([_surveyed(objective, given, entries) for entries in views])
+    return np.concatenate([_surveyed(*view, objective.region, given) for view in _views(problem)])
 
 
-def _surveyed(objective: Objective, given: np.ndarray, entries: Vector) -> np.ndarray:
-    problem = objective.problem
-    excerpt = excerpt_of(problem, objective.region, entries, given)
+def _views(problem: Problem) -> list[tuple[Problem, Vector]]:
+    """The forms of the problem to survey, each with the entries that it holds exact."""
+    logs = in_logarithms(problem)
+    if logs and (stiff := [(logs, entries) for entries in with_stiff_states(logs)]):
+        return stiff  # behind the exponential, states are guessed so badly as only to take time
+    views = [(problem, entries) for entries in (entries_of(problem), *with_stiff_states(problem))]
+    return [(logs, entries_of(logs)), *views] if logs else views
+
+
+def _surveyed(problem: Problem, entries: Vector, region: Region, given: np.ndarray) -> np.ndarray:
+    excerpt = excerpt_of(problem, region, entries, given)
     searched = np.isnan(np.delete(given, excerpt.linear)).sum()
     count = draw_count(excerpt, given, searched, 0)
     together = max(20 * CHUNK // (count * excerpt.rows), 1)

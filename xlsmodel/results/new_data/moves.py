@@ -36,12 +36,12 @@ class Moves(NamedTuple):
 
 
 def with_fitted_groups(
-    fit: Estimates, problem: Problem, is_pooled: bool = False
+    fit: Estimates, problem: Problem, pooled: slice | None = None
 ) -> tuple[Problem, Moves]:
     """The problem of new data, with its groups' values as the fit has them.
 
-    The noise of a new label is zero, give or take its level. If one prediction ``is_pooled`` from
-    rows with several labels, each of those has a move of its own.
+    The noise of a new label is zero, give or take its level. If one prediction rests on several
+    samples, each label of those ``pooled`` has a move of its own.
     """
     root, names = fit.uncertainty.root, sorted(problem.spec.by_label)
     if not names:
@@ -52,8 +52,10 @@ def with_fitted_groups(
         return np.pad(values, [(0, 0), (0, sizes[name] - values.shape[1])])
 
     labels = [_labels(problem, name) for name in names]
-    if is_pooled:
-        pairs = [(n, one) for n, at in zip(names, labels, strict=True) for one in np.unique(at)]
+    if pooled:
+        pairs = [
+            (n, one) for n, at in zip(names, labels, strict=True) for one in np.unique(at[pooled])
+        ]
         names, labels = [name for name, _ in pairs], [np.array([one]) for _, one in pairs]
     joint = _covariances(fit, names, labels)
     deviations = np.sqrt(np.einsum("jjn->jn", joint))

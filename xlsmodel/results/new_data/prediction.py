@@ -99,12 +99,12 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
     past = {name: [records[record]] for name, records in past.items() if name not in spec.by_label}
     series = {name for name in spec.series & past.keys() if np.ndim(past[name][-1])}
     table = read_table({} if inputs is None else inputs, "The inputs")
-    needed = series & spec.inputs
+    spec, needed = with_more_labels(spec, [table], headers_for(fit, table)), series & spec.inputs
     optional = spec.variable_set - (needed if inputs is not None else set())
     unlabelled = spec.groups.declared or spec
     future = read_columns(unlabelled, [table], headers_for(fit, table), optional)
     columns = {name: [np.asarray(past[name][-1])] for name in spec.measured}
-    columns |= _continued_labels(fit, table, record, steps)
+    columns |= _continued_labels(fit, spec, table, record, steps)
     for name in series & spec.measured:
         (added,) = future.get(name, [np.array(np.nan)]) if name in needed else [np.array(np.nan)]
         if added.shape not in ((), (steps,)):
@@ -128,7 +128,7 @@ def forecast(fit: Estimates, steps: int, inputs: object, record: int = -1) -> Na
         }
     options = options_for(fit, [read_table({})], sigmas)._replace(initial=initial)
     built = _build(fit, spec, columns, [table], options)
-    whole = _wrapped(fit, built, filtered(fit, built, 1), targets, [], False)
+    whole = _wrapped(fit, built, filtered(fit, built, 1, slice(-steps, None)), targets, [], False)
     if needed and inputs is None and any(np.isnan(found.value[-1]) for found in whole.values()):
         example = ", ".join(f"{name!r}: values" for name in sorted(needed))
         raise DataError(f"this forecast needs the future inputs. Give inputs={{{example}}}.")
@@ -153,10 +153,10 @@ def in_sample(fit: Estimates, horizon: int | None) -> Named[Prediction]:
     return _wrapped(fit, built, filtered(fit, built, horizon), [*fit.task.spec.sensors], [], True)
 
 
-def _continued_labels(fit: Estimates, table: Table, record: int, steps: int) -> Columns:
+def _continued_labels(fit: Estimates, spec: Spec, table: Table, record: int, steps: int) -> Columns:
     """A record keeps a label that it has had throughout. Any other is among the inputs."""
     problem, headers, found = fit.task.problem, headers_for(fit, table), Columns()
-    for grouping, numbers in fit.task.spec.groups.numbers.items():
+    for grouping, numbers in spec.groups.numbers.items():
         name, named = label_variable(grouping), group_headers(grouping, headers)
         past = problem.values[name][0, problem.layout.spans(name)[record]]
         is_given = np.ptp(past) > 0 or all(header in table for header in named)
@@ -203,11 +203,13 @@ def _build(
     return build_problem(spec, whole, tables, options, needs_errors=False)
 
 
-def filtered(fit: Estimates, built: Built, horizon: int | None) -> _Moments:
+def filtered(
+    fit: Estimates, built: Built, horizon: int | None, pooled: slice | None = None
+) -> _Moments:
     """Run the recursion as a filter, and add the variance that the parameters give."""
     from xlsmodel.simulation.filtering import look_ahead  # numba is slow to import
 
-    problem, moves = with_fitted_groups(fit, built.problem)
+    problem, moves = with_fitted_groups(fit, built.problem, pooled)
     theta = fit.run.phi[:, : len(moves.theta)]
     if counted := problem.noise.counted:  # weights from the readings would favour the low ones
         problem = with_means(problem, eliminate(problem, theta).entries(counted), LEAST_MEAN)
@@ -278,8 +280,8 @@ def _solved(
     theta = fit.run.phi[:, : fit.task.objective.plan.count]
     parts = pairing.split(dict.fromkeys(targets, 0.0))
     unmeasured = pairing.split(dict.fromkeys(bare, 0.0))
-    is_pooled = not parts.keys() <= {*built.problem.layout.series}
-    problem, moves = with_fitted_groups(fit, built.problem, is_pooled)
+    pooled = None if parts.keys() <= {*built.problem.layout.series} else slice(None)
+    problem, moves = with_fitted_groups(fit, built.problem, pooled)
     if not (problem.kernel.linear_in_data or problem.spec.is_free_form):
         problem = replace(problem, values=problem.values | nearest_fitted(fit, problem))
 
