@@ -28,6 +28,7 @@ def generate(problem: Problem, theta: np.ndarray, entries: Vector, errors: Vecto
 
     ``theta`` has one row. A member that fails holds NaN.
     """
+    problem = replace(problem, blur=()) if problem.blur else problem
     bare = noiseless(problem, problem.spec.outputs)
     errors = {n: np.where(problem.masked.get(n, False), 0.0, v) for n, v in errors.items()}
     if bare.kernel.linear_in_data and (found := _solve(bare, theta, entries, errors)):

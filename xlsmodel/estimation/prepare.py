@@ -10,6 +10,7 @@ import numpy as np
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.basis import require_basis
+from xlsmodel.estimation.blur import blur_for
 from xlsmodel.estimation.counts import require_likelihood_of_counts, solved_for_means
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.filtered import Filtered, can_filter
@@ -51,6 +52,8 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
             prepare, spec, columns, options, Built(problem, pairing, start)
         )
     task = planned(spec, Built(problem, pairing, start), options, suggested)
+    if blur := blur_for(task):
+        task = planned(spec, Built(replace(problem, blur=blur), pairing, start), options, suggested)
     if spec.latent:
         require_basis(task)
     return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task

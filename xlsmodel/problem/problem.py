@@ -21,7 +21,7 @@ from xlsmodel.problem.deviance import Deviance
 from xlsmodel.problem.layout import Layout, Read, build_layout
 from xlsmodel.problem.noise import Noise
 from xlsmodel.problem.structure import Structure, form_of
-from xlsmodel.symbolic.kernel import Kernel, Roles, build_kernel
+from xlsmodel.symbolic.kernel import Blur, Kernel, Roles, build_kernel
 from xlsmodel.symbolic.spec import Spec
 
 # Samples whose arrays fit in the processor's cache.
@@ -64,6 +64,7 @@ class Problem:
     If it ``is_stationary``, the outputs before each record have a prior that depends on φ.
     ``limits`` is −1 or 1 where a reading is known only to lie below or above its value.
     If the samples are the steps of a mesh, ``readings`` says which are the rows of the tables.
+    With a ``blur``, smooth equations stand in for those whose corners true values would meet.
     """
 
     layout: Layout
@@ -83,6 +84,7 @@ class Problem:
     is_stationary: bool = False
     limits: Vector = field(default_factory=dict)
     readings: Readings | None = None
+    blur: Blur = ()
 
     @cached
     def spec(self) -> Spec:
@@ -98,7 +100,7 @@ class Problem:
     def kernel(self) -> Kernel:
         spec = self.layout.spec
         uncertain = (spec.variable_set & self.noise.uncertain) | self.tracked
-        return build_kernel(spec, Roles(uncertain, frozenset(self.fixed)))
+        return build_kernel(spec, Roles(uncertain, frozenset(self.fixed)), self.blur)
 
     @cached
     def structure(self) -> Structure:

@@ -45,7 +45,8 @@ class Template:
     """Equations of the same shape share one.
 
     Tables hold no zero entries, and a symmetric one holds its upper triangle. Programs take the
-    slots, the parameters and the index. ``part`` marks one half of a complex equation.
+    slots, the parameters and the index. ``part`` marks one half of a complex equation, and
+    corners are blurred over their ``widths``.
     """
 
     def __init__(
@@ -54,9 +55,11 @@ class Template:
         uncertain: tuple[bool, ...],
         free: tuple[bool, ...],
         part: Literal["real", "imag"] | None,
+        widths: tuple[float, ...] = (),
         extra: Sequence[Rank] = (),
     ) -> None:
         self.residual, self._part, self._roles = residual, part, (uncertain, free)
+        self._widths = widths
         self.slots = placeholders("x", len(uncertain))
         self.parameters = placeholders("p", len(free))
         self.arguments = (*self.slots, *self.parameters, INDEX_PLACEHOLDER)
@@ -71,11 +74,12 @@ class Template:
         self._symbols = dict(zip(self.arguments, graph.arguments, strict=True))
         self._programs: dict[tuple[int | None, ...], Program] = {}
         self.extra_nodes = [graph.argument(rank) for rank in extra]
-        self.value = Translation(graph, self._symbols, moving)(residual)
+        translation = Translation(graph, self._symbols, moving, widths)
+        self.value, self._corners = translation(residual), translation.corners
 
     def with_arguments(self, ranks: Sequence[Rank]) -> Template:
         """The same equation on a graph of its own, with more arguments after the index."""
-        return Template(self.residual, *self._roles, self._part, ranks)
+        return Template(self.residual, *self._roles, self._part, self._widths, ranks)
 
     def taken(self, node: Node) -> Node:
         """The real number that g, or a derivative of it, stands for."""
@@ -150,6 +154,11 @@ class Template:
         corners = [node for node in self.parts if node.operation == "rounded_maximum"]
         slots = enumerate(self.slot_nodes)
         return {s for s, slot in slots if any(slot.reads & corner.reads for corner in corners)}
+
+    @cached
+    def corner_slopes(self) -> list[Program]:
+        """For each corner, the derivatives of its argument in all the slots."""
+        return [Program([derivative(c, slot) for slot in self.slot_nodes]) for c in self._corners]
 
     @cached
     def radicands(self) -> list[Node]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlsmodel.estimation.blur import SHARE
 from xlsmodel.estimation.criteria import debiased
 from xlsmodel.estimation.curves.evaluator import AlongCurve
 from xlsmodel.estimation.curves.grid import Grid, Readings, grid_for, is_curve
@@ -70,6 +71,7 @@ def left_by_expansion(task: Task, run: Run) -> np.ndarray:
     varying = problem.noise.magnitudes.keys() | (problem.spec.outputs if Bias in terms else set())
     if varying & problem.kernel.curved_in:
         return bias
+    bend = bend + SHARE**2 * bool(problem.blur)
     return bias * bend * (_AT_FOLDS if TemperedLaplace in terms else 1)
 
 

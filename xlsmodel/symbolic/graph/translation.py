@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import islice, product
 
@@ -26,10 +27,20 @@ _MOST_MEETINGS = 16
 
 
 class Translation:
-    """``symbols`` has the node for each. Corners are rounded where they read ``moving`` bits."""
+    """``symbols`` has the node for each. Corners are rounded where they read ``moving`` bits.
 
-    def __init__(self, graph: Graph, symbols: Mapping[sympy.Symbol, Node], moving: int = 0) -> None:
-        self._graph, self._moving = graph, moving
+    ``corners`` gathers their arguments. Each is blurred over its entry of ``widths``, if any.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        symbols: Mapping[sympy.Symbol, Node],
+        moving: int = 0,
+        widths: Sequence[float] = (),
+    ) -> None:
+        self._graph, self._moving, self._widths = graph, moving, iter(widths)
+        self.corners: list[Node] = []
         self._known: dict[sympy.Expr, Node] = {**symbols, sympy.I: graph.imaginary_unit}
 
     def __call__(self, expression: sympy.Expr) -> Node:
@@ -140,7 +151,15 @@ class Translation:
         return bend(holds.operands[0], self(taken) - self(other), gaps)
 
     def _maximum(self, u: Node, v: Node) -> Node:
-        return u.call("rounded_maximum" if (u.reads | v.reads) & self._moving else "maximum", v)
+        if not (u.reads | v.reads) & self._moving:
+            return u.call("maximum", v)
+        self.corners.append(gap := u - v)
+        if not (width := next(self._widths, 0.0)):
+            return u.call("rounded_maximum", v)
+        # The mean of the maximum, were a normal error of this width added to the gap.
+        z = gap * Fraction(math.sqrt(0.5) / width)
+        bump = (-z * z).call("exp") * Fraction(width / math.sqrt(2 * math.pi))
+        return v + gap * (-z).call("erfc") / 2 + bump
 
 
 def _branches(expression: sympy.Expr) -> list[sympy.Expr]:
