@@ -10,7 +10,7 @@ import numpy as np
 from xlsmodel.errors import DataError, ModelError, listed, suggestion
 from xlsmodel.estimation.auto import choose_criterion, choose_reviews, choose_solver
 from xlsmodel.estimation.basis import require_basis
-from xlsmodel.estimation.blur import blur_for
+from xlsmodel.estimation.blur import first_blur
 from xlsmodel.estimation.counts import require_likelihood_of_counts, solved_for_means
 from xlsmodel.estimation.criteria import CRITERIA
 from xlsmodel.estimation.filtered import Filtered, can_filter
@@ -23,6 +23,7 @@ from xlsmodel.estimation.region import Region
 from xlsmodel.estimation.rows import rows_for
 from xlsmodel.estimation.solvers.convex import with_signals
 from xlsmodel.estimation.starts.sensors import with_sensed_states
+from xlsmodel.estimation.starts.straight import with_straightened_states
 from xlsmodel.estimation.task import Task
 from xlsmodel.estimation.terms.prior import priors
 from xlsmodel.problem.build import Built, build_problem, parameter_names
@@ -47,13 +48,18 @@ def prepare(spec: Spec, tables: Sequence[Table], options: Options) -> Task:
     suggested = None
     if spec.states:
         problem = with_sensed_states(problem)
+        if not start.keys() >= {*problem.kernel.free}:
+            problem = with_straightened_states(problem)
     if spec.groups.of or (spec.noise and spec.is_static):
         problem, suggested = started(
             prepare, spec, columns, options, Built(problem, pairing, start)
         )
+    if problem.kernel.cornered:
+        # There is no likelihood until the corners are blurred.
+        sharp = options._replace(criterion="debiased") if options.criterion == "ml" else options
+        task = planned(spec, Built(problem, pairing, start), sharp, suggested)
+        problem = replace(problem, blur=first_blur(task))
     task = planned(spec, Built(problem, pairing, start), options, suggested)
-    if blur := blur_for(task):
-        task = planned(spec, Built(replace(problem, blur=blur), pairing, start), options, suggested)
     if spec.latent:
         require_basis(task)
     return replace(task, reviews=reviews) if (reviews := choose_reviews(task)) else task

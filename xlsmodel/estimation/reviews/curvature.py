@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlsmodel.estimation.blur import SHARE
+from xlsmodel.estimation.blur import SHARE, blur_at
 from xlsmodel.estimation.criteria import debiased
 from xlsmodel.estimation.curves.evaluator import AlongCurve
 from xlsmodel.estimation.curves.grid import Grid, Readings, grid_for, is_curve
@@ -107,6 +107,8 @@ def _across_corners(inner: InnerSolution) -> Vector:
 
 
 def _to_second_order(task: Task, run: Run, _: _Size) -> Refit | None:
+    if (problem := task.objective.problem).kernel.cornered:
+        task = task.on(replace(task.problem, blur=blur_at(problem, with_levels(task, run))))
     return None if task.objective.problem.kernel.cornered else _with_term(task, run)
 
 

@@ -25,7 +25,7 @@ _ROUGH = Newton(3, 1e-2)
 
 def entries_of(problem: Problem) -> Vector:
     """The measurements, with latent variables as the user guessed them, or as a mild θ does."""
-    return _entries_at(problem, _mild(problem))
+    return entries_at(problem, mild(problem))
 
 
 def with_stiff_states(problem: Problem) -> Iterator[Vector]:
@@ -40,18 +40,27 @@ def with_stiff_states(problem: Problem) -> Iterator[Vector]:
     if own <= linear:
         return
     is_held = ~np.isin(np.arange(len(kernel.free)), [*linear - hidden])
-    theta = _mild(problem) * is_held
+    theta = mild(problem) * is_held
     for stiffness in _STIFFNESSES:
-        sigmas = Vector()
-        for key, number in problem.layout.errors.items():
-            output = spec.equations[number].output
-            is_sensor = output and output.variable in spec.sensors
-            sigmas[key] = np.full((1, 1), stiffness if is_sensor else 1.0)
-        noise = Noise(Stencil.diagonal(sigmas, problem.sizes)).with_gaps(problem.noise.gaps)
-        stiff = replace(problem.with_noise(noise), is_stationary=False)
-        objective = Objective(stiff, CRITERIA["xls"])
-        held = replace(objective, region=objective.region.holding(is_held, theta))
-        yield _entries_at(stiff, estimate(held, _ROUGH, theta).phi)  # or a start takes the mean
+        stiff = stiffened(problem, stiffness)
+        yield entries_at(stiff, roughly_fitted(stiff, theta, is_held))  # or a start takes the mean
+
+
+def stiffened(problem: Problem, stiffness: float) -> Problem:
+    """With errors in the equations alone, and those of sensors so many times the others."""
+    spec, sigmas = problem.spec, Vector()
+    for key, number in problem.layout.errors.items():
+        output = spec.equations[number].output
+        is_sensor = output and output.variable in spec.sensors
+        sigmas[key] = np.full((1, 1), stiffness if is_sensor else 1.0)
+    noise = Noise(Stencil.diagonal(sigmas, problem.sizes)).with_gaps(problem.noise.gaps)
+    return replace(problem.with_noise(noise), is_stationary=False)
+
+
+def roughly_fitted(problem: Problem, theta: np.ndarray, is_held: np.ndarray) -> np.ndarray:
+    objective = Objective(problem, CRITERIA["xls"])
+    held = replace(objective, region=objective.region.holding(is_held, theta))
+    return estimate(held, _ROUGH, theta).phi
 
 
 def _of_curves(problem: Problem) -> tuple[set[int], set[int]]:
@@ -66,11 +75,11 @@ def _of_curves(problem: Problem) -> tuple[set[int], set[int]]:
     return found, hidden
 
 
-def _mild(problem: Problem) -> np.ndarray:
+def mild(problem: Problem) -> np.ndarray:
     return np.tile(0.5 / np.arange(1, len(problem.kernel.free) + 1) ** 0.5, (problem.members, 1))
 
 
-def _entries_at(problem: Problem, theta: np.ndarray) -> Vector:
+def entries_at(problem: Problem, theta: np.ndarray) -> Vector:
     """White noise stays at zero, since it would take up whatever θ is off by."""
     entries = problem.values | problem.first_guesses
     if unknown := problem.spec.latent - {*problem.guesses, *white_variables(problem.spec)}:

@@ -353,7 +353,9 @@ def is_doubtful(objective: Objective, run: Run) -> np.ndarray:
     doubts, is_long = ~is_sound(run), problem.rows > _LONG
     if objective.suggested is not None and problem.spec.is_static and not problem.spec.states:
         return doubts  # the fit without the noise terms was consistent already
-    if plan.guess is Guess.LATENT:
+    states = problem.spec.states
+    is_seen = states & problem.kernel.curved_in and states <= problem.guesses.keys()
+    if plan.guess is Guess.LATENT and not is_seen:
         is_inexact = local.cost > ROUNDINGS * local.rounding_floor
         doubts |= is_inexact & ~(
             _is_clear_factor(objective, run) | _is_clear_average(objective, run)

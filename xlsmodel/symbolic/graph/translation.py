@@ -54,6 +54,8 @@ class Translation:
         if expression.is_Atom:  # as the decimal that was typed, so that 0.1 squared is 0.01
             if not abs(value := float(expression)) < float("inf"):
                 raise ModelError("the equations hold a constant that is beyond double precision.")
+            short = float(f"{value:.12g}")  # sympy has made 0.8 + 0.4 a little over 1.2
+            value = short if abs(short - value) <= 2 * math.ulp(value) else value
             return self._graph.constant(Fraction(repr(value)))
         if expression.is_Add:
             return self._sum([*map(self, expression.args)])
