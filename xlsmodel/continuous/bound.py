@@ -13,6 +13,7 @@ from xlsmodel.errors import ModelError, listed
 from xlsmodel.problem.build import parameter_names
 from xlsmodel.problem.input.records import Records
 from xlsmodel.problem.input.tables import read_tables
+from xlsmodel.problem.input.vectors import with_entries
 from xlsmodel.problem.options import Options
 from xlsmodel.results.estimates import quietly
 from xlsmodel.results.named import Named
@@ -45,9 +46,8 @@ def cramer_rao(
     pairs = zip(
         *(each if records.listed else [each] for each in (drawn.data, drawn.truth)), strict=True
     )
-    tables = read_tables(
-        [data | {name: values[name] for name in data.keys() & values} for data, values in pairs]
-    )[0]
+    clean = [data | {name: values[name] for name in data.keys() & values} for data, values in pairs]
+    tables = read_tables(with_entries([spec], clean, records.options.columns))[0]
     held = {name: true[name] for name in parameter_names(problem.spec, fixed, "fixed")}
     exact = Records(
         tables, records.options._replace(start=true, fixed=held), records.listed, records.reading

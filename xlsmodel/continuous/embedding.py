@@ -27,7 +27,9 @@ class Embedding:
 
     @classmethod
     def of(cls, schedule: Schedule, course: Course) -> Embedding:
-        return cls(Places(schedule, course.mesh), course)
+        if (mesh := course.mesh.without_tiny_steps()) is not course.mesh:
+            course = replace(course, mesh=mesh)
+        return cls(Places(schedule, mesh), course)
 
     @property
     def schedule(self) -> Schedule:

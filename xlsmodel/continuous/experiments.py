@@ -173,7 +173,7 @@ def _started_at(
         values[name][0, befores], gaps[name][0, befores] = start.states[:, k], False
         entries[name] = np.zeros((theta.shape[1], problem.sizes[name]))
         entries[name][: len(start.moves), befores] = np.roll(start.moves[..., k], extra, 0)
-    if not system.initials.keys().isdisjoint(carried):
+    if FIRST in values and not system.initials.keys().isdisjoint(carried):
         values[FIRST] = 0 * values[FIRST]
     started = replace(problem, values=values, gaps=gaps, noise=problem.noise.with_gaps(gaps))
     return started, moves._replace(theta=theta, entries=entries)

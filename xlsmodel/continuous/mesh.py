@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from xlsmodel.caching import cached
 from xlsmodel.continuous import radau
+
+# A share of the steps beside it, below which a step would spoil the pivots of the engine.
+_TINY = 1e-6
 
 
 class Cuts(NamedTuple):
@@ -90,6 +93,13 @@ class Mesh:
     def halves(self) -> np.ndarray:
         """Two for each step that can be cut, and otherwise one."""
         return 1 + (self.lengths != 0)
+
+    def without_tiny_steps(self) -> Mesh:
+        """With no length between times that differ as if by rounding; itself, if none do."""
+        lengths, elapsed = np.abs(self.lengths), self.times - self.times[self.firsts][self.records]
+        beside = np.max([np.roll(lengths, shift) for shift in (-2, -1, 1, 2)], 0)
+        is_tiny = (lengths > 0) & (lengths < _TINY * np.minimum(beside, elapsed))
+        return replace(self, lengths=self.lengths * ~is_tiny) if is_tiny.any() else self
 
     @cached
     def stage_times(self) -> np.ndarray:

@@ -53,7 +53,10 @@ class Target:
             readings[:, k] = problem.values[name][0] * is_read
             sigmas[:, k] = np.where(is_read, np.maximum(given, least), np.inf)
         unit = cls(readings, sigmas, levels)
-        return unit.fitted_to(_FIRST_LEVEL * unit.ranges)
+        # Relative errors differ by decades, and the smallest must not be as large as that.
+        read = np.where(unit.is_read, sigmas, 0.0)
+        shares = read * unit.counts / np.where(unit.counts, read.sum(0), 1.0)
+        return unit.fitted_to(_FIRST_LEVEL * unit.ranges * shares)
 
     @cached
     def is_read(self) -> np.ndarray:

@@ -200,8 +200,9 @@ class Arranger:
         if self._by is None:
             size = len(clock.ticks) if clock else 0
             return [RecordRows(None, table, np.arange(size), size, clock)]
-        if clock and isinstance(self._by, str) and _is_single(table, self._by):
-            size, label = len(clock.ticks), read_labels([[table.raw(self._by)]])[0]
+        names = self._by if isinstance(self._by, list | tuple) and self._by else [self._by]
+        if clock and all(isinstance(name, str) and _is_single(table, name) for name in names):
+            size, label = len(clock.ticks), read_labels([[table.raw(name)] for name in names])[0]
             return [RecordRows(label, table, np.arange(size), size, clock)]
         columns = _columns(table, self._by, "by")
         size = len(as_array(next(iter(columns.values()))))
