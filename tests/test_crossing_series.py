@@ -65,3 +65,24 @@ def test_a_forecast_gives_each_new_year_a_draw_of_its_own():
     ahead = model.fit(table, {"v": 2.0}, 1.0, by="id").forecast(2, {"year": [12, 13]})["y"]
     assert_allclose(ahead.value, y[-1] * np.array([0.5, 0.25]))
     assert_allclose(ahead.prediction_stderr**2, [5, 5 * 1.25])
+
+
+def test_a_missing_count_in_a_noisy_recursion_is_a_hidden_rate():
+    rng, x = np.random.default_rng(0), np.full(30, np.log(20))
+    for t in range(1, 30):
+        x[t] = rng.normal(2 + 0.6 * x[t - 1], 0.15)
+    table = {"n": np.where(np.arange(30) == 12, np.nan, rng.poisson(np.exp(x)))}
+    direct = xm.Model("log(n[t]) = c + a*log(n[t-1])", "c a")
+    hidden = xm.Model("h[t] = c + a*h[t-1]; n[t] = exp(h[t])", "c a", latent="h")
+    fit, other = (m.fit(table, {"n": xm.Poisson()}, {0: xm.ESTIMATE}) for m in (direct, hidden))
+    assert fit.params["a"] == pytest.approx(other.params["a"], abs=0.3 * other.stderr["a"])
+
+
+def test_a_loss_makes_the_level_of_a_smooth_state_no_surer():
+    rng, u = np.random.default_rng(5), np.sin(np.arange(200) / 9)
+    speed = lfilter([1], [1, -0.95], rng.normal(0.2 * u, 0.05))
+    table = {"p": rng.normal(0.1 * speed.cumsum(), 0.2), "u": u}
+    text = "p[t] = p[t-1] + 0.1*v[t]; v[t] = a*v[t-1] + b*u[t] + w[t]"
+    model = xm.Model(text, "a b", latent="v", noise="w")
+    plain, robust = (model.fit(table, {"p": xm.ESTIMATE}, loss=s) for s in (None, xm.StudentT()))
+    assert robust.sigma_stderr["w"] == pytest.approx(plain.sigma_stderr["w"], rel=0.25)

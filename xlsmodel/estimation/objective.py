@@ -271,6 +271,8 @@ class Objective:
     ) -> LocalModel:
         """Add the criterion's terms, and the expected part of each level's sum of squares."""
         plan, basis = self.plan, local.basis
+        if small.every(np.isnan(local.cost)):  # each difference would seek those true values again
+            return local._replace(gradient=np.nan * local.gradient)
         terms = plan.with_levels(absorbed)
         if (share := self.bias_share) < 1:
             terms = tuple(Weighted(t, share) if isinstance(t, Bias) else t for t in terms)

@@ -32,6 +32,10 @@ def gradient_variance(objective: Objective, run: Run, dof: np.ndarray) -> np.nda
         if size < plan.size:  # the rows' scores leave out the levels
             expected = _variance_of_terms(objective, local, inner, dof)
             variance[:, count:, count:] = expected[:, count:, count:]
+        elif plan.levels and objective.problem.spec.is_lagged:
+            # The presumed errors of a smooth state, and their squares, outlast any window.
+            short = small.diagonal(_variance_of_terms(objective, local, inner, dof) - variance)
+            variance += small.embed(short.clip(0) * (np.arange(size) >= count))
         return variance + objective.evidence_sums(run.phi, local.basis).metric
     variance = _variance_of_terms(objective, local, inner, dof)
     variance[:, :count, :count] += local.metric[:, :count, :count]

@@ -45,7 +45,7 @@ class CountLaplace(Laplace):
             Stencil.diagonal(dict.fromkeys(errors, 1), problem.sizes)
         )
         return {
-            name: variances[name] * cost.skewness(errors[name])
+            name: variances[name] * cost.skewness(errors[name]) * ~problem.gaps.get(name, np.False_)
             for name, cost in problem.costs.items()
             if isinstance(cost, Deviance)
         }
