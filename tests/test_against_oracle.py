@@ -167,6 +167,7 @@ def random_weight(rng, size):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("joint", [False, True], ids=["two matrices", "joint"])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_full_weight_matrices(shape, joint, solver):
     case, rng = example(4, **SHAPES[shape]), np.random.default_rng(4)
     sizes = case.rows, N * len(case.data)

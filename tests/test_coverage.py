@@ -13,6 +13,8 @@ from tests.benchmarks.coverage.cases import FAMILIES, Case
 from tests.benchmarks.coverage.draws import draw
 from tests.benchmarks.coverage.trial import run_trial
 
+pytestmark = pytest.mark.slow
+
 SOUND_FAMILIES = [
     "static",
     "lagged",

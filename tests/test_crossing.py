@@ -329,6 +329,7 @@ def test_rare_cases_have_an_answer(case):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_every_combination_is_answered_or_refused_for_a_true_reason(seed):
     case = drawn(seed)
     try:

@@ -117,6 +117,7 @@ EXTRAS = [
 
 @pytest.mark.parametrize("law", LAWS)
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_a_law_goes_with_gaps_records_and_knowledge(law, seed):
     convert, errors, log_chances = LAWS[law]
     kinds = ["static", "nonlinear", "lagged"][: 2 if law == "limits" else 3]

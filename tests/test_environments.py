@@ -23,6 +23,8 @@ DATA = {"x": X, "y": 1 + 2 * X + NOISE[0]}
 
 SMOOTHING = """
 import xlsmodel as xm, xlsmodel.linalg.kalman
+
+pytestmark = pytest.mark.slow
 print(xm.__file__)
 print(*xm.models.local_level().fit({"y": [1, 3, 2, 4]}, {"y": 1}, 1, criterion="xls").presumed["y"])
 """

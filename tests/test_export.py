@@ -239,6 +239,7 @@ def test_an_impedance_agrees_with_the_fit(sigma):
 
 
 @pytest.mark.parametrize("text", ["y = min(a*x, b)", "y = where(a*x < b, a*x, b)"])
+@pytest.mark.slow
 def test_true_values_may_rest_on_a_corner(text):
     points = np.c_[X, np.minimum(2 * X, 3)] + np.random.default_rng(0).normal(0, 0.1, (40, 2))
     points[20] = 1.4, 3.2

@@ -185,6 +185,7 @@ def test_unmeasured_flows_in_a_loop_are_undetermined():
     assert np.isnan([fit.presumed[name] for name in ("f2", "f3", "f4", "f5")]).all()
 
 
+@pytest.mark.slow
 def test_a_large_network_with_a_redundant_balance():
     rng = np.random.default_rng(2)
     nodes, streams = 600, 1500

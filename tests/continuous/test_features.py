@@ -86,6 +86,7 @@ def test_own_and_shared_parameters():
     assert_same(fit, xm.Model("x = a*exp(-k[g]*t)", "a k").fit(subjects()))
 
 
+@pytest.mark.slow
 def test_a_random_effect():
     table = subjects()
     fit = xm.Model("x' = -k*exp(u[g])*x; x(0) = a", "a k", noise="u").fit(table, by="g")
@@ -155,6 +156,7 @@ def test_a_noisy_input_leaves_no_bias():
         ("x", {"y": 0.3}, {"equation_sigma": 0.5, "loss": xm.Huber(1.0)}),
     ],
 )
+@pytest.mark.slow
 def test_a_bias_of_xls_is_removed(drive, sigma, options):
     model, true = xm.Model(f"y' = a + b*{drive} - c*y; y(0) = 1", "a b c"), [1, 0.8, 0.7]
     table = {"t": 0.5 * np.arange(300), "x": np.random.default_rng(0).normal(size=300)}

@@ -112,6 +112,7 @@ def test_predictions_and_forecasts_are_those_of_the_filter():
     assert found.stderr == approx(variances[-3:] ** 0.5, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_simulated_steps_have_the_exact_law():
     t = np.random.default_rng(0).uniform(0.01, 3, 3000).cumsum()
     x = DECAY.simulate({"k": 0.7}, {"t": t}, equation_sigma=0.5, rng=1).data["x"]

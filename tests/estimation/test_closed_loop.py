@@ -50,6 +50,7 @@ def test_an_open_loop_is_left_as_it_is():
     assert "loop" not in auto[0].summary()
 
 
+@pytest.mark.slow
 def test_gaps_records_an_unknown_level_and_units():
     rng, records = np.random.default_rng(0), [loop(seed, 4000) for seed in range(3)]
     for record in records:

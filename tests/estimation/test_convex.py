@@ -406,6 +406,7 @@ def test_acm_with_weights_that_tie_equations_to_measurements():
     assert_allclose(fit.theta, best.x[:2], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_robust_errors_of_a_recursion_match_the_scatter():
     y = np.array([record(300, seed) for seed in range(300)])
     fits = AR.fit_many({"y": y}, **NOISY_AR, loss=xm.Huber(), criterion="xls", progress=False)

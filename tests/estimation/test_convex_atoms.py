@@ -113,6 +113,7 @@ def reference(name, loss):
 @pytest.mark.parametrize("solver", cp.installed_solvers())
 @pytest.mark.parametrize("name", ATOMS)
 @pytest.mark.parametrize("use", ["penalty", "constraint", "penalty with L1"])
+@pytest.mark.slow
 def test_each_solver_with_each_atom(use, name, solver, capfd):
     cone, atom, _ = ATOMS[name]
     is_robust = use.endswith("L1")  # which also makes the true values unknowns of the subproblem

@@ -47,6 +47,7 @@ def test_a_sample_on_the_corner_in_any_units(unit, origin):
 
 
 @pytest.mark.parametrize("sigma_x", [0.0, 0.002, 0.2])
+@pytest.mark.slow
 def test_the_error_of_a_corner_is_its_scatter(sigma_x):
     sigma = {**SIGMA, "x": sigma_x}
     tables = [hinge_data(0, seed, sigma) for seed in range(60)]

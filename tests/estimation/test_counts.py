@@ -202,6 +202,7 @@ def test_a_missing_input_takes_away_every_row_that_depends_on_it():
     assert_allclose(fit.theta, complete.theta, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_bias_of_a_noisy_input_is_removed():
     sigma, x = {**COUNTS, "x": 0.35}, np.random.default_rng(0).uniform(0.5, 3.5, 5000)
     data = CURVE.simulate([0, 0.8], {"x": x}, sigma, rng=1).data

@@ -80,6 +80,7 @@ def test_a_surface_in_two_noisy_inputs():
     assert scores(fit, [1, 0.5, 0.4]).max() < 3 < 5 < scores(plain, [1, 0.5, 0.4]).max()
 
 
+@pytest.mark.slow
 def test_a_recursion_whose_input_bends_too_much_for_the_second_order():
     rng = np.random.default_rng(0)
     x = rng.normal(2, 0.7, 10_000)
@@ -128,6 +129,7 @@ def test_members_of_a_batch_get_what_each_would_alone():
         assert (low[k], high[k]) == pytest.approx(alone.conf_int()["c"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_all_intervals_agree_and_the_fit_pickles():
     fit = pickle.loads(pickle.dumps(PARABOLA.fit(parabola(0, 400, 0.3, 0.3), {"x": 0.3, "y": 0.3})))
     for method in ("profile", "bootstrap"):

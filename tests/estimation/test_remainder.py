@@ -8,6 +8,8 @@ from scipy import signal
 
 import xlsmodel as xm
 
+pytestmark = pytest.mark.slow
+
 SINE = xm.Model("y[t] = a*sin(y[t-1]) + c", "a c")
 HEAVY = {"sigma": {"y": 1.0}, "equation_sigma": 1.0, "equation_loss": xm.Huber()}
 

@@ -90,6 +90,7 @@ def _lag(rng):
         ("tau*(y[t] - y[t-1]) = k*u[t] - y[t]", "tau k", _lag),
     ],
 )
+@pytest.mark.slow
 def test_errors_match_the_scatter_with_a_parameter_on_the_output(equation, parameters, draw):
     model, rng = xm.Model(equation, parameters=parameters), np.random.default_rng(0)
     fits = [model.fit(draw(rng), equation_loss=xm.Huber()) for _ in range(60)]

@@ -103,6 +103,7 @@ def test_an_autoregression_gives_up_one_degree_of_freedom_a_coefficient():
     assert xm.models.ar(2).fit({"y": y}).diagnose().whiteness.dof == pytest.approx(18, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_correct_model_gives_uniform_pvalues_and_few_suspects():
     rng, model, found = np.random.default_rng(5), xm.models.ar(2), []
     for _ in range(60):

@@ -156,6 +156,7 @@ def test_a_complex_parameter_gets_a_rectangle(method):
     assert found == pytest.approx((y.mean() - reach, y.mean() + reach), abs=slack)
 
 
+@pytest.mark.slow
 def test_bootstrap_covers_with_noisy_inputs():
     fits = [LINE.fit(line(seed, 60, 0.6), {"x": 0.6, "y": 0.6}) for seed in range(300)]
     ends = np.array(

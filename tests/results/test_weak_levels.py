@@ -30,6 +30,7 @@ def share_covered(ends, true):
     return np.mean((ends[0] < true) & (true < ends[1]))
 
 
+@pytest.mark.slow
 def test_the_default_interval_covers_where_walds_does_not():
     fits = AR2.fit_many({"y": noisy_ar2(200)}, **BOTH_LEVELS)
     assert (fits.sigma["y"] == 0).mean() > 0.2
@@ -37,6 +38,7 @@ def test_the_default_interval_covers_where_walds_does_not():
     assert 0.92 <= share_covered(fits.conf_int()["a"], 0.9) <= 0.98
 
 
+@pytest.mark.slow
 def test_a_study_counts_the_default_interval():
     drawn = {"sigma": {"y": 0.7}, "equation_sigma": 1, "runs": 60, "rng": 0}
     wald, default = (
@@ -89,6 +91,7 @@ def test_the_score_test_lets_the_scatter_follow_the_slope():
 
 
 @pytest.mark.parametrize("scatter", [0.0, 0.4])
+@pytest.mark.slow
 def test_a_slope_is_covered_when_the_scatter_may_be_zero(scatter):
     fits = LINE.fit_many(lines(1000, scatter), **SCATTER)
     assert 0.93 <= share_covered(fits.conf_int()["b"], 2) <= 0.97

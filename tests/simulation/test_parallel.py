@@ -73,6 +73,8 @@ def test_only_a_long_run_shows_progress(capsys, monkeypatch):
 INTERRUPTED = """
 import numpy as np, xlsmodel as xm, signal
 from xlsmodel.simulation import parallel
+
+pytestmark = pytest.mark.slow
 signal.signal(signal.SIGINT, signal.default_int_handler)
 parallel._QUIET_SECONDS = 1e-3
 def study(runs):
