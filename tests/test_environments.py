@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_equal
 
 import xlsmodel as xm
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 LINE = xm.Model("y = a + b*x", "a b")
 X = np.linspace(0, 5, 30)
@@ -23,8 +25,6 @@ DATA = {"x": X, "y": 1 + 2 * X + NOISE[0]}
 
 SMOOTHING = """
 import xlsmodel as xm, xlsmodel.linalg.kalman
-
-pytestmark = pytest.mark.slow
 print(xm.__file__)
 print(*xm.models.local_level().fit({"y": [1, 3, 2, 4]}, {"y": 1}, 1, criterion="xls").presumed["y"])
 """

@@ -16,6 +16,8 @@ from joblib import parallel_config
 import xlsmodel as xm
 from xlsmodel.simulation import parallel
 
+pytestmark = pytest.mark.slow
+
 LINE = xm.Model("y = a + b*x", "a b")
 SIGMA = {"x": 0.3, "y": 0.3}
 X = np.linspace(0, 5, 200)
@@ -73,8 +75,6 @@ def test_only_a_long_run_shows_progress(capsys, monkeypatch):
 INTERRUPTED = """
 import numpy as np, xlsmodel as xm, signal
 from xlsmodel.simulation import parallel
-
-pytestmark = pytest.mark.slow
 signal.signal(signal.SIGINT, signal.default_int_handler)
 parallel._QUIET_SECONDS = 1e-3
 def study(runs):
