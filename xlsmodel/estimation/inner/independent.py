@@ -51,7 +51,7 @@ class IndependentRows(Evaluator):
             size, reads = problem.layout.rows[number][:2]
             rest: list[Numbers | None] = [problem.times.get(number)]
             for piece, (_, slot, _) in zip(equation.pieces, equation.row.loadings, strict=True):
-                values = np.float64(pieces[piece].values)  # a Python number would raise on 1/0
+                values = np.asarray(pieces[piece].values, float)[()]  # a float would raise on 1/0
                 rest.append(values if slot == EQUATION else select(values, reads[slot]))
             masked = problem.masked.get(number)
             self._equations.append(_Rows(equation, size, problem.slots(number), rest, masked))

@@ -76,7 +76,7 @@ class Linearisation:
         """Zero in the rows that do not count; and if ``narrow``, in double precision."""
         problem = self.problem
         if narrow and problem.precision is not np.float64:
-            values = np.float64(values)
+            values = np.asarray(values, float)[()]
         return np.where(problem.masked[number], 0.0, values) if number in problem.masked else values
 
     def _piece(self, number: int, slot: int, values: Numbers) -> Piece:

@@ -129,7 +129,9 @@ def _zoned(name: str, column: Any) -> Clock | None:
         return None
     import narwhals as nw
 
-    if is_instance(column, "pandas", "Index"):
+    if hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
+        column = column.array.__arrow_array__()  # whose wall time pandas 2 would take for UTC
+    elif is_instance(column, "pandas", "Index"):
         column = column.to_series()
     elif is_instance(column, "pyarrow", "Array"):
         column = sys.modules["pyarrow"].chunked_array([column])
