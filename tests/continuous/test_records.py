@@ -58,3 +58,24 @@ def test_a_relative_level_over_decades_beside_an_absolute_one():
     sigma = {"C": xm.Relative(xm.ESTIMATE), "R": xm.ESTIMATE}
     fit = xm.Model(text, "k V q h").fit(tables, sigma)
     assert (np.abs(fit.theta - [0.2, 5, 0.2, 3]) < 3 * np.sqrt(np.diag(fit.cov))).all()
+
+
+def test_an_order_of_rates_chooses_the_mirror_answer():
+    t = np.array([0.25, 0.5, 1, 2, 3, 5, 8, 12, 24])
+    c = np.random.default_rng(0).normal(15 / 1.4 * (np.exp(-0.1 * t) - np.exp(-1.5 * t)), 0.2)
+    text = "gut' = -ka*gut; c' = ka*gut/V - ke*c; gut(0) = 300; c(0) = 0"
+    model = xm.Model(text, "ka ke V", latent="gut")
+    fast, slow = (model.fit({"t": t, "c": c}, constraints=k) for k in ("ka >= ke", "ka <= ke"))
+    assert slow.theta[:2] == approx(fast.theta[1::-1], rel=1e-3)
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+def test_unknown_spectra_of_hidden_species(is_started):
+    t, spectra = np.linspace(0.1, 20, 40), np.array([[1, 0.8, 0], [0.1, 0.5, 0.1], [0, 0.1, 0.9]])
+    a, b = np.exp(-t), (np.exp(-0.25 * t) - np.exp(-t)) / 0.75
+    y = np.random.default_rng(0).normal(np.c_[a, b, 1 - a - b] @ spectra, 0.003)
+    text = "A' = -k*A; B' = k*A - m*B; y = p*A + q*B + r*(1 - A - B); A(0) = 1; B(0) = 0"
+    model = xm.Model(text, "k m p q r", latent="A B", shapes=dict.fromkeys("ypqr", 3))
+    start = dict(zip("kmpqr", [1, 0.25, *spectra], strict=True)) if is_started else None
+    rates = model.fit({"t": t, "y": y}, {"y": 0.003}, start=start).theta[:2]
+    assert (rates if is_started else np.sort(rates)[::-1]) == approx([1, 0.25], rel=0.05)

@@ -113,6 +113,11 @@ def solved(schedule: Schedule, options: Options) -> Solution:
         solution = _refined(schedule, options, found)
         # The least cost may lie where a rate is infinite, and a true minimum elsewhere.
         if is_sound(solution.run)[0]:
+            # The search knows only bounds. A relation may ask for the mirror of what it found.
+            for course in search.exchanges(found.course) if constraints.relations else ():
+                other = _refined(schedule, options, found._replace(course=course))
+                if is_sound(other.run)[0] and other.run.local.value < solution.run.local.value:
+                    solution = other
             return _without_bias(solution)
         failed.append(solution)
     if not failed:

@@ -21,6 +21,8 @@ from xlsmodel.continuous.target import Target
 TIGHT = 1e8
 # Initial values and algebraic equations are so many times tighter.
 _FIRM = 100
+# The error of a sensor's equation is measured in at most so many ranges of its readings.
+_MOST_GAIN = 30
 # The damping of a change of a constant by its own size, as a share of the cost.
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-9, 1e4
 # A step moves an unknown by at most so many of its scales, and a logarithm by at most so much.
@@ -78,11 +80,12 @@ class Stage:
             is_loose, tightness * pieces[:, None], _FIRM * min(tightness, TIGHT / _FIRM)
         )
         tight = np.tile(np.maximum(tight, tightness), radau.STAGES)
-        return cls(
-            np.sqrt(tight) / course.row_sizes(as_resolved(course, scales, target.counts > 0)),
-            *target.along(mesh),
-            scales,
-        )
+        sizes = course.row_sizes(as_resolved(course, scales, target.counts > 0))
+        # A vast gain on a hidden state must not excuse its sensor from meeting the readings.
+        is_sensor = (target.counts > 0) & (np.arange(field.size) >= field.states)
+        own = np.abs(course.jet.diagonal(0, 2, 3) * scales * is_sensor).reshape(sizes.shape)
+        sizes = np.where(own > 0, np.minimum(sizes, _MOST_GAIN * own), sizes)
+        return cls(np.sqrt(tight) / sizes, *target.along(mesh), scales)
 
     def cost(self, course: Course) -> float:
         misses = course.path[:, -1] - self.readings

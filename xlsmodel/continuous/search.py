@@ -73,6 +73,8 @@ class Search:
         """The best course; and then, should that not serve, the best of the others."""
         trials, spent = list[_Trial](), list[_Trial]()
         is_hidden = bool(self._starts.is_hidden.any())
+        # Under loose equations, hidden states would carry a complete start to another minimum.
+        is_led = is_hidden and self._starts.is_complete
 
         def taken() -> Iterator[Found]:
             trials.remove(leader := self._leaders(trials)[0])
@@ -85,7 +87,7 @@ class Search:
             return all(len(self._leaders([trial, old])) == 1 for old in spent)
 
         for turn, (start, freedom) in enumerate(islice(self._starts, _MOST_STARTS)):
-            first = _FIRST_STAGES[turn % len(_FIRST_STAGES)] * (not self._is_noisy)
+            first = _FIRST_STAGES[(turn + is_led) % len(_FIRST_STAGES)] * (not self._is_noisy)
             course = self._tried(start, freedom, first)
             if course and is_new(trial := _Trial(self._cost(course), course, freedom)):
                 trials.append(trial)

@@ -99,6 +99,11 @@ class Starts:
         return np.asarray(~self._lines.path.any((0, 1)))
 
     @property
+    def is_complete(self) -> bool:
+        """Whether the user has given a value for each constant."""
+        return not np.isnan(self._given).any()
+
+    @property
     def hidden_sizes(self) -> np.ndarray:
         """The likely size of each hidden unknown, and zero for the others."""
         return self.is_hidden * self._sizes(self._lines, 1.0)[len(self._field.constants) :]
