@@ -173,3 +173,20 @@ def test_a_wave_is_found_beside_levels_that_dwarf_it(level, noise):
     y = rng.normal(rng.normal(0, 30, 45)[g] + np.sin(0.7 * x), 0.3)
     model = xm.Model(f"y = {level} + A*sin(w*x + p)", parameters="m A w p", noise=noise)
     assert model.fit({"g": g, "x": x, "y": y}).params["w"] == pytest.approx(0.7, abs=0.005)
+
+
+def test_a_faulty_reading_in_a_bilinear_balance_under_a_loss():
+    rng, true = np.random.default_rng(1), {"F": 100.0, "C": 10.0, "c": 25.0, "w": 0.3, "f": 2.77}
+    data = {name: rng.normal(value, 0.03 * value, 30) for name, value in true.items()}
+    data["C"][::3] *= 1.5
+    sigma = {name: 0.03 * value for name, value in true.items()}
+    fit = xm.Model("F = C + W; F*f = C*c + W*w", latent="W").fit(data, sigma, loss=xm.Huber())
+
+    def least(readings):
+        def errors(x):
+            F, C, c, w = x
+            return (np.r_[x, (C * c + (F - C) * w) / F] - readings) / [*sigma.values()]
+
+        return optimize.least_squares(errors, readings[:4], loss="huber", f_scale=1.345).cost
+
+    assert fit.cost == pytest.approx(2 * sum(map(least, np.transpose([*data.values()]))), rel=1e-3)

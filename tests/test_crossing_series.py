@@ -86,3 +86,12 @@ def test_a_loss_makes_the_level_of_a_smooth_state_no_surer():
     model = xm.Model(text, "a b", latent="v", noise="w")
     plain, robust = (model.fit(table, {"p": xm.ESTIMATE}, loss=s) for s in (None, xm.StudentT()))
     assert robust.sigma_stderr["w"] == pytest.approx(plain.sigma_stderr["w"], rel=0.25)
+
+
+def test_a_season_in_counts_keeps_its_level_from_the_drift():
+    rng, t = np.random.default_rng(9), np.arange(260)
+    drift = lfilter([1], [1, -0.7], rng.normal(0, 0.2, 260))
+    n = rng.poisson(np.exp(2.5 + 0.8 * np.sin(2 * np.pi * t / 52) + drift))
+    text = "n[t] = exp(a + b*sin(2*pi*t/52) + h[t]); h[t] = r*h[t-1] + w[t]"
+    fit = xm.Model(text, "a b r", latent="h", noise="w").fit({"n": n}, {"n": xm.Poisson()})
+    assert (np.abs(fit.theta - [2.5, 0.8, 0.7]) < 3 * np.sqrt(np.diag(fit.cov))).all()

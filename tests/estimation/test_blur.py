@@ -81,3 +81,13 @@ def test_a_crease_in_two_noisy_inputs():
     fit = xm.Model("y = a + b*max(x + d*z - c, 0)", "a b c d").fit(data, dict.fromkeys(data, 0.3))
     assert (np.abs(fit.theta - [1, 2, 3, 0.5]) < 2 * np.sqrt(np.diag(fit.cov))).all()
     assert fit.criterion == "debiased"
+
+
+def test_a_few_gaps_leave_the_knot_an_error_like_that_of_the_whole_record():
+    rng, y = np.random.default_rng(0), np.zeros(500)
+    for t in range(1, 500):
+        y[t] = rng.normal(0.5 + mean_after(y[t - 1], 1), 0.6)
+    model = xm.Model("y[t] = m + a*y[t-1] - b*max(y[t-1] - c, 0)", "m a b c")
+    whole, fit = (model.fit({"y": v}) for v in (y, np.where(rng.random(500) < 0.05, np.nan, y)))
+    assert whole.stderr["c"] < fit.stderr["c"] < 3 * whole.stderr["c"]
+    assert fit.params["c"] == pytest.approx(whole.params["c"], abs=2 * fit.stderr["c"])

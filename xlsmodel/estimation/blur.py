@@ -59,4 +59,6 @@ def _widths(here: Linearisation, variances: Vector, number: int) -> tuple[float,
         sum(slope**2 * doubt for slope, doubt in zip(slopes(*arguments), doubts, strict=True))
         for slopes in binding.template.corner_slopes
     )
-    return tuple(SHARE * float(np.nan_to_num(np.sqrt(np.mean(each)))) for each in squares)
+    # A few gaps among exact readings need the whole of their own width.
+    typical = (np.nan_to_num(np.mean(np.square(each)) / np.mean(each)) for each in squares)
+    return tuple(SHARE * float(np.sqrt(each)) for each in typical)

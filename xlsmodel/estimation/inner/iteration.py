@@ -229,7 +229,9 @@ class IteratedSolution(InnerSolution):
             length = np.where(worse, _CUT * length * (cuts < _MOST_CUTS - 1), length)
         if self.problem.noise.losses:
             shortened = np.min(np.atleast_2d(length), -1, keepdims=True) < 1
-            factor = np.where(shortened, _MORE_DAMPING, _LESS_DAMPING)
+            # Damping also stands in for a bend's cross terms, and a step on trust says nothing.
+            is_proved = tested.any(-1, keepdims=True) | bool(self._linear or self.problem.guide)
+            factor = np.where(shortened, _MORE_DAMPING, np.where(is_proved, _LESS_DAMPING, 1.0))
             self._damping = np.clip(factor * self._damping, _FLAT, 1.0)
         self._u, self.linearisation, self._length = u, linearisation, length
         return left

@@ -27,7 +27,7 @@ _MOST_LEFT = 0.3
 
 def with_straightened_states(problem: Problem) -> Problem:
     """With states in the readings' units or in their standard deviations, if either suits."""
-    if not (problem.spec.is_lagged and (bent := _bent_sensors(problem))):
+    if not (problem.spec.is_lagged and problem.spec.inputs and (bent := _bent_sensors(problem))):
         return problem
     equations, raw = [*problem.spec.equations], Vector()
     for number, (output, state) in bent.items():
@@ -48,13 +48,14 @@ def with_straightened_states(problem: Problem) -> Problem:
 
 
 def _bent_sensors(problem: Problem) -> dict[int, tuple[Slot, Slot]]:
-    """For each sensor that is curved in one state with no guess: its output and that state."""
+    """For each sensor that is a curve of one state alone, which has no guess: output and state."""
     spec, found = problem.spec, {}
     for number, equation in enumerate(spec.equations):
         pairs, output = problem.kernel.bindings[number].template.data_hessian, equation.output
         curved = [equation.slots[a] for a, b in pairs if a == b and equation.slots[a] != output]
         is_open = len(curved) == 1 and curved[0].variable in spec.states - problem.guesses.keys()
-        if is_open and output and output.variable in spec.sensors and not equation.part:
+        is_alone = len(equation.slots) == 2 and number not in problem.times and not equation.part
+        if is_open and is_alone and output and output.variable in spec.sensors:
             found[number] = output, curved[0]
     return found
 
