@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -24,6 +23,7 @@ from xlsmodel.estimation.starts.collapse import unseen
 from xlsmodel.estimation.starts.race import is_sound
 from xlsmodel.estimation.starts.rivals import rivals
 from xlsmodel.estimation.task import Task
+from xlsmodel.linalg.vectors import Vector
 from xlsmodel.problem.build import Built, parameter_values
 from xlsmodel.problem.constraints import read_constraints
 from xlsmodel.problem.counts import RAISE
@@ -80,11 +80,11 @@ def started(
         for each in offers
     ]
     guesses = {name: [each[0][name] for each in offers] for name in inner}
-    entries = {
+    entries: Vector = {
         name: np.where(problem.gaps[name], guesses[name], problem.values[name])
         for name in (inner.keys() & problem.gaps.keys()) - problem.guesses.keys()
     }
-    problem = replace(problem, values=problem.values | entries, guesses=problem.guesses | entries)
+    problem = problem.with_guesses(entries)
     return problem, np.array(thetas, float).reshape(problem.members, most, -1)
 
 

@@ -40,8 +40,9 @@ def with_more_labels(spec: Spec, tables: Sequence[Table], columns: object) -> Sp
     if not groups.declared:
         return spec
     closed, labels = {groups.of[name] for name in groups.entries}, []
+    given = given_headers([spec], columns)
     for by in groups.groupings:
-        headers = group_headers(by, given_headers([spec], columns))
+        headers = group_headers(by, given)
         is_open = by not in closed and all(each in tables[0] for each in headers)
         known = {**groups.labels[by], **dict(labels_in(tables, headers) if is_open else ())}
         labels.append((by, tuple(known.items())))

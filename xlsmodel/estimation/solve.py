@@ -130,10 +130,7 @@ def _with_groups_kept(task: Task, run: Run) -> tuple[Task, Run]:
         name: problem.values[name] + np.nan_to_num(shift) * is_sound(run)[:, None]
         for name, shift in root.rows_in(problem.spec.by_label)(warm.errors).items()
     }
-    whole, used = (
-        replace(p, values=p.values | found, guesses=p.guesses | found)
-        for p in (task.problem, problem)
-    )
+    whole, used = (p.with_guesses(found) for p in (task.problem, problem))
     task = replace(task, problem=whole, objective=task.objective.on(used))
     return task, run._replace(local=run.local._replace(warm=()))
 

@@ -100,7 +100,7 @@ class Problem:
     def kernel(self) -> Kernel:
         spec = self.layout.spec
         uncertain = (spec.variable_set & self.noise.uncertain) | self.tracked
-        return build_kernel(spec, Roles(uncertain, frozenset(self.fixed)), self.blur)
+        return build_kernel(spec, Roles(uncertain, frozenset(self.fixed), self.blur))
 
     @cached
     def structure(self) -> Structure:
@@ -313,6 +313,10 @@ class Problem:
                     places = np.broadcast_to(np.r_[read], rows.size)
                     np.logical_or.at(found[name].T, places, live.T)
         return found
+
+    def with_guesses(self, entries: Vector) -> Problem:
+        """With these as its values, and as the true values to start from."""
+        return replace(self, values=self.values | entries, guesses=self.guesses | entries)
 
     def with_noise(self, noise: Noise) -> Problem:
         return replace(self, noise=noise)

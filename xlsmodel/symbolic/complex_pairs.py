@@ -68,8 +68,11 @@ class Pairing(NamedTuple):
             return kernel
         names = (*spec.variables, *spec.parameters)
         first = {self.of(name)[0]: name for name in names}
-        roles = (frozenset(first[n] for n in role if n in first) for role in kernel.roles)
-        return build_kernel(spec, Roles(*roles))
+        uncertain, fixed = (
+            frozenset(first[n] for n in role if n in first)
+            for role in (kernel.roles.uncertain, kernel.roles.fixed)
+        )
+        return build_kernel(spec, Roles(uncertain, fixed))
 
 
 @lru_cache(maxsize=64)

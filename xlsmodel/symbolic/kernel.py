@@ -26,10 +26,11 @@ _template = lru_cache(maxsize=4096)(Template)
 
 
 class Roles(NamedTuple):
-    """Which variables have true values to estimate, and which parameters are held."""
+    """Which variables have true values to estimate, which parameters are held, and any blur."""
 
     uncertain: frozenset[str]
     fixed: frozenset[str] = frozenset()
+    blur: Blur = ()
 
 
 class InData(NamedTuple):
@@ -105,7 +106,6 @@ class Kernel:
     roles: Roles
     free: tuple[str, ...]
     bindings: tuple[Binding, ...]
-    blur: Blur
 
     @cached
     def linear_in_data(self) -> bool:
@@ -196,12 +196,12 @@ class Kernel:
                 (homogeneous if is_void else anchored).update(names[parameters[k]] for k in free)
         return frozenset() if homogeneous & anchored else frozenset(homogeneous)
 
-    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[Spec, Roles, Blur]]:
-        return build_kernel, (self.spec, self.roles, self.blur)  # generated functions do not pickle
+    def __reduce__(self) -> tuple[Callable[[Spec, Roles], Kernel], tuple[Spec, Roles]]:
+        return build_kernel, (self.spec, self.roles)  # generated functions do not pickle
 
 
 @lru_cache(maxsize=256)
-def build_kernel(spec: Spec, roles: Roles, blur: Blur = ()) -> Kernel:
+def build_kernel(spec: Spec, roles: Roles) -> Kernel:
     """The kernel of a model. Each derivative is taken, and compiled, on first use."""
     free = tuple(name for name in spec.parameters if name not in roles.fixed)
     places = {sympy.Symbol(name): place for place, name in enumerate(spec.parameters)}
@@ -223,8 +223,8 @@ def build_kernel(spec: Spec, roles: Roles, blur: Blur = ()) -> Kernel:
             tuple(slot.variable in roles.uncertain for slot in equation.slots),
             tuple(place in columns for place in parameters),
             equation.part,
-            dict(blur).get(equation.residual, ()),
+            dict(roles.blur).get(equation.residual, ()),
         )
         return Binding(template, parameters, tuple(columns.get(place, -1) for place in parameters))
 
-    return Kernel(spec, roles, free, tuple(map(bind, spec.equations)), blur)
+    return Kernel(spec, roles, free, tuple(map(bind, spec.equations)))

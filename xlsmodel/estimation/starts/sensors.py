@@ -45,7 +45,7 @@ def with_sensed_states(problem: Problem) -> Problem:
             found[name] = np.where(
                 problem.gaps[name], filled(entries[name], is_open), entries[name]
             )
-    return replace(problem, values=problem.values | found, guesses=problem.guesses | found)
+    return problem.with_guesses(found)
 
 
 def _reined_in(inner: InnerSolution, entries: Vector) -> Vector:

@@ -38,9 +38,9 @@ def with_straightened_states(problem: Problem) -> Problem:
     best, least = problem, _MOST_LEFT
     for readings in raw, scores:
         found = _states(replace(problem, layout=layout, values=problem.values | readings))
-        guessed = replace(problem, values=problem.values | found, guesses=problem.guesses | found)
-        theta = first_starts(Objective(stiffened(guessed, 1.0), CRITERIA["xls"]))[0]
-        misses = Linearisation(stiffened(guessed, 1.0), theta).residual
+        guessed = problem.with_guesses(found)
+        even = stiffened(guessed, 1.0)
+        misses = Linearisation(even, first_starts(Objective(even, CRITERIA["xls"]))[0]).residual
         left = np.mean([(misses[n] ** 2).mean(-1) / raw[bent[n][0].variable].var(-1) for n in bent])
         if left < least:
             best, least = guessed, float(left)
@@ -62,9 +62,9 @@ def _bent_sensors(problem: Problem) -> dict[int, tuple[Slot, Slot]]:
 
 def _states(straight: Problem) -> Vector:
     used = [b.columns[k] for b in straight.kernel.bindings for k in b.template.jacobian]
-    theta = mild(straight)
+    theta, is_held = mild(straight), ~np.isin(np.arange(len(straight.kernel.free)), used)
     for stiffness in _STIFFNESSES:
         stiff = stiffened(straight, stiffness)
-        theta = roughly_fitted(stiff, theta, ~np.isin(np.arange(theta.shape[1]), used))
+        theta = roughly_fitted(stiff, theta, is_held)
     entries = entries_at(stiff, theta)
     return {name: entries[name] for name in straight.spec.states}
